@@ -118,6 +118,13 @@ pub const fn device_bit(device: Device) -> u8 {
     device.major() as u8
 }
 
+/// Whether a file of proc returns all that is asked of it, where a seq file
+/// returns about a page. `name` is its first eight bytes, little-endian.
+#[inline(always)]
+pub const fn is_page_table(name: u64) -> bool {
+    name == u64::from_le_bytes(*b"pagemap\0") || name << 24 == u64::from_le_bytes(*b"\0\0\0kpage")
+}
+
 /// Families of files whose delivered bytes are counted by the same hooks.
 /// Only the families that some `cap` rule covers are attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,10 +6,12 @@
 //! can pass neither aggregates nor more than five arguments.
 
 #![cfg_attr(not(test), no_std)]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod budget;
 pub mod control;
+pub mod decision;
+pub mod gather;
 pub mod identity;
 pub mod layout;
 pub mod names;

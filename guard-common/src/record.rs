@@ -13,9 +13,17 @@ pub const NAME_BYTES: usize = 256;
 
 /// Bits of [`FoldKey::flags`], above the two of a [`Kind`](crate::verdict::Kind).
 pub mod flag {
+    use crate::verdict::Kind;
+
     pub const ENFORCED: u32 = 1 << 2;
     pub const OWN: u32 = 1 << 3;
     pub const TABLE_FULL: u32 = 1 << 4;
+
+    /// Whether it is an audited cap, whose file's total is reported when it is closed.
+    #[inline(always)]
+    pub fn awaits_total(flags: u32) -> bool {
+        flags & ENFORCED == 0 && Kind::from_bits(flags) != Kind::Deny
+    }
 }
 
 /// Findings with one key share a record; the rest are counted under the key.

@@ -1,8 +1,8 @@
-//! The decision: which limit, if any, a reader has reached.
+//! Finds which limit, if any, a reader has reached.
 
 use crate::{
     subject::PolicySet,
-    table::{Table, entry, ruling},
+    table::{Table, entry, header, ruling},
 };
 
 /// What a limit measures. A denial is a limit of zero.
@@ -68,6 +68,22 @@ impl Finding {
     #[inline(always)]
     pub fn rule_id(self, table: &(impl Table + ?Sized)) -> u32 {
         table.word(self.entry + entry::RULE) as u32
+    }
+
+    #[inline(always)]
+    pub fn policy_id(self, table: &(impl Table + ?Sized)) -> u32 {
+        self.policy_word(table) as u32
+    }
+
+    /// The offset of the policy's `taskEnv`, or 0.
+    #[inline(always)]
+    pub fn task_env(self, table: &(impl Table + ?Sized)) -> u32 {
+        (self.policy_word(table) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn policy_word(self, table: &(impl Table + ?Sized)) -> u64 {
+        table.word(table.word(header::POLICIES) as u32 + self.policy)
     }
 }
 

@@ -15,7 +15,7 @@ use guard_common::{
 use crate::{
     kernel::{self, Task, Tree, read},
     maps::{self, CGROUPS, HOLDS},
-    matcher, subject,
+    matcher,
     table::Policies,
 };
 
@@ -33,7 +33,7 @@ pub fn learn(table: Policies, task: Task, cgroup_id: u64) {
 /// What has been learnt of a cgroup; nothing, when no policy selects by one.
 #[inline(always)]
 pub fn facts(table: Policies, cgroup_id: u64) -> Option<&'static CgroupFacts> {
-    if !subject::selects_cgroups(table) {
+    if !table.selects_cgroups() {
         return None;
     }
     let key = [cgroup_id, table.word(header::GENERATION)];

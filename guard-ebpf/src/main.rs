@@ -38,11 +38,12 @@ use aya_ebpf::{
 };
 use guard_common::{
     control::PRCTL_TICKET,
+    decision::Access,
     identity::{Device, Root},
 };
 
 use crate::{
-    judge::{ALLOW, Access},
+    judge::ALLOW,
     kernel::{File, HookedFile, Task, argument},
 };
 
@@ -74,7 +75,7 @@ pub fn rg_read(ctx: LsmContext) -> i32 {
 
 #[lsm(hook = "file_free_security")]
 pub fn rg_close(ctx: LsmContext) -> i32 {
-    meter::release(File(ctx.arg(0)));
+    meter::release(File(ctx.arg(0)), report::total);
     ALLOW
 }
 
@@ -118,7 +119,8 @@ pub fn rg_count_seq(ctx: FExitContext) -> i32 {
 
 #[lsm(hook = "task_alloc")]
 pub fn rg_fork(ctx: LsmContext) -> i32 {
-    if marks::inherit(Task(argument(&ctx, 0))) {
+    // A child that would escape an enforced policy must not be born.
+    if marks::inherit(Task(argument(&ctx, 0))) || !subject::is_enforced_by_marks(Task::current()) {
         ALLOW
     } else {
         -EAGAIN

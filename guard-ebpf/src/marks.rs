@@ -1,7 +1,5 @@
 //! Gives marks to threads, hands them down, and takes them back at the end.
 
-use core::mem::MaybeUninit;
-
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use guard_common::{
     control::{BEARER, Control, PROBE_DONE, Ticket, outcome},
@@ -12,8 +10,6 @@ use guard_common::{
 use crate::{
     kernel::Task,
     maps::{self, THREADS, TICKETS},
-    subject::Gathered,
-    table::Policies,
 };
 
 static UNMARKED: Marks = Marks {
@@ -26,12 +22,10 @@ pub fn of(task: Task) -> Option<&'static mut Marks> {
     maps::value(THREADS.get_ptr_mut(task.0))
 }
 
-/// Copies the current thread's marks to a new one. False when the child would
-/// escape a policy that is enforced, and so must not be born.
+/// Copies the current thread's marks to a new one. False when there is no room.
 #[inline(always)]
 pub fn inherit(child: Task) -> bool {
-    let parent = Task::current();
-    let Some(marks) = of(parent) else {
+    let Some(marks) = of(Task::current()) else {
         // Under `fmod_ret`, the last thread at this address may have ended unseen.
         release(child);
         return true;
@@ -40,15 +34,7 @@ pub fn inherit(child: Task) -> bool {
         return true;
     }
     maps::count(Control::TableFull);
-    let Some(table) = Policies::in_force() else {
-        return true;
-    };
-    let mut storage = MaybeUninit::uninit();
-    let gathered = Gathered::start(&mut storage);
-    gathered.add_marks(table, parent);
-    gathered
-        .settle(table)
-        .is_none_or(|subject| subject.enforced.is_empty())
+    false
 }
 
 #[inline(always)]

@@ -1,13 +1,12 @@
 //! Counts what each watched file delivers, from its open to its close.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use guard_common::{budget::OpenFile, control::Control};
+use guard_common::{budget::OpenFile, control::Control, decision::Access};
 
 use crate::{
-    judge::Access,
     kernel::{File, Task, layout, read},
     maps::{self, FILES},
-    marks, report,
+    marks,
 };
 
 /// Too large to build on the stack.
@@ -68,13 +67,14 @@ pub fn count(file: File, position: u64, delivered: i64) {
     }
 }
 
+/// `report_total` is given the record that awaits the file's total, and that total.
 #[inline(always)]
-pub fn release(file: File) {
+pub fn release(file: File, report_total: impl FnOnce(u64, u64)) {
     let Some(open) = of(file) else {
         return;
     };
     if open.total_for != 0 {
-        report::total(open.total_for, open.bytes);
+        report_total(open.total_for, open.bytes);
     }
     let _ = FILES.remove(file.0);
 }

@@ -6,8 +6,8 @@
 
 use aya_ebpf::helpers::generated as helper;
 use guard_common::{
-    budget::{Request, TOLERATED_EXCESS},
-    identity::Root,
+    budget::{MAX_CALL_BYTES, Request, TOLERATED_EXCESS},
+    identity::{self, Root},
     layout::ABSENT,
 };
 
@@ -16,8 +16,6 @@ use crate::{
     matcher::DEVICE,
 };
 
-/// The kernel shortens any call to this.
-const MAX_CALL_BYTES: u64 = 0x7fff_f000;
 const FROM_POSITION: u64 = 1 << 63;
 
 #[inline(always)]
@@ -77,8 +75,5 @@ fn always_fills(file: File, root: u64) -> bool {
     if root == DEVICE {
         return file.device().is_endless();
     }
-    let name: u64 = read(Tree::dentries().name(file.dentry()));
-    root == Root::Proc as u64
-        && (name == u64::from_le_bytes(*b"pagemap\0")
-            || name << 24 == u64::from_le_bytes(*b"\0\0\0kpage"))
+    root == Root::Proc as u64 && identity::is_page_table(read(Tree::dentries().name(file.dentry())))
 }

@@ -3,7 +3,7 @@
 use guard_common::{
     control::Control,
     subject::{Selection, SelectionKey},
-    table::Table,
+    table::{Table, header},
     verdict::{self, Usage},
 };
 
@@ -28,6 +28,11 @@ impl Policies {
             slot,
             words: TABLES.get(slot as u32)?,
         })
+    }
+
+    #[inline(always)]
+    pub fn selects_cgroups(self) -> bool {
+        self.word(header::SELECTS) & header::SELECTS_CGROUPS != 0
     }
 
     /// Packs an offset with its slot, to fit among a global function's five arguments.

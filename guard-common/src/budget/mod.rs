@@ -10,6 +10,8 @@ const MIB: u64 = 1 << 20;
 const MINUTE_NS: u64 = 60_000_000_000;
 /// How far one call may cross a limit before it is refused in advance.
 pub const TOLERATED_EXCESS: u64 = MIB;
+/// The kernel shortens any call to this.
+pub const MAX_CALL_BYTES: u64 = 0x7fff_f000;
 /// The reader, and the ancestors that may be capturing its output.
 pub const HOLDERS: usize = 4;
 

@@ -10,14 +10,12 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use guard_common::{
     control::Control,
+    decision::Decision,
     record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT, flag},
     subject::PROBE_POLICY,
-    table::{Table, header},
-    verdict::Kind,
 };
 
 use crate::{
-    judge::Outcome,
     kernel::{self, File, Task, layout},
     maps::{self, FOLDS, RECORDS},
     marks, matcher, meter,
@@ -26,15 +24,15 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn finding(table: Policies, file: File, root: u64, outcome: Outcome) {
-    if rg_note(table.slot, file.0, outcome.0) != 0 {
+pub fn finding(table: Policies, file: File, root: u64, decision: Decision) {
+    if rg_note(table.slot, file.0, decision.0) != 0 {
         // Looked up first, as its frames and those of the report would not fit together.
-        let task_env = (policy_word(table, outcome.finding().policy) >> 32) as u32;
+        let task_env = decision.finding().task_env(&table);
         rg_report(
             table.slot,
             file.0,
             root,
-            outcome.0,
+            decision.0,
             task_env::find(table, task_env),
         );
     }
@@ -53,48 +51,34 @@ pub fn total(record_time_ns: u64, bytes: u64) {
     }
 }
 
-#[inline(always)]
-fn policy_id(table: Policies, policy: u32) -> u32 {
-    policy_word(table, policy) as u32
-}
-
-#[inline(always)]
-fn policy_word(table: Policies, policy: u32) -> u64 {
-    table.word(table.word(header::POLICIES) as u32 + policy)
-}
-
 /// Latches the file, and returns 0 if the finding is not to be counted: it is
 /// the probe's, or an audit finding that this open file has had before.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_note(slot: u64, file: u64, outcome: u64) -> u64 {
+extern "C" fn rg_note(slot: u64, file: u64, decision: u64) -> u64 {
     let Some(table) = Policies::in_slot(slot) else {
         return 0;
     };
-    let (file, outcome) = (File(file), Outcome(outcome));
-    let finding = outcome.finding();
-    if finding.policy == PROBE_POLICY {
+    let (file, decision) = (File(file), Decision(decision));
+    if decision.finding().policy == PROBE_POLICY {
         maps::set_control(Control::Prover, layout!(instance));
         return 0;
     }
-    let enforced = outcome.flags() & flag::ENFORCED != 0;
-    let Some(open) = meter::of(file) else {
-        return enforced.into();
-    };
-    open.latch(file.position());
-    let id = u64::from(policy_id(table, finding.policy)) << 32 | u64::from(finding.rule_id(&table));
-    (enforced || open.is_news(id)).into()
+    match meter::of(file) {
+        Some(open) => decision.note(&table, open, file.position()).into(),
+        None => decision.is_enforced().into(),
+    }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_report(slot: u64, file: u64, root: u64, outcome: u64, task_value: u64) -> u64 {
+extern "C" fn rg_report(slot: u64, file: u64, root: u64, decision: u64, task_value: u64) -> u64 {
     let Some(table) = Policies::in_slot(slot) else {
         return 0;
     };
-    let (file, outcome) = (File(file), Outcome(outcome));
-    let (finding, task, now) = (outcome.finding(), Task::current(), kernel::now_ns());
-    let enforced = outcome.flags() & flag::ENFORCED != 0;
+    let (file, decision) = (File(file), Decision(decision));
+    let (finding, task, now) = (decision.finding(), Task::current(), kernel::now_ns());
+    let enforced = decision.is_enforced();
     maps::count(if enforced {
         Control::Refused
     } else {
@@ -106,15 +90,22 @@ extern "C" fn rg_report(slot: u64, file: u64, root: u64, outcome: u64, task_valu
         cgroup: Task::current_cgroup_id(),
         uid: u64::from(bpf_get_current_uid_gid() as u32),
         file: if enforced { 0 } else { file.inode() },
-        policy_id: policy_id(table, finding.policy),
+        policy_id: finding.policy_id(&table),
         rule_id: finding.rule_id(&table),
         process: task.process(),
-        flags: outcome.flags() | finding.kind(&table) as u32,
+        flags: decision.flags(&table),
     };
     if !needs_record(&mut key) {
         return 0;
     }
-    let bytes = rg_bytes_so_far(file.0, if awaits_total(&key) { now } else { 0 });
+    let bytes = rg_bytes_so_far(
+        file.0,
+        if flag::awaits_total(key.flags) {
+            now
+        } else {
+            0
+        },
+    );
     if matcher::is_own(file, root) {
         key.flags |= flag::OWN;
     }
@@ -145,11 +136,6 @@ extern "C" fn rg_bytes_so_far(file: u64, record: u64) -> u64 {
     open.bytes
 }
 
-#[inline(always)]
-fn awaits_total(key: &FoldKey) -> bool {
-    key.flags & flag::ENFORCED == 0 && Kind::from_bits(key.flags) != Kind::Deny
-}
-
 /// False when the finding has been counted without a record.
 #[inline(always)]
 fn needs_record(key: &mut FoldKey) -> bool {
@@ -161,7 +147,7 @@ fn needs_record(key: &mut FoldKey) -> bool {
         // The rest of the ring is rationed to one record a rule and window, so
         // a flood cannot hide another rule.
         (key.run, key.cgroup, key.uid, key.file, key.process) = (0, 0, 0, 0, 0);
-    } else if awaits_total(key) {
+    } else if flag::awaits_total(key.flags) {
         // Each audited cap has a total to come, which needs a record of its own.
         return true;
     }
