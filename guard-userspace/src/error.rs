@@ -1,13 +1,10 @@
 //! Failures that reach the user: a stable code, the cause and the cure.
 
-use std::{
-    fmt,
-    io::{self, Write},
-};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{policy::Diagnostics, text};
+use crate::text;
 
 /// The exit status for an invalid policy or any other failure.
 pub const FAILED: u8 = 1;
@@ -63,14 +60,3 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-/// Prints an error to stderr, and returns its summary.
-pub fn report(error: &anyhow::Error) -> Failure {
-    if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
-        diagnostics.print();
-        return diagnostics.summary();
-    }
-    let failure = Failure::from_error(error);
-    let _ = writeln!(io::stderr(), "{failure}");
-    failure
-}

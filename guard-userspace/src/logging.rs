@@ -1,4 +1,4 @@
-//! The guard's own log, on stderr.
+//! The guard's own log and errors, on stderr.
 
 use std::{
     io::{self, Write},
@@ -14,8 +14,21 @@ use tracing_subscriber::{
     prelude::*,
 };
 
+use crate::{error::Failure, policy::Diagnostics};
+
 const QUEUE: usize = 256;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Prints an error to stderr, and returns its summary.
+pub fn report(error: &anyhow::Error) -> Failure {
+    if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
+        diagnostics.print();
+        return diagnostics.summary();
+    }
+    let failure = Failure::from_error(error);
+    let _ = writeln!(io::stderr(), "{failure}");
+    failure
+}
 
 /// Logs warnings straight to stderr.
 pub fn for_command() {

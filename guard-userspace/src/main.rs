@@ -1,16 +1,19 @@
 //! The `readguard` command.
 
 mod cli;
+mod control;
 mod daemon;
+mod engine;
 mod error;
 mod event;
 mod exec;
 mod explain;
-mod kernel;
+mod identity;
 mod logging;
 mod metrics;
 mod policy;
 mod report;
+mod sys;
 mod text;
 mod workload;
 
@@ -23,7 +26,7 @@ fn main() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        error::report(&error).exit_status().into()
+        logging::report(&error).exit_status().into()
     })
 }
 

@@ -9,13 +9,18 @@ use serde::Serialize;
 
 use super::Format;
 use crate::{
+    control::status::Mechanism,
+    engine::bpf::{
+        Guard, Settings,
+        host::{ADVICE, lsm_inactive},
+    },
     error::{self, Failure},
-    kernel::{Guard, Mechanism, Settings, host},
     logging,
     policy::{
         self,
         tables::{self, Options},
     },
+    sys::host,
     text,
 };
 
@@ -79,7 +84,7 @@ fn diagnose() -> anyhow::Result<Diagnosis> {
         severity: "error",
         failure: Failure::from_error(&error),
     });
-    let fallback = (mechanism == Some(Mechanism::FmodRet)).then(host::lsm_inactive);
+    let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
     let warnings = fallback.into_iter().chain(host::check_cgroup_v2().err());
     Ok(Diagnosis {
         can_enforce: mechanism.is_some(),
@@ -92,7 +97,7 @@ fn diagnose() -> anyhow::Result<Diagnosis> {
                 failure,
             }))
             .collect(),
-        advice: mechanism.is_none().then_some(host::ADVICE),
+        advice: mechanism.is_none().then_some(ADVICE),
     })
 }
 

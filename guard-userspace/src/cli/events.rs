@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{Format, StateDirArg};
-use crate::daemon::{
-    client::Client,
-    protocol::{Reply, Request},
+use crate::{
+    control::protocol::{Reply, Request},
+    engine::remote,
 };
 
 /// Follow the running guard's events
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut client = Client::connect(&args.state_dir.path)?;
+    let mut client = remote::connect(&args.state_dir.path)?;
     client.send(if args.recent {
         &Request::Recent
     } else {

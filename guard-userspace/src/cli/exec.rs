@@ -4,8 +4,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use super::{StateDirArg, duration};
 use crate::{
-    daemon::protocol::TagRequest,
-    error,
+    control::protocol::TagRequest,
     exec::{self, Plan, status},
     logging,
 };
@@ -86,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         arguments: args.arguments,
     };
     let status = exec::run(&plan).unwrap_or_else(|error| {
-        error::report(&error);
+        logging::report(&error);
         status::GUARD_FAILED
     });
     Ok(status.into())

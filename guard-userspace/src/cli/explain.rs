@@ -8,7 +8,8 @@ use std::{
 
 use super::Format;
 use crate::{
-    explain::{Answer, Explainer, locate},
+    explain::{Answer, Explainer},
+    identity::locate,
     policy, text,
 };
 

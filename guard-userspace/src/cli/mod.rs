@@ -23,7 +23,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::{
-    daemon::state_dir,
+    control::state_dir,
     event::render::{self, Render},
 };
 

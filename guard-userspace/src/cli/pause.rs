@@ -7,8 +7,8 @@ use std::{
 
 use super::StateDirArg;
 use crate::{
-    daemon::client,
-    kernel::{host, switch},
+    engine::{bpf::switch, remote},
+    sys::host,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub fn run(args: Args, paused: bool) -> anyhow::Result<ExitCode> {
     let outcome = match (switch::set_paused(state_dir, paused)?, paused) {
         (true, true) => "paused: every policy only reports until `readguard resume`",
         (true, false) => "resumed: policies in enforce mode refuse again",
-        (false, _) if !state_dir.exists() => return Err(client::not_running(state_dir).into()),
+        (false, _) if !state_dir.exists() => return Err(remote::not_running(state_dir).into()),
         (false, true) => "no guard is loaded; the next one will start paused",
         (false, false) => "no guard is loaded; the next one will enforce",
     };

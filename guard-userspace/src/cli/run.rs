@@ -2,18 +2,17 @@
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::{Format, StateDirArg, run_containers::ContainerArgs};
 use crate::{
     daemon::{self, Config},
+    engine::bpf::Capacities,
     event::{
         log_file::{LogFile, Rotation},
         outlet::Outlet,
         render,
     },
-    kernel::Capacities,
     logging, policy,
+    sys::process,
 };
 
 /// Guard every process that the policies select
@@ -82,14 +81,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _log = logging::for_daemon()?;
     // Each `exec` run holds a connection.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    );
+    process::raise_file_limit();
 
     let rotation = Rotation {
         max_bytes: args
@@ -116,10 +108,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     daemon::run(config, || {
         let mut outlets = vec![Outlet::open(io::stdout(), args.output.renderer())?];
         if let Some(path) = &args.events {
-            outlets.push(Outlet::open(
-                LogFile::open(path, rotation, None)?,
-                render::json,
-            )?);
+            outlets.push(Outlet::open(LogFile::open(path, rotation)?, render::json)?);
         }
         Ok(outlets)
     })?;

@@ -9,12 +9,11 @@ use anyhow::bail;
 
 use super::{Format, StateDirArg};
 use crate::{
-    daemon::{
-        client::Client,
+    control::{
         protocol::{Reply, Request},
-        status::{Status, Target, WorkloadStatus},
+        status::{Mechanism, Status, Target, WorkloadStatus},
     },
-    kernel::Mechanism,
+    engine::remote,
     text,
 };
 
@@ -58,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .map(Target::Pid)
         .or(args.container.map(Target::Container))
         .or(args.pod.map(Target::Pod));
-    let mut client = Client::connect(&args.state_dir.path)?;
+    let mut client = remote::connect(&args.state_dir.path)?;
     client.send(&Request::Status(target));
     let Reply::Status(status) = client.receive()? else {
         bail!("the guard gave no status");

@@ -7,9 +7,10 @@ use std::{
 
 use super::StateDirArg;
 use crate::{
-    daemon::state_dir::{self, StateDir},
+    control::state_dir::{self, StateDir},
+    engine::bpf::{pins::Pins, switch},
     error::Failure,
-    kernel::{host, pins::Pins, switch},
+    sys::host,
 };
 
 /// Remove what --persist left in the kernel; stop the guard first

@@ -2,7 +2,8 @@
 
 use super::{Daemon, containers::Containers, listeners::Listeners};
 use crate::{
-    event::{Audience, Pipeline, RunEvent},
+    engine::bpf::Pipeline,
+    event::{RunEvent, Sink},
     metrics::Refusals,
     workload::containers::notices::Notice,
 };
@@ -35,7 +36,7 @@ impl Daemon<'_> {
     }
 }
 
-impl Audience for Everyone<'_> {
+impl Sink for Everyone<'_> {
     fn enrich(&mut self, found: &mut RunEvent) {
         self.containers.registry.describe(&mut found.event);
         self.listeners.enrich(found);

@@ -15,8 +15,11 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::protocol::{MAX_REQUEST_BYTES, Reply, Request};
-use crate::{error::Failure, text};
+use crate::{
+    control::protocol::{MAX_REQUEST_BYTES, Reply, Request},
+    error::Failure,
+    text,
+};
 
 const MAX_CONNECTIONS_PER_USER: usize = 512;
 /// Root is exempt from both limits, so users cannot lock it out.

@@ -6,16 +6,15 @@ use anyhow::Result;
 
 use super::Config;
 use crate::{
+    engine::bpf::{Guard, Settings, running},
     error::Failure,
-    kernel::{Guard, Settings, host},
     policy::{
+        marks,
         model::{Mode, Policy, Selector},
         tables::{self, Compiled, Options},
     },
-    workload::{
-        containers::{Registry, Selectors},
-        marks, running,
-    },
+    sys::host,
+    workload::containers::{Registry, Selectors},
 };
 
 /// Policies that have passed every check that needs no kernel.

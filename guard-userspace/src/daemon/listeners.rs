@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{connection::Peer, protocol::Reply};
+use super::connection::Peer;
 use crate::{
-    event::{Audience, RunEvent, model::Event, outlet::Outlet},
-    kernel::TicketNumber,
+    control::{protocol::Reply, ticket::TicketNumber},
+    event::{RunEvent, Sink, model::Event, outlet::Outlet},
 };
 
 const RECENT_EVENTS: usize = 256;
@@ -94,7 +94,7 @@ impl Listeners {
     }
 }
 
-impl Audience for Listeners {
+impl Sink for Listeners {
     fn enrich(&mut self, found: &mut RunEvent) {
         let mut runs = self
             .clients

@@ -1,18 +1,15 @@
 //! The running guard: wiring, reloads and the control socket.
 
 mod audience;
-pub mod client;
 mod connection;
 mod containers;
 mod enforcer;
 mod listeners;
 mod probes;
-pub mod protocol;
 mod reload;
 mod requests;
 mod standby;
-pub mod state_dir;
-pub mod status;
+mod status;
 mod stop;
 mod watch;
 
@@ -30,22 +27,22 @@ use tokio::{
     sync::mpsc,
 };
 
-pub use self::requests::unselected_tag;
 use self::{
     audience::Everyone,
     containers::Containers,
     enforcer::Enforcer,
     listeners::Listeners,
-    state_dir::StateDir,
     stop::Stop,
     watch::{Change, Watch},
 };
 use crate::{
+    control::state_dir::StateDir,
+    engine::bpf::{Capacities, Pipeline},
     error::Failure,
-    event::{Pipeline, outlet::Outlet},
-    kernel::{self, Capacities},
+    event::outlet::Outlet,
     metrics::{self, Refusals, Scrape},
     policy::model::Policy,
+    sys::{process, wait},
     workload::containers::model::Identity,
 };
 
@@ -154,7 +151,7 @@ async fn serve(
         announced: false,
     };
 
-    let records = kernel::process::readable(daemon.pipeline.as_fd().try_clone_to_owned()?)?;
+    let records = wait::readable(daemon.pipeline.as_fd().try_clone_to_owned()?)?;
     let (caller, mut calls) = mpsc::channel(PENDING_CALLS);
     tokio::spawn(connection::accept(socket, caller));
     daemon.containers.begin_waiting();
@@ -200,7 +197,7 @@ async fn sleep_until(deadline: Option<Instant>) {
 
 impl Daemon<'_> {
     fn announce(&self) -> Result<()> {
-        kernel::process::release_free_memory();
+        process::release_free_memory();
         let guard = &self.enforcer.guard;
         if guard.is_paused()? {
             tracing::warn!("paused: nothing is refused until `readguard resume`");

@@ -3,8 +3,8 @@
 use super::{Config, Daemon, enforcer};
 use crate::{
     error::Failure,
-    kernel,
     policy::{self, Diagnostics, Loaded, model::Policy},
+    sys::{host, process},
 };
 
 /// A cluster brings its own policies, so there the built-in default does not apply.
@@ -41,7 +41,7 @@ impl Daemon<'_> {
 
     /// A watchdog driver gets its device number only when it loads.
     pub(super) fn follow_devices(&mut self) {
-        if kernel::host::watchdog_major() != self.enforcer.watchdog_major()
+        if host::watchdog_major() != self.enforcer.watchdog_major()
             && let Err(failure) = self.apply(self.files.clone())
         {
             tracing::error!("a new watchdog is not guarded: {failure}");
@@ -69,7 +69,7 @@ impl Daemon<'_> {
             .map_err(|error| Failure::from_error(&error))?;
         self.files = files;
         self.learn_names();
-        kernel::process::release_free_memory();
+        process::release_free_memory();
         Ok(())
     }
 

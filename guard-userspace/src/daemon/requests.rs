@@ -8,13 +8,16 @@ use super::{
     Daemon,
     connection::{Call, Peer},
     listeners::Run,
-    protocol::{Grant, Reply, Request, TagRequest},
 };
 use crate::{
+    control::protocol::{Grant, Reply, Request, TagRequest},
+    engine::unselected_tag,
     error::Failure,
-    kernel::process,
-    policy::model::{Mode, Selector},
-    workload::marks,
+    policy::{
+        marks,
+        model::{Mode, Selector},
+    },
+    sys::process,
 };
 
 const MAX_TASK_BYTES: usize = 255;
@@ -131,14 +134,6 @@ impl Daemon<'_> {
             persistent: self.config.persist,
         })
     }
-}
-
-pub fn unselected_tag(tag: &str) -> Failure {
-    Failure::new(
-        "exec.unknown-tag",
-        format_args!("no policy selects the tag `{tag}`, so the command would run unguarded"),
-        format_args!("add `- tag: {tag}` to a policy's `workloads`, or give another `--tag`"),
-    )
 }
 
 fn out_of_turn() -> Failure {

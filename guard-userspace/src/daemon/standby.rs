@@ -4,10 +4,11 @@
 use anyhow::Result;
 use tracing::{error, info, warn};
 
-use super::{Config, Inputs, state_dir::StateDir};
+use super::{Config, Inputs};
 use crate::{
+    control::state_dir::StateDir,
+    engine::bpf::{pins::Pins, switch},
     error::Failure,
-    kernel::{pins::Pins, switch},
     metrics::{Probe, Refusals, Snapshot},
     workload::containers::{link::Request, notices::Notice},
 };

@@ -16,7 +16,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{kernel::process, policy::files::is_policy_name};
+use crate::{policy::files::is_policy_name, sys::wait};
 
 /// Lets an editor, or a copy of several files, finish.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -145,7 +145,7 @@ fn uevent_socket() -> rustix::io::Result<OwnedFd> {
 }
 
 fn readable(source: rustix::io::Result<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
-    process::readable(source?)
+    wait::readable(source?)
 }
 
 /// Waits for notifications and discards them: each is only a hint to look.

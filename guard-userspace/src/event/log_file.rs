@@ -38,12 +38,10 @@ pub struct LogFile {
     name: OsString,
     file: File,
     rotation: Rotation,
-    owner: Option<u32>,
 }
 
 impl LogFile {
-    /// A file that has to be created is given to `owner`.
-    pub fn open(path: &Path, rotation: Rotation, owner: Option<u32>) -> Result<Self, Failure> {
+    pub fn open(path: &Path, rotation: Rotation) -> Result<Self, Failure> {
         let open = || -> io::Result<Self> {
             let name = path
                 .file_name()
@@ -55,11 +53,10 @@ impl LogFile {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let folder = fs::open(parent.unwrap_or(Path::new(".")), flags, Mode::empty())?;
             Ok(Self {
-                file: append(&folder, &name, owner)?,
+                file: append(&folder, &name)?,
                 folder,
                 name,
                 rotation,
-                owner,
             })
         };
         open().map_err(|error| match Errno::from_io_error(&error) {
@@ -87,7 +84,7 @@ impl LogFile {
             .and_then(|current| if current { self.move_aside() } else { Ok(()) });
         self.file.unlock()?;
         moved?;
-        self.file = append(&self.folder, &self.name, self.owner)?;
+        self.file = append(&self.folder, &self.name)?;
         Ok(())
     }
 
@@ -125,7 +122,7 @@ impl LogFile {
     }
 }
 
-fn append(folder: &OwnedFd, name: &OsString, owner: Option<u32>) -> io::Result<File> {
+fn append(folder: &OwnedFd, name: &OsString) -> io::Result<File> {
     // Without NONBLOCK, opening a FIFO that nobody reads would hang.
     let flags = OFlags::WRONLY
         | OFlags::APPEND
@@ -133,15 +130,7 @@ fn append(folder: &OwnedFd, name: &OsString, owner: Option<u32>) -> io::Result<F
         | OFlags::NOCTTY
         | OFlags::CLOEXEC
         | OFlags::NONBLOCK;
-    let file = match fs::openat(
-        folder,
-        name,
-        flags | OFlags::CREATE | OFlags::EXCL,
-        Mode::from(0o640),
-    ) {
-        Err(Errno::EXIST) => fs::openat(folder, name, flags, Mode::empty())?,
-        created => created.inspect(|file| drop(std::os::unix::fs::fchown(file, owner, None)))?,
-    };
+    let file = fs::openat(folder, name, flags | OFlags::CREATE, Mode::from(0o640))?;
     fs::fcntl_setfl(&file, OFlags::APPEND)?;
     Ok(file.into())
 }
@@ -176,7 +165,7 @@ mod tests {
             max_bytes: 5,
             keep: 2,
         };
-        let mut log = LogFile::open(&folder.path().join("log"), rotation, None).unwrap();
+        let mut log = LogFile::open(&folder.path().join("log"), rotation).unwrap();
         for line in 1..=9 {
             log.write_all(format!("{line}\n").as_bytes()).unwrap();
         }
@@ -198,7 +187,6 @@ mod tests {
                     max_bytes: 6,
                     keep: 1,
                 },
-                None,
             )
             .unwrap()
         };
@@ -217,9 +205,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (link, target) = (folder.path().join("log"), folder.path().join("target"));
         std::os::unix::fs::symlink(&target, &link).unwrap();
-        let refusal = LogFile::open(&link, Rotation::default(), None)
-            .err()
-            .unwrap();
+        let refusal = LogFile::open(&link, Rotation::default()).err().unwrap();
         assert_eq!(refusal.code, "events.symlink");
         assert!(!target.exists());
     }

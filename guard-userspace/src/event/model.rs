@@ -113,6 +113,13 @@ impl Event {
             ..Self::default()
         }
     }
+
+    /// Turns an audited cap into the line that is written when its file is closed.
+    pub fn make_total(&mut self, bytes: u64) {
+        self.time = timestamp(SystemTime::now());
+        (self.action, self.bytes) = (Action::Total, Some(bytes));
+        (self.count, self.message) = (None, None);
+    }
 }
 
 pub fn timestamp(time: SystemTime) -> String {

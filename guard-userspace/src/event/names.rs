@@ -4,12 +4,10 @@ use std::collections::HashMap;
 
 use guard_common::subject::{Marks, SOFT};
 
-use crate::{
-    policy::{
-        model::{Policy, Selector},
-        tables,
-    },
-    workload::marks,
+use crate::policy::{
+    marks,
+    model::{Policy, Selector},
+    tables,
 };
 
 /// The names of the policies in force, and of those before them, whose

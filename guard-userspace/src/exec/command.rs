@@ -1,102 +1,79 @@
-//! Starts the command, tagged, as the user who asked for it.
+//! Starts the command, guarded, as the user who asked for it.
 
-use std::{env, ffi::CString, io, process::Command, thread};
+use std::{io, process::Command, sync::mpsc, thread};
 
-use anyhow::{Context, Result, anyhow};
-use nix::{
-    sys::signal::SigSet,
-    unistd::{self, Gid, Uid, User},
-};
+use anyhow::{Context, Result};
 use rustix::process::Pid;
 
-use super::{Plan, session::Session};
+use super::Plan;
 use crate::{
+    engine::{self, Engine, Scope, Wanted},
     error::Failure,
-    kernel::process::{self, Credentials},
+    sys::{process, signal, user::User},
 };
 
 pub const NOT_FOUND: &str = "exec.not-found";
 pub const CANNOT_RUN: &str = "exec.cannot-run";
 
-/// The user behind `sudo`, who needed root for the guard and not for the command.
-pub fn sudo_caller() -> Result<Option<Credentials>> {
-    let id = |name| {
-        env::var(name)
-            .ok()
-            .map(|id| {
-                id.parse()
-                    .with_context(|| format!("{name} is not a number"))
-            })
-            .transpose()
-    };
-    let Some(uid) = id("SUDO_UID")?
-        .filter(|&uid| uid != 0 && unistd::geteuid().is_root())
-        .map(Uid::from_raw)
-    else {
-        return Ok(None);
-    };
-    let account = User::from_uid(uid).ok().flatten();
-    let gid = id("SUDO_GID")?
-        .map(Gid::from_raw)
-        .or(account.as_ref().map(|account| account.gid));
-    let gid = gid.context("SUDO_UID is set, but not SUDO_GID")?;
-    let groups = account
-        .and_then(|account| unistd::getgrouplist(&CString::new(account.name).ok()?, gid).ok());
-    Ok(Some(Credentials {
-        uid,
-        gid,
-        groups: groups.unwrap_or_else(|| vec![gid]),
-    }))
+pub struct Started {
+    pub pid: Pid,
+    /// The thread that is the command's parent lives for as long as this does.
+    parent: Option<mpsc::Sender<()>>,
 }
 
+impl Started {
+    /// Has the kernel send the signal that the command asked for on its parent's death, if any.
+    pub fn orphan(&mut self) {
+        self.parent = None;
+    }
+}
+
+/// A guard belongs to a thread and passes to its children. So a thread takes it
+/// on and forks, and the rest of the keeper stays unguarded.
 pub fn spawn(
     plan: &Plan,
-    session: &mut Session,
-    user: Option<Credentials>,
-    mask: SigSet,
-) -> Result<Pid> {
+    scope: Option<Scope>,
+    user: Option<User>,
+    signals: signal::Inherited,
+) -> Result<(Started, Box<dyn Engine>)> {
     let mut command = Command::new(&plan.program);
     command.args(&plan.arguments);
-    if let Some(user) = &user {
-        undo_sudo(&mut command, user.uid);
-    }
-    process::restore_before_exec(&mut command, mask, user);
-    // Marks belong to a thread and pass to its children. So a thread takes the
-    // tag, checks that it has, and forks; the keeper itself stays unmarked.
-    let tagged = thread::scope(|scope| {
-        let tagging = thread::Builder::new().spawn_scoped(scope, || {
-            session.tag_this_thread()?;
-            command
-                .spawn()
-                .map_err(|error| anyhow!(cannot_run(plan, &error)))
-        });
-        tagging?
-            .join()
-            .map_err(|_| anyhow!("starting the command crashed"))?
-    });
-    Ok(Pid::from_child(&tagged?))
+    let wanted = Wanted {
+        tagging: plan.tagging.clone(),
+        state_dir: plan.state_dir.clone(),
+        scope,
+    };
+    let start = move || {
+        let engine = engine::guard_this_thread(wanted)?;
+        process::release_free_memory();
+        if let Some(user) = &user {
+            user.undo_sudo(&mut command);
+        }
+        process::restore_before_exec(&mut command, signals, user);
+        let child = command
+            .spawn()
+            .map_err(|error| cannot_run(&command, &error))?;
+        anyhow::Ok((Pid::from_child(&child), engine))
+    };
+    let ((done, outcome), (parent, dismissed)) = (mpsc::channel(), mpsc::channel());
+    thread::Builder::new()
+        .name("parent".into())
+        .spawn(move || {
+            let _ = done.send(start());
+            let _ = dismissed.recv();
+        })?;
+    let (pid, engine) = outcome.recv().context("starting the command crashed")??;
+    Ok((
+        Started {
+            pid,
+            parent: Some(parent),
+        },
+        engine,
+    ))
 }
 
-fn undo_sudo(command: &mut Command, uid: Uid) {
-    for name in [
-        "SUDO_UID",
-        "SUDO_GID",
-        "SUDO_USER",
-        "SUDO_HOME",
-        "SUDO_COMMAND",
-    ] {
-        command.env_remove(name);
-    }
-    if let Ok(Some(account)) = User::from_uid(uid) {
-        command
-            .env("HOME", account.dir)
-            .env("USER", &account.name)
-            .env("LOGNAME", &account.name);
-    }
-}
-
-fn cannot_run(plan: &Plan, error: &io::Error) -> Failure {
-    let cause = format!("cannot run `{}`: {error}", plan.program.display());
+fn cannot_run(command: &Command, error: &io::Error) -> Failure {
+    let cause = format!("cannot run `{}`: {error}", command.get_program().display());
     if error.kind() == io::ErrorKind::NotFound {
         Failure::new(
             NOT_FOUND,

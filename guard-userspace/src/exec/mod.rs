@@ -1,24 +1,26 @@
 //! Runs one command, guarded from its first instruction.
 //!
 //! Three processes take part. The **front** is the one that the caller sees: it
-//! passes signals on, and ends with the command. The **keeper** holds the
-//! programs or the connection, and adopts orphans; it ends with the command's
-//! last descendant, even if the front is killed. The **command** is the
-//! keeper's child, but stays in the caller's process group.
+//! passes signals on, and stops, continues and dies as the command does. The
+//! **keeper** holds the engine and adopts orphans; it ends with the command's
+//! last descendant. The **command** is the keeper's child, but stays in the
+//! caller's process group.
 
 mod command;
 mod front;
+mod job;
 mod keeper;
+mod link;
 mod output;
-mod session;
-mod tree;
 
-use std::{ffi::OsString, os::unix::net::UnixStream, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-use crate::{daemon::protocol::TagRequest, kernel::process};
+use crate::{
+    control::protocol::TagRequest,
+    sys::{process, signal},
+};
 
 /// The statuses of timeout(1).
 pub mod status {
@@ -39,33 +41,20 @@ pub struct Plan {
     pub arguments: Vec<OsString>,
 }
 
-/// What the keeper tells the front, each followed by one byte of value.
-mod message {
-    pub const STARTED: u8 = b's';
-    /// The command's status. The keeper is about to end too.
-    pub const ENDED: u8 = b'e';
-    /// The command's status. The keeper stays for its descendants.
-    pub const DETACHED: u8 = b'd';
-}
-
 /// Returns the status to exit with, in the front and in the keeper.
 pub fn run(plan: &Plan) -> Result<u8> {
-    let (front_end, keeper_end) = UnixStream::pair()?;
-    let callers_mask = forwarded_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    if process::fork()? {
-        drop(front_end);
-        Ok(keeper::keep(plan, keeper_end, callers_mask))
-    } else {
-        drop(keeper_end);
-        front::attend(front_end)
+    let (to_keeper, to_front) = link::pair()?;
+    let signals = signal::block_all()?;
+    let front = rustix::process::getpid();
+    match process::fork()? {
+        Some(keeper) => {
+            drop(to_front);
+            front::attend(keeper, &to_keeper)
+        }
+        None => {
+            drop(to_keeper);
+            keeper::keep(plan, job::Job::new(front, to_front), signals);
+            Ok(0)
+        }
     }
-}
-
-fn forwarded_signals() -> SigSet {
-    use Signal::*;
-    [
-        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
-    ]
-    .into_iter()
-    .collect()
 }

@@ -1,7 +1,6 @@
 //! Where a run's events go.
 
 use std::{
-    fs::File,
     io::{self, IsTerminal},
     sync::Arc,
 };
@@ -11,13 +10,13 @@ use rustix::fs::FileType;
 
 use super::Plan;
 use crate::event::{
-    Audience, RunEvent,
+    RunEvent, Sink,
     log_file::{LogFile, Rotation},
     model::Event,
     outlet::Outlet,
     render,
 };
-use crate::kernel::process;
+use crate::sys::process;
 
 pub struct Output {
     outlet: Option<Outlet>,
@@ -26,12 +25,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn open(plan: &Plan, owner: Option<u32>) -> Result<Self> {
+    pub fn open(plan: &Plan) -> Result<Self> {
         let outlet = match &plan.events {
-            Some(path) => Outlet::open(
-                LogFile::open(path, Rotation::default(), owner)?,
-                render::json,
-            )?,
+            Some(path) => Outlet::open(LogFile::open(path, Rotation::default())?, render::json)?,
             // A line in the middle of a full-screen program would garble it.
             None if io::stderr().is_terminal() => Outlet::open_held(io::stderr(), signed)?,
             None => Outlet::open(io::stderr(), signed)?,
@@ -57,12 +53,9 @@ impl Output {
             outlet.drain();
         }
         process::close_inherited_descriptors();
-        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-            let _ = rustix::stdio::dup2_stdin(&null);
-            let _ = rustix::stdio::dup2_stdout(&null);
-            if !is_file {
-                let _ = rustix::stdio::dup2_stderr(&null);
-            }
+        if !is_file {
+            // Stdout has been /dev/null since the command started.
+            let _ = rustix::stdio::dup2_stderr(io::stdout());
         }
     }
 
@@ -73,7 +66,7 @@ impl Output {
     }
 }
 
-impl Audience for Output {
+impl Sink for Output {
     fn enrich(&mut self, found: &mut RunEvent) {
         found.event.task = self.task.clone().or(found.event.task.take());
     }

@@ -5,8 +5,9 @@ use std::{fmt, os::unix::ffi::OsStrExt, path::Path};
 use guard_common::verdict::Kind;
 use serde::{Serialize, Serializer};
 
-use super::{Decision, Explainer, File, locate::Located};
+use super::{Decision, Explainer};
 use crate::{
+    identity::{File, Located},
     policy::{model::Action, pattern::Fault, size},
     text::{self, printable},
 };

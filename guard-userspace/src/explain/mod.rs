@@ -1,9 +1,6 @@
 //! Which rule decides a file, found in the table that the kernel would get.
 
 mod answer;
-mod file;
-mod locate;
-mod mounts;
 #[cfg(test)]
 mod tests;
 
@@ -12,19 +9,16 @@ use guard_common::{
     verdict::{Finding, Kind, Usage, decide},
 };
 
-pub use self::{answer::Answer, file::File, locate::locate};
+pub use self::answer::Answer;
 use crate::{
     error::Failure,
+    identity::{File, WATCHDOG_MAJOR},
     policy::{
         model::{Action, Limits, Mode, Policy, Rule},
         pattern::Pattern,
         tables::{self, Compiled, Options},
     },
 };
-
-/// Stands for the watchdogs' major, which the host in question may not share
-/// with this one. No fixed device has it.
-const WATCHDOG_MAJOR: u32 = 4095;
 
 pub struct Explainer(Compiled);
 

@@ -6,6 +6,7 @@ pub mod document;
 pub mod files;
 pub mod limits;
 mod load;
+pub mod marks;
 pub mod model;
 pub mod names;
 pub mod pattern;

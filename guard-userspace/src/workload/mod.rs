@@ -5,9 +5,7 @@ pub mod containers;
 pub mod docker;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 pub mod kubernetes;
-pub mod marks;
 pub mod memory_limit;
 #[cfg(test)]
 #[path = "../../tests/mock/mod.rs"]
 mod mock;
-pub mod running;

@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use crate::{
+    engine::bpf::switch,
     error::Failure,
-    kernel::switch,
     policy::model::{Labels, Policy},
     workload::{
         containers::{

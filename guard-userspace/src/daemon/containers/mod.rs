@@ -13,8 +13,8 @@ use std::{
 use anyhow::Result;
 use tokio::sync::mpsc;
 
+pub use self::cluster::Cluster;
 pub(super) use self::status::key_of;
-pub use self::{cluster::Cluster, status::Unguardable};
 use super::{Config, sleep_until};
 use crate::error::Failure;
 use crate::workload::{

@@ -2,23 +2,16 @@
 
 use anyhow::Result;
 use guard_common::subject::{PolicySet, Subject};
-use serde::{Deserialize, Serialize};
 
 use super::{super::Daemon, Containers};
 use crate::{
+    control::status::Unguardable,
     error::Failure,
     workload::{
         containers::{Standing, cgroups, no_cgroup},
         memory_limit,
     },
 };
-
-/// A workload that is selected, and on which no policy can take effect.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Unguardable {
-    pub name: String,
-    pub reason: Failure,
-}
 
 impl Containers {
     pub fn unguardable(&self) -> Vec<Unguardable> {

@@ -19,7 +19,7 @@ mod selectors;
 #[cfg(test)]
 pub mod tests;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use guard_common::{
     identity::Root,
@@ -63,6 +63,18 @@ impl Compiled {
     /// The operator's policies, with their indexes.
     pub fn loaded(&self) -> impl Iterator<Item = (u32, &Policy)> {
         (0..).zip(&self.policies).skip(1).take(self.loaded)
+    }
+
+    /// Its own selections merged with `facts`, which only the host knows.
+    pub fn selections_with(
+        &self,
+        facts: impl IntoIterator<Item = (u64, Selection)>,
+    ) -> HashMap<u64, Selection> {
+        let mut merged = HashMap::<u64, Selection>::new();
+        for (fact, selection) in self.selections.iter().copied().chain(facts) {
+            merged.entry(fact).or_default().add_all(&selection);
+        }
+        merged
     }
 }
 

@@ -1,0 +1,58 @@
+//! What is said on the control socket: one JSON value a line.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    status::{Status, Target},
+    ticket::TicketNumber,
+};
+use crate::{error::Failure, event::model::Event};
+
+pub const MAX_REQUEST_BYTES: u64 = 4096;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Status(Option<Target>),
+    /// Answered with the latest events and `End`.
+    Recent,
+    /// Answered with `End`, and then with events as they happen.
+    Follow,
+    /// Opens an `exec` run, whose events follow.
+    Tag(TagRequest),
+    /// The run's ticket has been presented. Answered with `End` if that worked.
+    Confirm,
+    /// Answered with the run's remaining events and `End`.
+    Flush,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TagRequest {
+    pub tag: String,
+    pub audit: bool,
+    pub task: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reply {
+    Status(Box<Status>),
+    Grant(Grant),
+    Event(Arc<Event>),
+    End,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub ticket: TicketNumber,
+    pub needs_no_new_privs: bool,
+    /// False when the guard is paused, or only audits the tag.
+    pub enforced: bool,
+    #[serde(default)]
+    pub paused: bool,
+    pub persistent: bool,
+}

@@ -1,0 +1,117 @@
+//! What a guard says about itself.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Failure;
+
+/// A workload to ask about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Pid(u32),
+    Container(String),
+    /// `namespace/name`.
+    Pod(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// A denial and a cap were proven at start-up.
+    pub verified: bool,
+    pub mechanism: Mechanism,
+    pub paused: bool,
+    pub persistent: bool,
+    pub generation: u64,
+    pub pid: u32,
+    pub version: String,
+    pub policies: Vec<PolicyStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reload_error: Option<Failure>,
+    /// ReadPolicy objects whose latest version is not in force.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_policies: BTreeMap<String, Failure>,
+    /// Whether each source of workloads or policies is followed now.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, bool>,
+    /// An earlier guard's policies are in force, until every source has answered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unguardable: Vec<Unguardable>,
+    pub counters: Counters,
+    pub tables: BTreeMap<String, TableUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub name: String,
+    /// `enforce` or `audit`.
+    pub mode: String,
+    /// The file and line that it came from.
+    pub source: String,
+    pub processes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    /// The policies that refuse its reads, and those that only report them.
+    pub enforced: Vec<String>,
+    pub audited: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
+}
+
+impl Status {
+    /// Whether new containers and changed policies reach the kernel.
+    pub fn is_current(&self) -> bool {
+        !self.inherited && self.sources.values().all(|&up| up)
+    }
+}
+
+/// How the hooks reach the kernel's security checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mechanism {
+    Lsm,
+    /// The fallback where BPF LSM is off. The kernel may skip a call.
+    FmodRet,
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Lsm => "lsm",
+            Self::FmodRet => "fmod_ret",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counters {
+    pub refused: u64,
+    pub audited: u64,
+    pub lost: u64,
+    pub table_full: u64,
+    pub missed_calls: u64,
+    pub holds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TableUse {
+    pub used: usize,
+    pub capacity: u32,
+}
+
+/// A workload that is selected, and on which no policy can take effect.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unguardable {
+    pub name: String,
+    pub reason: Failure,
+}

@@ -1,0 +1,176 @@
+//! Creates or reopens the maps, and gives typed views of them.
+
+use std::{collections::HashMap, os::fd::AsFd, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, Map, MapData, MapError};
+use aya_obj::Object;
+use guard_common::control::Control;
+
+use super::{
+    object,
+    syscall::{self, MapShape},
+};
+
+/// How many entries the tables that grow with the workload may have.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacities {
+    pub threads: u32,
+    pub open_files: u32,
+}
+
+impl Capacities {
+    fn of(self, map: &str) -> Option<u32> {
+        match map {
+            "THREADS" => Some(self.threads),
+            "FILES" => Some(self.open_files),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Capacities {
+    fn default() -> Self {
+        Self {
+            threads: 65_536,
+            open_files: 65_536,
+        }
+    }
+}
+
+/// The shared maps, by the names that the hooks give them.
+pub struct MapSet(HashMap<String, MapData>);
+
+impl MapSet {
+    pub fn create(object: &Object, capacities: Capacities) -> Result<Self> {
+        Self::build(object, |name, definition| {
+            let mut shape = shape(definition);
+            shape.max_entries = capacities.of(name).unwrap_or(shape.max_entries);
+            let template = definition
+                .inner()
+                .map(|inner| syscall::create_map("rg_table", self::shape(&inner), None))
+                .transpose()?;
+            let kernel_name = format!("rg_{}", name.to_lowercase());
+            Ok(MapData::from_fd(syscall::create_map(
+                &kernel_name,
+                shape,
+                template.as_ref().map(AsFd::as_fd),
+            )?)?)
+        })
+    }
+
+    pub fn reopen(object: &Object, folder: &Path, capacities: Capacities) -> Result<Self> {
+        Self::build(object, |name, definition| {
+            let map = MapData::from_pin(folder.join(name))?;
+            let info = map.info()?;
+            ensure!(
+                (info.key_size(), info.value_size())
+                    == (definition.key_size(), definition.value_size()),
+                "its layout is not the one of its format version"
+            );
+            if capacities
+                .of(name)
+                .is_some_and(|asked| asked != info.max_entries())
+            {
+                tracing::warn!(
+                    "the pinned table {name} keeps its size of {}: to resize it, run `readguard unload` first",
+                    info.max_entries()
+                );
+            }
+            Ok(map)
+        })
+    }
+
+    fn build(
+        object: &Object,
+        open: impl Fn(&str, &aya_obj::Map) -> Result<MapData>,
+    ) -> Result<Self> {
+        let mut maps = HashMap::new();
+        for (name, definition) in object
+            .maps
+            .iter()
+            .filter(|(name, _)| object::is_shared(name))
+        {
+            let map =
+                open(name, definition).with_context(|| format!("cannot open the map {name}"))?;
+            maps.insert(name.clone(), map);
+        }
+        Ok(Self(maps))
+    }
+
+    pub fn pin(&self, folder: &Path) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|(name, map)| Ok(map.pin(folder.join(name))?))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&MapData> {
+        self.0
+            .get(name)
+            .with_context(|| format!("there is no map {name}"))
+    }
+
+    /// A typed view with its own descriptor.
+    pub fn view<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+        let map = MapData::from_fd(self.get(name)?.fd().as_fd().try_clone_to_owned()?)?;
+        Ok(Map::from_map_data(map)?.try_into()?)
+    }
+
+    pub fn capacity(&self, name: &str) -> Result<u32> {
+        Ok(self.get(name)?.info()?.max_entries())
+    }
+}
+
+pub fn shape(definition: &aya_obj::Map) -> MapShape {
+    MapShape {
+        map_type: definition.map_type(),
+        key_size: definition.key_size(),
+        value_size: definition.value_size(),
+        max_entries: definition.max_entries(),
+        flags: definition.map_flags(),
+    }
+}
+
+/// Lets aya copy the layouts of `guard-common`, which does not know aya.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises what `aya::Pod` asks: no padding, and any bytes are valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub type Hash<K, V> = aya::maps::HashMap<MapData, Plain<K>, Plain<V>>;
+
+/// The keys that a table holds now. A key that is removed meanwhile makes the
+/// kernel start over, so the walk is bounded and repeats are dropped.
+pub fn keys<K, V>(table: &Hash<K, V>) -> Vec<K>
+where
+    K: bytemuck::Pod + Eq + std::hash::Hash,
+    V: bytemuck::Pod,
+{
+    const MAX_STEPS: usize = 1 << 22;
+    let keys = table.keys().take(MAX_STEPS).map_while(Result::ok);
+    let distinct: std::collections::HashSet<K> = keys.map(|key| key.0).collect();
+    distinct.into_iter().collect()
+}
+
+/// The control array.
+pub struct Controls(Array<MapData, u64>);
+
+impl TryFrom<Map> for Controls {
+    type Error = MapError;
+
+    fn try_from(map: Map) -> Result<Self, MapError> {
+        map.try_into().map(Self)
+    }
+}
+
+impl Controls {
+    pub fn get(&self, cell: Control) -> Result<u64> {
+        Ok(self.0.get(&(cell as u32), 0)?)
+    }
+
+    pub fn set(&mut self, cell: Control, value: u64) -> Result<()> {
+        Ok(self.0.set(cell as u32, value, 0)?)
+    }
+}

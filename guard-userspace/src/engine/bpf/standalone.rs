@@ -1,0 +1,63 @@
+//! Programs that are loaded for one `exec`, and go with it.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Instant,
+};
+
+use anyhow::Result;
+
+use super::{Guard, Pipeline, Settings};
+use crate::{
+    engine::{Engine, Scope},
+    event::Sink,
+    policy::marks,
+    sys::process,
+};
+
+pub struct Standalone {
+    pipeline: Pipeline,
+    _guard: Guard,
+}
+
+impl Standalone {
+    /// Returns once the kernel has confirmed the calling thread's tag.
+    pub fn guard_this_thread(scope: &Scope) -> Result<Self> {
+        let compiled = &scope.compiled;
+        let mut guard = Guard::start(Settings::default(), compiled)?;
+        let executables = marks::executables(compiled);
+        // Only the host knows where their symlinks lead.
+        if !executables.is_empty() {
+            guard.apply(compiled, executables)?;
+        }
+        let mut pipeline = Pipeline::new(guard.records()?);
+        pipeline.learn(&compiled.policies, scope.watchdog_major);
+
+        let marks = marks::of_run(&scope.tag, false, process::random()?);
+        let ticket = guard.issue_ticket(marks, false)?;
+        ticket.present();
+        guard.settle_ticket(ticket)?;
+        Ok(Self {
+            pipeline,
+            _guard: guard,
+        })
+    }
+}
+
+impl Engine for Standalone {
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.pipeline.as_fd())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.pipeline.deadline()
+    }
+
+    fn pump(&mut self, _is_readable: bool, sink: &mut dyn Sink) {
+        self.pipeline.pump(sink);
+    }
+
+    fn flush(&mut self, sink: &mut dyn Sink) {
+        self.pipeline.flush(None, sink);
+    }
+}

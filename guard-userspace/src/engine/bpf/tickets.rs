@@ -1,0 +1,106 @@
+//! Grants marks. The guard issues a ticket, and the thread that presents it is
+//! marked by the kernel, so no pid is ever trusted or mistaken.
+
+use anyhow::Result;
+use guard_common::{
+    control::{BEARER, Ticket, outcome},
+    subject::{MAX_MARKS, Marks},
+};
+
+use super::{
+    hooks::Hooks,
+    maps::{self, Hash, MapSet, Plain},
+};
+use crate::{control::ticket::TicketNumber, error::Failure, sys::process};
+
+/// Adoptions at a time: a quarter of the table, which leaves room for bearers.
+const BATCH: usize = 1024;
+
+pub struct Tickets(Hash<u64, Ticket>);
+
+impl Tickets {
+    /// Opens the table, and voids whatever an earlier guard left in it.
+    pub fn open(maps: &MapSet) -> Result<Self> {
+        let mut tickets = Self(maps.view("TICKETS")?);
+        for number in maps::keys(&tickets.0) {
+            tickets.take(number);
+        }
+        Ok(tickets)
+    }
+
+    pub fn issue(&mut self, marks: Marks, needs_no_new_privs: bool) -> Result<TicketNumber> {
+        let number = process::random()? | BEARER;
+        self.put(number, marks, needs_no_new_privs)?;
+        Ok(TicketNumber(number))
+    }
+
+    /// Withdraws a ticket, and says whether it marked its bearer.
+    pub fn settle(&mut self, number: TicketNumber) -> Result<(), Failure> {
+        match self.take(number.0) {
+            outcome::MARKED => Ok(()),
+            outcome => Err(refusal(outcome)),
+        }
+    }
+
+    /// Marks every thread of these processes, and says whether any lacked its marks.
+    pub fn adopt(&mut self, hooks: &mut Hooks, processes: &[(u32, Marks)]) -> Result<bool> {
+        let mut changed = false;
+        for batch in processes.chunks(BATCH) {
+            let visited = batch
+                .iter()
+                .try_for_each(|&(pid, marks)| self.put(pid.into(), marks, false))
+                .and_then(|()| hooks.visit_threads("rg_adopt"));
+            for &(pid, _) in batch {
+                match self.take(pid.into()) {
+                    outcome::UNUSED => {}
+                    outcome::MARKED => changed = true,
+                    outcome => {
+                        tracing::warn!("process {pid} is not guarded: {}", refusal(outcome).cause)
+                    }
+                }
+            }
+            visited?;
+        }
+        Ok(changed)
+    }
+
+    fn put(&mut self, number: u64, marks: Marks, needs_no_new_privs: bool) -> Result<()> {
+        let ticket = Ticket {
+            marks,
+            needs_no_new_privs: needs_no_new_privs.into(),
+            outcome: outcome::UNUSED,
+        };
+        Ok(self.0.insert(Plain(number), Plain(ticket), 0)?)
+    }
+
+    fn take(&mut self, number: u64) -> u32 {
+        let ticket = self.0.get(&Plain(number), 0);
+        let _ = self.0.remove(&Plain(number));
+        ticket.map_or(outcome::UNUSED, |ticket| ticket.0.outcome)
+    }
+}
+
+fn refusal(outcome: u32) -> Failure {
+    match outcome {
+        outcome::TOO_MANY_MARKS => Failure::new(
+            "exec.too-many-tags",
+            format_args!("a process can carry at most {MAX_MARKS} tags and executable selectors"),
+            "nest fewer `readguard exec` calls with different tags",
+        ),
+        outcome::TABLE_FULL => Failure::new(
+            "guard.table-full",
+            "the table of tagged threads is full",
+            "end some tagged processes, or start the guard with a larger `--max-threads`",
+        ),
+        outcome::MAY_GAIN_PRIVILEGE => Failure::new(
+            "exec.not-tagged",
+            "only root may tag a process that can still gain privileges",
+            "set no_new_privs first, as `readguard exec` does",
+        ),
+        _ => Failure::new(
+            "exec.not-tagged",
+            "the kernel never saw this process ask for its tag",
+            "allow prctl(2) in its seccomp profile, and run it on the guard's own kernel, not under gVisor or in a VM",
+        ),
+    }
+}

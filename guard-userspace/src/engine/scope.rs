@@ -1,0 +1,81 @@
+//! The policies of an `exec` that does not use the running guard's.
+
+use crate::{
+    error::Failure,
+    policy::{
+        model::{Policy, Selector},
+        tables::{self, Compiled, Options},
+    },
+    sys::host,
+};
+
+/// The policies that name a tag, or no tag at all, made to select nothing else.
+pub struct Scope {
+    pub tag: String,
+    pub compiled: Compiled,
+    pub watchdog_major: Option<u32>,
+}
+
+impl Scope {
+    pub fn new(policies: Vec<Policy>, tag: &str, audit: bool) -> Result<Self, Failure> {
+        let own = Selector::Tag(tag.to_owned());
+        let is_tag = |selector: &Selector| matches!(selector, Selector::Tag(_));
+        let mut applying: Vec<_> = policies
+            .into_iter()
+            .filter(|policy| {
+                policy.workloads.contains(&own) || !policy.workloads.iter().any(is_tag)
+            })
+            .filter(|policy| !policy.exclude.contains(&own))
+            .collect();
+        if applying.is_empty() {
+            return Err(unselected_tag(tag));
+        }
+        for policy in &mut applying {
+            policy.workloads = vec![own.clone()];
+            drop_unknowable_exclusions(policy);
+        }
+        let options = Options {
+            watchdog_major: host::watchdog_major(),
+            audit_all: audit,
+            ..Options::default()
+        };
+        Ok(Self {
+            tag: tag.to_owned(),
+            compiled: tables::compile(&applying, &options)?,
+            watchdog_major: options.watchdog_major,
+        })
+    }
+}
+
+/// Other runs, containers and pods are known only to the running guard.
+fn drop_unknowable_exclusions(policy: &mut Policy) {
+    let unknowable = |selector: &Selector| match selector {
+        Selector::Executable(_) => None,
+        Selector::Cgroup(_) => host::check_cgroup_v2().err().map(|_| "cgroup"),
+        Selector::Tag(_) => Some("tag"),
+        Selector::Container(_) => Some("container"),
+        Selector::Pod(_) => Some("pod"),
+    };
+    let mut kinds: Vec<_> = policy.exclude.iter().filter_map(unknowable).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    if !kinds.is_empty() {
+        tracing::warn!(
+            "{}: `exclude` by {} has no effect on this run, so policy `{}` may refuse more here than under `readguard run`",
+            policy.place,
+            kinds.join(" or "),
+            policy.name
+        );
+    }
+    policy
+        .exclude
+        .retain(|selector| unknowable(selector).is_none());
+}
+
+pub fn unselected_tag(tag: &str) -> Failure {
+    Failure::new(
+        "exec.unknown-tag",
+        format_args!("no policy selects the tag `{tag}`, so the command would run unguarded"),
+        format_args!("add `- tag: {tag}` to a policy's `workloads`, or give another `--tag`"),
+    )
+}

@@ -1,0 +1,64 @@
+//! Facts about this host, and about our privilege on it.
+
+use std::fs;
+
+use procfs::Current;
+use rustix::{
+    thread::CapabilitySet,
+    time::{ClockId, clock_gettime},
+};
+
+use crate::error::Failure;
+
+pub fn no_privilege() -> Failure {
+    Failure::new(
+        "host.no-privilege",
+        "this process may not use the kernel's BPF interface",
+        "run it with sudo, or in a privileged container; `readguard exec` needs neither",
+    )
+}
+
+/// Looking a map up by its id or its pin takes full privilege.
+pub fn check_root() -> Result<(), Failure> {
+    let held = rustix::thread::capabilities(None).map(|held| held.effective);
+    if held.is_ok_and(|held| held.contains(CapabilitySet::SYS_ADMIN)) {
+        Ok(())
+    } else {
+        Err(no_privilege())
+    }
+}
+
+pub fn release() -> String {
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// Cgroups, containers and pods are told apart in the cgroup v2 tree.
+pub fn check_cgroup_v2() -> Result<(), Failure> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    if memberships.lines().any(|line| line.starts_with("0::")) {
+        return Ok(());
+    }
+    Err(Failure::new(
+        "host.cgroup-v1",
+        "this host has only cgroup v1, so `cgroup`, `container` and `pod` selectors cannot work",
+        "boot with `systemd.unified_cgroup_hierarchy=1`; `tag` and `executable` selectors work without it",
+    ))
+}
+
+/// The major of `/dev/watchdogN`, which the kernel picks when the driver loads.
+pub fn watchdog_major() -> Option<u32> {
+    let devices = procfs::Devices::current().ok()?;
+    devices
+        .char_devices
+        .iter()
+        .find(|device| device.name == "watchdog")
+        .map(|device| device.major)
+}
+
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

@@ -1,0 +1,8 @@
+//! Processes and host facts, with no BPF.
+
+pub mod host;
+pub mod process;
+pub mod signal;
+pub mod tree;
+pub mod user;
+pub mod wait;

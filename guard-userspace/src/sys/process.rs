@@ -1,0 +1,123 @@
+//! The few process controls that have no safe wrapper.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::{fs::MetadataExt, process::CommandExt},
+    process::Command,
+    sync::OnceLock,
+};
+
+use nix::unistd::{self, ForkResult};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{signal, user::User};
+
+static INHERITED_MEMLOCK: OnceLock<Rlimit> = OnceLock::new();
+
+/// Before 5.11, maps count against this limit.
+pub fn raise_memlock_limit() {
+    let inherited = *INHERITED_MEMLOCK.get_or_init(|| getrlimit(Resource::Memlock));
+    if setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            current: None,
+            maximum: None,
+        },
+    )
+    .is_err()
+    {
+        let _ = setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: inherited.maximum,
+                ..inherited
+            },
+        );
+    }
+}
+
+pub fn random() -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(u64::from_ne_bytes(bytes))
+}
+
+/// Forks, and returns the child's id in the parent.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // The folder has a link for each thread, and two more.
+    if std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() > 3) {
+        return Err(io::Error::other(
+            "cannot fork once a thread has been started",
+        ));
+    }
+    // SAFETY: with one thread, the child inherits no lock that another holds.
+    Ok(match unsafe { unistd::fork() }? {
+        ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
+        ForkResult::Child => None,
+    })
+}
+
+/// Has a command start as it would have without the guard in between.
+pub fn restore_before_exec(command: &mut Command, signals: signal::Inherited, user: Option<User>) {
+    let memlock = INHERITED_MEMLOCK.get().copied();
+    let restore = move || {
+        if let Some(limit) = memlock {
+            setrlimit(Resource::Memlock, limit)?;
+        }
+        if let Some(user) = &user {
+            user.take_over_thread()?;
+        }
+        signals.restore()
+    };
+    // SAFETY: the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// Lifts the soft limit on open files as far as it goes.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    );
+}
+
+/// Gives up stdin and stdout, so that their other ends can see the command close them.
+pub fn release_stdin_and_stdout() {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(&null);
+        let _ = rustix::stdio::dup2_stdout(&null);
+    }
+}
+
+/// Closes what this process was given beyond stdio. Everything that it opens itself is close-on-exec.
+pub fn close_inherited_descriptors() {
+    let entries = std::fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let numbers: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for number in numbers.into_iter().filter(|&number| number > 2) {
+        // SAFETY: no Rust value owns a descriptor that lacks the close-on-exec flag.
+        unsafe {
+            if libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::close(number);
+            }
+        }
+    }
+}
+
+/// Hands memory that start-up or a reload has freed back to the kernel.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is not in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -1,0 +1,72 @@
+//! Signals by number, real-time ones included, which the wrappers cannot name.
+
+use std::io;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::process::{DumpableBehavior, Pid, set_dumpable_behavior};
+
+/// How this process was told to treat signals.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    mask: SigSet,
+    ignores_children: bool,
+}
+
+/// Blocks every signal, in this thread and those that it starts.
+pub fn block_all() -> io::Result<Inherited> {
+    // Ignoring this one would make the kernel discard every child's status.
+    let ignores_children = set_ignored(libc::SIGCHLD, false);
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    Ok(Inherited {
+        mask,
+        ignores_children,
+    })
+}
+
+impl Inherited {
+    pub fn restore(self) -> io::Result<()> {
+        set_ignored(libc::SIGCHLD, self.ignores_children);
+        Ok(self.mask.thread_set_mask()?)
+    }
+}
+
+/// Ignores a signal or gives it its default action, and says whether it was ignored.
+fn set_ignored(number: i32, ignored: bool) -> bool {
+    let action = if ignored {
+        libc::SIG_IGN
+    } else {
+        libc::SIG_DFL
+    };
+    // SAFETY: neither action runs any code of ours.
+    unsafe { libc::signal(number, action) == libc::SIG_IGN }
+}
+
+pub fn send(process: Pid, number: i32) {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::kill(process.as_raw_pid(), number) };
+}
+
+/// Makes a blocked signal pending, with its default action.
+pub fn raise(number: i32) {
+    set_ignored(number, false);
+    send(rustix::process::getpid(), number);
+}
+
+/// Lets a blocked signal take effect, if it is pending.
+pub fn deliver(number: i32) {
+    let mut others = *SigSet::all().as_ref();
+    // SAFETY: both calls get a valid set, and the second is asked for no old one.
+    unsafe {
+        libc::sigdelset(&raw mut others, number);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const others, std::ptr::null_mut());
+    }
+    let _ = SigSet::all().thread_block();
+}
+
+/// Returns only in the first process of a pid namespace, which cannot kill itself.
+pub fn die_of(number: i32) {
+    // A core file of ours would replace the command's.
+    let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    raise(number);
+    deliver(number);
+}

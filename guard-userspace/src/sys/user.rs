@@ -1,0 +1,90 @@
+//! The user behind `sudo`, who needed root for the guard and for nothing else.
+
+use std::{env, ffi::CString, io, process::Command, thread};
+
+use anyhow::{Context, Result, anyhow};
+use nix::unistd;
+use rustix::{
+    process::{Gid, Uid, geteuid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+
+#[derive(Clone)]
+pub struct User {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+    account: Option<unistd::User>,
+}
+
+impl User {
+    pub fn behind_sudo() -> Result<Option<Self>> {
+        let Some(uid) = id_in("SUDO_UID")?.filter(|&uid| uid != 0 && geteuid().is_root()) else {
+            return Ok(None);
+        };
+        let account = unistd::User::from_uid(uid.into()).ok().flatten();
+        let gid = id_in("SUDO_GID")?.or(account.as_ref().map(|account| account.gid.as_raw()));
+        let gid = gid.context("SUDO_UID is set, but not SUDO_GID")?;
+        let groups = account.as_ref().and_then(|account| {
+            unistd::getgrouplist(&CString::new(&*account.name).ok()?, gid.into()).ok()
+        });
+        let groups = groups.unwrap_or_else(|| vec![gid.into()]);
+        Ok(Some(Self {
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(gid),
+            groups: groups
+                .iter()
+                .map(|group| Gid::from_raw(group.as_raw()))
+                .collect(),
+            account,
+        }))
+    }
+
+    /// Does `work` with this user's access to files. Threads that it starts keep that.
+    pub fn act<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        thread::scope(|scope| {
+            let acting = thread::Builder::new().spawn_scoped(scope, || {
+                // The real and saved ids stay root's, so the user cannot signal these threads.
+                set_thread_groups(&self.groups)?;
+                set_thread_res_gid(None, self.gid, None)?;
+                set_thread_res_uid(None, self.uid, None)?;
+                work()
+            });
+            acting?.join().map_err(|_| anyhow!("a thread crashed"))?
+        })
+    }
+
+    /// Makes the calling thread this user's, for good.
+    pub fn take_over_thread(&self) -> io::Result<()> {
+        set_thread_groups(&self.groups)?;
+        set_thread_res_gid(self.gid, self.gid, self.gid)?;
+        Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
+    }
+
+    /// Gives a command the variables that it would have had without `sudo`.
+    pub fn undo_sudo(&self, command: &mut Command) {
+        for name in [
+            "SUDO_UID",
+            "SUDO_GID",
+            "SUDO_USER",
+            "SUDO_HOME",
+            "SUDO_COMMAND",
+        ] {
+            command.env_remove(name);
+        }
+        if let Some(account) = &self.account {
+            command
+                .env("HOME", &account.dir)
+                .env("USER", &account.name)
+                .env("LOGNAME", &account.name);
+        }
+    }
+}
+
+fn id_in(variable: &str) -> Result<Option<u32>> {
+    // To the kernel, the largest number means "leave the id as it is".
+    let parse = |id: String| id.parse().ok().filter(|&id| id != u32::MAX);
+    let id = env::var(variable).ok().map(parse);
+    id.map(|id| id.with_context(|| format!("{variable} is not an id")))
+        .transpose()
+}
