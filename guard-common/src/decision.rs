@@ -13,13 +13,6 @@ const EACCES: i32 = 13;
 const ENFILE: i32 = 23;
 const EFBIG: i32 = 27;
 
-/// What a file that cannot be metered is taken to have used, so that it never runs free.
-const EXHAUSTED: Usage = Usage {
-    bytes: u64::MAX,
-    sequential: u64::MAX,
-    retained: u64::MAX,
-};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Open,
@@ -33,7 +26,8 @@ pub struct Decision(pub u64);
 
 impl Decision {
     /// The strictest limit reached that refuses, or else the strictest that
-    /// only reports. `usage` is `None` when there was no room to meter the file.
+    /// only reports. `usage` is `None` when there was no room to meter the file,
+    /// which then counts as exhausted, so that it never runs free.
     #[inline(always)]
     pub fn of(
         table: &(impl Table + ?Sized),
@@ -41,7 +35,7 @@ impl Decision {
         subject: &Subject,
         usage: Option<Usage>,
     ) -> Option<Self> {
-        let (usage, flags) = usage.map_or((EXHAUSTED, flag::TABLE_FULL), |usage| (usage, 0));
+        let (usage, flags) = usage.map_or((Usage::EXHAUSTED, flag::TABLE_FULL), |usage| (usage, 0));
         let strictest = verdict::decide(table, ruling, &subject.selected, &usage)?;
         Some(
             match verdict::decide(table, ruling, &subject.enforced, &usage) {

@@ -36,6 +36,12 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub const EXHAUSTED: Self = Self {
+        bytes: u64::MAX,
+        sequential: u64::MAX,
+        retained: u64::MAX,
+    };
+
     #[inline(always)]
     pub const fn of(&self, kind: Kind) -> u64 {
         match kind {

@@ -2,18 +2,17 @@
 
 use std::{
     io::{self, Write},
+    path::Path,
     process::ExitCode,
 };
 
 use serde::Serialize;
 
-use super::Format;
+use super::{Format, StateDirArg};
 use crate::{
-    control::status::Mechanism,
-    engine::bpf::{
-        Guard, Settings,
-        host::{ADVICE, lsm_inactive},
-    },
+    control::{client::Client, status::Mechanism},
+    engine,
+    engine::bpf::{Guard, Settings, host::lsm_inactive},
     error::{self, Failure},
     logging,
     policy::{
@@ -27,7 +26,7 @@ use crate::{
 /// Find out whether this host can enforce, and if not, why
 ///
 /// It loads the hooks, has a probe of its own refused, and unloads them. No other
-/// process is affected.
+/// process is affected. It also says which engine `exec` would use for this user.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 if this host can enforce, and 3 if not.
@@ -39,6 +38,9 @@ pub struct Args {
     /// The form of the answer
     #[arg(long, value_enum, default_value_t)]
     output: Format,
+
+    #[command(flatten)]
+    state_dir: StateDirArg,
 }
 
 #[derive(Serialize)]
@@ -48,9 +50,18 @@ struct Diagnosis {
     kernel: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     mechanism: Option<Mechanism>,
+    exec_engine: Option<ExecEngine>,
     findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     advice: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum ExecEngine {
+    Guard,
+    Bpf,
+    Seccomp,
 }
 
 #[derive(Serialize)]
@@ -62,7 +73,7 @@ struct Finding {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
-    let diagnosis = diagnose()?;
+    let diagnosis = diagnose(&args.state_dir.path)?;
     let mut out = io::stdout().lock();
     let _ = match args.output {
         Format::Json => writeln!(out, "{}", text::json(&diagnosis)),
@@ -75,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn diagnose() -> anyhow::Result<Diagnosis> {
+fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
     // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
     let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
     let started = Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
@@ -85,11 +96,21 @@ fn diagnose() -> anyhow::Result<Diagnosis> {
         failure: Failure::from_error(&error),
     });
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
-    let warnings = fallback.into_iter().chain(host::check_cgroup_v2().err());
+    let exec_engine = match Client::try_connect(state_dir) {
+        Ok(Some(_)) => Ok(ExecEngine::Guard),
+        Ok(None) if mechanism.is_some() => Ok(ExecEngine::Bpf),
+        Ok(None) => engine::try_seccomp().map(|()| ExecEngine::Seccomp),
+        Err(error) => Err(error),
+    };
+    let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
+    let warnings = [fallback, host::check_cgroup_v2().err(), no_exec]
+        .into_iter()
+        .flatten();
     Ok(Diagnosis {
         can_enforce: mechanism.is_some(),
         kernel: host::release(),
         mechanism,
+        exec_engine: exec_engine.ok(),
         findings: errors
             .into_iter()
             .chain(warnings.map(|failure| Finding {
@@ -97,7 +118,7 @@ fn diagnose() -> anyhow::Result<Diagnosis> {
                 failure,
             }))
             .collect(),
-        advice: mechanism.is_none().then_some(ADVICE),
+        advice: mechanism.is_none().then_some(host::ADVICE),
     })
 }
 
@@ -118,6 +139,17 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
         )?,
         None => writeln!(out, "The guard cannot enforce here, on Linux {kernel}.")?,
     }
+    writeln!(
+        out,
+        "`readguard exec` {}.",
+        match diagnosis.exec_engine {
+            Some(ExecEngine::Guard) => "would use the running guard",
+            Some(ExecEngine::Bpf) => "would load eBPF programs of its own",
+            Some(ExecEngine::Seccomp) =>
+                "works here, with the seccomp engine: a denial and a cap were proven",
+            None => "has no engine that works here",
+        }
+    )?;
     for Finding { severity, failure } in &diagnosis.findings {
         writeln!(
             out,
@@ -129,5 +161,6 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
     }
     diagnosis
         .advice
+        .filter(|_| diagnosis.exec_engine.is_none())
         .map_or(Ok(()), |advice| writeln!(out, "\nnote: {advice}"))
 }

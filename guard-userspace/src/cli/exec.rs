@@ -5,28 +5,34 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 use super::{StateDirArg, duration};
 use crate::{
     control::protocol::TagRequest,
+    engine::Choice,
     exec::{self, Plan, status},
     logging,
 };
 
 /// Run one command, guarded from its first instruction
 ///
-/// With --policy, or when no guard is running, it loads programs of its own, which
-/// needs root. Otherwise it asks the running guard, which any user may. Under sudo
-/// the command runs as the user who called sudo.
+/// Without --policy it asks the running guard, if there is one. Otherwise it loads
+/// eBPF programs of its own if it may, or else supervises the command through seccomp,
+/// which needs no privilege. Under sudo the command runs as the user who called sudo.
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exit status: the command's own; 128 + N after signal N; 124 after a timeout; 125 when
-the guard failed and the command never ran; 126 or 127 when it cannot be run or found.
+It ends as the command does, with the same status or of the same signal. Otherwise it
+exits 124 after a timeout; 125 when the guard failed and the command never ran; and 126
+or 127 when the command cannot be run or found.
 
 Examples:
-  sudo readguard exec -- cat /proc/self/pagemap
+  readguard exec -- cat /proc/self/pagemap >/dev/null
   readguard exec --timeout 10m --task t-17 -- python3 agent.py
-  sudo readguard exec --policy agents.yaml --audit --events audit.jsonl -- make")]
+  readguard exec --policy agents.yaml --audit --events audit.jsonl -- make")]
 pub struct Args {
     /// A policy file or a folder of them, applied to the command alone; repeats
     #[arg(long = "policy", value_name = "PATH")]
     policies: Vec<PathBuf>,
+
+    /// What does the guarding
+    #[arg(long, value_enum, env = "READGUARD_ENGINE", default_value_t)]
+    engine: Choice,
 
     /// The tag that the command and its descendants carry
     #[arg(long, default_value = "agent")]
@@ -71,6 +77,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
     let plan = Plan {
+        engine: args.engine,
         policy_paths: args.policies,
         tagging: TagRequest {
             tag: args.tag,

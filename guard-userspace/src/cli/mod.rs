@@ -32,7 +32,7 @@ use crate::{
 #[command(after_help = "\
 Examples:
   sudo readguard doctor                             can this host enforce?
-  sudo readguard exec -- python3 agent.py           guard one command
+  readguard exec -- python3 agent.py                guard one command
   sudo readguard run --policy agents.yaml --audit   a dry run of a policy
   readguard explain /proc/self/pagemap              which rule decides a file?")]
 pub struct Cli {

@@ -18,6 +18,7 @@ use crate::{error::Failure, sys::host};
 pub const DEFAULT: &str = "/run/readguard";
 /// The code for a folder that another guard has claimed.
 pub const RUNNING: &str = "guard.running";
+const LOCK: &str = "lock";
 const SOCKET: &str = "control.sock";
 
 /// A state folder that no other guard is using.
@@ -37,7 +38,7 @@ impl StateDir {
                 .create(true)
                 .mode(0o600)
                 .custom_flags(libc::O_NOFOLLOW)
-                .open(path.join("lock"))?;
+                .open(path.join(LOCK))?;
             Ok((folder, lock))
         });
         let (folder, lock) = opened.map_err(|error| match error.kind() {
@@ -77,6 +78,10 @@ impl Drop for StateDir {
     fn drop(&mut self) {
         let _ = fs::remove_file(socket_in(&self.folder));
     }
+}
+
+pub fn has_been_used(path: &Path) -> bool {
+    path.join(LOCK).exists()
 }
 
 /// Whoever can write the folder can pause the guard, or stand in for it.

@@ -1,47 +1,118 @@
 //! Picks the engine for one `exec`.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{
     Engine, Scope,
     bpf::{pins::Pins, standalone::Standalone},
     remote::Remote,
+    seccomp,
 };
 use crate::{
-    control::{client::Client, protocol::TagRequest},
-    policy,
+    control::{client::Client, protocol::TagRequest, state_dir},
+    error::{CANNOT_ENFORCE, Failure},
+    policy, text,
 };
 
+/// Where the packaged service keeps its policies.
+const INSTALLED_POLICIES: &str = "/etc/readguard/policies";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Choice {
+    /// bpf where it can be had, or else seccomp
+    #[default]
+    Auto,
+    /// The running guard, or else eBPF programs of its own, which need root
+    Bpf,
+    /// A supervisor for this command alone, which needs no privilege
+    Seccomp,
+}
+
 pub struct Wanted {
+    pub choice: Choice,
     pub tagging: TagRequest,
     pub state_dir: PathBuf,
     /// From `--policy`.
     pub scope: Option<Scope>,
 }
 
-pub fn guard_this_thread(wanted: Wanted) -> Result<Box<dyn Engine>> {
-    let scope = match wanted.scope {
-        Some(scope) => scope,
-        None => {
-            if let Some(client) = Client::try_connect(&wanted.state_dir)? {
-                return Ok(Box::new(Remote::guard_this_thread(
-                    client,
-                    &wanted.tagging,
-                )?));
-            }
-            if Pins::of(&wanted.state_dir).exist() {
+/// Returns once an engine has proven itself. The calling thread must be the one that starts `command`.
+pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dyn Engine>> {
+    let Wanted {
+        choice,
+        tagging,
+        state_dir,
+        scope,
+    } = wanted;
+    let is_built_in = scope.is_none();
+    if is_built_in
+        && choice != Choice::Seccomp
+        && let Some(client) = Client::try_connect(&state_dir)?
+    {
+        return Ok(Box::new(Remote::guard_this_thread(client, &tagging)?));
+    }
+    let scope = scope.map_or_else(|| built_in(&tagging.tag, tagging.audit), Ok)?;
+    if choice == Choice::Seccomp {
+        return seccomp::guard_this_thread(scope, command);
+    }
+    let obstacle = match Standalone::guard_this_thread(&scope) {
+        Ok(engine) => {
+            if is_built_in && Pins::of(&state_dir).exist() {
                 tracing::warn!(
                     "the persistent guard is not running, so this command gets the built-in policy and not that guard's"
                 );
             }
-            Scope::new(
-                policy::load(&[])?.policies,
-                &wanted.tagging.tag,
-                wanted.tagging.audit,
-            )?
+            return Ok(Box::new(engine));
         }
+        Err(error) => match Failure::from_error(&error) {
+            failure if choice == Choice::Auto && failure.exit_status() == CANNOT_ENFORCE => {
+                failure.cause
+            }
+            _ => return Err(error),
+        },
     };
-    Ok(Box::new(Standalone::guard_this_thread(&scope)?))
+    let engine = seccomp::guard_this_thread(scope, command).map_err(|error| {
+        let failure = Failure::from_error(&error);
+        Failure {
+            cause: format!("{}; eBPF cannot be used either: {obstacle}", failure.cause),
+            ..failure
+        }
+    })?;
+    let substitute = if is_built_in && is_guard_expected(&state_dir) {
+        "; this host's guard is not running, so the built-in policy stands in for its own"
+    } else {
+        ""
+    };
+    tracing::warn!(
+        "using the seccomp engine, since {}{substitute}",
+        text::printable(&obstacle)
+    );
+    Ok(engine)
+}
+
+/// Proves the seccomp engine as `exec` would, and starts nothing.
+pub fn try_seccomp() -> Result<()> {
+    let trial =
+        || seccomp::guard_this_thread(built_in("agent", false)?, &mut Command::new("")).map(drop);
+    thread::Builder::new()
+        .spawn(trial)?
+        .join()
+        .map_err(|_| anyhow!("the trial crashed"))?
+}
+
+fn built_in(tag: &str, audit: bool) -> Result<Scope> {
+    Ok(Scope::new(policy::load(&[])?.policies, tag, audit)?)
+}
+
+/// Only root can see the pins, but anyone can see that a guard has run here, or is installed.
+fn is_guard_expected(state_dir: &Path) -> bool {
+    Pins::of(state_dir).exist()
+        || state_dir::has_been_used(state_dir)
+        || state_dir == Path::new(state_dir::DEFAULT) && Path::new(INSTALLED_POLICIES).exists()
 }

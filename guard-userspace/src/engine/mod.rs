@@ -2,13 +2,15 @@
 
 pub mod bpf;
 mod choose;
+mod probe;
 pub mod remote;
 mod scope;
+mod seccomp;
 
 use std::{os::fd::BorrowedFd, time::Instant};
 
 pub use self::{
-    choose::{Wanted, guard_this_thread},
+    choose::{Choice, Wanted, guard_this_thread, try_seccomp},
     scope::{Scope, unselected_tag},
 };
 use crate::event::Sink;

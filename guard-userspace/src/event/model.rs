@@ -54,7 +54,12 @@ pub struct Event {
     pub container: Option<Container>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
-    /// The rule's `message`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Gap>,
+    /// How many calls an `unseen` line stands for. They are no refusals, so it has no `count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
+    /// The rule's `message`, or the `reason` in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -72,6 +77,38 @@ pub enum Action {
     Total,
     /// Refusals whose details were dropped.
     Lost,
+    /// Calls that went ahead unwatched.
+    Unseen,
+}
+
+/// Why the seccomp engine could not watch a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Gap {
+    Unreadable,
+    Unidentified,
+    Confined,
+    NoRoom,
+    Moved,
+    Aio,
+}
+
+impl Gap {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Unreadable => "the process cannot be inspected, so no rule was applied",
+            Self::Unidentified => "there was no telling which file it is, so no rule was applied",
+            Self::Confined => "the process is in a sandbox of its own, so the file is not capped",
+            Self::NoRoom => {
+                "the process has no descriptor free that can be watched, so the file is not capped"
+            }
+            Self::Moved => {
+                "the file is on a descriptor that cannot be watched, and is not capped there"
+            }
+            Self::Aio => "the process uses Linux AIO, whose reads are not capped",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -110,6 +147,17 @@ impl Event {
             time: timestamp(SystemTime::now()),
             action: Action::Lost,
             count: Some(count),
+            ..Self::default()
+        }
+    }
+
+    pub fn unseen(reason: Gap, calls: u64) -> Self {
+        Self {
+            time: timestamp(SystemTime::now()),
+            action: Action::Unseen,
+            reason: Some(reason),
+            calls: Some(calls),
+            message: Some(reason.in_words().to_owned()),
             ..Self::default()
         }
     }

@@ -19,6 +19,7 @@ pub fn sentence(event: &Event) -> String {
     let read = text::size(event.bytes.unwrap_or(0));
     let _ = match (event.action, event.enforced == Some(false)) {
         (Action::Lost, _) => return line + &format!("lost the details of {count} events\n"),
+        (Action::Unseen, _) => return format!("{line}{}\n", text::printable(&unseen(event))),
         (Action::Deny, false) => write!(line, "denied {path} to"),
         (Action::Deny, true) => write!(line, "would deny {path} to"),
         (Action::Cap, false) => write!(line, "capped {path} after {read} for"),
@@ -52,6 +53,21 @@ pub fn sentence(event: &Event) -> String {
         let _ = write!(line, ". {}", message.trim());
     }
     format!("{}\n", text::printable(&line))
+}
+
+fn unseen(event: &Event) -> String {
+    let (calls, why) = (
+        event.calls.unwrap_or(1),
+        event.message.as_deref().unwrap_or_default(),
+    );
+    match (&event.comm, event.path.as_deref()) {
+        (Some(comm), path) => format!(
+            "could not watch {} by {comm} ({}): {why}",
+            path.map_or("a call".into(), |path| format!("the use of {path}")),
+            reader(event)
+        ),
+        (None, _) => format!("could not watch {calls} more of these calls: {why}"),
+    }
 }
 
 fn reader(event: &Event) -> String {

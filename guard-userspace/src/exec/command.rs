@@ -39,12 +39,13 @@ pub fn spawn(
     let mut command = Command::new(&plan.program);
     command.args(&plan.arguments);
     let wanted = Wanted {
+        choice: plan.engine,
         tagging: plan.tagging.clone(),
         state_dir: plan.state_dir.clone(),
         scope,
     };
     let start = move || {
-        let engine = engine::guard_this_thread(wanted)?;
+        let engine = engine::guard_this_thread(wanted, &mut command)?;
         process::release_free_memory();
         if let Some(user) = &user {
             user.undo_sudo(&mut command);

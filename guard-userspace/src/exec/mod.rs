@@ -19,6 +19,7 @@ use anyhow::Result;
 
 use crate::{
     control::protocol::TagRequest,
+    engine::Choice,
     sys::{process, signal},
 };
 
@@ -31,6 +32,7 @@ pub mod status {
 }
 
 pub struct Plan {
+    pub engine: Choice,
     pub policy_paths: Vec<PathBuf>,
     pub tagging: TagRequest,
     pub events: Option<PathBuf>,

@@ -22,6 +22,8 @@ pub struct Output {
     outlet: Option<Outlet>,
     is_stderr: bool,
     task: Option<String>,
+    /// Unwatched calls that only the file has been told of.
+    unseen: u64,
 }
 
 impl Output {
@@ -36,6 +38,7 @@ impl Output {
             outlet: Some(outlet),
             is_stderr: plan.events.is_none(),
             task: plan.tagging.task.clone(),
+            unseen: 0,
         })
     }
 
@@ -51,6 +54,7 @@ impl Output {
                 .flatten();
         } else if let Some(outlet) = &self.outlet {
             outlet.drain();
+            self.mention_unseen();
         }
         process::close_inherited_descriptors();
         if !is_file {
@@ -63,6 +67,18 @@ impl Output {
         if let Some(outlet) = self.outlet.take() {
             outlet.close();
         }
+        self.mention_unseen();
+    }
+
+    /// Nobody should have to search the file to learn that the run was not wholly guarded.
+    fn mention_unseen(&mut self) {
+        if let calls @ 1.. = std::mem::take(&mut self.unseen)
+            && !self.is_stderr
+        {
+            tracing::warn!(
+                "the seccomp engine could not watch {calls} of the command's calls: see the `unseen` events"
+            );
+        }
     }
 }
 
@@ -72,6 +88,7 @@ impl Sink for Output {
     }
 
     fn publish(&mut self, found: RunEvent) {
+        self.unseen += found.event.calls.unwrap_or(0);
         if let Some(outlet) = &self.outlet {
             outlet.send(&Arc::new(found.event));
         }

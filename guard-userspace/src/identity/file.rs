@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use guard_common::identity::Root;
+use guard_common::identity::{Device, Root};
 
 use super::WATCHDOG_MAJOR;
 use crate::{
@@ -52,6 +52,16 @@ impl File {
             own: own || is_self,
             path,
         })
+    }
+
+    /// A character device of this host.
+    pub(super) fn device(device: Device, watchdog_major: Option<u32>) -> Self {
+        let path = devices::name(device, watchdog_major);
+        Self {
+            identity: Identity::Device(device),
+            own: false,
+            path: path.split('/').skip(1).map(Vec::from).collect(),
+        }
     }
 
     /// The file at `inside`, from the root of a mounted filesystem.

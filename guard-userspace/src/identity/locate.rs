@@ -5,27 +5,21 @@
 
 use std::{
     fs, io,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{self, Path, PathBuf},
     process,
 };
 
-use guard_common::identity::{Device, Root};
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
+use guard_common::identity::Root;
+use rustix::fs::{FileType, Mode, OFlags};
 
-use super::{File, mounts::Mount};
+use super::{File, MAX_LINKS, handle, mounts::Mount};
 use crate::{
     error::Failure,
     policy::{pattern::Fault, tables::devices},
     sys::host::watchdog_major,
     text,
 };
-
-/// As many symlinks as the kernel follows in one path.
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Located {
@@ -69,11 +63,10 @@ fn open_path(path: &Path) -> io::Result<OwnedFd> {
 fn existing(handle: &OwnedFd, path: &Path) -> io::Result<Result<File, Fault>> {
     let status = rustix::fs::fstat(handle)?;
     Ok(match FileType::from_raw_mode(status.st_mode) {
-        FileType::CharacterDevice => {
-            let number = status.st_rdev;
-            let device = Device::new(rustix::fs::major(number), rustix::fs::minor(number));
-            File::named(&devices::name(device, watchdog_major()), false)
-        }
+        FileType::CharacterDevice => File::named(
+            &devices::name(handle::device(&status), watchdog_major()),
+            false,
+        ),
         FileType::BlockDevice => Err(Fault::UnknownDevice),
         FileType::Directory => Err(Fault::Folder),
         _ => on_pseudo_filesystem(handle, path)?.ok_or(Fault::Foreign),
@@ -82,45 +75,17 @@ fn existing(handle: &OwnedFd, path: &Path) -> io::Result<Result<File, Fault>> {
 
 /// The file or folder behind `handle`, unless it is on an ordinary filesystem.
 fn on_pseudo_filesystem(handle: &OwnedFd, path: &Path) -> io::Result<Option<File>> {
-    let Some(root) = Root::of_magic(rustix::fs::fstatfs(handle)?.f_type as u64) else {
+    let Some(root) = handle::filesystem(handle)? else {
         return Ok(None);
     };
-    let real = real_path(handle)?;
-    let mount = mount_of(handle, path);
-    let inside = match &mount {
-        Some(mount) => mount.inside(&real),
-        // apparmorfs is mounted nowhere, so its paths already start at its root.
-        None if root == Root::AppArmor => Some(real),
-        None => real.strip_prefix(root.mount_point()).ok().map(Into::into),
-    };
-    let inside = inside.ok_or_else(|| io::Error::other("its mount is not visible from here"))?;
-    let names = inside.iter().filter(|name| *name != "/");
-    let names: Vec<Vec<u8>> = names.map(|name| name.as_bytes().to_vec()).collect();
+    let (names, mount) = handle::names_inside(handle, root, Path::new("/proc/self"), path)?;
     let own = root == Root::Proc && names.first() == Some(&own_pid(mount.as_ref()));
     Ok(Some(File::within(root, names, own)))
 }
 
-fn real_path(handle: &OwnedFd) -> io::Result<PathBuf> {
-    fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))
-}
-
-/// Looks among this process's mounts, then among those of any process whose
-/// `/proc/PID/root` the path goes through.
-fn mount_of(handle: &OwnedFd, path: &Path) -> Option<Mount> {
-    let status = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
-    let entered = path.ancestors().filter(|it| it.ends_with("root"));
-    let processes = entered
-        .filter_map(Path::parent)
-        .filter(|it| it.starts_with("/proc"));
-    [Path::new("/proc/self")]
-        .into_iter()
-        .chain(processes)
-        .find_map(|process| Mount::find(process, status.stx_mnt_id))
-}
-
 /// This process's number in a mount of proc, which may be another pid namespace's.
 fn own_pid(mount: Option<&Mount>) -> Vec<u8> {
-    let link = mount.and_then(|mount| fs::read_link(mount.point.join("self")).ok());
+    let link = mount.and_then(|mount| fs::read_link(mount.way_in.join("self")).ok());
     link.map_or_else(|| process::id().to_string(), |pid| spelled(&pid))
         .into_bytes()
 }
@@ -144,7 +109,7 @@ fn follow(mut path: PathBuf) -> io::Result<PathBuf> {
         }
         let folder = match on_pseudo_filesystem(&handle, folder)? {
             Some(folder) => folder.to_string().into(),
-            None => real_path(&handle).unwrap_or_else(|_| folder.into()),
+            None => handle::real_path(&handle).unwrap_or_else(|_| folder.into()),
         };
         return Ok(folder.join(next).join(rest));
     }

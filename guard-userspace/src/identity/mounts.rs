@@ -9,8 +9,11 @@ use std::{
 
 pub struct Mount {
     /// The part of the filesystem that is mounted: `/`, unless it is a bind mount.
-    pub root: PathBuf,
-    pub point: PathBuf,
+    root: PathBuf,
+    /// As our own links to its files spell it.
+    point: PathBuf,
+    /// The mount point, by a path that works from any mount namespace.
+    pub way_in: PathBuf,
 }
 
 impl Mount {
@@ -23,9 +26,15 @@ impl Mount {
         let mut lines = table.split(|&byte| byte == b'\n');
         let line = lines.find(|line| line.starts_with(start.as_bytes()))?;
         let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+        let (top, point) = (process.join("root"), point.strip_prefix("/").ok()?);
         Some(Self {
-            root: unescape(fields.next()?),
-            point: unescape(fields.next()?),
+            root,
+            // The table's paths start at the process's own root.
+            point: fs::read_link(&top)
+                .unwrap_or_else(|_| "/".into())
+                .join(point),
+            way_in: top.join(point),
         })
     }
 

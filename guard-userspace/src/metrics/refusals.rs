@@ -39,7 +39,7 @@ impl Refusals {
         let action = match event.action {
             Action::Deny => "deny",
             Action::Cap => "cap",
-            Action::Total => return,
+            Action::Total | Action::Unseen => return,
             Action::Lost => {
                 self.lost += count;
                 return;

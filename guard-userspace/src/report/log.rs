@@ -42,6 +42,7 @@ pub struct Line<'a> {
     pub limit: Option<u64>,
     pub limit_kind: Option<LimitKind>,
     pub count: Option<u64>,
+    pub calls: Option<u64>,
 }
 
 /// Adds the events of a file to `summary`. `-` is stdin.
@@ -104,6 +105,7 @@ fn parse(text: &[u8]) -> Option<Line<'_>> {
     let line: Line = serde_json::from_slice(&text[start..]).ok()?;
     let is_event = match line.action? {
         Action::Lost => line.count.is_some(),
+        Action::Unseen => line.calls.is_some(),
         _ => !line.rule.is_empty(),
     };
     is_event.then_some(line)

@@ -66,6 +66,9 @@ pub fn totals(summary: &Summary) -> String {
         counted(events, "event"),
         counted(skipped_lines, "line")
     );
+    if summary.unseen > 0 {
+        text += &format!("; {} went unwatched", counted(summary.unseen, "call"));
+    }
     if unlisted > 0 {
         text += &format!("; no room to list {}", counted(unlisted, "event"));
     }
@@ -117,6 +120,8 @@ fn cells(key: &Key, tally: &Tally) -> [String; HEADINGS.len()] {
 struct Report<'a> {
     events: u64,
     lost: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unseen: Option<u64>,
     unlisted: u64,
     skipped_lines: u64,
     rows: Vec<Row<'a>>,
@@ -167,6 +172,7 @@ pub fn write_json(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         &Report {
             events,
             lost,
+            unseen: Some(summary.unseen).filter(|&calls| calls != 0),
             unlisted,
             skipped_lines,
             rows: rows.collect(),

@@ -59,6 +59,8 @@ pub struct Summary {
     pub events: u64,
     /// Events that the guard counted but dropped.
     pub lost: u64,
+    /// Calls that the seccomp engine could not watch.
+    pub unseen: u64,
     /// Events for which the table had no room.
     pub unlisted: u64,
     pub skipped_lines: u64,
@@ -72,6 +74,10 @@ impl Summary {
     }
 
     pub(super) fn add(&mut self, line: &Line) {
+        if line.action == Some(Action::Unseen) {
+            self.unseen = self.unseen.saturating_add(line.calls.unwrap_or(0));
+            return;
+        }
         let is_total = line.action == Some(Action::Total);
         let count = if is_total { 0 } else { line.count.unwrap_or(1) };
         if line.action == Some(Action::Lost) {

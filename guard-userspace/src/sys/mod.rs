@@ -1,8 +1,10 @@
 //! Processes and host facts, with no BPF.
 
+pub mod child;
 pub mod host;
 pub mod process;
 pub mod signal;
+pub mod thread;
 pub mod tree;
 pub mod user;
 pub mod wait;

@@ -11,16 +11,11 @@ use super::{
 };
 use crate::{
     error::Failure,
-    sys::host::{no_privilege, release},
+    sys::host::{ADVICE, no_privilege, release},
 };
 
 /// What the kernel returns where it cannot build a trampoline.
 const ENOTSUPP: i32 = 524;
-
-/// What to do on a host where the guard cannot run.
-pub const ADVICE: &str = "without the guard, give the agent a memory limit (`docker run --memory 4g`, \
-    `systemd-run --scope -p MemoryMax=4G`, or `ulimit -v`), and start its searches in the project's \
-    folder, never at `/`";
 
 /// Checks what every hook relies on, and returns the kernel's type information.
 pub(super) fn check() -> Result<Btf, Failure> {

@@ -1,24 +1,19 @@
 //! Proves that the hooks refuse. LSM programs attach without complaint on a
 //! kernel that will never run them, so attaching shows nothing.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    thread,
-};
+use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 use guard_common::{control::Control, names::PROBE_KEY, subject::Marks};
 
 use super::{maps::Controls, tickets::Tickets};
-use crate::{control::ticket::TicketNumber, error::Failure};
+use crate::{
+    control::ticket::TicketNumber,
+    engine::probe::{self, NOT_ENFORCED},
+    error::Failure,
+    policy::tables::probe::{CAPPED, DENIED},
+};
 
-pub const NOT_ENFORCED: &str = "host.not-enforced";
-
-/// What the probe's policy denies, what it caps, and at how many bytes.
-const DENIED: &str = "/proc/self/limits";
-const CAPPED: &str = "/dev/zero";
-const CAP: usize = 4096;
 /// Under `fmod_ret` the kernel may skip a call.
 const ATTEMPTS: usize = 3;
 
@@ -30,21 +25,19 @@ pub struct Prover<'guard> {
 
 impl Prover<'_> {
     pub fn denial(&mut self) -> Result<()> {
-        self.provoke(&format!("open {DENIED}"), libc::EACCES, || {
-            File::open(DENIED).map(drop)
-        })
+        self.provoke(
+            &format!("open {DENIED}"),
+            libc::EACCES,
+            probe::open_denied_file,
+        )
     }
 
     pub fn cap(&mut self) -> Result<()> {
-        self.provoke(&format!("read {CAPPED} past its cap"), libc::EFBIG, || {
-            let mut file = File::open(CAPPED)?;
-            // In halves, so that bytes which are counted twice fail the proof too.
-            let mut buffer = [0; CAP / 2];
-            for _ in 0..2 {
-                file.read_exact(&mut buffer).map_err(io::Error::other)?;
-            }
-            file.read_exact(&mut buffer)
-        })
+        self.provoke(
+            &format!("read {CAPPED} past its cap"),
+            libc::EFBIG,
+            probe::read_past_cap,
+        )
     }
 
     /// Runs `probe` on a marked thread. The refusal must come from this

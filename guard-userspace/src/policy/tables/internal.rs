@@ -9,17 +9,24 @@ use crate::{
     },
 };
 
-/// What start-up runs into on purpose, to prove that the hooks enforce.
-pub fn probe() -> Result<Policy, Failure> {
+/// What the probe's policy denies, what it caps, and at how many bytes.
+pub mod probe {
+    pub const DENIED: &str = "/proc/self/limits";
+    pub const CAPPED: &str = "/dev/zero";
+    pub const CAP: usize = 4096;
+}
+
+/// What start-up runs into on purpose, to prove that an engine enforces.
+pub fn probe_policy() -> Result<Policy, Failure> {
     let one_page = Limits {
-        max_bytes: Some(4096),
+        max_bytes: Some(probe::CAP as u64),
         ..Limits::default()
     };
     // The brackets keep the name from any that an operator can choose.
     let mut probe = empty("(probe)");
     probe.rules = vec![
-        rule("probe-deny", "/proc/self/limits", Action::Deny)?,
-        rule("probe-cap", "/dev/zero", Action::Cap(one_page))?,
+        rule("probe-deny", probe::DENIED, Action::Deny)?,
+        rule("probe-cap", probe::CAPPED, Action::Cap(one_page))?,
     ];
     Ok(probe)
 }

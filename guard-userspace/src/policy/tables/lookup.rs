@@ -2,6 +2,7 @@
 
 use guard_common::{
     identity::{Device, Root, device_bit, device_chunk, leaf_bit},
+    subject::{GROUPS, PolicySet, Selection},
     table::Table,
 };
 
@@ -40,5 +41,29 @@ impl Compiled {
         let step = |state, byte| table.step(state, byte);
         let rulings = table.rulings(text.into_iter().fold(table.start(root), step));
         if own { rulings.0 } else { rulings.1 }
+    }
+
+    /// What the `cgroup` selectors say about the cgroup at `path`, and its ancestors.
+    pub fn cgroup_selection(&self, path: &[u8]) -> Selection {
+        let table = self.words.as_slice();
+        let (mut state, mut found) = (table.start(Root::Cgroup), Selection::default());
+        for name in path.split(|&byte| byte == b'/').skip(1) {
+            state = b"/"
+                .iter()
+                .chain(name)
+                .fold(state, |at, &byte| table.step(at, byte));
+            if let at @ 1.. = table.payload(state) {
+                let words = |first: u32| {
+                    PolicySet(std::array::from_fn(|group| {
+                        table.word(first + group as u32)
+                    }))
+                };
+                found.add_all(&Selection {
+                    include: words(at),
+                    exclude: words(at + GROUPS as u32),
+                });
+            }
+        }
+        found
     }
 }

@@ -30,6 +30,7 @@ use guard_common::{
 use self::{dfa::Dfa, records::Records};
 pub use self::{
     ids::{policy_id, rule_id},
+    internal::probe,
     lookup::Identity,
 };
 use super::model::{Mode, Policy};
@@ -124,7 +125,7 @@ fn indexed(loaded: &[Policy], options: &Options) -> Result<Vec<Policy>, Failure>
             "merge policies that have the same rules: one policy can list many workloads",
         ));
     }
-    let mut policies = vec![internal::probe()?];
+    let mut policies = vec![internal::probe_policy()?];
     policies.extend_from_slice(loaded);
     if options.hold.is_some() {
         policies.push(internal::hold());

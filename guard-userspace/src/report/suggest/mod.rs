@@ -109,6 +109,13 @@ impl Suggestion {
             );
             self.warn(INCOMPLETE, text);
         }
+        if summary.unseen > 0 {
+            let text = format!(
+                "{} went unwatched; the eBPF engine would see them",
+                render::counted(summary.unseen, "call")
+            );
+            self.warn(INCOMPLETE, text);
+        }
         if summary.events == 0 {
             self.warn(
                 INCOMPLETE,

@@ -17,11 +17,12 @@ use crate::{
         maps::{Controls, MapSet},
         object::{self, Programs},
         pins::{self, Pins},
-        proof::{self, Prover},
+        proof::Prover,
         switch,
         tables::Tables,
         tickets::Tickets,
     },
+    engine::probe::NOT_ENFORCED,
     error::Failure,
     policy::tables::Compiled,
     sys::process,
@@ -126,7 +127,7 @@ fn hooks_that_refuse(
     };
     if functions.offers_lsm() && !host::lists_no_bpf_lsm() {
         match try_out(Mechanism::Lsm) {
-            Err(error) if Failure::from_error(&error).code == proof::NOT_ENFORCED => {}
+            Err(error) if Failure::from_error(&error).code == NOT_ENFORCED => {}
             settled => return settled,
         }
     }

@@ -65,16 +65,8 @@ proptest! {
             ..policy(&format!("p{index}"), Vec::new())
         }).collect();
         let compiled = compiled(&policies);
-        let table = compiled.words.as_slice();
         for path in cgroups {
-            let (mut state, mut found) = (table.start(Root::Cgroup), Selection::default());
-            for name in path.split('/').skip(1) {
-                state = format!("/{name}").bytes().fold(state, |at, byte| table.step(at, byte));
-                if let at @ 1.. = table.payload(state) as usize {
-                    let words = &table[at..][..size_of::<Selection>() / 8];
-                    found.add_all(&bytemuck::cast_slice(words)[0]);
-                }
-            }
+            let found = compiled.cgroup_selection(path.as_bytes());
             for (index, (include, exclude)) in (1..).zip(&patterns) {
                 for (pattern, set) in [(include, found.include), (exclude, found.exclude)] {
                     let expected = naive::cgroup_matches(&pattern.to_string(), &path);

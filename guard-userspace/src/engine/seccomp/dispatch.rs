@@ -1,0 +1,62 @@
+//! Finds the answer to a call that the filter has stopped.
+
+use std::{io, sync::Arc};
+
+use super::{
+    calls::Call,
+    executing,
+    listener::{Answer, Trap},
+    nesting, opening, reading, request,
+    supervisor::{Supervisor, Unseen},
+};
+use crate::event::model::Gap;
+
+pub fn answer(supervisor: &Arc<Supervisor>, trap: &Trap) -> Answer {
+    judge(supervisor, trap).unwrap_or_else(|Unseen { gap, path }| {
+        let lineage = supervisor.lineages.of(trap.thread);
+        // A caller that has been killed makes no call, and explains most errors.
+        if trap.is_waiting() && !lineage.is_probe {
+            for run in &lineage.runs {
+                run.journal.record_gap(gap, trap.thread, path.as_deref());
+            }
+        }
+        Answer::Proceed
+    })
+}
+
+fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
+    let (lineages, [_, second, third, fourth, ..]) = (&supervisor.lineages, trap.arguments);
+    Ok(match trap.call {
+        Call::Open | Call::OpenAt | Call::OpenAt2 => opening::open(supervisor, trap)?,
+        Call::Read
+        | Call::Readv
+        | Call::Pread
+        | Call::Preadv
+        | Call::Preadv2
+        | Call::Sendfile
+        | Call::Splice => reading::read(supervisor, trap)?,
+        Call::Dup | Call::DupTo | Call::Fcntl => reading::duplicate(supervisor, trap)?,
+        Call::Exec | Call::ExecAt => {
+            executing::mark_if_selected(supervisor, trap);
+            Answer::Proceed
+        }
+        Call::Landlock => {
+            lineages.note_landlock(trap);
+            Answer::Proceed
+        }
+        Call::Prlimit if third == 0 => Answer::Proceed,
+        Call::Prlimit => lineages.keep_mark(trap, fourth != 0),
+        Call::SetLimit => lineages.keep_mark(trap, false),
+        Call::AioSetup | Call::UringSetup => return Err(Gap::Aio.into()),
+        Call::Prctl => match second {
+            request::CONNECT => nesting::accept(supervisor, trap),
+            request::ENTER => granted(nesting::enter(supervisor, trap, third)),
+            request::PROBE => granted(lineages.amend(trap, |lineage| lineage.is_probe = true)),
+            _ => Answer::Proceed,
+        },
+    })
+}
+
+fn granted(outcome: io::Result<()>) -> Answer {
+    outcome.map_or(Answer::Fail(libc::EPERM), |()| Answer::Succeed)
+}

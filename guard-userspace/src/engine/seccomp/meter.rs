@@ -1,0 +1,191 @@
+//! Counts what one open file delivers. The kernel does the reading, after the
+//! supervisor has answered, so each result must be foreseen or inferred.
+
+use std::sync::Arc;
+
+use guard_common::{
+    budget::{OpenFile, Request},
+    decision::Decision,
+    identity::{Root, is_page_table},
+    record::flag,
+    verdict::Usage,
+};
+
+use super::{
+    lineage::Lineage,
+    run::{Interest, Run},
+};
+use crate::{event::RunEvent, identity::Target, sys::thread::Thread};
+
+/// A call that reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub len: u64,
+    pub offset: u64,
+    /// False when the call brings its own offset, and leaves the file's position alone.
+    pub moves_position: bool,
+}
+
+pub struct Meter {
+    /// As the latest reader sees it.
+    pub target: Target,
+    pub open: OpenFile,
+    /// The process whose `/proc` folder the file is in, if that was the first reader's.
+    owner: Option<u32>,
+    /// The latest reader, and its process.
+    reader: Thread,
+    pub process: u32,
+    /// A read whose result will show in where the next one starts.
+    unsettled: Option<Reading>,
+    /// The audited cap that the file has passed, and who has heard of it.
+    awaited_total: Option<(RunEvent, Vec<Arc<Run>>)>,
+}
+
+impl Meter {
+    pub fn new(target: Target, reader: Thread) -> Self {
+        let process = process_of(reader);
+        Self {
+            owner: target.own.then_some(process),
+            process,
+            target,
+            open: OpenFile::UNREAD,
+            reader,
+            unsettled: None,
+            awaited_total: None,
+        }
+    }
+
+    pub fn pass_to(&mut self, reader: Thread) {
+        if self.reader != reader {
+            (self.reader, self.process) = (reader, process_of(reader));
+            self.target.own = self.owner == Some(self.process);
+        }
+    }
+
+    /// Whether a read returns all that it asks for.
+    fn always_fills(&self) -> bool {
+        let Some((root, [.., name])) = self.target.place() else {
+            return self.target.file.is_counted();
+        };
+        let start = std::array::from_fn(|at| name.get(at).copied().unwrap_or(0));
+        root == Root::Proc && is_page_table(u64::from_le_bytes(start))
+    }
+
+    /// Works out the last read's result, now that the file is at `position` and `next` has come.
+    pub fn settle(&mut self, position: u64, next: Reading) {
+        let Some(last) = self.unsettled.take() else {
+            return;
+        };
+        let end = if last.moves_position {
+            position
+        } else {
+            next.offset
+        };
+        self.count(last.offset, inferred_result(last, end));
+    }
+
+    pub fn usage(&self, position: u64, next: Reading) -> Usage {
+        let bytes = if self.always_fills() { next.len } else { 0 };
+        self.open.usage(
+            position,
+            Request {
+                bytes,
+                from_position: next.moves_position,
+            },
+        )
+    }
+
+    /// Notes a read that has been let through.
+    pub fn charge(&mut self, reading: Reading) {
+        if self.always_fills() {
+            self.count(reading.offset, reading.len);
+        } else if self.target.file.is_counted() {
+            self.unsettled = Some(reading);
+        }
+    }
+
+    fn count(&mut self, offset: u64, delivered: u64) {
+        self.open.bytes = self.open.bytes.saturating_add(delivered);
+        self.open
+            .extend_prefix(offset.saturating_add(delivered), delivered);
+    }
+
+    /// Returns the errno of the innermost run that refuses, if any. Each of the
+    /// reader's runs hears of that, or else of the innermost new audit finding.
+    pub fn judge(
+        &mut self,
+        lineage: &Lineage,
+        interests: &[Interest],
+        usage: Usage,
+        position: u64,
+    ) -> Option<i32> {
+        let decide = |interest| Some((interest, Interest::decide(interest, usage)?));
+        let mut decisions: Vec<(&Interest, Decision)> =
+            interests.iter().rev().filter_map(decide).collect();
+        decisions.sort_by_key(|(_, decision)| !decision.is_enforced());
+        let (Interest { run, .. }, decision) =
+            decisions.into_iter().find(|(interest, decision)| {
+                decision.note(interest.run.table(), &mut self.open, position)
+            })?;
+        if lineage.runs.contains(run) {
+            let event = run.describe(decision, &self.target, self.open.bytes, self.reader);
+            lineage
+                .runs
+                .iter()
+                .for_each(|run| run.journal.record(event.clone()));
+            if flag::awaits_total(decision.flags(run.table())) {
+                self.awaited_total = Some((event, lineage.runs.clone()));
+            }
+        }
+        decision.is_enforced().then(|| decision.errno(run.table()))
+    }
+
+    pub fn awaits_total(&self) -> bool {
+        self.awaited_total.is_some()
+    }
+
+    pub fn close(&mut self) {
+        if let Some((mut total, runs)) = self.awaited_total.take() {
+            total.event.make_total(self.open.bytes);
+            runs.iter()
+                .for_each(|run| run.journal.record(total.clone()));
+        }
+    }
+}
+
+fn process_of(thread: Thread) -> u32 {
+    thread.process().unwrap_or(thread.0)
+}
+
+/// What a read of a generated file delivered, if the reader then went on from `end`.
+fn inferred_result(read: Reading, end: u64) -> u64 {
+    match end.checked_sub(read.offset) {
+        Some(moved) if moved <= read.len && end != 0 => moved,
+        // It has gone elsewhere. Such a file returns about a page, whatever is asked.
+        _ => read.len.min(rustix::param::page_size() as u64),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_is_exact_unless_the_reader_has_seeked() {
+        let result = |offset, len, end| {
+            inferred_result(
+                Reading {
+                    len,
+                    offset,
+                    moves_position: true,
+                },
+                end,
+            )
+        };
+        assert_eq!(result(0, 65536, 1500), 1500);
+        assert_eq!(result(1500, 65536, 1500), 0, "the end of the file");
+        assert_eq!(result(0, 512, 0), 512, "rewound");
+        assert_eq!(result(8, 1 << 20, 0), rustix::param::page_size() as u64);
+        assert_eq!(result(0, 16, 1 << 30), 16);
+    }
+}

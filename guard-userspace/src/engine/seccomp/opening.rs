@@ -1,0 +1,144 @@
+//! Answers an open: lets it go ahead, denies it, or puts the file where its reads are seen.
+
+use std::{io, os::fd::AsFd};
+
+use guard_common::verdict::Usage;
+use rustix::{
+    fs::{self, Access, AtFlags, OFlags, ResolveFlags},
+    io::Errno,
+};
+
+use super::{
+    calls::Call,
+    filter::READS_NOTHING,
+    ledger,
+    listener::{Answer, Trap},
+    meter::Meter,
+    run::Interest,
+    stand_in::{self, Credentials},
+    supervisor::{Supervisor, Unseen},
+};
+use crate::{
+    event::model::Gap,
+    identity::{Lookup, Route},
+};
+
+pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
+    let (lookup, flags) = match decode(trap) {
+        Ok(Some(decoded)) => decoded,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(Gap::Unreadable.into());
+        }
+        // The kernel will find the same fault with it.
+        Ok(None) | Err(_) => return Ok(Answer::Proceed),
+    };
+    let route = match lookup.route_to_pseudo_file() {
+        Ok(Some(route)) => route,
+        Err(error) if !caller_would_fail_too(supervisor, trap, &error) => {
+            return Err(Gap::Unidentified.into());
+        }
+        Ok(None) | Err(_) => return Ok(Answer::Proceed),
+    };
+    let lineage = supervisor.lineages.of(trap.thread);
+    let target = supervisor.identify(&route.file, trap.thread, &lookup.path, &lineage);
+    let Some(target) = target.map_err(|_| Gap::Unidentified)? else {
+        return Ok(Answer::Proceed);
+    };
+    let interests = supervisor.interests(&target, trap.thread, &lineage);
+    if interests.is_empty() || is_closed_to_caller(supervisor, trap, &route) {
+        return Ok(Answer::Proceed);
+    }
+    let mut meter = Meter::new(target, trap.thread);
+    if let Some(errno) = meter.judge(&lineage, &interests, Usage::default(), 0) {
+        return Ok(Answer::Fail(errno));
+    }
+    // So no device is ever opened here but the endless ones.
+    if !meter.target.file.is_counted() || !interests.iter().any(Interest::has_cap) {
+        return Ok(Answer::Proceed);
+    }
+    let path = Some(meter.target.file.to_string());
+    let handed = if lineage.is_landlocked {
+        Err(Gap::Confined)
+    } else {
+        hand_over(supervisor, trap, &route, flags, meter)
+    };
+    handed.map_err(|gap| Unseen { gap, path })
+}
+
+/// `None` for an open that can lead to no read.
+fn decode(trap: &Trap) -> io::Result<Option<(Lookup, OFlags)>> {
+    let [first, second, third, ..] = trap.arguments;
+    let (folder, path, flags, restrictions) = match trap.call {
+        Call::Open => (libc::AT_FDCWD, first, second, 0),
+        Call::OpenAt => (first as i32, second, third, 0),
+        _ => {
+            let how = trap.thread.integers(third, 8, 3)?;
+            (first as i32, second, how[0], how[2])
+        }
+    };
+    let flags = OFlags::from_bits_retain(flags as u32);
+    if flags.bits() as i32 & READS_NOTHING != 0 || flags.contains(OFlags::CREATE | OFlags::EXCL) {
+        return Ok(None);
+    }
+    let lookup = Lookup {
+        thread: trap.thread,
+        folder,
+        path: trap.thread.path_at(path)?,
+        follows_last_link: !flags.contains(OFlags::NOFOLLOW),
+        restrictions: ResolveFlags::from_bits_retain(restrictions),
+    };
+    Ok(Some((lookup, flags)))
+}
+
+fn caller_would_fail_too(supervisor: &Supervisor, trap: &Trap, error: &io::Error) -> bool {
+    match Errno::from_io_error(error) {
+        Some(Errno::ACCESS | Errno::PERM) => Credentials::of(trap.thread)
+            .is_ok_and(|theirs| !theirs.may_exceed(&supervisor.credentials)),
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) | None => false,
+        Some(_) => true,
+    }
+}
+
+/// The kernel checks a file's mode before any policy, so such an open is no event.
+fn is_closed_to_caller(supervisor: &Supervisor, trap: &Trap, route: &Route) -> bool {
+    route.steps.last().is_some_and(|last| {
+        fs::accessat(&last.folder, &*last.name, Access::READ_OK, AtFlags::EACCESS)
+            == Err(Errno::ACCESS)
+            && caller_would_fail_too(supervisor, trap, &Errno::ACCESS.into())
+    })
+}
+
+fn hand_over(
+    supervisor: &Supervisor,
+    trap: &Trap,
+    route: &Route,
+    flags: OFlags,
+    meter: Meter,
+) -> Result<Answer, Gap> {
+    let target = &meter.target;
+    // A process has more right than its equal to its own files, and to its children's memory.
+    let may_be_privileged = target.own
+        || target
+            .place()
+            .is_some_and(|(_, names)| names.ends_with(&[b"mem".into()]));
+    let opened = stand_in::open(
+        trap.thread,
+        &supervisor.credentials,
+        target,
+        &route.steps,
+        flags - OFlags::CREATE,
+    );
+    let file = match opened.map_err(|_| Gap::Confined)? {
+        Ok(file) => file,
+        Err(Errno::ACCESS | Errno::PERM) if may_be_privileged => return Err(Gap::Confined),
+        Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => return Err(Gap::NoRoom),
+        Err(errno) => return Ok(Answer::Fail(errno.raw_os_error())),
+    };
+    // Without a label, it is counted as a file that came from elsewhere.
+    if let Ok(key) = ledger::label(file.as_fd()) {
+        supervisor.ledger.add(key, meter);
+    }
+    supervisor
+        .window
+        .place(trap, file.as_fd(), 0, flags.contains(OFlags::CLOEXEC))
+}

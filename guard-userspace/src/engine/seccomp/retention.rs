@@ -1,0 +1,35 @@
+//! Measures how much the reader, and whoever captures its output, has grown.
+
+use guard_common::budget::OpenFile;
+use rustix::fs::FileType;
+
+use crate::sys::{host::monotonic_ns, thread::Thread};
+
+/// Notes a read of a file whose lowest `maxRetained` is `limit`.
+pub fn observe(open: &mut OpenFile, reader: Thread, process: u32, limit: u64) {
+    if limit == u64::MAX
+        || !open
+            .retention
+            .wants_sample(monotonic_ns(), open.bytes, process.into(), limit)
+    {
+        return;
+    }
+    let stdout = reader
+        .stat("fd/1")
+        .map(|status| FileType::from_raw_mode(status.st_mode));
+    let may_be_captured = matches!(stdout, Ok(FileType::Fifo | FileType::Socket));
+    let (mut next, mut growth) = (reader, 0);
+    for holder in &mut open.retention.holders {
+        let Ok(status) = next.status() else {
+            break;
+        };
+        let number = |name| status.first::<u64>(name).unwrap_or(0);
+        growth += holder.growth(number("Tgid"), (number("RssAnon") + number("VmSwap")) << 10);
+        next = Thread(number("PPid") as u32);
+        // Every process beneath this one is guarded.
+        if !may_be_captured || next.0 == std::process::id() {
+            break;
+        }
+    }
+    open.retention.growth = growth;
+}

@@ -1,0 +1,163 @@
+//! One `exec`: its policies, and what they say about a reader and a file.
+
+use std::{collections::HashMap, io, sync::Arc, time::SystemTime};
+
+use guard_common::{
+    decision::Decision,
+    gather::Gathered,
+    identity::Root,
+    record::{NAME_BYTES, flag},
+    subject::{Marks, Selection, Subject},
+    table::{Table, header},
+    verdict::{self, Kind, Usage},
+};
+
+use super::journal::Journal;
+use crate::{
+    engine::Scope,
+    event::{Describer, Reader, RunEvent, Sighting},
+    identity::Target,
+    policy::{marks, tables::Compiled},
+    sys::thread::Thread,
+    text,
+};
+
+pub struct Run {
+    compiled: Compiled,
+    selections: HashMap<u64, Selection>,
+    marks: Marks,
+    describer: Describer,
+    pub journal: Journal,
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.marks == other.marks
+    }
+}
+
+/// A run whose policies deny or cap a file, for one reader.
+pub struct Interest {
+    pub run: Arc<Run>,
+    pub ruling: u32,
+    subject: Subject,
+}
+
+impl Run {
+    pub fn new(scope: Scope, id: u64) -> io::Result<Self> {
+        Self::with_marks(scope.compiled, marks::of_run(&scope.tag, false, id))
+    }
+
+    pub fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
+        let mut describer = Describer::new();
+        describer.learn(&compiled.policies);
+        Ok(Self {
+            selections: compiled.selections_with(marks::executables(&compiled)),
+            compiled,
+            marks,
+            describer,
+            journal: Journal::new()?,
+        })
+    }
+
+    pub fn table(&self) -> &[u64] {
+        &self.compiled.words
+    }
+
+    /// Whether its policies have this kind of selector, one of the `SELECTS_*` bits.
+    pub fn selects(&self, kind: u64) -> bool {
+        self.table().word(header::SELECTS) & kind != 0
+    }
+
+    pub fn has_selector(&self, key: u64) -> bool {
+        self.selections.contains_key(&key)
+    }
+
+    pub fn may_match(&self, root: Root, bit: u8) -> bool {
+        self.table().may_match(root as u32, bit)
+    }
+
+    /// `executables` are the keys of the programs that `reader` has run.
+    pub fn interest(
+        self: &Arc<Self>,
+        target: &Target,
+        reader: Thread,
+        executables: &[u64],
+    ) -> Option<Interest> {
+        let ruling = Some(self.compiled.ruling(&target.file.identity, target.own))
+            .filter(|&ruling| ruling != 0)?;
+        let mut gathered = Gathered::default();
+        gathered.add_marks(&self.marks, |key| self.selections.get(&key));
+        for selection in executables
+            .iter()
+            .filter_map(|key| self.selections.get(key))
+        {
+            gathered.add(selection);
+        }
+        if self.selects(header::SELECTS_CGROUPS)
+            && let Some(cgroup) = reader.cgroup("")
+        {
+            gathered.add(&self.compiled.cgroup_selection(&cgroup));
+        }
+        let subject = *gathered.settle(self.table(), false)?;
+        verdict::is_watched(self.table(), ruling, &subject.selected).then(|| Interest {
+            run: Arc::clone(self),
+            ruling,
+            subject,
+        })
+    }
+
+    /// The reader is stopped meanwhile, so the event is complete.
+    pub fn describe(
+        &self,
+        decision: Decision,
+        target: &Target,
+        bytes: u64,
+        reader: Thread,
+    ) -> RunEvent {
+        let (finding, table) = (decision.finding(), self.table());
+        let status = reader.status().ok();
+        let id = |name| status.as_ref()?.first(name).ok();
+        let policy = self.compiled.policies.get(finding.policy as usize);
+        self.describer.describe(Sighting {
+            time: SystemTime::now(),
+            policy_id: finding.policy_id(table),
+            rule_id: finding.rule_id(table),
+            flags: decision.flags(table) | if target.own { flag::OWN } else { 0 },
+            limit: finding.limit(table),
+            bytes,
+            path: target.file.to_string(),
+            reader: Reader {
+                pid: id("Tgid"),
+                uid: id("Uid"),
+                comm: reader.comm(),
+                exe: reader.exe(),
+                cgroup: reader
+                    .cgroup("")
+                    .map_or_else(|| "/".into(), |path| text::decode(&path)),
+                task: policy.and_then(|policy| variable(reader, policy.task_env.as_ref()?)),
+                marks: self.marks,
+            },
+        })
+    }
+}
+
+impl Interest {
+    pub fn decide(&self, usage: Usage) -> Option<Decision> {
+        Decision::of(self.run.table(), self.ruling, &self.subject, Some(usage))
+    }
+
+    /// Whether reading could reach a limit, beyond a denial that was met at the open.
+    pub fn has_cap(&self) -> bool {
+        let strictest = self.decide(Usage::EXHAUSTED);
+        strictest.is_some_and(|decision| decision.finding().kind(self.run.table()) != Kind::Deny)
+    }
+}
+
+fn variable(reader: Thread, name: &str) -> Option<String> {
+    let environment = reader.read("environ").ok()?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables
+        .find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    (!value.is_empty()).then(|| text::decode(&value[..value.len().min(NAME_BYTES - 1)]))
+}

@@ -1,0 +1,149 @@
+//! What the supervisor's threads share.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+use guard_common::{names::PROBE_KEY, subject::Marks, table::header};
+
+use super::{
+    ledger::Ledger,
+    lineage::{Lineage, Lineages},
+    run::{Interest, Run},
+    stand_in::Credentials,
+    window::Window,
+};
+use crate::{
+    event::{Sink, model::Gap},
+    identity::Target,
+    policy::tables::{self, Options},
+    sys::thread::{Fields, Thread},
+};
+
+pub struct Supervisor {
+    pub window: Window,
+    pub ledger: Ledger,
+    pub lineages: Lineages,
+    pub credentials: Credentials,
+    /// Whether the filter stops `execve`, which only `executable` selectors need.
+    pub follows_exec: bool,
+    /// The runs of `exec`s beneath this one, by id.
+    pub nested: Mutex<HashMap<u64, Arc<Run>>>,
+    watchdog_major: Option<u32>,
+    probe: Arc<Run>,
+}
+
+/// A call that goes ahead unwatched.
+pub struct Unseen {
+    pub gap: Gap,
+    pub path: Option<String>,
+}
+
+impl Unseen {
+    pub fn of(target: &Target, gap: Gap) -> Self {
+        Self {
+            gap,
+            path: Some(target.file.to_string()),
+        }
+    }
+}
+
+impl From<Gap> for Unseen {
+    fn from(gap: Gap) -> Self {
+        Self { gap, path: None }
+    }
+}
+
+impl Supervisor {
+    pub fn new(run: &Arc<Run>, watchdog_major: Option<u32>) -> Result<Self> {
+        let us = Thread(std::process::id());
+        let mut probe = Marks::default();
+        probe.facts[0] = PROBE_KEY;
+        let mut supervisor = Self {
+            window: Window::new(Vec::new()),
+            ledger: Ledger::new(),
+            lineages: Lineages::new(Arc::clone(run))?,
+            credentials: Credentials::of(us)?,
+            follows_exec: run.selects(header::SELECTS_EXECUTABLES),
+            nested: Mutex::default(),
+            watchdog_major,
+            probe: Arc::new(Run::with_marks(
+                tables::compile(&[], &Options::default())?,
+                probe,
+            )?),
+        };
+        let inherited = supervisor
+            .bequest(us, run)
+            .map(|(number, _)| number)
+            .collect();
+        supervisor.window = Window::new(inherited);
+        supervisor.report_unwatched_bequest(us, run);
+        Ok(supervisor)
+    }
+
+    /// What `file` is to the thread, unless no policy of its lineage can match it.
+    pub fn identify(
+        &self,
+        file: &OwnedFd,
+        thread: Thread,
+        typed: &[u8],
+        lineage: &Lineage,
+    ) -> io::Result<Option<Target>> {
+        // Every table has the probe's rules too.
+        let may_match = |root, bit| lineage.runs.iter().any(|run| run.may_match(root, bit));
+        Target::of(file, thread, typed, self.watchdog_major, may_match)
+    }
+
+    /// The runs that deny or cap the file, outermost first.
+    pub fn interests(&self, target: &Target, thread: Thread, lineage: &Lineage) -> Vec<Interest> {
+        let interest = |run: &Arc<Run>| run.interest(target, thread, &lineage.executables);
+        // The proof must not depend on what a policy says about its two files.
+        match lineage.is_probe.then(|| interest(&self.probe)).flatten() {
+            Some(probes) => vec![probes],
+            None => lineage.runs.iter().filter_map(interest).collect(),
+        }
+    }
+
+    /// The ruled files that a command which `keeper` starts will inherit.
+    fn bequest(&self, keeper: Thread, run: &Arc<Run>) -> impl Iterator<Item = (u32, Target)> {
+        let lineage = Lineage {
+            runs: vec![Arc::clone(run)],
+            ..Lineage::default()
+        };
+        keeper
+            .descriptors()
+            .into_iter()
+            .flatten()
+            .filter_map(move |number| {
+                let info = Fields(keeper.read(&format!("fdinfo/{number}")).ok()?);
+                let flags = i32::from_str_radix(info.all("flags").next()?.trim(), 8).ok()?;
+                if flags & (libc::O_CLOEXEC | libc::O_WRONLY | libc::O_PATH) != 0 {
+                    return None;
+                }
+                let file = keeper.handle(&format!("fd/{number}")).ok()?;
+                let target = self.identify(&file, keeper, b"", &lineage).ok()??;
+                run.interest(&target, keeper, &[]).map(|_| (number, target))
+            })
+    }
+
+    pub fn report_unwatched_bequest(&self, keeper: Thread, run: &Arc<Run>) {
+        for (number, target) in self.bequest(keeper, run) {
+            if !self.window.watched().any(|range| range.contains(&number)) {
+                run.journal
+                    .record_gap(Gap::Moved, keeper, Some(&target.file.to_string()));
+            }
+        }
+    }
+
+    /// Publishes everything about a run, with the totals of the files that have been closed.
+    pub fn flush(&self, run: &Run, sink: &mut dyn Sink) {
+        if self.ledger.deadline().is_some() {
+            self.ledger.sweep();
+        }
+        run.journal.flush(sink);
+    }
+}

@@ -1,0 +1,72 @@
+//! Where the file behind an `O_PATH` handle lies.
+
+use std::{
+    fs, io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use guard_common::identity::{Device, Root};
+use rustix::fs::{AtFlags, FileType, Stat, StatxFlags};
+
+use super::mounts::Mount;
+
+/// False for nearly every ordinary file: a pseudo-filesystem has no disk and no blocks.
+pub fn may_be_pseudo_file(status: &Stat) -> bool {
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::CharacterDevice => true,
+        FileType::RegularFile => rustix::fs::major(status.st_dev) == 0 && status.st_blocks == 0,
+        _ => false,
+    }
+}
+
+pub fn device(status: &Stat) -> Device {
+    Device::new(
+        rustix::fs::major(status.st_rdev),
+        rustix::fs::minor(status.st_rdev),
+    )
+}
+
+/// The pseudo-filesystem that it is on, if any.
+pub fn filesystem(handle: &OwnedFd) -> io::Result<Option<Root>> {
+    Ok(Root::of_magic(rustix::fs::fstatfs(handle)?.f_type as u64))
+}
+
+pub fn real_path(handle: &OwnedFd) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+}
+
+/// Its names from the root of its filesystem, and the mount that it was reached through.
+///
+/// That mount is sought among those of the `/proc` folder `reader`, then ours, then
+/// those of any process whose `/proc/PID/root` the `typed` path goes through.
+pub fn names_inside(
+    handle: &OwnedFd,
+    root: Root,
+    reader: &Path,
+    typed: &Path,
+) -> io::Result<(Vec<Vec<u8>>, Option<Mount>)> {
+    let real = real_path(handle)?;
+    let id = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
+        .map(|status| status.stx_mnt_id);
+    let entered = typed
+        .ancestors()
+        .filter(|it| it.ends_with("root"))
+        .filter_map(Path::parent);
+    let mut viewers = [reader, Path::new("/proc/self")]
+        .into_iter()
+        .chain(entered.filter(|it| it.starts_with("/proc")));
+    let mount = viewers.find_map(|process| Mount::find(process, id.ok()?));
+    let inside = match &mount {
+        Some(mount) => mount.inside(&real),
+        // apparmorfs is mounted nowhere, so its paths already start at its root.
+        None if root == Root::AppArmor => Some(real),
+        None => real.strip_prefix(root.mount_point()).ok().map(Into::into),
+    };
+    let inside = inside.ok_or_else(|| io::Error::other("its mount is not visible from here"))?;
+    let names = inside.iter().filter(|name| *name != "/");
+    Ok((names.map(|name| name.as_bytes().to_vec()).collect(), mount))
+}

@@ -1,0 +1,90 @@
+//! The pseudo-file that another thread is opening or reading.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use guard_common::identity::{Root, device_bit, leaf_bit};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+
+use super::{File, handle, mounts::Mount, pids};
+use crate::{policy::tables::Identity, sys::thread::Thread};
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// Under its real process id, even if that is the thread's own.
+    pub file: File,
+    /// Whether it is in the `/proc` folder of the thread's process.
+    pub own: bool,
+}
+
+impl Target {
+    /// `None` for an ordinary file, and for one whose root and filter bit `may_match`
+    /// rules out, which saves finding its mount. `typed` is the path that led to it.
+    pub fn of(
+        file: &OwnedFd,
+        thread: Thread,
+        typed: &[u8],
+        watchdog_major: Option<u32>,
+        may_match: impl Fn(Root, u8) -> bool,
+    ) -> io::Result<Option<Self>> {
+        let status = fs::fstat(file)?;
+        if !handle::may_be_pseudo_file(&status) {
+            return Ok(None);
+        }
+        if FileType::from_raw_mode(status.st_mode).is_char_device() {
+            let device = handle::device(&status);
+            return Ok(may_match(Root::Device, device_bit(device)).then(|| Self {
+                file: File::device(device, watchdog_major),
+                own: false,
+            }));
+        }
+        let Some(root) = handle::filesystem(file)? else {
+            return Ok(None);
+        };
+        if let Some(leaf @ [first, ..]) = handle::real_path(file)?.file_name().map(OsStr::as_bytes)
+            && !may_match(root, leaf_bit(*first, leaf.len() as u32))
+            && !is_bound_under_another_name(file)?
+        {
+            return Ok(None);
+        }
+        let typed = Path::new(OsStr::from_bytes(typed));
+        let (names, mount) = handle::names_inside(file, root, &thread.folder(), typed)?;
+        let own = root == Root::Proc
+            && names.first().is_some_and(|folder| {
+                pids::owns(
+                    thread,
+                    folder,
+                    mount
+                        .and_then(|mount| proc_root(&mount, status.st_dev))
+                        .as_ref(),
+                )
+            });
+        Ok(Some(Self {
+            file: File::within(root, names, false),
+            own,
+        }))
+    }
+
+    /// Its filesystem and its names within that, unless it is a device.
+    pub fn place(&self) -> Option<(Root, &[Vec<u8>])> {
+        match &self.file.identity {
+            Identity::File(root, names) => Some((*root, names)),
+            Identity::Device(_) => None,
+        }
+    }
+}
+
+fn is_bound_under_another_name(file: &OwnedFd) -> io::Result<bool> {
+    let status = fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// The root of the proc filesystem with this device number, if that is what is mounted.
+fn proc_root(mount: &Mount, device: u64) -> Option<OwnedFd> {
+    let folder = fs::open(&mount.way_in, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    (pids::is_proc_root(&folder) && fs::fstat(&folder).ok()?.st_dev == device).then_some(folder)
+}
