@@ -20,8 +20,6 @@ const SEND: Opcode = opcode::read_write::<seccomp_notif_resp>(b'!', 1);
 const IS_WAITING: Opcode = opcode::write::<u64>(b'!', 2);
 const ADD_DESCRIPTOR: Opcode = opcode::write::<seccomp_notif_addfd>(b'!', 3);
 const SET_FLAGS: Opcode = opcode::write::<u64>(b'!', 4);
-/// Hands the CPU straight from the caller to the supervisor and back.
-const SYNC_WAKE_UP: usize = 1;
 
 pub struct Listener(OwnedFd);
 
@@ -81,14 +79,18 @@ impl Listener {
             }
             installed => installed?,
         };
-        // SAFETY: this request takes its flags as the argument itself. Older kernels lack it.
+        Ok(Self(listener))
+    }
+
+    /// Whether the CPU passes straight from a caller to the supervisor and back. From Linux 6.6.
+    pub fn set_wakes_in_place(&self, in_place: bool) {
+        // SAFETY: this request takes its one flag as the argument itself.
         let _ = unsafe {
             ioctl(
-                &listener,
-                IntegerSetter::<SET_FLAGS>::new_usize(SYNC_WAKE_UP),
+                &self.0,
+                IntegerSetter::<SET_FLAGS>::new_usize(in_place.into()),
             )
         };
-        Ok(Self(listener))
     }
 
     /// From Linux 5.14. Asked about no call, an older kernel objects to the flag instead.

@@ -25,6 +25,7 @@ mod run;
 mod stand_in;
 mod start;
 mod supervisor;
+mod traffic;
 mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
