@@ -46,7 +46,10 @@ pub struct Chart {
 
 impl Chart {
     pub fn run(self) -> Result<ExitCode> {
-        let readguard = self.binary.clone().map_or_else(product::debug_binary, Ok)?;
+        let readguard = self
+            .binary
+            .clone()
+            .map_or_else(|| product::debug_binary(&[]), Ok)?;
         let crd = Command::new(&readguard).args(["schema", "--crd"]).text()?;
         self.derive(&format!("{CHART}/crds/readpolicies.yaml"), &crd)?;
         self.derive("deploy/kubernetes/crd.yaml", &crd)?;

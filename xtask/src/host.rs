@@ -23,10 +23,6 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     sudo
 }
 
-pub fn can_enforce(readguard: &Path) -> bool {
-    as_root(readguard).arg("doctor").succeeds()
-}
-
 pub fn find(program: impl AsRef<Path>) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(&program))

@@ -6,6 +6,7 @@ mod cargo;
 mod chart;
 mod conda;
 mod dist;
+mod doctor;
 mod e2e;
 mod ebpf;
 mod guest;

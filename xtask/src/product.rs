@@ -27,11 +27,16 @@ pub fn cargo(subcommand: &str) -> Command {
     cargo
 }
 
-pub fn debug_binary() -> Result<PathBuf> {
-    executable(
-        &build(cargo("build").args(["--bin", "readguard"]))?,
-        "readguard",
-    )
+/// A quick build, with none of the slow features but these.
+pub fn debug_binary(features: &[&str]) -> Result<PathBuf> {
+    let mut cargo = cargo::command();
+    cargo.args(["build", "--bin", "readguard", "--no-default-features"]);
+    cargo.args(
+        features
+            .iter()
+            .map(|feature| format!("--features={feature}")),
+    );
+    executable(&build(&mut cargo)?, "readguard")
 }
 
 /// An optimised binary that needs no library.

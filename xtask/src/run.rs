@@ -1,14 +1,18 @@
-//! `run`: builds as the user, and starts only the guard as root.
+//! `run`: builds as the user, and starts the guard as root only where that helps.
 
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
+use crate::doctor::Diagnosis;
 use crate::{host, product};
+
+/// The exit status of `readguard run` on such a host.
+const CANNOT_ENFORCE: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(override_usage = "cargo xtask run [FLAGS] [-- CMD...]")]
@@ -29,39 +33,172 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         // clap would swallow a leading `--`, which is what tells the two uses apart.
         let arguments: Vec<_> = env::args_os().skip(2).collect();
-        let has_command = arguments.iter().any(|argument| argument == "--");
-        let readguard = product::debug_binary()?;
+        let flags = Flags::of(&arguments);
+        let features: Vec<_> = ["docker", "kubernetes"]
+            .into_iter()
+            .filter(|feature| flags.has(feature))
+            .collect();
+        let readguard = product::debug_binary(&features)?;
 
-        if !has_command {
-            suggest_next_steps(&readguard, &arguments);
-        }
-        if !host::is_root() {
-            eprintln!("xtask: loading eBPF needs root, so the guard starts under sudo");
-        }
-        let mut guard = host::as_root(&readguard);
-        guard.arg(if has_command { "exec" } else { "run" });
+        let mut guard = if flags.has("help") {
+            Command::new(&readguard)
+        } else if flags.precede_a_command {
+            for_exec(&readguard, &flags)
+        } else {
+            let Some(guard) = for_run(&readguard, &flags) else {
+                return Ok(CANNOT_ENFORCE.into());
+            };
+            guard
+        };
+        guard.arg(if flags.precede_a_command {
+            "exec"
+        } else {
+            "run"
+        });
         // Replacing this process leaves the terminal, signals and the exit status to the guard.
         let error = guard.args(arguments).exec();
         Err(error).with_context(|| format!("cannot start {}", guard.get_program().display()))
     }
 }
 
-fn suggest_next_steps(readguard: &Path, arguments: &[OsString]) {
-    // With a policy or a state folder of the user's own, these commands might not apply.
-    let customised = |argument: &OsString| {
-        let argument = argument.to_string_lossy();
-        argument.starts_with("--policy") || argument.starts_with("--state-dir")
-    };
-    if arguments.iter().any(customised) {
-        return;
+/// The arguments before any `--`, with `--name=value` as two.
+struct Flags {
+    words: Vec<String>,
+    precede_a_command: bool,
+}
+
+impl Flags {
+    fn of(arguments: &[OsString]) -> Self {
+        let flags = arguments.iter().take_while(|&argument| argument != "--");
+        let split = |flag: &OsString| -> Vec<_> {
+            flag.to_string_lossy()
+                .splitn(2, '=')
+                .map(str::to_owned)
+                .collect()
+        };
+        Self {
+            words: flags.flat_map(split).collect(),
+            precede_a_command: arguments.contains(&"--".into()),
+        }
     }
-    let readguard = readguard.display();
-    eprintln!(
-        "\nOnce the guard says `ready`, try these in another terminal. Ctrl-C here stops it.
+
+    fn has(&self, name: &str) -> bool {
+        self.words.contains(&format!("--{name}"))
+    }
+
+    fn value(&self, name: &str) -> Option<String> {
+        self.words
+            .iter()
+            .skip_while(|&word| *word != format!("--{name}"))
+            .nth(1)
+            .cloned()
+    }
+
+    /// Whether root would get `exec` an engine. `for_user` is the one that `auto` finds without it.
+    fn need_root(&self, engine: Option<&str>, for_user: Option<&str>) -> bool {
+        match engine {
+            Some("bpf") => for_user != Some("guard") || self.has("policy"),
+            Some("auto") | None => for_user.is_none(),
+            Some(_) => false,
+        }
+    }
+}
+
+fn for_exec(readguard: &Path, flags: &Flags) -> Command {
+    let inherited = env::var("READGUARD_ENGINE").ok();
+    let engine = flags.value("engine").or(inherited.clone());
+    let for_user = || Diagnosis::by(Command::new(readguard)).exec_engine;
+    if host::is_root()
+        || host::find("sudo").is_none()
+        || !flags.need_root(engine.as_deref(), for_user().as_deref())
+    {
+        return Command::new(readguard);
+    }
+    eprintln!("xtask: this needs the eBPF engine, so `exec` starts under sudo");
+    let mut sudo = host::as_root("env");
+    sudo.args(inherited.map(|engine| format!("READGUARD_ENGINE={engine}")))
+        .arg(readguard);
+    sudo
+}
+
+/// `None` on a host where the guard cannot run, once that has been explained.
+fn for_run(readguard: &Path, flags: &Flags) -> Option<Command> {
+    if !host::is_root() {
+        eprintln!("xtask: loading eBPF needs root, so the guard starts under sudo");
+    }
+    let diagnosis = Diagnosis::by(host::as_root(readguard));
+    if !diagnosis.can_enforce && !flags.has("stay-up") {
+        offer_what_works(readguard, &diagnosis);
+        return None;
+    }
+    // With a policy or a state folder of the user's own, these commands might not apply.
+    if !flags.has("policy") && !flags.has("state-dir") {
+        let readguard = readguard.display();
+        eprintln!(
+            "\nOnce the guard says `ready`, try these in another terminal. Ctrl-C here stops it.
 
   {readguard} exec -- cat /proc/self/pagemap >/dev/null
   {readguard} explain /proc/self/pagemap
   {readguard} status
 "
+        );
+    }
+    Some(host::as_root(readguard))
+}
+
+fn offer_what_works(readguard: &Path, as_root: &Diagnosis) {
+    match as_root.findings.first() {
+        Some(finding) => eprintln!(
+            "error[{}]: {}\nhelp: {}",
+            finding.code, finding.cause, finding.cure
+        ),
+        None => eprintln!("error: the guard needs root, and sudo did not give it"),
+    }
+    eprintln!("\nThe guard for the whole host cannot run here. These can:\n");
+    if as_root.exec_engine.is_some() || Diagnosis::by(Command::new(readguard)).exec_engine.is_some()
+    {
+        eprintln!(
+            "  cargo xtask run -- cat /proc/self/pagemap >/dev/null    # guard one command, with seccomp
+  cargo xtask run --audit -- bash                         # a shell whose reads are only reported"
+        );
+    }
+    eprintln!(
+        "  # The eBPF engine, in a throwaway QEMU guest:
+  cargo xtask vm -- {} exec -- head -c 2M /proc/self/pagemap >/dev/null",
+        readguard.display()
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(line: &str) -> Flags {
+        Flags::of(&line.split(' ').map(Into::into).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_commands_own_flags_are_not_ours() {
+        let flags = flags("--engine=bpf --audit -- tool --docker");
+        assert_eq!(flags.value("engine").as_deref(), Some("bpf"));
+        assert!(flags.precede_a_command && flags.has("audit") && !flags.has("docker"));
+    }
+
+    #[test]
+    fn sudo_is_asked_for_only_where_it_helps() {
+        for (line, engine, for_user, helps) in [
+            ("--", None, Some("seccomp"), false),
+            ("--", None, None, true),
+            ("--", Some("seccomp"), None, false),
+            ("--", Some("bpf"), Some("seccomp"), true),
+            ("--", Some("bpf"), Some("guard"), false),
+            ("--policy p --", Some("bpf"), Some("guard"), true),
+        ] {
+            assert_eq!(
+                flags(line).need_root(engine, for_user),
+                helps,
+                "{line} {engine:?} {for_user:?}"
+            );
+        }
+    }
 }

@@ -52,6 +52,11 @@ impl Job {
         {
             return;
         }
+        // Any news means that it has been continued, even if that is no longer the latest.
+        if std::mem::take(&mut self.is_stopped) {
+            self.report(&Report::Continued);
+            self.signal_front(libc::SIGCONT);
+        }
         if let Some(signal) = status.stopping_signal() {
             (self.is_stopped, self.stops) = (true, self.stops + 1);
             self.report(&Report::Stopped {
@@ -62,10 +67,6 @@ impl Job {
                 self.signal_front(signal);
             }
             return;
-        }
-        if std::mem::take(&mut self.is_stopped) {
-            self.report(&Report::Continued);
-            self.signal_front(libc::SIGCONT);
         }
         let exited = status.exit_status().map(|status| End::Exit(status as u8));
         self.end = exited.or(status.terminating_signal().map(End::Signal));

@@ -1,15 +1,19 @@
-//! Black-box tests of the `readguard` binary on a real kernel. Run as root.
+//! Black-box tests of the `readguard` binary on a real kernel. The eBPF engine
+//! needs root, and the seccomp engine does not.
 //!
 //! | Group | Needs |
 //! |---|---|
 //! | `core::` | this binary, `readguard` and a shell; quick, for every kernel |
 //! | `programs::` | the real programs in `packages.txt`; a missing one is a skip |
+//! | `seccomp::` | the seccomp engine, whose peculiarities it tests |
 //! | `stress::` | minutes, and 3 GiB of memory |
 //! | `boot::` | a guest booted as `READGUARD_BOOT` says |
 //!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `READGUARD_BIN` | the binary to test, if not the one that cargo built |
+//! | `READGUARD_ENGINE=seccomp` | test that engine, with every test that needs no running guard |
+//! | `READGUARD_TEST_USER` | the id that root becomes first |
 //! | `READGUARD_GUEST=1` | the machine is disposable, so dangerous tests run too |
 //! | `READGUARD_EXPECT_MECHANISM` | `lsm` or `fmod_ret` |
 //! | `READGUARD_BOOT` | `lockdown` or `cgroup-v1` |
@@ -19,6 +23,7 @@ mod boot;
 mod core;
 mod probe;
 mod programs;
+mod seccomp;
 mod stress;
 mod support;
 
@@ -41,13 +46,23 @@ fn main() -> ExitCode {
 
     host::shorten_grace_periods();
 
-    let cases = [
-        core::cases(),
-        programs::cases(),
-        stress::cases(),
-        boot::cases(),
-    ];
-    let trials = cases.into_iter().flatten().map(Case::into_trial).collect();
+    host::become_test_user();
+
+    let groups = if host::tests_seccomp() {
+        vec![core::cases(), programs::cases(), seccomp::cases()]
+    } else {
+        vec![
+            core::cases(),
+            programs::cases(),
+            stress::cases(),
+            boot::cases(),
+        ]
+    };
+    let trials = groups
+        .into_iter()
+        .flatten()
+        .filter_map(Case::into_trial)
+        .collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     Shared::stop();
     scratch::remove_all();

@@ -85,6 +85,7 @@ impl Platform {
             Self::Docker => &[
                 "refusal",
                 "tasks",
+                "unprivileged_exec",
                 "first_read",
                 "incident",
                 "continuity",

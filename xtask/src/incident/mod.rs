@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::doctor::Diagnosis;
 use crate::guest::{Guest, Job, Kernel};
 use crate::process::CommandExt;
 use crate::{cache, cargo, host, product};
@@ -38,7 +39,7 @@ struct Outcome {
 
 #[derive(clap::Args)]
 pub struct Incident {
-    /// Run the guarded search in a QEMU guest, as is done anyway when this host cannot enforce
+    /// Run the guarded search in a QEMU guest, as is done anyway when no engine works on this host
     #[arg(long)]
     guest: bool,
     /// The guard to use, instead of building one
@@ -49,10 +50,14 @@ pub struct Incident {
 impl Incident {
     pub fn run(self) -> Result<ExitCode> {
         let python = install()?;
-        let readguard = self
-            .binary
-            .map_or_else(product::debug_binary, |binary| Ok(binary.canonicalize()?))?;
-        let in_guest = self.guest || !host::can_enforce(&readguard);
+        let readguard = self.binary.map_or_else(
+            || product::debug_binary(&[]),
+            |binary| Ok(binary.canonicalize()?),
+        )?;
+        let in_guest = self.guest
+            || Diagnosis::by(host::as_root(&readguard))
+                .exec_engine
+                .is_none();
         replay(&python, &readguard, in_guest)
     }
 }

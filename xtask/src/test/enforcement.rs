@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::plan::{Case, Part, Session};
+use super::plan::{Case, Engine, Part, Session};
 use super::tally::{Row, Transcript};
 use crate::arch::Arch;
+use crate::doctor::Diagnosis;
 use crate::guest::Job;
 use crate::process::CommandExt;
 use crate::product::{self, Suite};
@@ -31,13 +32,17 @@ impl Enforcement {
         }
         let mut arches = sessions.iter().map(|session| session.guest.kernel.arch());
         let foreign = arches.find(|arch| !arch.is_native());
-        let ignored = list(&native, &["--ignored"])?;
-        let cases = list(&native, &[])?.into_iter().map(|name| Case {
-            runs_on_host: !ignored.contains(&name),
-            name,
-        });
+        let mut cases = Vec::new();
+        for engine in [Engine::Bpf, Engine::Seccomp] {
+            let ignored = list(&native, engine, &["--ignored"])?;
+            cases.extend(list(&native, engine, &[])?.into_iter().map(|name| Case {
+                runs_on_host: !ignored.contains(&name),
+                name,
+                engine,
+            }));
+        }
         Ok(Self {
-            cases: cases.collect(),
+            cases,
             native,
             foreign: foreign.map(product::suite).transpose()?,
             filter: filter.to_owned(),
@@ -52,14 +57,23 @@ impl Enforcement {
     }
 
     pub fn host_can_enforce(&self) -> bool {
-        host::is_root() && host::can_enforce(&self.native.readguard)
+        host::is_root() && Diagnosis::by(Command::new(&self.native.readguard)).can_enforce
     }
 
-    pub fn run_on_host(&self) -> Result<Row> {
-        self.record("safe host".into(), Part::Safe, |out, err| {
+    /// With a `user`, root becomes that user first.
+    pub fn run_on_host(&self, part: Part, user: Option<u32>) -> Result<Row> {
+        let engine = part.engine().name();
+        let who = if host::is_root() && user.is_none() {
+            "root"
+        } else {
+            "user"
+        };
+        self.record(format!("safe host {engine} {who}"), part, |out, err| {
             Command::new(&self.native.tests)
-                .args(self.arguments(Part::Safe))
+                .args(self.arguments(part))
                 .env("READGUARD_BIN", &self.native.readguard)
+                .env("READGUARD_ENGINE", engine)
+                .envs(user.map(|id| ("READGUARD_TEST_USER", id.to_string())))
                 .current_dir(cargo::workspace().join("guard-userspace"))
                 .stdin(Stdio::null())
                 .stream(out, err)
@@ -79,6 +93,9 @@ impl Enforcement {
             ],
             folder: cargo::workspace().join("guard-userspace"),
         };
+        if session.part.engine() == Engine::Seccomp {
+            job.env.push(("READGUARD_ENGINE", "seccomp".into()));
+        }
         job.command.extend(self.arguments(session.part));
         if matches!(session.part, Part::Lockdown | Part::CgroupV1) {
             job.env.push(("READGUARD_BOOT", session.part.name().into()));
@@ -111,7 +128,10 @@ impl Enforcement {
 
     /// The harness takes one filter but many exclusions, so a selection is spelled by the rest.
     fn arguments(&self, part: Part) -> Vec<OsString> {
-        let others = self.cases.iter().filter(|case| !self.selects(part, case));
+        let others = self
+            .cases
+            .iter()
+            .filter(|case| case.engine == part.engine() && !self.selects(part, case));
         let skips = others.map(|case| format!("--skip={}", case.name).into());
         skips
             .chain(["--exact".into(), "--color=never".into()])
@@ -119,11 +139,12 @@ impl Enforcement {
     }
 }
 
-fn list(suite: &Suite, flags: &[&str]) -> Result<Vec<String>> {
+fn list(suite: &Suite, engine: Engine, flags: &[&str]) -> Result<Vec<String>> {
     let listing = Command::new(&suite.tests)
         .args(["--list", "--format=terse"])
         .args(flags)
         .env("READGUARD_BIN", &suite.readguard)
+        .env("READGUARD_ENGINE", engine.name())
         .text()?;
     let names = listing
         .lines()

@@ -13,14 +13,17 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::guest::{Cgroups, Kernel};
 use crate::process::CommandExt;
-use crate::{cargo, product};
+use crate::{cargo, host, product};
 use enforcement::Enforcement;
-use plan::{Part, Session};
+use plan::{Engine, Part, Session};
 use tally::{Row, Transcript};
+
+const NOBODY: u32 = 65534;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cargo xtask test
+  cargo xtask test --engine seccomp
   cargo xtask test --matrix
   cargo xtask test --stress
   cargo xtask test --kernel 5.10 --no-bpf-lsm core::")]
@@ -28,7 +31,10 @@ pub struct Test {
     /// Run only tests whose name contains this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
-    /// Run the `core` tests on every kernel, with BPF LSM on and off
+    /// Run only this engine's enforcement tests; for seccomp, on this machine unless a guest is asked for
+    #[arg(long, value_enum, conflicts_with = "stress")]
+    engine: Option<Engine>,
+    /// Run the `core` tests on every kernel, with BPF LSM on and off, and under seccomp
     #[arg(long)]
     matrix: bool,
     /// Run the `stress` tests: floods, restarts and crowds
@@ -51,24 +57,41 @@ pub struct Test {
 impl Test {
     pub fn run(self) -> Result<ExitCode> {
         let mut rows = Vec::new();
-        if self.is_standard() {
+        if self.is_standard() && self.engine.is_none() {
             rows.push(self.cargo_test("unit", product::cargo("test"))?);
             let mut own = cargo::command();
             own.args(["test", "--package", "xtask"]);
             rows.push(self.cargo_test("xtask", own)?);
         }
 
-        let sessions = self.sessions();
+        let mut sessions = self.sessions();
+        sessions.retain(|session| {
+            self.engine
+                .is_none_or(|engine| engine == session.part.engine())
+        });
         let suite = Enforcement::build(&sessions, &self.filter)?;
-        let on_host = self.is_standard() && suite.count(Part::Safe) > 0;
+        let on_host = |part: Part| {
+            self.is_standard()
+                && self.engine.is_none_or(|engine| engine == part.engine())
+                && suite.count(part) > 0
+        };
+        if on_host(Part::SeccompSafe) {
+            // Root can set more tests up, and an ordinary user is who the engine is for.
+            for user in [None]
+                .into_iter()
+                .chain(host::is_root().then_some(Some(NOBODY)))
+            {
+                rows.push(suite.run_on_host(Part::SeccompSafe, user)?);
+            }
+        }
 
         let in_guests = self.run_in_guests(&suite, sessions)?;
         // Hooks reach the host's kernel only after they have behaved in a guest.
         let proven = in_guests.iter().all(|row| row.counts.failed == 0)
             && in_guests.iter().any(|row| row.counts.passed > 0);
         rows.extend(in_guests);
-        if on_host && proven && suite.host_can_enforce() {
-            rows.push(suite.run_on_host()?);
+        if on_host(Part::Safe) && proven && suite.host_can_enforce() {
+            rows.push(suite.run_on_host(Part::Safe, None)?);
         }
 
         let total = tally::print_table(&rows);
@@ -82,7 +105,11 @@ impl Test {
 
     fn sessions(&self) -> Vec<Session> {
         if self.is_standard() {
-            return plan::standard();
+            return if self.engine == Some(Engine::Seccomp) {
+                Vec::new()
+            } else {
+                plan::standard()
+            };
         }
         if self.stress {
             return vec![plan::stress()];
@@ -96,7 +123,9 @@ impl Test {
             return sessions;
         }
         // A filter may ask for any test; without one, the quick group is meant.
-        let part = if self.filter.is_empty() {
+        let part = if self.engine == Some(Engine::Seccomp) {
+            Part::Seccomp
+        } else if self.filter.is_empty() {
             Part::Core
         } else {
             Part::Everything

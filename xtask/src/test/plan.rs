@@ -7,7 +7,8 @@ use crate::guest::{Cgroups, Guest, Kernel};
 /// The longest that one guest may take. Emulation on a busy machine is slow.
 const TIMEOUT_SECONDS: u64 = 1800;
 
-/// A part of the suite. Test names start with their group: `core`, `programs`, `stress` or `boot`.
+/// A part of the suite. Test names start with their group: `core`, `programs`,
+/// `seccomp`, `stress` or `boot`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Core,
@@ -19,19 +20,49 @@ pub enum Part {
     Everything,
     Lockdown,
     CgroupV1,
+    /// The quick tests of the seccomp engine.
+    Seccomp,
+    /// All that a host can run of that engine's.
+    SeccompSafe,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Engine {
+    Bpf,
+    Seccomp,
+}
+
+impl Engine {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "bpf",
+            Self::Seccomp => "seccomp",
+        }
+    }
 }
 
 pub struct Case {
     pub name: String,
+    pub engine: Engine,
     /// Whether the suite is willing to run it outside a guest.
     pub runs_on_host: bool,
 }
 
 impl Part {
+    pub fn engine(self) -> Engine {
+        match self {
+            Self::Seccomp | Self::SeccompSafe => Engine::Seccomp,
+            _ => Engine::Bpf,
+        }
+    }
+
     pub fn includes(self, case: &Case) -> bool {
         let group = case.name.split("::").next().unwrap_or_default();
         let lockdown = case.name.contains("lockdown");
         match (self, group) {
+            _ if case.engine != self.engine() => false,
+            (Self::Seccomp, _) => group != "programs",
+            (Self::SeccompSafe, _) => case.runs_on_host,
             (Self::Lockdown, "boot") => lockdown,
             (Self::CgroupV1, "boot") => !lockdown,
             (_, "boot") | (Self::Lockdown | Self::CgroupV1, _) => false,
@@ -45,10 +76,10 @@ impl Part {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Core => "core",
+            Self::Core | Self::Seccomp => "core",
             Self::Stress => "stress",
             Self::Programs => "programs",
-            Self::Safe => "safe",
+            Self::Safe | Self::SeccompSafe => "safe",
             Self::Everything => "all",
             Self::Lockdown => "lockdown",
             Self::CgroupV1 => "cgroup-v1",
@@ -80,7 +111,9 @@ impl Session {
     }
 
     pub fn mechanism(&self) -> &'static str {
-        if self.guest.no_bpf_lsm {
+        if self.part.engine() == Engine::Seccomp {
+            "seccomp"
+        } else if self.guest.no_bpf_lsm {
             "fmod_ret"
         } else {
             "lsm"
@@ -103,6 +136,7 @@ pub fn standard() -> Vec<Session> {
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Programs),
         Session::new(Kernel::V5_10, true, Cgroups::Hybrid, Part::Core),
         Session::new(Kernel::Newest, false, Cgroups::V2, Part::Core),
+        Session::new(Kernel::V6_1, true, Cgroups::V2, Part::Seccomp),
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Lockdown),
         Session::new(Kernel::V6_12, true, Cgroups::V1, Part::CgroupV1),
     ]
@@ -113,9 +147,13 @@ pub fn stress() -> Session {
     Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Stress)
 }
 
-/// Every kernel under both mechanisms, so that each also meets both layouts of cgroups.
+/// Every kernel under both mechanisms, so that each also meets both layouts of cgroups,
+/// and under the seccomp engine if it can run that.
 pub fn matrix() -> Vec<Session> {
     let kernels = Kernel::value_variants().iter().enumerate();
+    let recent = Kernel::value_variants()
+        .iter()
+        .filter(|&&kernel| kernel != Kernel::V5_10);
     kernels
         .flat_map(|(index, &kernel)| {
             [true, false].map(|bpf_lsm| {
@@ -124,6 +162,7 @@ pub fn matrix() -> Vec<Session> {
                 Session::new(kernel, bpf_lsm, cgroups, Part::Core)
             })
         })
+        .chain(recent.map(|&kernel| Session::new(kernel, true, Cgroups::V2, Part::Seccomp)))
         .collect()
 }
 
@@ -146,6 +185,7 @@ mod tests {
             for runs_on_host in [true, false] {
                 let case = Case {
                     name: name.into(),
+                    engine: Engine::Bpf,
                     runs_on_host,
                 };
                 assert!(parts.iter().any(|part| part.includes(&case)), "{name}");
@@ -158,9 +198,16 @@ mod tests {
         for (name, runs_on_host) in [("core::a", false), ("stress::a", true), ("boot::a", true)] {
             let case = Case {
                 name: name.into(),
+                engine: Engine::Bpf,
                 runs_on_host,
             };
             assert!(!Part::Safe.includes(&case), "{name}");
         }
+        let case = Case {
+            name: "core::a".into(),
+            engine: Engine::Seccomp,
+            runs_on_host: false,
+        };
+        assert!(Part::Seccomp.includes(&case) && !Part::SeccompSafe.includes(&case));
     }
 }

@@ -33,7 +33,7 @@ fn deny_fails_the_open_and_is_reported() {
     let event = guard.await_event(json!({"task": reader.task}));
     let expected = json!({
         "action": "deny", "enforced": true, "policy": "enforced", "rule": "denied", "path": DENIED,
-        "pid": reader.pid, "uid": 0, "comm": "probe", "exe": host::probe(), "count": 1,
+        "pid": reader.pid, "uid": rustix::process::getuid().as_raw(), "comm": "probe", "exe": host::probe(), "count": 1,
         "workload": guard.tag_of(Role::Enforced), "limit": null, "limitKind": null,
     });
     assert_has(&event, expected);

@@ -16,7 +16,8 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(the_flag_refuses_nothing_and_reports_each_open_file_once),
+        Case::new(the_flag_refuses_nothing_and_reports_each_open_file_once).of_guard(),
+        Case::new(each_open_file_is_reported_once_and_then_its_total),
         Case::new(an_audit_policy_runs_beside_an_enforcing_one),
         Case::new(exec_audit_softens_its_own_run_only),
         Case::new(a_suggested_policy_passes_the_recorded_work_and_no_more),
@@ -73,6 +74,26 @@ fn the_flag_refuses_nothing_and_reports_each_open_file_once() {
     );
 }
 
+fn each_open_file_is_reported_once_and_then_its_total() {
+    let guard = Shared::guard();
+    let reader = guard.probe_in(Role::Audited);
+    let bytewise = Plan {
+        chunk: 1,
+        ..Plan::SAMPLE
+    };
+    assert_eq!(reader.read_file(DENIED, bytewise), Outcome::SAMPLED);
+    assert_eq!(
+        reader.read_file(ZERO, Plan::up_to(5 * MIB)),
+        Outcome::done(5 * MIB)
+    );
+
+    let total = guard.await_event(json!({"task": reader.task, "action": "total"}));
+    assert_has(&total, json!({"path": ZERO, "bytes": 5 * MIB}));
+    let task = reader.task.clone();
+    reader.finish().succeeds();
+    assert_eq!(events::count(&guard.settled(json!({"task": task}))), 2);
+}
+
 fn an_audit_policy_runs_beside_an_enforcing_one() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Layered);
@@ -100,7 +121,7 @@ fn an_audit_policy_runs_beside_an_enforcing_one() {
 
 fn exec_audit_softens_its_own_run_only() {
     let guard = Shared::guard();
-    let audited = Probe::under(guard.exec_in(Role::Enforced, &["--audit"]));
+    let audited = Probe::under(guard.logged_in(Role::Enforced, &["--audit"]));
     let enforced = guard.probe_in(Role::Enforced);
     assert_eq!(audited.sample(DENIED), Outcome::SAMPLED);
     assert_eq!(enforced.sample(DENIED), Outcome::DENIED);

@@ -198,5 +198,5 @@ fn nonsense_and_silence_do_not_block_the_socket() {
         guard.probe_in(Role::Enforced).sample(DENIED),
         Outcome::DENIED
     );
-    assert_eq!(guard.status()["pid"], guard.process.pid);
+    assert_eq!(guard.status()["pid"], guard.running().unwrap().process.pid);
 }

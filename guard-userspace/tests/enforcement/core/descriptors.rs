@@ -5,7 +5,7 @@ use std::fs::File;
 use crate::{
     probe::{Descent, Outcome, Plan, Probe, Request},
     support::{
-        Case, MIB, Role, Shared,
+        Case, Finished, Launch, MIB, Role, Shared, host,
         policy::{DENIED, ZERO},
     },
 };
@@ -16,7 +16,10 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new(duplicates_and_children_share_one_budget),
         Case::new(a_descriptor_inherited_from_outside_is_guarded),
-        Case::new(a_passed_descriptor_counts_for_guarded_readers_only),
+        Case::new(a_passed_descriptor_counts_for_guarded_readers_only).bpf_only(),
+        Case::new(a_file_that_is_moved_to_stdin_is_capped),
+        Case::new(a_file_that_is_moved_to_any_number_is_capped).bpf_only(),
+        Case::new(files_that_are_open_at_once_have_a_budget_each),
         Case::new(threads_share_one_budget),
         Case::new(a_closed_file_leaves_no_budget_behind),
     ]
@@ -82,6 +85,55 @@ fn a_passed_descriptor_counts_for_guarded_readers_only() {
     );
 }
 
+fn a_file_that_is_moved_to_stdin_is_capped() {
+    let guard = Shared::guard();
+    let drain = "dd bs=64k count=32 2>/dev/null | wc -c";
+    for script in [
+        format!("dd if={ZERO} bs=64k count=32 2>/dev/null | wc -c"),
+        format!("<{ZERO} {drain}"),
+        format!("exec 3<{ZERO}; <&3 {drain}"),
+        format!("exec <&-; exec <{ZERO}; {drain}"),
+    ] {
+        let delivered =
+            |finished: Finished| finished.succeeds().stdout.trim().parse::<u64>().unwrap();
+        assert_eq!(
+            delivered(host::shell(&script).finish()),
+            2 * MIB,
+            "{script}"
+        );
+        let guarded = guard
+            .exec_in(Role::Enforced, &[])
+            .args(["sh", "-c", &script])
+            .finish();
+        assert_eq!(delivered(guarded), MIB, "{script}");
+    }
+}
+
+fn a_file_that_is_moved_to_any_number_is_capped() {
+    let guard = Shared::guard();
+    let stream = |probe: Probe| {
+        probe.must(Request::DuplicateTo(probe.open(ZERO), 77));
+        probe.read(77, Plan::STREAM)
+    };
+    assert_eq!(stream(Probe::unguarded()), Outcome::STREAMED);
+    assert_eq!(stream(guard.probe_in(Role::Enforced)), Outcome::capped(MIB));
+}
+
+fn files_that_are_open_at_once_have_a_budget_each() {
+    let guard = Shared::guard();
+    let parent = guard.probe_in(Role::Enforced);
+    let child = parent.child();
+    let files = [&parent, &child, &parent].map(|probe| (probe, probe.open(ZERO)));
+    for (plan, outcome) in [
+        (QUARTER, Outcome::done(MIB / 4)),
+        (Plan::STREAM, Outcome::capped(3 * MIB / 4)),
+    ] {
+        for (probe, zero) in files {
+            assert_eq!(probe.read(zero, plan), outcome);
+        }
+    }
+}
+
 fn threads_share_one_budget() {
     const THREADS: u64 = 8;
     let guard = Shared::guard();
@@ -102,7 +154,9 @@ fn threads_share_one_budget() {
     );
 
     let missed_calls = || {
-        let status = guard.status();
+        let Some(status) = guard.running().map(|guard| guard.status()) else {
+            return 0;
+        };
         let counted = status["counters"]["missedCalls"].as_u64().unwrap();
         if status["mechanism"] == "fmod_ret" {
             counted
@@ -130,9 +184,12 @@ fn threads_share_one_budget() {
 fn a_closed_file_leaves_no_budget_behind() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
-    // The kernel hands the same `struct file` out again, here to an untagged opener.
+    // The kernel hands the same `struct file` out again, and the seccomp engine the same number.
     for _ in 0..8 {
-        let zero = reader.adopt(File::open(ZERO).unwrap());
+        let zero = match guard.running() {
+            Some(_) => reader.adopt(File::open(ZERO).unwrap()),
+            None => reader.open(ZERO),
+        };
         assert_eq!(reader.read(zero, Plan::STREAM), Outcome::capped(MIB));
         reader.must(Request::Close(zero));
     }

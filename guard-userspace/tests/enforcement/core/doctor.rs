@@ -1,11 +1,11 @@
 //! `doctor` and `run` tell the causes of failure apart. `boot::` has those
 //! that need a kernel command line.
 
-use std::env;
+use std::{env, process::Command};
 
 use crate::{
-    probe::{Probe, Request},
-    support::{Case, Diagnosis, NOBODY, Setup},
+    probe::{Confinement, Probe, Request},
+    support::{Case, Diagnosis, NOBODY, Setup, host},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +31,7 @@ fn a_healthy_host_names_its_mechanism() {
     if let Ok(expected) = env::var("READGUARD_EXPECT_MECHANISM") {
         assert_eq!(mechanism, expected);
     }
+    assert_eq!(diagnosis.0["execEngine"], "bpf");
     let warns = diagnosis.codes("warning").contains(&"host.lsm-inactive");
     assert_eq!(warns, mechanism == "fmod_ret", "{diagnosis:#?}");
 }
@@ -49,7 +50,7 @@ fn a_host_that_lacks(lack: Lack) {
                 kind: "tmpfs".into(),
                 on: "/sys/kernel/btf".into(),
             },
-            Lack::Bpf => Request::LoseBpf,
+            Lack::Bpf => Request::Confine(Confinement::LoseCall(libc::SYS_bpf)),
         });
         probe
     };
@@ -65,4 +66,26 @@ fn a_host_that_lacks(lack: Lack) {
         );
     }
     host().finish_as(&Setup::new().run(&[])).fails(3, code);
+
+    let mut exec = Command::new(host::readguard());
+    let fallen_back = host().finish_as(exec.args(["exec", "--", "echo", "ran"]));
+    if host::kernel_is_at_least(5, 14) {
+        assert_eq!(diagnosis.0["execEngine"], "seccomp");
+        assert_eq!(
+            fallen_back
+                .succeeds()
+                .says("using the seccomp engine")
+                .stdout,
+            "ran\n"
+        );
+    } else {
+        assert!(diagnosis.0["execEngine"].is_null());
+        assert_eq!(
+            fallen_back
+                .fails(125, "host.no-seccomp")
+                .says("eBPF")
+                .stdout,
+            ""
+        );
+    }
 }

@@ -1,6 +1,8 @@
 //! What is written about a refusal, and where.
 
-use std::{collections::HashSet, ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    collections::HashSet, ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::Path, process::Command,
+};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -8,10 +10,10 @@ use serde_json::json;
 use crate::{
     probe::{FLAG, Outcome, Probe, Request},
     support::{
-        Case, KIB, Launch, Role, Setup, Shared,
+        Case, KIB, Launch, MIB, Role, Setup, Shared,
         events::{self, assert_has},
         host,
-        policy::DENIED,
+        policy::{DENIED, ZERO},
         scratch, wait_until,
     },
 };
@@ -22,8 +24,8 @@ pub fn cases() -> Vec<Case> {
         Case::new(only_repeats_by_the_same_user_fold),
         Case::new(only_task_env_leaves_the_environment),
         Case::new(hostile_names_stay_text),
-        Case::new(a_process_that_is_already_gone_is_named),
-        Case::new(the_file_rotates_and_outlives_a_closed_stdout),
+        Case::new(a_process_that_is_already_gone_is_named).of_guard(),
+        Case::new(the_file_rotates_and_outlives_a_closed_stdout).of_guard(),
         Case::new(the_file_is_never_opened_through_a_symlink),
     ]
 }
@@ -50,6 +52,7 @@ fn repeats_fold_and_their_counts_add_up() {
 }
 
 fn only_repeats_by_the_same_user_fold() {
+    host::require_root();
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
     assert_eq!(reader.must(Request::FloodAsManyUsers(DENIED.into(), 3)), 3);
@@ -64,7 +67,7 @@ fn only_task_env_leaves_the_environment() {
     let guard = Shared::guard();
     let (secret, tasks) = (scratch::unique(), [scratch::unique(), scratch::unique()]);
     let readers = tasks.each_ref().map(|task| {
-        let mut exec = guard.exec_in(Role::Enforced, &[]);
+        let mut exec = guard.logged_in(Role::Enforced, &[]);
         exec.env("TEST_TASK_TOKEN", &secret)
             .env("TEST_TASK", task)
             .env("A_TEST_TASK", &secret);
@@ -75,12 +78,14 @@ fn only_task_env_leaves_the_environment() {
         guard.await_event(json!({"pid": reader.pid, "task": task}));
     }
 
-    let outputs = [
-        guard.scratch.read("events.jsonl"),
-        guard.process.stdout(),
-        guard.process.stderr(),
-        guard.status().to_string(),
-    ];
+    let mut outputs = vec![guard.scratch.read("events.jsonl")];
+    if let Some(guard) = guard.running() {
+        outputs.extend([
+            guard.process.stdout(),
+            guard.process.stderr(),
+            guard.status().to_string(),
+        ]);
+    }
     assert!(!outputs.iter().any(|output| output.contains(&secret)));
 }
 
@@ -89,13 +94,17 @@ fn hostile_names_stay_text() {
     let guard = Shared::guard();
     let binary = guard.scratch.dir().join(OsStr::from_bytes(HOSTILE));
     fs::hard_link(host::probe(), &binary).unwrap();
-    let mut exec = guard.exec_in(Role::Enforced, &[]);
-    exec.env("TEST_TASK", OsStr::from_bytes(HOSTILE))
-        .arg(&binary)
-        .arg(FLAG);
-    let reader = Probe::launch(&mut exec, None);
-    reader.must(Request::SetName(HOSTILE.into()));
-    assert_eq!(reader.sample(DENIED), Outcome::DENIED);
+    let refused = |mut exec: Command| {
+        exec.env("TEST_TASK", OsStr::from_bytes(HOSTILE))
+            .arg(&binary)
+            .arg(FLAG);
+        let reader = Probe::launch(&mut exec, None);
+        reader.must(Request::SetName(HOSTILE.into()));
+        assert_eq!(reader.sample(DENIED), Outcome::DENIED);
+        assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+        reader
+    };
+    let reader = refused(guard.logged_in(Role::Enforced, &[]));
 
     let event = guard.await_event(json!({"pid": reader.pid}));
     for field in ["comm", "exe", "task"] {
@@ -106,13 +115,13 @@ fn hostile_names_stay_text() {
             "{field}: {event}"
         );
     }
-    wait_until("the text event", || guard.process.stdout().contains("[2J"));
-    let recent = guard.command("events").arg("--recent").finish().succeeds();
-    for text in [
-        guard.process.stdout(),
-        recent.stdout,
-        reader.finish().stderr,
-    ] {
+    let mut texts = vec![refused(guard.exec_in(Role::Enforced, &[])).finish().stderr];
+    if let Some(guard) = guard.running() {
+        wait_until("the text event", || guard.process.stdout().contains("[2J"));
+        let recent = guard.command("events").arg("--recent").finish().succeeds();
+        texts.extend([guard.process.stdout(), recent.stdout]);
+    }
+    for text in texts {
         assert!(text.contains("[2J"), "{text:?}");
         assert!(
             !text.contains(|c: char| c.is_control() && c != '\n'),
@@ -129,11 +138,12 @@ fn a_process_that_is_already_gone_is_named() {
     let one_shot = reader.child();
     let pid = one_shot.pid;
 
-    guard.process.signal(Signal::STOP);
+    let daemon = &guard.running().unwrap().process;
+    daemon.signal(Signal::STOP);
     let outcome = one_shot.sample(DENIED);
     drop(one_shot);
     wait_until("the reader to exit", || !host::is_running(pid));
-    guard.process.signal(Signal::CONT);
+    daemon.signal(Signal::CONT);
 
     assert_eq!(
         outcome,
@@ -178,11 +188,17 @@ fn the_file_is_never_opened_through_a_symlink() {
     let setup = Setup::new();
     let victim = setup.scratch.write("victim", "precious");
     setup.scratch.link("events.jsonl", victim);
-    setup.run(&[]).finish().fails(1, "").says("events.jsonl");
+    if !host::tests_seccomp() {
+        setup
+            .run(&[])
+            .finish()
+            .fails(1, "events.symlink")
+            .says("events.jsonl");
+    }
     setup
         .exec_alone(&[])
         .args(["cat", DENIED])
         .finish()
-        .fails(125, "");
+        .fails(125, "events.symlink");
     assert_eq!(setup.scratch.read("victim"), "precious");
 }

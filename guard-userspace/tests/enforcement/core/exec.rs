@@ -1,21 +1,12 @@
-//! `exec` through a running guard behaves like `timeout(1)`.
+//! `exec` behaves like `timeout(1)`.
 
-use std::{
-    fs::File,
-    io::{Read, Write},
-    process::Command,
-};
-
-use rustix::{
-    process::Signal,
-    pty::{self, OpenptFlags},
-};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, FLAG, Outcome, Probe, Request},
+    probe::{Descent, Outcome, Probe, Request},
     support::{
-        Case, Launch, NOBODY, Role, Scratch, Shared,
+        Case, Launch, Role, Scratch, Shared, Terminal,
         events::{self, assert_has},
         host,
         policy::DENIED,
@@ -29,9 +20,8 @@ pub fn cases() -> Vec<Case> {
         Case::new(an_unselected_tag_never_runs_the_command),
         Case::new(signals_reach_the_command),
         Case::new(events_go_to_stderr_or_a_file_and_never_to_stdout),
-        Case::new(the_terminal_belongs_to_the_command),
+        Case::dangerous(the_terminal_belongs_to_the_command),
         Case::new(a_timeout_ends_the_whole_run_and_no_other),
-        Case::new(under_sudo_the_command_runs_as_the_caller),
     ]
 }
 
@@ -40,8 +30,11 @@ fn the_exit_status_tells_what_happened() {
     let run = |words: &[&str]| guard.exec_in(Role::Enforced, &[]).args(words).finish();
     run(&["sh", "-c", "exit 0"]).succeeds();
     run(&["sh", "-c", "exit 42"]).exits(42);
-    run(&["sh", "-c", "kill -KILL $$"]).exits(128 + libc::SIGKILL);
-    run(&["sh", "-c", "kill -PIPE $$"]).exits(128 + libc::SIGPIPE);
+    run(&["sh", "-c", "kill -KILL $$"]).dies_of(libc::SIGKILL);
+    for signal in [libc::SIGPIPE, libc::SIGINT, libc::SIGSEGV, libc::SIGRTMAX()] {
+        run(&["sh", "-c", &format!("ulimit -c 0; kill -{signal} $$")]).dies_of(signal);
+    }
+    run(&["sh", "-c", "exit 130"]).exits(130);
     run(&[&guard.policy_file()]).exits(126);
     run(&["no-such-program"]).exits(127).says("no-such-program");
     guard
@@ -57,14 +50,21 @@ fn an_unselected_tag_never_runs_the_command() {
         .exec(&[])
         .args(["echo", "ran"])
         .finish()
-        .fails(125, "")
+        .fails(125, "exec.unknown-tag")
         .says(&guard.tag);
     assert_eq!(refused.stdout, "");
 }
 
 fn signals_reach_the_command() {
     let guard = Shared::guard();
-    for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::USR1] {
+    for signal in [
+        Signal::TERM,
+        Signal::INT,
+        Signal::HUP,
+        Signal::USR1,
+        Signal::ABORT,
+        Signal::TSTP,
+    ] {
         let number = signal.as_raw();
         let script = format!("sleep 60 & trap 'kill $!; exit 9' {number}; echo waiting; wait");
         let mut exec = guard
@@ -108,41 +108,28 @@ fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
 
 fn the_terminal_belongs_to_the_command() {
     let guard = Shared::guard();
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut keyboard = File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&keyboard).unwrap();
-    rustix::io::ioctl_fionbio(&keyboard, true).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let mut session = Probe::launch(Command::new(host::probe()).arg(FLAG), Some(terminal.into()));
-    session.descend(Descent::Session);
-    session.must(Request::TakeTerminal);
-
+    let mut terminal = Terminal::new();
     let task = scratch::unique();
     let script = format!(
         "cat {DENIED} 2>/dev/null; read -r word </dev/tty; echo got-$word; read -r word </dev/tty"
     );
-    session.turn_into(
+    terminal.session.turn_into(
         guard
             .exec_in(Role::Enforced, &["--task", &task])
             .args(["sh", "-c", &script]),
     );
-    guard.await_event(json!({"task": task}));
+    if guard.running().is_some() {
+        guard.await_event(json!({"task": task}));
+    }
 
-    let mut screen = String::new();
-    let mut type_and_await = |keys: &str, text: &str| {
-        keyboard.write_all(keys.as_bytes()).unwrap();
-        wait_until(text, || {
-            keyboard.read_to_string(&mut screen).ok();
-            screen.contains(text)
-        });
-        screen.clone()
-    };
     assert!(
-        !type_and_await("hello\n", "got-hello").contains(DENIED),
+        !terminal
+            .type_and_await("hello\n", "got-hello")
+            .contains(DENIED),
         "events wait for the end"
     );
-    type_and_await("\x03", DENIED);
-    session.process().wait().exits(128 + libc::SIGINT);
+    terminal.type_and_await("\x03", DENIED);
+    wait_until("exec to end", || !host::is_running(terminal.session.pid));
 }
 
 fn a_timeout_ends_the_whole_run_and_no_other() {
@@ -171,24 +158,4 @@ fn a_timeout_ends_the_whole_run_and_no_other() {
         .finish()
         .exits(124)
         .says("terminated");
-}
-
-fn under_sudo_the_command_runs_as_the_caller() {
-    let guard = Shared::guard();
-    let mut exec = guard.exec_in(Role::Enforced, &[]);
-    exec.env("SUDO_UID", NOBODY.to_string())
-        .env("SUDO_GID", NOBODY.to_string())
-        .env("SUDO_USER", "nobody");
-    let reader = Probe::under(exec);
-
-    let field = |name| host::process_field(reader.pid, name).unwrap();
-    let all_four = [NOBODY; 4].map(|id| id.to_string()).join("\t");
-    assert_eq!((field("Uid"), field("Gid")), (all_four.clone(), all_four));
-    assert!(!field("Groups").split(' ').any(|group| group == "0"));
-    assert_eq!(field("CapEff"), "0".repeat(16));
-    assert_eq!(reader.sample(DENIED), Outcome::DENIED);
-    assert_has(
-        &guard.await_event(json!({"pid": reader.pid})),
-        json!({"uid": NOBODY}),
-    );
 }

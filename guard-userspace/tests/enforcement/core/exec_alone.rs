@@ -1,6 +1,6 @@
-//! `exec` with programs of its own.
+//! `exec` with an engine of its own.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{
@@ -17,11 +17,38 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(with_no_flags_it_stops_the_accident),
-        Case::new(the_programs_stay_until_the_last_descendant_ends),
-        Case::new(killing_exec_does_not_free_the_command),
+        Case::new(the_engine_stays_until_the_last_descendant_ends),
+        Case::new(killing_exec_frees_no_descendant),
+        Case::new(killing_the_keeper_kills_the_command),
         Case::new(a_timeout_ends_a_daemon),
         Case::new(when_the_guard_fails_the_command_never_runs),
     ]
+}
+
+/// What a run keeps on the machine.
+struct Footprint {
+    keeper: u32,
+    loaded: kernel::Objects,
+}
+
+impl Footprint {
+    fn of(setup: &Setup, command: &Probe) -> Self {
+        let keeper = host::process_field(command.pid, "PPid")
+            .unwrap()
+            .parse()
+            .unwrap();
+        Self {
+            keeper,
+            loaded: setup.kernel_objects(),
+        }
+    }
+
+    fn await_removal(&self) {
+        wait_until("the keeper to end", || !host::is_running(self.keeper));
+        if !host::tests_seccomp() {
+            kernel::await_removal(&self.loaded);
+        }
+    }
 }
 
 fn with_no_flags_it_stops_the_accident() {
@@ -40,7 +67,7 @@ fn with_no_flags_it_stops_the_accident() {
     stopped.says("maxSequential");
 }
 
-fn the_programs_stay_until_the_last_descendant_ends() {
+fn the_engine_stays_until_the_last_descendant_ends() {
     let setup = Setup::new();
     setup.set_policy(&policy::document(
         "anyone",
@@ -52,7 +79,7 @@ fn the_programs_stay_until_the_last_descendant_ends() {
     assert_eq!(command.stream(ZERO), Outcome::capped(MIB));
     assert_eq!(Probe::unguarded().stream(ZERO), Outcome::STREAMED);
 
-    let loaded = setup.kernel_objects();
+    let engine = Footprint::of(&setup, &command);
     command.finish().succeeds();
     assert_has(
         events::only(&setup.events()),
@@ -62,20 +89,30 @@ fn the_programs_stay_until_the_last_descendant_ends() {
     assert_eq!(straggler.stream(ZERO), Outcome::capped(MIB));
 
     drop(straggler);
-    kernel::await_removal(&loaded);
+    engine.await_removal();
 }
 
-fn killing_exec_does_not_free_the_command() {
+fn killing_exec_frees_no_descendant() {
     let setup = Setup::new();
     let mut command = Probe::under(setup.exec_alone(&[]));
     let survivor = command.child();
-    let loaded = setup.kernel_objects();
+    let engine = Footprint::of(&setup, &command);
     command.process().signal(Signal::KILL);
     command.process().wait();
     assert_eq!(survivor.sample(DENIED), Outcome::DENIED);
 
     drop((command, survivor));
-    kernel::await_removal(&loaded);
+    engine.await_removal();
+}
+
+fn killing_the_keeper_kills_the_command() {
+    let setup = Setup::new();
+    let mut command = Probe::under(setup.exec_alone(&[]));
+    let descendant = command.child();
+    let keeper = Pid::from_raw(Footprint::of(&setup, &command).keeper as i32).unwrap();
+    kill_process(keeper, Signal::KILL).unwrap();
+    command.process().wait().exits(137);
+    assert!(!host::is_running(command.pid) && !host::is_running(descendant.pid));
 }
 
 fn a_timeout_ends_a_daemon() {
@@ -103,8 +140,10 @@ fn when_the_guard_fails_the_command_never_runs() {
             ""
         );
     };
-    attempt(Probe::as_user(NOBODY), &setup.tag, "host.no-privilege");
-    attempt(Probe::unguarded(), "another-tag", "");
+    if !host::tests_seccomp() {
+        attempt(Probe::as_user(NOBODY), &setup.tag, "host.no-privilege");
+    }
+    attempt(Probe::unguarded(), "another-tag", "exec.unknown-tag");
 
     setup.set_rules(json!([policy::deny("passwd", "/etc/passwd")]));
     attempt(Probe::unguarded(), &setup.tag, "policy.");

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     probe::{Descent, Outcome, Probe, Request},
     support::{
-        Case, MIB, Role, Scratch, Shared, events,
+        Case, MIB, Role, Scratch, Shared, events, host,
         policy::{PAGEMAP, ZERO},
     },
 };
@@ -109,6 +109,12 @@ fn reach(route: Route, probe: &mut Probe, scratch: &Scratch) -> [String; 2] {
 }
 
 fn rules_hold_through(route: Route) {
+    if matches!(
+        route,
+        Route::SecondProcMount | Route::Chroot | Route::DeviceNode
+    ) {
+        host::require_root();
+    }
     let guard = Shared::guard();
     let try_both = |probe: &mut Probe| {
         let scratch = Scratch::new();

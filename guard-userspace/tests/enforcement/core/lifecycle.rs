@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    probe::{Outcome, Plan, Probe, Request},
+    probe::{Confinement, Outcome, Plan, Probe, Request},
     support::{
         Case, Guard, Launch, MIB, Role, Setup, Shared,
         events::{self, assert_has},
@@ -54,7 +54,7 @@ fn a_bad_policy_is_refused_before_anything_is_loaded() {
     // Without bpf(2), a guard that went to the kernel first would blame the host.
     let run = || {
         let probe = Probe::unguarded();
-        probe.must(Request::LoseBpf);
+        probe.must(Request::Confine(Confinement::LoseCall(libc::SYS_bpf)));
         probe.finish_as(&setup.run(&[]))
     };
     run().fails(3, "host.");

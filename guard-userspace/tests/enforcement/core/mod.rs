@@ -7,21 +7,31 @@ mod control;
 mod descriptors;
 mod doctor;
 mod events;
+mod exclusions;
 mod exec;
 mod exec_alone;
 mod identity;
+mod invisible;
 mod lifecycle;
 mod persist;
 mod retained;
 mod selectors;
+mod sudo;
 mod tables;
 mod ways;
 
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
-    let modules = [
+    let of_guard = [
         lifecycle::cases(),
+        selectors::cases(),
+        control::cases(),
+        doctor::cases(),
+        persist::cases(),
+        tables::cases(),
+    ];
+    let of_engines = [
         actions::cases(),
         audit::cases(),
         identity::cases(),
@@ -29,14 +39,13 @@ pub fn cases() -> Vec<Case> {
         descriptors::cases(),
         baseline::cases(),
         retained::cases(),
-        selectors::cases(),
         exec::cases(),
         exec_alone::cases(),
-        control::cases(),
+        invisible::cases(),
+        exclusions::cases(),
+        sudo::cases(),
         events::cases(),
-        doctor::cases(),
-        persist::cases(),
-        tables::cases(),
     ];
-    modules.into_iter().flatten().collect()
+    let of_guard = of_guard.into_iter().flatten().map(Case::of_guard);
+    of_guard.chain(of_engines.into_iter().flatten()).collect()
 }

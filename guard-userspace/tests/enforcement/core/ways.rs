@@ -1,7 +1,5 @@
 //! Every system call that reads is denied and capped.
 
-use std::fs::File;
-
 use crate::{
     probe::{Outcome, Plan, Probe, Way},
     support::{
@@ -13,27 +11,21 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     use Way::*;
-    let ways = [
-        Read,
-        Pread,
-        Readv,
-        Preadv2,
-        Sendfile,
-        Splice,
-        Aio,
-        IoUring,
-        IoUringWorker,
-    ];
-    Case::each(denied_and_capped, ways)
-        .chain(Case::each(
-            one_enormous_call_is_refused,
-            [Read, Pread, Sendfile],
-        ))
-        .chain([
-            Case::new(a_call_that_crosses_the_limit_is_the_last),
-            Case::new(a_large_buffer_alone_is_no_reason_to_refuse),
-        ])
-        .collect()
+    let beside_the_usual_calls = Case::each(denied_and_capped, [Aio, IoUring, IoUringWorker]);
+    Case::each(
+        denied_and_capped,
+        [Read, Pread, Readv, Preadv2, Sendfile, Splice],
+    )
+    .chain(beside_the_usual_calls.map(Case::bpf_only))
+    .chain(Case::each(
+        one_enormous_call_is_refused,
+        [Read, Pread, Sendfile],
+    ))
+    .chain([
+        Case::new(a_call_that_crosses_the_limit_is_the_last),
+        Case::new(a_large_buffer_alone_is_no_reason_to_refuse),
+    ])
+    .collect()
 }
 
 /// Whether the unguarded control shows that the kernel has no such way to read the file.
@@ -83,13 +75,17 @@ fn denied_and_capped(way: Way) {
 
     let mut denied = Vec::new();
     for path in [DENIED, "/dev/full"] {
-        let read = |probe: &Probe| {
-            probe.read(probe.adopt(File::open(path).unwrap()), Plan::SAMPLE.by(way))
-        };
-        let unguarded = read(&control);
+        let mut reader = Probe::unguarded();
+        let [first, second] = [(); 2].map(|()| reader.open(path));
+        let unguarded = reader.read(first, Plan::SAMPLE.by(way));
         if !is_not_offered(unguarded) {
             assert_eq!(unguarded, Outcome::SAMPLED, "{path}, unguarded");
-            assert_eq!(read(&reader), Outcome::DENIED, "{path}");
+            reader.continue_under(guard.exec_in(Role::Enforced, &[]));
+            assert_eq!(
+                reader.read(second, Plan::SAMPLE.by(way)),
+                Outcome::DENIED,
+                "{path}"
+            );
             denied.push(path);
         }
     }

@@ -3,6 +3,7 @@
 
 mod channel;
 mod client;
+mod confinement;
 mod descent;
 mod load;
 mod protocol;
@@ -11,8 +12,9 @@ mod server;
 mod surroundings;
 
 pub use client::Probe;
-pub use protocol::{Descent, Outcome, Plan, Request, Way};
+pub use protocol::{Confinement, Descent, Outcome, Plan, Request, Way};
 pub use server::serve;
+pub use surroundings::set_user;
 
 /// The first argument that turns this binary into a probe.
 pub const FLAG: &str = "--probe";

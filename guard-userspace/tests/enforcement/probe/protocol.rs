@@ -10,9 +10,14 @@ use crate::support::{KIB, MIB};
 pub enum Request {
     /// Opens with these `O_` flags, and answers with the descriptor.
     Open(String, i32),
+    /// Opens with `openat2`, relative to a folder and with these `RESOLVE_` flags.
+    OpenRestricted(RawFd, String, u64),
+    /// Streams a file through the system calls of 32-bit x86.
+    StreamAs32Bit(String),
     /// Keeps the descriptor that comes with the request.
     Adopt,
     Duplicate(RawFd),
+    DuplicateTo(RawFd, RawFd),
     Close(RawFd),
     SeekTo(RawFd, u64),
     Read(RawFd, Plan),
@@ -50,8 +55,8 @@ pub enum Request {
     SetUser(u32),
     SetName(Vec<u8>),
     IgnoreSigterm,
-    /// Makes `bpf(2)` fail as on a kernel that lacks it.
-    LoseBpf,
+    DieWithParent,
+    Confine(Confinement),
     /// Makes stdout the controlling terminal, and stderr too.
     TakeTerminal,
 
@@ -69,6 +74,22 @@ pub enum Request {
     Churn(String, u64),
     /// Starts up to this many threads, then ends them all.
     Crowd(u64),
+}
+
+/// Something that a probe does to itself, which leaves it able to do less.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Confinement {
+    /// Makes the system call of this number fail as on a kernel that lacks it.
+    LoseCall(i64),
+    /// Takes a seccomp listener, as another sandbox would.
+    Listener,
+    /// Enters a Landlock domain in which only what lies beneath these folders can be read.
+    Landlock(Vec<String>),
+    DropCapabilities,
+    NotDumpable,
+    LimitFiles(u64),
+    /// Sets the limit on file locks to what it is at boot, as `su` does.
+    ResetLockLimit,
 }
 
 /// A system call that reads.

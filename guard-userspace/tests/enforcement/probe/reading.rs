@@ -170,3 +170,59 @@ fn by_aio(file: BorrowedFd<'_>) -> io::Result<Call<'_>> {
 fn completed(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
 }
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn stream_as_32_bit(_path: &str) -> Outcome {
+    Outcome::stopped(0, libc::ENOSYS)
+}
+
+/// Opens the file, and follows [`Plan::STREAM`] with `readv`.
+#[cfg(target_arch = "x86_64")]
+pub fn stream_as_32_bit(path: &str) -> Outcome {
+    const OPEN: u32 = 5;
+    const READV: u32 = 145;
+    let call = |number: u32, first: u32, second: u32, third: u32| {
+        let result: i32;
+        // SAFETY: both calls touch only the mapping below. `rbx` cannot be named as an operand.
+        unsafe {
+            std::arch::asm!(
+                "xchg {first:r}, rbx", "int 0x80", "xchg {first:r}, rbx",
+                first = inout(reg) u64::from(first) => _,
+                inlateout("eax") number => result, in("ecx") second, in("edx") third,
+                out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+            );
+        }
+        completed(result.into())
+    };
+    let (Plan { chunk, bound, .. }, page) = (Plan::STREAM, 4096);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
+    // SAFETY: a new mapping, whose first page gets an `iovec` and the path, and the rest is the buffer.
+    let low = unsafe {
+        let low = libc::mmap(
+            ptr::null_mut(),
+            (page + chunk) as usize,
+            libc::PROT_READ | libc::PROT_WRITE,
+            flags,
+            -1,
+            0,
+        );
+        low.cast::<[u32; 2]>()
+            .write([(low as u64 + page) as u32, chunk as u32]);
+        low.cast::<u8>().add(8).copy_from(path.as_ptr(), path.len());
+        low as u32
+    };
+    let mut delivered = 0;
+    let result = call(OPEN, low + 8, 0, 0).and_then(|file| {
+        while delivered < bound {
+            match call(READV, file as u32, low, 1)? {
+                0 => break,
+                bytes => delivered += bytes as u64,
+            }
+        }
+        Ok(())
+    });
+    result.map_or_else(
+        |error| Outcome::failed(delivered, &error),
+        |()| Outcome::done(delivered),
+    )
+}

@@ -12,12 +12,13 @@ use std::{
 };
 
 use rustix::{
-    fs::{Mode, OFlags, SeekFrom},
+    fs::{Mode, OFlags, ResolveFlags, SeekFrom},
+    process::{Signal, set_parent_process_death_signal},
     stdio::stdin,
 };
 
 use super::{
-    FLAG, Outcome, Request, channel, descent, load, reading,
+    FLAG, Outcome, Request, channel, confinement, descent, load, reading,
     surroundings::{self, checked},
 };
 
@@ -40,6 +41,18 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
             OFlags::from_bits_retain(flags as u32),
             Mode::empty(),
         )?),
+        Request::OpenRestricted(folder, path, restrictions) => keep(rustix::fs::openat2(
+            kept(folder),
+            path,
+            OFlags::RDONLY,
+            Mode::empty(),
+            ResolveFlags::from_bits_retain(restrictions),
+        )?),
+        Request::StreamAs32Bit(path) => reading::stream_as_32_bit(&path),
+        // SAFETY: the test gives a number that nothing in the probe owns.
+        Request::DuplicateTo(fd, to) => {
+            Outcome::done(checked(unsafe { libc::dup2(fd, to) })? as u64)
+        }
         Request::Adopt => keep(file.unwrap()),
         Request::Duplicate(fd) => keep(rustix::io::dup(kept(fd))?),
         // SAFETY: the descriptor was kept for the test, which is done with it.
@@ -67,11 +80,12 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
         Request::MakeDevice { path, major, minor } => {
             done(surroundings::make_device(&path, major, minor)?)
         }
-        Request::Chroot(path) => done(rustix::process::chroot(path)?),
+        Request::Chroot(path) => done(surroundings::chroot(&path)?),
         Request::SetUser(id) => done(surroundings::set_user(id)?),
         Request::SetName(name) => done(surroundings::set_name(name)?),
         Request::IgnoreSigterm => done(surroundings::ignore_sigterm()?),
-        Request::LoseBpf => done(surroundings::lose_bpf()?),
+        Request::DieWithParent => done(set_parent_process_death_signal(Some(Signal::KILL))?),
+        Request::Confine(how) => done(confinement::confine(how)?),
         Request::TakeTerminal => done(surroundings::take_terminal()?),
 
         Request::Flood(path, times) => Outcome::done(load::flood(&path, times)),

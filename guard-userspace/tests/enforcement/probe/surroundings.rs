@@ -1,11 +1,11 @@
 //! Changes that a probe makes to itself and to its own view of the machine.
 
-use std::{ffi::CString, io};
+use std::{ffi::CString, fs, io};
 
 use rustix::{
     fs::{CWD, FileType, Mode, makedev, mknodat},
     mount::{self, MountFlags, MountPropagationFlags},
-    process::{Gid, Uid},
+    process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior},
     stdio, thread,
 };
 
@@ -17,6 +17,14 @@ pub fn checked(result: impl Into<i64>) -> io::Result<i64> {
 }
 
 pub fn unshare(namespaces: i32) -> io::Result<()> {
+    // An ordinary user can make the other kinds as the root of a user namespace.
+    let (uid, gid) = (geteuid(), getegid());
+    if !uid.is_root() && namespaces != libc::CLONE_NEWUSER {
+        unshare(libc::CLONE_NEWUSER)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("0 {} 1", uid.as_raw()))?;
+        fs::write("/proc/self/gid_map", format!("0 {} 1", gid.as_raw()))?;
+    }
     // SAFETY: callers name only namespaces, so no descriptor changes its meaning.
     checked(unsafe { libc::unshare(namespaces) }).map(drop)
 }
@@ -39,6 +47,11 @@ pub fn bind(from: &str, on: &str) -> io::Result<()> {
     Ok(mount::mount_bind(from, on)?)
 }
 
+pub fn chroot(path: &str) -> io::Result<()> {
+    keep_mounts_private()?;
+    Ok(rustix::process::chroot(path)?)
+}
+
 pub fn make_device(path: &str, major: u32, minor: u32) -> io::Result<()> {
     Ok(mknodat(
         CWD,
@@ -52,7 +65,9 @@ pub fn make_device(path: &str, major: u32, minor: u32) -> io::Result<()> {
 pub fn set_user(id: u32) -> io::Result<()> {
     thread::set_thread_groups(&[])?;
     thread::set_thread_gid(Gid::from_raw(id))?;
-    Ok(thread::set_thread_uid(Uid::from_raw(id))?)
+    thread::set_thread_uid(Uid::from_raw(id))?;
+    // As it would be after `exec`.
+    Ok(set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }
 
 pub fn set_name(name: Vec<u8>) -> io::Result<()> {
@@ -67,27 +82,4 @@ pub fn ignore_sigterm() -> io::Result<()> {
 pub fn take_terminal() -> io::Result<()> {
     rustix::process::ioctl_tiocsctty(stdio::stdout())?;
     Ok(stdio::dup2_stderr(stdio::stdout())?)
-}
-
-pub fn lose_bpf() -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, skip_if_false| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip_if_false,
-        k,
-    };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, libc::SYS_bpf as u32, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let filter = libc::sock_fprog {
-        len: steps.len() as u16,
-        filter: steps.as_mut_ptr(),
-    };
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the kernel copies the filter before the call returns.
-    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) }).map(drop)
 }

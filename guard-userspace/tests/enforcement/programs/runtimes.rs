@@ -1,14 +1,19 @@
 //! Language runtimes and their build tools.
 
+use serde_json::json;
+
 use super::Script;
-use crate::support::Case;
+use crate::support::{
+    Case, Role,
+    events::{self, assert_has},
+};
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(python_grows_while_it_takes_random_keys),
         Case::new(node),
         Case::new(the_jvm_keeps_one_random_descriptor),
-        Case::new(go_reads_one_descriptor_again_and_again),
+        Case::new(static_go_may_poll_a_file_but_not_stream_pagemap),
         Case::new(cargo_builds),
     ]
 }
@@ -63,11 +68,16 @@ public class Keys {
     .works("2457600 bytes");
 }
 
-fn go_reads_one_descriptor_again_and_again() {
+fn static_go_may_poll_a_file_but_not_stream_pagemap() {
     let program = r#"
 package main
 
-import "os"
+import (
+	"errors"
+	"io"
+	"os"
+	"syscall"
+)
 
 func main() {
 	file, err := os.Open("/proc/self/status")
@@ -79,14 +89,20 @@ func main() {
 		panic(err)
 	}
 	println("polled")
+
+	pagemap, _ := os.Open("/proc/self/pagemap")
+	streamed, err := io.CopyN(io.Discard, pagemap, 2<<20)
+	println(streamed, errors.Is(err, syscall.EFBIG))
 }
 "#;
-    Script::new(
+    let (finished, log) = Script::new(
         &["go"],
         "GOCACHE=$PWD/cache GOPATH=$PWD/path CGO_ENABLED=0 go run main.go",
     )
     .with_file("main.go", program)
-    .works("polled");
+    .guarded(Role::Baseline);
+    finished.succeeds().says("polled\n1048576 true");
+    assert_has(events::only(&log), json!({"rule": "pagemap"}));
 }
 
 fn cargo_builds() {

@@ -6,6 +6,7 @@ use super::Script;
 use crate::support::{
     Case, MIB, Role,
     events::{self, assert_has},
+    host,
 };
 
 pub fn cases() -> Vec<Case> {
@@ -16,6 +17,8 @@ pub fn cases() -> Vec<Case> {
         Case::new(dd_skips_into_pagemap),
         Case::new(ps_and_top),
         Case::new(git),
+        Case::new(bwrap),
+        Case::new(dash_runs_pipelines_while_children_die),
         Case::new(exporters_read_large_files_whole),
         Case::new(searches_and_archivers_step_over_a_denied_file),
         Case::dangerous(runc_starts_a_container),
@@ -87,6 +90,39 @@ fn git() {
         git -c user.name=test -c user.email=test@example.invalid commit -qm first
         git gc -q; git status --short; git grep needle";
     Script::new(&["git"], script).works("file:needle");
+}
+
+fn bwrap() {
+    let sandbox = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent";
+    Script::new(
+        &["bwrap"],
+        &format!("{sandbox} sh -c 'head -c 4096 /dev/urandom | wc -c'"),
+    )
+    .works_if_it_does_unguarded("4096");
+
+    let stream = Script::new(
+        &["bwrap"],
+        &format!("{sandbox} head -c 2097152 /proc/self/pagemap | wc -c"),
+    );
+    stream.unguarded().says("2097152");
+    let (finished, log) = stream.guarded(Role::Baseline);
+    finished.says("1048576").says("File too large");
+    assert_has(events::only(&log), json!({"rule": "pagemap", "own": true}));
+}
+
+fn dash_runs_pipelines_while_children_die() {
+    // Its handler of SIGCHLD does not restart a system call.
+    let rounds = if host::is_guest() { 200 } else { 10_000 };
+    let script = format!(
+        r#"echo line >file; round=0
+        while [ $round -lt {rounds} ]; do
+            : &
+            [ "$(cat <file | cat)" = line ]
+            read -r word <file; [ "$word" = line ]
+            round=$((round + 1))
+        done; wait; echo "$round pipelines""#
+    );
+    Script::new(&["dash"], &format!("dash -ec '{script}'")).works(&format!("{rounds} pipelines"));
 }
 
 fn exporters_read_large_files_whole() {

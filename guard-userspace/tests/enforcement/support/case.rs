@@ -10,7 +10,19 @@ pub struct Case {
     name: String,
     body: Box<dyn FnOnce() + Send>,
     dangerous: bool,
+    engines: Engines,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+enum Engines {
+    Both,
+    /// It is about `readguard run`.
+    Guard,
+    /// The seccomp engine cannot pass it.
+    Bpf,
+}
+
+const GUARANTEES: &str = include_str!("../../../../docs/engines.md");
 
 struct Skipped(String);
 
@@ -25,6 +37,7 @@ impl Case {
             name: path_of::<F>().to_owned(),
             body: Box::new(body),
             dangerous: false,
+            engines: Engines::Both,
         }
     }
 
@@ -46,12 +59,35 @@ impl Case {
             name: format!("{}::{variant:?}", path_of::<F>()),
             body: Box::new(move || body(variant)),
             dangerous: false,
+            engines: Engines::Both,
         })
     }
 
-    pub fn into_trial(self) -> Trial {
+    /// Leaves it out for the seccomp engine, which has no running guard.
+    pub fn of_guard(self) -> Self {
+        Self {
+            engines: Engines::Guard,
+            ..self
+        }
+    }
+
+    /// Skips it for the seccomp engine, provided that the manual owns up to it.
+    pub fn bpf_only(self) -> Self {
+        Self {
+            engines: Engines::Bpf,
+            ..self
+        }
+    }
+
+    pub fn into_trial(self) -> Option<Trial> {
+        if self.engines == Engines::Guard && host::tests_seccomp() {
+            return None;
+        }
         let ignored = self.is_unsafe_here();
-        Trial::ignorable_test(self.name.clone(), move || Ok(self.run())).with_ignored_flag(ignored)
+        Some(
+            Trial::ignorable_test(self.name.clone(), move || Ok(self.run()))
+                .with_ignored_flag(ignored),
+        )
     }
 
     fn is_unsafe_here(&self) -> bool {
@@ -64,9 +100,16 @@ impl Case {
             return Completion::ignored_with("runs only in a guest");
         }
         assert!(
-            rustix::process::geteuid().is_root(),
+            host::is_root() || host::tests_seccomp(),
             "run as root: `cargo xtask test` does"
         );
+        if self.engines == Engines::Bpf && host::tests_seccomp() {
+            assert!(
+                GUARANTEES.contains(&format!("`{}`", self.name)),
+                "docs/engines.md does not list it"
+            );
+            return Completion::ignored_with("the manual lists it as beyond this engine");
+        }
         let started = Instant::now();
         let result = panic::catch_unwind(panic::AssertUnwindSafe(self.body));
         print!("{:5.1}s ", started.elapsed().as_secs_f32());

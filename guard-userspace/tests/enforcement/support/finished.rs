@@ -1,6 +1,6 @@
 //! How a process ended, and what can be asserted about that.
 
-use std::{fmt, process::ExitStatus};
+use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use serde_json::Value;
 
@@ -16,6 +16,12 @@ impl Finished {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn dies_of(self, signal: i32) -> Self {
+        assert_eq!(self.status.signal(), Some(signal), "{self:?}");
         self
     }
 

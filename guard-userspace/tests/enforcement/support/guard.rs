@@ -3,9 +3,8 @@
 use std::{ops::Deref, path::Path, process::Command, thread};
 
 use rustix::process::Signal;
-use serde_json::Value;
 
-use super::{Finished, Launch, PATIENCE, Process, Setup, events, wait::poll, wait_until};
+use super::{Finished, Launch, PATIENCE, Process, Setup, wait_until};
 use crate::probe::Probe;
 
 pub struct Guard {
@@ -58,16 +57,6 @@ impl Guard {
     #[track_caller]
     pub fn probe(&self) -> Probe {
         Probe::under(self.exec(&[]))
-    }
-
-    #[track_caller]
-    pub fn await_event(&self, fields: Value) -> Value {
-        poll(PATIENCE / 3, || {
-            self.events()
-                .into_iter()
-                .find(|event| events::has(event, &fields))
-        })
-        .unwrap_or_else(|| panic!("no event has {fields}"))
     }
 
     /// Makes a change, and waits until a reload has been applied.

@@ -7,10 +7,45 @@ use std::{
     sync::LazyLock,
 };
 
+use rustix::process::geteuid;
+
 use super::{scratch, skip};
 
 pub fn is_guest() -> bool {
     env::var_os("READGUARD_GUEST").is_some_and(|value| value == "1")
+}
+
+pub fn tests_seccomp() -> bool {
+    env::var_os("READGUARD_ENGINE").is_some_and(|value| value == "seccomp")
+}
+
+pub fn is_root() -> bool {
+    geteuid().is_root()
+}
+
+pub fn require_root() {
+    if !is_root() {
+        skip("its set-up needs root");
+    }
+}
+
+/// Gives up root, if asked to, once the binaries are where that user can run them.
+pub fn become_test_user() {
+    let Ok(id) = env::var("READGUARD_TEST_USER").map(|id| id.parse().unwrap()) else {
+        return;
+    };
+    for path in [readguard(), probe(), scratch::root()] {
+        std::os::unix::fs::chown(path, Some(id), Some(id)).unwrap();
+    }
+    env::set_current_dir(scratch::root()).unwrap();
+    crate::probe::set_user(id).unwrap();
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_dir())).unwrap();
+    // SAFETY: no thread has been started yet.
+    unsafe {
+        env::set_var("HOME", scratch::root());
+        env::set_var("PATH", path);
+    }
 }
 
 /// A reload waits for RCU grace periods, which are long under emulation.
@@ -81,6 +116,10 @@ pub fn process_field(pid: u32, field: &str) -> Option<String> {
 
 pub fn is_running(pid: u32) -> bool {
     process_field(pid, "State").is_some_and(|state| !state.starts_with('Z'))
+}
+
+pub fn is_stopped(pid: u32) -> bool {
+    process_field(pid, "State").is_some_and(|state| state.starts_with('T'))
 }
 
 pub fn resident_bytes(pid: u32) -> u64 {

@@ -13,6 +13,7 @@ mod process;
 pub mod scratch;
 mod setup;
 mod shared;
+mod terminal;
 mod wait;
 
 pub use case::{Case, skip};
@@ -24,6 +25,7 @@ pub use process::{Launch, Process};
 pub use scratch::Scratch;
 pub use setup::Setup;
 pub use shared::{Role, Shared};
+pub use terminal::Terminal;
 pub use wait::{PATIENCE, poll, wait_for, wait_until};
 
 pub const KIB: u64 = 1 << 10;

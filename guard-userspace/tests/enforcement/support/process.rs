@@ -9,9 +9,12 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
-use super::{Finished, KIB, PATIENCE, Scratch, wait::poll};
+use super::{
+    Finished, KIB, PATIENCE, Scratch,
+    wait::{poll, wait_for},
+};
 
 pub trait Launch {
     fn start_with(&mut self, stdin: Stdio, stdout: Option<Stdio>) -> Process;
@@ -98,6 +101,19 @@ impl Process {
             self.stderr()
         );
         kill_process(self.id(), signal).unwrap();
+    }
+
+    /// The signal that has stopped it, as a shell would hear of it.
+    #[track_caller]
+    pub fn await_stop(&self) -> i32 {
+        let options = WaitOptions::UNTRACED | WaitOptions::NOHANG;
+        let (_, status) = wait_for("it to stop", || waitpid(Some(self.id()), options).unwrap());
+        status.stopping_signal().expect("it ended instead")
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        assert!(self.ended.is_none());
+        kill_process_group(self.id(), signal).unwrap();
     }
 
     pub fn has_ended(&mut self) -> bool {

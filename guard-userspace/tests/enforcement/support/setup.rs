@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Guard, Launch, Scratch, events, host, kernel, policy, scratch};
+use super::{Guard, Launch, PATIENCE, Scratch, events, host, kernel, policy, poll, scratch};
 
 pub struct Setup {
     pub scratch: Scratch,
@@ -43,10 +43,31 @@ impl Setup {
         events::parse(&self.scratch.read("events.jsonl"))
     }
 
+    #[track_caller]
+    pub fn await_event(&self, fields: Value) -> Value {
+        poll(PATIENCE / 3, || {
+            self.events()
+                .into_iter()
+                .find(|event| events::has(event, &fields))
+        })
+        .unwrap_or_else(|| panic!("no event has {fields}"))
+    }
+
     /// `readguard SUBCOMMAND`, for this state folder.
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(host::readguard());
         command.args([subcommand, "--state-dir", &self.scratch.path("state")]);
+        // Or a failure of one engine would be hidden by the other.
+        if subcommand == "exec" {
+            command.args([
+                "--engine",
+                if host::tests_seccomp() {
+                    "seccomp"
+                } else {
+                    "bpf"
+                },
+            ]);
+        }
         command
     }
 
@@ -74,7 +95,7 @@ impl Setup {
         self.exec_as(&self.tag, flags)
     }
 
-    /// An `exec` that loads programs of its own.
+    /// An `exec` with an engine of its own.
     pub fn exec_alone(&self, flags: &[&str]) -> Command {
         self.exec(
             &[

@@ -1,6 +1,7 @@
 //! One guard for all the tests that leave its policies alone, since a start
 //! takes seconds under emulation. Each run has a task id of its own, which
-//! keeps the tests' events apart.
+//! keeps the tests' events apart. Under the seccomp engine, each run is given
+//! that guard's policies and its log instead.
 
 use std::{
     ops::Deref,
@@ -12,13 +13,18 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Guard, Setup, events,
+    Guard, Setup, events, host,
     policy::{self, DENIED, ZERO, cap, deny},
     scratch,
 };
 use crate::probe::{Outcome, Probe};
 
-static GUARD: Mutex<Option<Guard>> = Mutex::new(None);
+static GUARD: Mutex<Option<Fixture>> = Mutex::new(None);
+
+enum Fixture {
+    Running(Guard),
+    Files(Setup),
+}
 
 /// A tag of the shared guard.
 #[derive(Clone, Copy, Debug)]
@@ -39,15 +45,23 @@ pub enum Role {
     Strict,
 }
 
-pub struct Shared(MutexGuard<'static, Option<Guard>>);
+pub struct Shared(MutexGuard<'static, Option<Fixture>>);
 
 impl Shared {
     pub fn guard() -> Self {
         let mut slot = GUARD.lock().unwrap_or_else(PoisonError::into_inner);
-        if slot.as_mut().is_none_or(|guard| guard.process.has_ended()) {
+        let has_ended = |fixture: &mut Fixture| match fixture {
+            Fixture::Running(guard) => guard.process.has_ended(),
+            Fixture::Files(_) => false,
+        };
+        if slot.as_mut().is_none_or(has_ended) {
             let setup = Setup::new();
             setup.set_policy(&policies(&setup));
-            *slot = Some(setup.start(&[]));
+            *slot = Some(if host::tests_seccomp() {
+                Fixture::Files(setup)
+            } else {
+                Fixture::Running(setup.start(&[]))
+            });
         }
         Self(slot)
     }
@@ -56,19 +70,43 @@ impl Shared {
         GUARD.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
+    pub fn running(&self) -> Option<&Guard> {
+        match self.0.as_ref()? {
+            Fixture::Running(guard) => Some(guard),
+            Fixture::Files(_) => None,
+        }
+    }
+
     pub fn tag_of(&self, role: Role) -> String {
         tag_of(self, role)
     }
 
     /// `readguard exec FLAGS --`, awaiting its command.
     pub fn exec_in(&self, role: Role, flags: &[&str]) -> Command {
-        self.exec_as(&self.tag_of(role), flags)
+        let policy = self.policy_file();
+        let own: &[&str] = if self.running().is_some() {
+            &[]
+        } else {
+            &["--policy", &policy]
+        };
+        self.exec_as(&self.tag_of(role), &[own, flags].concat())
+    }
+
+    /// The same, with its events in the shared log.
+    pub fn logged_in(&self, role: Role, flags: &[&str]) -> Command {
+        let log = self.event_file();
+        let own: &[&str] = if self.running().is_some() {
+            &[]
+        } else {
+            &["--events", &log]
+        };
+        self.exec_in(role, &[own, flags].concat())
     }
 
     #[track_caller]
     pub fn probe_in(&self, role: Role) -> Probe {
         let task = scratch::unique();
-        let mut probe = Probe::under(self.exec_in(role, &["--task", &task]));
+        let mut probe = Probe::under(self.logged_in(role, &["--task", &task]));
         probe.task = task;
         probe
     }
@@ -90,17 +128,20 @@ impl Shared {
 }
 
 impl Deref for Shared {
-    type Target = Guard;
+    type Target = Setup;
 
-    fn deref(&self) -> &Guard {
-        self.0.as_ref().unwrap()
+    fn deref(&self) -> &Setup {
+        match self.0.as_ref().unwrap() {
+            Fixture::Running(guard) => guard,
+            Fixture::Files(setup) => setup,
+        }
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if thread::panicking() {
-            self.show_logs();
+        if let Some(guard) = self.running().filter(|_| thread::panicking()) {
+            guard.show_logs();
         }
     }
 }

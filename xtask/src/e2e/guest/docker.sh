@@ -77,6 +77,26 @@ tasks() {
         equal "$(everything_said 2>&1 | grep -c secret-of)" 0
 }
 
+# plain USER COMMAND...: in an unlabelled container that has the binary, and nothing but defaults.
+plain() {
+    run_once --user "$1" --volume /payload/bin/readguard:/bin/readguard:ro workload:e2e "${@:2}"
+}
+
+unprivileged_exec() {
+    check "the container has Docker's seccomp profile" \
+        prints '^Seccomp:.2' plain 1000 cat /proc/self/status
+    check "unguarded, it streams pagemap" plain 1000 "${STREAM_PAGEMAP[@]}"
+    check "exec falls back to seccomp, and says so" \
+        prints 'using the seccomp engine' plain 1000 readguard exec -- sleep 0
+    check "as a user, the stream gets EFBIG" \
+        prints 'File too large' plain 1000 readguard exec -- "${STREAM_PAGEMAP[@]}"
+    check "as the container's root, its event names the rule" \
+        prints 'capped /proc/[0-9]+/pagemap.*rule .pagemap' \
+        plain 0 readguard exec -- "${STREAM_PAGEMAP[@]}"
+    check "a nested exec is guarded too" prints 'capped.*task inner' \
+        plain 1000 readguard exec -- readguard exec --task inner -- "${STREAM_PAGEMAP[@]}"
+}
+
 first_read() {
     local lane
     for lane in 1 2 3; do
