@@ -4,32 +4,36 @@ use std::os::fd::AsFd;
 
 use anyhow::{Result, bail};
 use nix::sys::{
-    signal::SigSet,
+    signal::{SIGCONT, SigSet},
     signalfd::{SfdFlags, SignalFd, siginfo},
 };
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
-use super::link::{Closed, End, Link, Notice, Report};
+use super::{
+    group::OwnGroup,
+    link::{Closed, End, Link, Notice, Report},
+};
 use crate::sys::{self, signal, tree, wait};
 
 struct Front<'a> {
     keeper: Pid,
     link: &'a Link<Notice, Report>,
-    started: bool,
-    /// The serial of the command's last stop.
-    stop: u64,
+    /// Once it has started.
+    command: Option<Pid>,
 }
 
 pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
-    let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK)?;
+    let mut forwarded = SigSet::all();
+    // It is left pending, as the sign of having been continued.
+    forwarded.remove(SIGCONT);
+    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let mut parent =
         process::getppid().and_then(|parent| process::pidfd_open(parent, PidfdFlags::empty()).ok());
     let mut front = Front {
         keeper,
         link,
-        started: false,
-        stop: 0,
+        command: None,
     };
     loop {
         let sources = [
@@ -48,7 +52,7 @@ pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
                 signal::die_of(number);
                 return Ok(128 + number as u8);
             }
-            Err(Closed) if front.started => return Ok(end_unkept_command()),
+            Err(Closed) if front.command.is_some() => return Ok(end_unkept_command()),
             Err(Closed) => bail!("the process that was to hold the guard was killed"),
         }
         if let Some(signal) = signals.read_signal()? {
@@ -60,23 +64,30 @@ pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
 impl Front<'_> {
     /// Does as the command has done, and returns its end if that has come.
     fn follow_reports(&mut self) -> Result<Option<End>, Closed> {
-        let mut pending_stop = None;
+        let mut stop = None;
         while let Some(report) = self.link.receive()? {
-            if pending_stop.take().is_some() {
+            if stop.take().is_some() {
                 // It is out of date, and this discards it.
                 signal::send(process::getpid(), libc::SIGCONT);
             }
             match report {
-                Report::Started => {
-                    self.started = true;
+                Report::Started(command) => {
+                    self.command = Pid::from_raw(command);
                     sys::process::release_stdin_and_stdout();
                 }
+                Report::Stopped {
+                    signal: libc::SIGTTIN | libc::SIGTTOU,
+                    serial,
+                } if self.pass_terminal_on() => {
+                    self.link.send(&Notice::Continued(serial));
+                }
                 Report::Stopped { signal, serial } => {
-                    self.stop = serial;
+                    stop = Some((signal, serial));
                     // Raised before the last look for news, a stop cannot miss its SIGCONT.
-                    // SIGSTOP cannot be held like that, so the keeper sends it.
-                    pending_stop = (signal != libc::SIGSTOP).then_some(signal);
-                    pending_stop.into_iter().for_each(signal::raise);
+                    // SIGSTOP cannot be held like that, so the keeper has sent it already.
+                    if signal != libc::SIGSTOP {
+                        signal::raise(signal);
+                    }
                 }
                 Report::Continued => {}
                 Report::Ended { end, keeper_stays } => {
@@ -88,18 +99,26 @@ impl Front<'_> {
                 }
             }
         }
-        pending_stop.into_iter().for_each(signal::deliver);
+        if let Some((signal, serial)) = stop {
+            signal::deliver(signal);
+            // A stop discards any earlier SIGCONT, even in a process that cannot be stopped.
+            if signal::is_pending(libc::SIGCONT) {
+                self.pass_terminal_on();
+                self.link.send(&Notice::Continued(serial));
+            }
+        }
         Ok(None)
     }
 
+    fn pass_terminal_on(&self) -> bool {
+        self.command
+            .and_then(OwnGroup::of)
+            .is_some_and(|group| group.take_terminal())
+    }
+
     fn pass_on(&self, signal: &siginfo) {
-        let is_ours = [self.keeper, process::getpid()]
-            .iter()
-            .any(|pid| pid.as_raw_pid() as u32 == signal.ssi_pid);
         match signal.ssi_signo as i32 {
-            _ if is_ours => {}
             libc::SIGCHLD => {}
-            libc::SIGCONT => self.link.send(&Notice::Continued(self.stop)),
             // What the terminal sends has reached the command too, once it exists.
             // A hang-up, though, may go to the session's leader alone.
             libc::SIGINT
@@ -108,7 +127,12 @@ impl Front<'_> {
             | libc::SIGTSTP
             | libc::SIGTTIN
             | libc::SIGTTOU
-                if self.started && signal.ssi_code == libc::SI_KERNEL => {}
+                if let (Some(command), libc::SI_KERNEL) = (self.command, signal.ssi_code) =>
+            {
+                if let Some(group) = OwnGroup::of(command) {
+                    group.signal(signal.ssi_signo as i32);
+                }
+            }
             number => self.link.send(&Notice::Signal(number)),
         }
     }

@@ -34,8 +34,8 @@ impl Job {
     }
 
     pub fn begin(&mut self, command: Started) {
+        self.report(&Report::Started(command.pid.as_raw_pid()));
         self.command = Some(command);
-        self.report(&Report::Started);
     }
 
     /// Readable when the front has something to say, or has died.
@@ -59,13 +59,13 @@ impl Job {
         }
         if let Some(signal) = status.stopping_signal() {
             (self.is_stopped, self.stops) = (true, self.stops + 1);
+            if signal == libc::SIGSTOP {
+                self.signal_front(signal);
+            }
             self.report(&Report::Stopped {
                 signal,
                 serial: self.stops,
             });
-            if signal == libc::SIGSTOP {
-                self.signal_front(signal);
-            }
             return;
         }
         let exited = status.exit_status().map(|status| End::Exit(status as u8));
@@ -92,6 +92,9 @@ impl Job {
             Notice::Signal(number) => signal::send(command.pid, number),
             // Sent to the whole group, it has been obeyed, and must not undo a later stop.
             Notice::Continued(serial) if !self.is_stopped || serial != self.stops => {}
+            Notice::Continued(_) if process::getpgid(Some(command.pid)) == Ok(command.pid) => {
+                signal::send_to_group(command.pid, libc::SIGCONT)
+            }
             Notice::Continued(_) => signal::send(command.pid, libc::SIGCONT),
             Notice::Orphaned => command.orphan(),
         }

@@ -23,7 +23,8 @@ pub enum End {
 /// From the keeper, about the command.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    Started,
+    /// With its pid.
+    Started(i32),
     /// `serial` tells this stop from the next.
     Stopped {
         signal: i32,

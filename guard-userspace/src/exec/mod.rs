@@ -8,6 +8,7 @@
 
 mod command;
 mod front;
+mod group;
 mod job;
 mod keeper;
 mod link;

@@ -46,10 +46,24 @@ pub fn send(process: Pid, number: i32) {
     unsafe { libc::kill(process.as_raw_pid(), number) };
 }
 
+pub fn send_to_group(group: Pid, number: i32) {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::killpg(group.as_raw_pid(), number) };
+}
+
 /// Makes a blocked signal pending, with its default action.
 pub fn raise(number: i32) {
     set_ignored(number, false);
     send(rustix::process::getpid(), number);
+}
+
+pub fn is_pending(number: i32) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: both calls get a valid set.
+    unsafe {
+        libc::sigpending(&raw mut pending) == 0
+            && libc::sigismember(&raw const pending, number) == 1
+    }
 }
 
 /// Lets a blocked signal take effect, if it is pending.

@@ -136,6 +136,7 @@ fn an_interactive_shell_has_job_control() {
         .join(" ".as_ref())
         .into_string()
         .unwrap();
+    let perl = host::program("perl");
     let mut terminal = Terminal::new();
     terminal.session.must(Request::SetUser(NOBODY));
     terminal
@@ -155,7 +156,22 @@ fn an_interactive_shell_has_job_control() {
             terminal.type_and_await(&format!("cat {DENIED}\n"), "Permission denied");
             terminal.type_and_await("suspend\n", "outer> ");
             terminal.type_and_await("fg\n", "inner> ");
+            assert!(terminal.type_and_await("true\n", "> ").ends_with("inner> "));
             terminal.type_and_await("exit\n", "outer> ");
         }
     }
+
+    // `timeout` makes a process group of its own.
+    terminal.type_and_await(
+        &format!("{exec} timeout 600 sh -c 'echo run''ning; exec sleep 600'\n"),
+        "running",
+    );
+    terminal.type_and_await("\x03", "outer> ");
+    terminal.type_and_await(
+        &format!(
+            "{exec} {} -e 'setpgrp; print q(got-), scalar <STDIN>'\nit\n",
+            perl.display()
+        ),
+        "got-it",
+    );
 }

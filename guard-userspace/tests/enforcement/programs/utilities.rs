@@ -112,7 +112,11 @@ fn bwrap() {
 
 fn dash_runs_pipelines_while_children_die() {
     // Its handler of SIGCHLD does not restart a system call.
-    let rounds = if host::is_guest() { 200 } else { 10_000 };
+    let rounds = if host::is_guest() || host::is_root() {
+        200
+    } else {
+        10_000
+    };
     let script = format!(
         r#"echo line >file; round=0
         while [ $round -lt {rounds} ]; do

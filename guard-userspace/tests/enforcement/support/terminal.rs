@@ -8,7 +8,7 @@ use std::{
 
 use rustix::pty::{self, OpenptFlags};
 
-use super::{host, wait_until};
+use super::{PATIENCE, host, poll};
 use crate::probe::{Descent, FLAG, Probe, Request};
 
 pub struct Terminal {
@@ -36,10 +36,11 @@ impl Terminal {
     pub fn type_and_await(&mut self, keys: &str, text: &str) -> String {
         let mut screen = String::new();
         self.keyboard.write_all(keys.as_bytes()).unwrap();
-        wait_until(text, || {
+        let shown = poll(PATIENCE, || {
             self.keyboard.read_to_string(&mut screen).ok();
-            screen.contains(text)
+            screen.contains(text).then_some(())
         });
+        assert!(shown.is_some(), "no {text:?} in {screen:?}");
         screen
     }
 }
