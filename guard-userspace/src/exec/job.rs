@@ -1,6 +1,10 @@
 //! Keeps the front and the command in step, so that the caller sees one process.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    thread,
+    time::Duration,
+};
 
 use rustix::process::{self, Pid, WaitStatus};
 
@@ -9,6 +13,10 @@ use super::{
     link::{Closed, End, Link, Notice, Report},
 };
 use crate::sys::signal;
+
+/// A signal to a group reaches its members one by one. A `SIGCONT` that is still on
+/// its way to the front must not pass for the end of the command's next stop.
+const GROUP_SIGNAL_SPREAD: Duration = Duration::from_millis(20);
 
 pub struct Job {
     front: Pid,
@@ -56,6 +64,7 @@ impl Job {
         if std::mem::take(&mut self.is_stopped) {
             self.report(&Report::Continued);
             self.signal_front(libc::SIGCONT);
+            thread::sleep(GROUP_SIGNAL_SPREAD);
         }
         if let Some(signal) = status.stopping_signal() {
             (self.is_stopped, self.stops) = (true, self.stops + 1);
