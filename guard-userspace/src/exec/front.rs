@@ -112,7 +112,7 @@ impl Front<'_> {
 
     fn pass_terminal_on(&self) -> bool {
         self.command
-            .and_then(OwnGroup::of)
+            .and_then(OwnGroup::in_place_of_ours)
             .is_some_and(|group| group.take_terminal())
     }
 
@@ -129,7 +129,7 @@ impl Front<'_> {
             | libc::SIGTTOU
                 if let (Some(command), libc::SI_KERNEL) = (self.command, signal.ssi_code) =>
             {
-                if let Some(group) = OwnGroup::of(command) {
+                if let Some(group) = OwnGroup::in_place_of_ours(command) {
                     group.signal(signal.ssi_signo as i32);
                 }
             }

@@ -10,6 +10,7 @@ use rustix::process::{self, Pid, WaitStatus};
 
 use super::{
     command::Started,
+    group::OwnGroup,
     link::{Closed, End, Link, Notice, Report},
 };
 use crate::sys::signal;
@@ -101,10 +102,10 @@ impl Job {
             Notice::Signal(number) => signal::send(command.pid, number),
             // Sent to the whole group, it has been obeyed, and must not undo a later stop.
             Notice::Continued(serial) if !self.is_stopped || serial != self.stops => {}
-            Notice::Continued(_) if process::getpgid(Some(command.pid)) == Ok(command.pid) => {
-                signal::send_to_group(command.pid, libc::SIGCONT)
-            }
-            Notice::Continued(_) => signal::send(command.pid, libc::SIGCONT),
+            Notice::Continued(_) => match OwnGroup::of(command.pid) {
+                Some(group) => group.signal(libc::SIGCONT),
+                None => signal::send(command.pid, libc::SIGCONT),
+            },
             Notice::Orphaned => command.orphan(),
         }
     }

@@ -15,7 +15,7 @@ use rustix::{
     process::{self, Signal, WaitOptions},
 };
 
-use super::{Plan, command, job::Job, link::End, output::Output, status};
+use super::{Plan, command, group, job::Job, link::End, output::Output, status};
 use crate::{
     engine::{Engine, Scope},
     logging, policy,
@@ -65,17 +65,6 @@ fn open_files(plan: &Plan) -> Result<(Option<Scope>, Output)> {
     Ok((scope, Output::open(plan)?))
 }
 
-/// So that a signal to the whole job cannot take the guard from a descendant that has left it.
-fn leave_the_callers_group() {
-    // No shell controls the group of a session's leader, and the kernel keeps the terminal from
-    // stopping such a group only while its members have no parent elsewhere in that session.
-    if process::getsid(None) == Ok(process::getpgrp()) {
-        let _ = process::setsid();
-    } else {
-        let _ = process::setpgid(None, None);
-    }
-}
-
 impl<'run> Keeper<'run> {
     fn start(plan: &Plan, job: &'run mut Job, signals: signal::Inherited) -> Result<Self> {
         let children = SignalFd::with_flags(
@@ -89,7 +78,7 @@ impl<'run> Keeper<'run> {
             None => open_files(plan)?,
         };
         let (command, engine) = command::spawn(plan, scope, user, signals)?;
-        leave_the_callers_group();
+        group::leave_the_callers();
         sys::process::release_stdin_and_stdout();
         sys::process::raise_file_limit();
         job.begin(command);

@@ -46,11 +46,6 @@ pub fn send(process: Pid, number: i32) {
     unsafe { libc::kill(process.as_raw_pid(), number) };
 }
 
-pub fn send_to_group(group: Pid, number: i32) {
-    // SAFETY: the call touches no memory.
-    unsafe { libc::killpg(group.as_raw_pid(), number) };
-}
-
 /// Makes a blocked signal pending, with its default action.
 pub fn raise(number: i32) {
     set_ignored(number, false);

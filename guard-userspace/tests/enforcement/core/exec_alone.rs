@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(the_engine_stays_until_the_last_descendant_ends),
         Case::new(killing_exec_frees_no_descendant),
         Case::new(killing_the_keeper_kills_the_command),
+        Case::new(it_works_as_the_first_process_of_a_pid_namespace),
         Case::new(a_timeout_ends_a_daemon),
         Case::new(when_the_guard_fails_the_command_never_runs),
     ]
@@ -113,6 +114,19 @@ fn killing_the_keeper_kills_the_command() {
     kill_process(keeper, Signal::KILL).unwrap();
     command.process().wait().exits(137);
     assert!(!host::is_running(command.pid) && !host::is_running(descendant.pid));
+}
+
+fn it_works_as_the_first_process_of_a_pid_namespace() {
+    let (setup, mut init) = (Setup::new(), Probe::unguarded());
+    init.descend(Descent::Namespaces);
+    init.mount("proc", "/proc");
+    let script = "head -c 2097152 /dev/zero | wc -c; kill -TERM $$";
+    let finished = init.finish_as(setup.exec_alone(&[]).args(["sh", "-c", script]));
+    // Such a process cannot die of a signal.
+    assert_eq!(
+        finished.exits(128 + libc::SIGTERM).stdout.trim(),
+        MIB.to_string()
+    );
 }
 
 fn a_timeout_ends_a_daemon() {
