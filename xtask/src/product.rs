@@ -31,6 +31,8 @@ pub fn cargo(subcommand: &str) -> Command {
 pub fn debug_binary(features: &[&str]) -> Result<PathBuf> {
     let mut cargo = cargo::command();
     cargo.args(["build", "--bin", "readguard", "--no-default-features"]);
+    // Optimising would take a third of the build, and only emulated tests need it.
+    cargo.arg("--config=profile.dev.package.guard-userspace.opt-level=0");
     cargo.args(
         features
             .iter()

@@ -95,6 +95,10 @@ fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
         guarded.grew_mib < MAX_GROWTH_MIB,
         "it grew by {MAX_GROWTH_MIB} MiB or more"
     );
+    ensure!(
+        !guarded.stderr.contains("aborted"),
+        "the search was cut short"
+    );
     ensure!(guarded.stderr.contains("pagemap"), "no event names pagemap");
     Ok(ExitCode::SUCCESS)
 }

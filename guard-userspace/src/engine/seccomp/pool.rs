@@ -3,11 +3,7 @@
 
 use std::{
     io,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::Instant,
 };
@@ -22,9 +18,16 @@ const MAX_WAITING: usize = 2;
 struct Pool {
     listener: Listener,
     supervisor: Arc<Supervisor>,
-    waiting: AtomicUsize,
-    threads: AtomicUsize,
-    traffic: Mutex<Traffic>,
+    roster: Mutex<Roster>,
+}
+
+struct Roster {
+    threads: usize,
+    waiting: usize,
+    /// Dropping one wakes a thread that is not needed now. None ends, because a
+    /// search of `/proc` may give up when a folder vanishes beneath it.
+    resting: Vec<mpsc::Sender<()>>,
+    traffic: Traffic,
 }
 
 /// Serves the listener that is sent. Call this before the filter is installed,
@@ -34,12 +37,16 @@ pub fn start(supervisor: Arc<Supervisor>) -> io::Result<mpsc::Sender<Listener>> 
     builder().spawn(move || {
         if let Ok(listener) = listener.recv() {
             listener.set_wakes_in_place(true);
+            let roster = Roster {
+                threads: 1,
+                waiting: 1,
+                resting: Vec::new(),
+                traffic: Traffic::new(Instant::now()),
+            };
             Arc::new(Pool {
                 listener,
                 supervisor,
-                waiting: 1.into(),
-                threads: 1.into(),
-                traffic: Mutex::new(Traffic::new(Instant::now())),
+                roster: Mutex::new(roster),
             })
             .serve();
         }
@@ -54,39 +61,44 @@ fn builder() -> thread::Builder {
 impl Pool {
     fn serve(self: Arc<Self>) {
         while let Some(trap) = self.listener.receive() {
-            if self.waiting.fetch_sub(1, Relaxed) == 1 {
-                self.grow();
-            }
-            let is_parallel = self.follow_traffic(trap.thread);
+            self.begin(trap.thread);
             let answer = dispatch::answer(&self.supervisor, &trap);
-            // Counted before the answer, which may give the CPU to the caller's next call.
-            let stays = |waiting| (is_parallel || waiting < MAX_WAITING).then_some(waiting + 1);
-            let is_surplus = self.waiting.fetch_update(Relaxed, Relaxed, stays).is_err();
+            // Before the answer, which may give the CPU to the caller's next call.
+            let rest = self.end();
             trap.answer(answer);
-            if is_surplus {
-                break;
+            if let Some(rest) = rest {
+                let _ = rest.recv();
             }
         }
-        self.threads.fetch_sub(1, Relaxed);
     }
 
-    fn follow_traffic(&self, caller: Thread) -> bool {
-        let mut traffic = lock(&self.traffic);
-        if traffic.note(caller, Instant::now()) {
-            self.listener.set_wakes_in_place(!traffic.is_parallel);
+    fn begin(self: &Arc<Self>, caller: Thread) {
+        let mut roster = lock(&self.roster);
+        if roster.traffic.note(caller, Instant::now()) {
+            self.listener
+                .set_wakes_in_place(!roster.traffic.is_parallel);
         }
-        traffic.is_parallel
+        let is_relieved =
+            roster.waiting == 1 && (roster.resting.pop().is_some() || self.add_thread(&mut roster));
+        roster.waiting -= usize::from(!is_relieved);
     }
 
-    fn grow(self: &Arc<Self>) {
-        if self.threads.load(Relaxed) >= MAX_THREADS {
-            return;
-        }
-        self.waiting.fetch_add(1, Relaxed);
+    fn add_thread(self: &Arc<Self>, roster: &mut Roster) -> bool {
         let pool = Arc::clone(self);
-        match builder().spawn(|| pool.serve()) {
-            Ok(_) => self.threads.fetch_add(1, Relaxed),
-            Err(_) => self.waiting.fetch_sub(1, Relaxed),
-        };
+        let is_added = roster.threads < MAX_THREADS && builder().spawn(|| pool.serve()).is_ok();
+        roster.threads += usize::from(is_added);
+        is_added
+    }
+
+    /// What to sleep on, if enough others are waiting.
+    fn end(&self) -> Option<mpsc::Receiver<()>> {
+        let mut roster = lock(&self.roster);
+        if roster.traffic.is_parallel || roster.waiting < MAX_WAITING {
+            roster.waiting += 1;
+            return None;
+        }
+        let (alarm, rest) = mpsc::channel();
+        roster.resting.push(alarm);
+        Some(rest)
     }
 }
