@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
 
-    /// Stop the command and all its descendants after this long, such as 90s or 10m
+    /// Stop the command and all its descendants after this long, such as 90s or 10m; 0s is no limit
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     timeout: Option<Duration>,
 

@@ -27,6 +27,8 @@ const INSTALLED_POLICIES: &str = "/etc/readguard/policies";
 pub enum Choice {
     /// bpf where it can be had, or else seccomp
     #[default]
+    // An empty variable is as good as none.
+    #[value(alias = "")]
     Auto,
     /// The running guard, or else eBPF programs of its own, which need root
     Bpf,

@@ -79,7 +79,7 @@ fn cannot_run(command: &Command, error: &io::Error) -> Failure {
         Failure::new(
             NOT_FOUND,
             cause,
-            "check its name, or give its full path: under sudo, PATH is not yours",
+            "check its name and any `#!` line, or give its full path: under sudo, PATH is not yours",
         )
     } else {
         Failure::new(

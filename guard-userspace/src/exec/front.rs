@@ -26,7 +26,7 @@ pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
     let mut forwarded = SigSet::all();
     // It is left pending, as the sign of having been continued.
     forwarded.remove(SIGCONT);
-    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK)?;
+    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let mut parent =
         process::getppid().and_then(|parent| process::pidfd_open(parent, PidfdFlags::empty()).ok());
@@ -73,7 +73,7 @@ impl Front<'_> {
             match report {
                 Report::Started(command) => {
                     self.command = Pid::from_raw(command);
-                    sys::process::release_stdin_and_stdout();
+                    sys::process::release_inherited_descriptors();
                 }
                 Report::Stopped {
                     signal: libc::SIGTTIN | libc::SIGTTOU,

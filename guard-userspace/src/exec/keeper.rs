@@ -79,7 +79,7 @@ impl<'run> Keeper<'run> {
         };
         let (command, engine) = command::spawn(plan, scope, user, signals)?;
         group::leave_the_callers();
-        sys::process::release_stdin_and_stdout();
+        sys::process::release_inherited_descriptors();
         sys::process::raise_file_limit();
         job.begin(command);
 

@@ -16,7 +16,6 @@ use crate::event::{
     outlet::Outlet,
     render,
 };
-use crate::sys::process;
 
 pub struct Output {
     outlet: Option<Outlet>,
@@ -56,7 +55,6 @@ impl Output {
             outlet.drain();
             self.mention_unseen();
         }
-        process::close_inherited_descriptors();
         if !is_file {
             // Stdout has been /dev/null since the command started.
             let _ = rustix::stdio::dup2_stderr(io::stdout());

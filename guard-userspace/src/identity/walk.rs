@@ -31,9 +31,26 @@ pub struct Step {
     pub name: CString,
     /// A link such as `/proc/PID/fd/3`, which leads to a file and not to a path.
     pub is_jump: bool,
+    is_symlink: bool,
 }
 
 impl Step {
+    /// Whether it is a symlink that the kernel would not follow for the calling
+    /// thread, because of `nosymfollow` or `fs.protected_symlinks`.
+    pub fn is_barred(&self) -> bool {
+        // Those checks come first, and a target outside the folder then gives another error.
+        let follow = || {
+            fs::openat2(
+                &self.folder,
+                &*self.name,
+                HANDLE,
+                Mode::empty(),
+                ResolveFlags::BENEATH,
+            )
+        };
+        self.is_symlink && matches!(follow(), Err(Errno::LOOP | Errno::ACCESS))
+    }
+
     pub fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
         let follow = if self.is_jump {
             OFlags::empty()
@@ -151,6 +168,7 @@ impl Lookup {
             let step = Step {
                 folder: here,
                 name,
+                is_symlink: matches!(link, Some(Link::Path(_))),
                 is_jump: matches!(link, Some(Link::Jump)),
             };
             here = match link {

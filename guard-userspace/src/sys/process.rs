@@ -86,8 +86,10 @@ pub fn raise_file_limit() {
     );
 }
 
-/// Gives up stdin and stdout, so that their other ends can see the command close them.
-pub fn release_stdin_and_stdout() {
+/// Gives up all that this process was given but stderr, so that whoever is at the
+/// other end can see the command close it.
+pub fn release_inherited_descriptors() {
+    close_beyond_stdio();
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         let _ = rustix::stdio::dup2_stdin(&null);
         let _ = rustix::stdio::dup2_stdout(&null);
@@ -95,7 +97,7 @@ pub fn release_stdin_and_stdout() {
 }
 
 /// Closes what this process was given beyond stdio. Everything that it opens itself is close-on-exec.
-pub fn close_inherited_descriptors() {
+fn close_beyond_stdio() {
     let entries = std::fs::read_dir("/proc/self/fd")
         .into_iter()
         .flatten()
@@ -103,7 +105,15 @@ pub fn close_inherited_descriptors() {
     let numbers: Vec<i32> = entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
-    for number in numbers.into_iter().filter(|&number| number > 2) {
+    // Such a lock does not pass to a child, so it is held here on the command's behalf.
+    let has_posix_lock = |number| {
+        std::fs::read_to_string(format!("/proc/self/fdinfo/{number}"))
+            .is_ok_and(|info| info.contains("POSIX"))
+    };
+    for number in numbers
+        .into_iter()
+        .filter(|&number| number > 2 && !has_posix_lock(number))
+    {
         // SAFETY: no Rust value owns a descriptor that lacks the close-on-exec flag.
         unsafe {
             if libc::fcntl(number, libc::F_GETFD) == 0 {

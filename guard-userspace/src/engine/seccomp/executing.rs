@@ -11,7 +11,7 @@ use std::{
 };
 
 use guard_common::names::executable_key;
-use rustix::fs::{FileType, ResolveFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, ResolveFlags, accessat};
 
 use super::{calls::Call, listener::Trap, supervisor::Supervisor};
 use crate::identity::{self, Lookup};
@@ -53,9 +53,9 @@ fn keys(trap: &Trap) -> io::Result<Vec<u64>> {
     };
     let typed = trap.thread.path_at(address)?;
     let program = follow(folder, typed.clone())?;
-    // A search along `PATH` tries many that are not there.
-    let mode = rustix::fs::fstat(&program)?.st_mode;
-    if !FileType::from_raw_mode(mode).is_file() || mode & 0o111 == 0 {
+    // A search along `PATH` tries many that cannot run.
+    let is_file = FileType::from_raw_mode(rustix::fs::fstat(&program)?.st_mode).is_file();
+    if !is_file || accessat(CWD, path_of(&program), Access::EXEC_OK, AtFlags::EACCESS).is_err() {
         return Ok(Vec::new());
     }
     let running = match interpreter(&program) {
@@ -79,11 +79,15 @@ fn keys(trap: &Trap) -> io::Result<Vec<u64>> {
 
 fn interpreter(program: &OwnedFd) -> Option<Vec<u8>> {
     let mut head = Vec::new();
-    let file = File::open(format!("/proc/self/fd/{}", program.as_raw_fd())).ok()?;
+    let file = File::open(path_of(program)).ok()?;
     file.take(SHEBANG_BYTES).read_to_end(&mut head).ok()?;
     head.strip_prefix(b"#!")?
         .trim_ascii_start()
         .split(u8::is_ascii_whitespace)
         .next()
         .map(Vec::from)
+}
+
+fn path_of(handle: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
 }

@@ -64,7 +64,11 @@ fn condition(call: Call, window: &Window, follows_exec: bool) -> Option<Test> {
         Call::Sendfile => watched(1),
         Call::Open => may_read(1),
         Call::OpenAt => may_read(2),
-        Call::DupTo => Test::All(vec![watched(0), not(watched(1))]),
+        // Not stdin as such: dash gives up on `3<&0` if that is interrupted.
+        Call::DupTo => Test::All(vec![
+            Test::Within(0, window.ruled().collect()),
+            not(watched(1)),
+        ]),
         Call::Fcntl => {
             let saves_stdin = vec![
                 is(0, &[0]),

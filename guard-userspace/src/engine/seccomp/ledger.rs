@@ -8,7 +8,7 @@
 use std::{
     collections::{HashMap, HashSet},
     io,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::RawFd,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -29,7 +29,7 @@ const FIRST_SWEEP_AT: usize = 1024;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Key {
     Label(u64),
-    /// One that came from elsewhere has a budget in each process.
+    /// One that the supervisor has never held has a budget in each process.
     Foreign {
         process: u32,
         mount: u64,
@@ -141,8 +141,8 @@ impl Ledger {
     }
 }
 
-/// Labels a file that the supervisor has opened.
-pub fn label(file: BorrowedFd) -> io::Result<Key> {
+/// Labels the open file behind one of our own descriptors.
+pub fn label(file: RawFd) -> io::Result<Key> {
     let byte = FIRST_LABEL | process::random()? >> 3;
     let shared_lock = libc::flock {
         l_type: libc::F_RDLCK as _,
@@ -152,7 +152,7 @@ pub fn label(file: BorrowedFd) -> io::Result<Key> {
         l_pid: 0,
     };
     // SAFETY: the kernel only reads the structure that this command takes.
-    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const shared_lock) } {
+    match unsafe { libc::fcntl(file, libc::F_OFD_SETLK, &raw const shared_lock) } {
         0 => Ok(Key::Label(byte)),
         _ => Err(io::Error::last_os_error()),
     }

@@ -32,7 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::start::guard_this_thread;
 
-/// A thread that crashed must not take the others, and so the command, with it.
+/// Poison needs no handling: in a release build, a panic ends the process.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

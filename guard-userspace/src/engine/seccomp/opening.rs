@@ -1,6 +1,9 @@
 //! Answers an open: lets it go ahead, denies it, or puts the file where its reads are seen.
 
-use std::{io, os::fd::AsFd};
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd},
+};
 
 use guard_common::verdict::Usage;
 use rustix::{
@@ -135,7 +138,7 @@ fn hand_over(
         Err(errno) => return Ok(Answer::Fail(errno.raw_os_error())),
     };
     // Without a label, it is counted as a file that came from elsewhere.
-    if let Ok(key) = ledger::label(file.as_fd()) {
+    if let Ok(key) = ledger::label(file.as_raw_fd()) {
         supervisor.ledger.add(key, meter);
     }
     supervisor

@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// The child's status when it could not become the caller. No errno is this high.
+/// The child's status when it cannot speak for the caller. No errno is this high.
 const UNLIKE: u8 = u8::MAX;
 
 /// What the kernel goes by when a thread opens a file.
@@ -132,7 +132,7 @@ pub fn open(
     // In `/proc`, the supervisor may do more than its equal: with its own files and its descendants'.
     let is_in_proc =
         matches!(target.place(), Some((Root::Proc, _))) || steps.iter().any(|step| step.is_jump);
-    if theirs == *ours && cgroups.is_empty() && !is_in_proc {
+    if theirs == *ours && cgroups.is_empty() && !is_in_proc && !steps.iter().any(Step::is_barred) {
         return Ok(last.open(flags));
     }
 
@@ -148,6 +148,9 @@ pub fn open(
             .and_then(|()| theirs.assume(ours, namespace.as_ref()))
             .is_err()
         {
+            return UNLIKE;
+        }
+        if steps.iter().any(Step::is_barred) {
             return UNLIKE;
         }
         let retraced = steps

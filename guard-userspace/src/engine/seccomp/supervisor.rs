@@ -11,7 +11,7 @@ use anyhow::Result;
 use guard_common::{names::PROBE_KEY, subject::Marks, table::header};
 
 use super::{
-    ledger::Ledger,
+    ledger::{self, Descriptor, Key, Ledger},
     lineage::{Lineage, Lineages},
     run::{Interest, Run},
     stand_in::Credentials,
@@ -76,10 +76,15 @@ impl Supervisor {
                 probe,
             )?),
         };
-        let inherited = supervisor
-            .bequest(us, run)
-            .map(|(number, _)| number)
-            .collect();
+        let mut inherited = Vec::new();
+        for (number, target) in supervisor.bequest(us, run) {
+            let is_labelled = matches!(Descriptor::of(us, number)?.key, Key::Label(_));
+            // Or each process that reads it would have a budget of its own.
+            if target.file.is_counted() && !is_labelled {
+                ledger::label(number as i32)?;
+            }
+            inherited.push(number);
+        }
         supervisor.window = Window::new(inherited);
         supervisor.report_unwatched_bequest(us, run);
         Ok(supervisor)

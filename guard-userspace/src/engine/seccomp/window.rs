@@ -48,11 +48,13 @@ impl Window {
 
     /// Stdin is among them, because `dd` and `cmd < file` move their file there.
     pub fn watched(&self) -> impl Iterator<Item = RangeInclusive<u32>> {
-        let single = [&0]
-            .into_iter()
-            .chain(&self.inherited)
-            .map(|&number| number..=number);
-        single.chain([self.slots.start..=self.slots.end - 1])
+        std::iter::once(0..=0).chain(self.ruled())
+    }
+
+    /// Those that hold a ruled file, or are likely to.
+    pub fn ruled(&self) -> impl Iterator<Item = RangeInclusive<u32>> {
+        let inherited = self.inherited.iter().map(|&number| number..=number);
+        inherited.chain([self.slots.start..=self.slots.end - 1])
     }
 
     /// Answers the call with a watched descriptor for `file`, of at least `lowest`.

@@ -54,7 +54,12 @@ fn a_descriptor_inherited_from_outside_is_guarded() {
 
     reader.continue_under(guard.exec_in(Role::Enforced, &[]));
     assert_eq!(reader.read(denied, Plan::SAMPLE), Outcome::DENIED);
-    assert_eq!(reader.read(zero, Plan::STREAM), Outcome::capped(MIB));
+    assert_eq!(reader.read(zero, QUARTER), Outcome::done(MIB / 4));
+    reader.descend(Descent::Fork);
+    assert_eq!(
+        reader.read(zero, Plan::STREAM),
+        Outcome::capped(3 * MIB / 4)
+    );
 }
 
 fn a_passed_descriptor_counts_for_guarded_readers_only() {

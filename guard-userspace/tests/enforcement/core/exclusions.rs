@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    probe::{Outcome, Probe},
+    probe::{Outcome, Probe, Request},
     support::{
         Case, Cgroup, Launch, Scratch, Setup, host,
         policy::{self, DENIED},
@@ -19,6 +19,7 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(a_program_is_excluded_with_its_descendants),
+        Case::new(a_program_that_cannot_run_excludes_nobody),
         Case::dangerous(a_cgroup_is_excluded),
         Case::new(what_one_run_cannot_know_is_warned_of),
     ]
@@ -52,6 +53,17 @@ fn a_program_is_excluded_with_its_descendants() {
         .finish()
         .succeeds();
     assert_eq!((&*finished.stdout, &*finished.stderr), ("1\n0\n0\n1\n", ""));
+}
+
+fn a_program_that_cannot_run_excludes_nobody() {
+    let setup = excluding(json!([{"executable": "tool"}]));
+    let tool = setup.scratch.write("tool", "#!/bin/sh\n");
+    // Root may run a file that anyone may.
+    let mode = if host::is_root() { 0o644 } else { 0o655 };
+    fs::set_permissions(&tool, Permissions::from_mode(mode)).unwrap();
+    let probe = Probe::under(setup.exec_alone(&[]));
+    assert_eq!(probe.ask(Request::Exec(vec![tool.into()])), Outcome::DENIED);
+    assert_eq!(probe.sample(DENIED), Outcome::DENIED);
 }
 
 fn a_cgroup_is_excluded() {

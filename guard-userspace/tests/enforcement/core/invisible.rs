@@ -28,7 +28,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(killing_it_kills_the_command_and_frees_no_descendant),
         Case::new(a_parent_death_signal_comes_when_its_parent_dies),
         Case::new(an_interrupt_ends_a_shell_loop),
-        Case::new(a_closed_stdout_is_seen_at_once),
+        Case::new(a_closed_descriptor_is_seen_at_once),
         Case::dangerous(an_interactive_shell_has_job_control),
     ])
     .collect()
@@ -112,13 +112,13 @@ fn an_interrupt_ends_a_shell_loop() {
     assert_eq!(shell.wait().dies_of(libc::SIGINT).stdout, "round\n");
 }
 
-fn a_closed_stdout_is_seen_at_once() {
+fn a_closed_descriptor_is_seen_at_once() {
     let guard = Shared::guard();
     let (mut output, inlet) = io::pipe().unwrap();
-    let mut exec = guard.exec_in(Role::Enforced, &[]);
-    let mut exec_process = exec
-        .args(["sh", "-c", "exec sleep 30 >&-"])
-        .start_with(Stdio::null(), Some(inlet.into()));
+    let mut exec = host::shell(r#"exec "$@" sh -c 'exec sleep 30 >&- 5>&-' 5>&1"#);
+    exec.arg("sh")
+        .args(guard.exec_in(Role::Enforced, &[]).words());
+    let mut exec_process = exec.start_with(Stdio::null(), Some(inlet.into()));
     drop(exec);
     output.read_to_end(&mut Vec::new()).unwrap();
     assert!(!exec_process.has_ended());

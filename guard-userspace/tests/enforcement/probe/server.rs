@@ -49,9 +49,10 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
             ResolveFlags::from_bits_retain(restrictions),
         )?),
         Request::StreamAs32Bit(path) => reading::stream_as_32_bit(&path),
-        // SAFETY: the test gives a number that nothing in the probe owns.
         Request::DuplicateTo(fd, to) => {
-            Outcome::done(checked(unsafe { libc::dup2(fd, to) })? as u64)
+            // SAFETY: the test gives a number that nothing in the probe owns.
+            let number = unsafe { libc::dup2(fd, to) };
+            Outcome::done(checked(number)? as u64)
         }
         Request::Adopt => keep(file.unwrap()),
         Request::Duplicate(fd) => keep(rustix::io::dup(kept(fd))?),

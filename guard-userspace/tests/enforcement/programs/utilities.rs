@@ -120,7 +120,8 @@ fn dash_runs_pipelines_while_children_die() {
     let script = format!(
         r#"echo line >file; round=0
         while [ $round -lt {rounds} ]; do
-            : &
+            : & : &
+            {{ :; }} 3<&0
             [ "$(cat <file | cat)" = line ]
             read -r word <file; [ "$word" = line ]
             round=$((round + 1))

@@ -51,6 +51,7 @@ fn auto_says_so_in_one_line_and_a_named_engine_is_silent() {
         ordinary_user().finish_as(&exec)
     };
     assert_eq!(exec("seccomp").succeeds().stderr, "");
+    exec("").succeeds().says("using the seccomp engine");
     exec("bpf").fails(125, "host.no-privilege");
     assert_eq!(Diagnosis::of(ordinary_user()).0["execEngine"], "seccomp");
 

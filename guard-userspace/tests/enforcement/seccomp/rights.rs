@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case> {
     )
     .chain([
         Case::new(a_folder_that_cannot_be_searched_stays_closed),
+        Case::new(a_symlink_that_may_not_be_followed_is_not),
         Case::new(the_restrictions_of_openat2_hold),
         Case::new(a_landlock_domain_holds_and_spares_its_neighbours),
         Case::dangerous(a_device_cgroup_holds),
@@ -72,6 +73,21 @@ fn a_folder_that_cannot_be_searched_stays_closed() {
         assert_eq!(probe.sample(&link), Outcome::SAMPLED);
         probe.must(Request::SetUser(NOBODY));
         assert_eq!(probe.sample(&link), Outcome::DENIED);
+    }
+}
+
+fn a_symlink_that_may_not_be_followed_is_not() {
+    let (guard, scratch) = (Shared::guard(), Scratch::new());
+    let (place, link) = (scratch.folder("place"), scratch.link("place/link", ZERO));
+    let script = format!(
+        "head -c 1 {link} | wc -c; mount -o remount,bind,nosymfollow {place}; head -c 1 {link} | wc -c"
+    );
+    for probe in [Probe::unguarded(), guard.probe_in(Role::Enforced)] {
+        probe.must(Request::Bind {
+            from: place.clone(),
+            on: place.clone(),
+        });
+        assert_eq!(probe.finish_as(&host::shell(&script)).stdout, "1\n0\n");
     }
 }
 
