@@ -19,6 +19,8 @@ use crate::event::model::Gap;
 /// `select` cannot take a descriptor from here up.
 const CEILING: u64 = 1024;
 const SLOTS: u32 = 64;
+/// BusyBox's shell sets a descriptor aside above the one that it has just opened.
+const HEADROOM: u32 = 8;
 /// Keeps the filter short.
 const MAX_INHERITED: usize = 32;
 /// With fewer free numbers beneath the window, another of the process's threads
@@ -38,6 +40,7 @@ impl Window {
         let top = getrlimit(Resource::Nofile)
             .current
             .map_or(CEILING, |limit| limit.min(CEILING)) as u32;
+        let top = top - HEADROOM.min(top / 8);
         inherited.truncate(MAX_INHERITED);
         Self {
             slots: top - SLOTS.min(top.div_ceil(4))..top,

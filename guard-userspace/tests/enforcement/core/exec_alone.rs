@@ -54,7 +54,8 @@ impl Footprint {
 
 fn with_no_flags_it_stops_the_accident() {
     let setup = Setup::new();
-    let dd = ["dd", "if=/proc/self/pagemap", "bs=64k", "count=32"];
+    let copy = format!("of={}", setup.scratch.path("copy"));
+    let dd = ["dd", "if=/proc/self/pagemap", &copy, "bs=64k", "count=32"];
     assert_eq!(Probe::unguarded().stream(PAGEMAP), Outcome::STREAMED);
 
     let stopped = setup
@@ -64,7 +65,10 @@ fn with_no_flags_it_stops_the_accident() {
         .finish()
         .exits(1)
         .says("File too large");
-    assert_eq!(stopped.stdout.len() as u64, MIB);
+    assert_eq!(
+        std::fs::metadata(setup.scratch.path("copy")).unwrap().len(),
+        MIB
+    );
     stopped.says("maxSequential");
 }
 

@@ -101,6 +101,7 @@ fn a_limit_that_is_lowered_beneath_the_window() {
         Outcome::capped(MIB),
         "the window starts out beneath the limit"
     );
+    assert!(probe.open(ZERO) < 60, "a shell needs room above it");
     probe.must(Request::Confine(Confinement::LimitFiles(16)));
     assert_eq!(probe.stream(ZERO), Outcome::STREAMED);
     assert_unseen(&setup, probe, "noRoom", 1);
