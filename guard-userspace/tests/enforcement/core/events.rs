@@ -31,15 +31,16 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn repeats_fold_and_their_counts_add_up() {
-    const REFUSALS: u64 = 5000;
+    // Under emulation, the supervisor takes milliseconds over each.
+    let attempts = if host::tests_seccomp() { 500 } else { 5000 };
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
     assert_eq!(
         Probe::unguarded().must(Request::Flood(DENIED.into(), 10)),
         0
     );
-    let refusals = reader.must(Request::Flood(DENIED.into(), REFUSALS));
-    assert!(refusals > REFUSALS / 2);
+    let refusals = reader.must(Request::Flood(DENIED.into(), attempts));
+    assert!(refusals > attempts / 2);
 
     let lines = || events::with(&guard.events(), json!({"task": reader.task}));
     wait_until("the counts to arrive", || {

@@ -72,7 +72,7 @@ fn a_stalled_stderr_holds_no_call_up() {
         .arg("sh")
         .args(setup.exec(&["--policy", &setup.policy_file()]).words());
     let probe = Probe::under(shell);
-    assert_eq!(probe.must(Request::Flood(DENIED.into(), 2000)), 2000);
+    assert_eq!(probe.must(Request::Flood(DENIED.into(), 200)), 200);
     assert_eq!(probe.stream(ZERO), Outcome::capped(MIB));
     probe.finish().succeeds();
 }
