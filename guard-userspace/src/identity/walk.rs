@@ -147,7 +147,11 @@ impl Lookup {
     fn walk(&self, mut here: OwnedFd) -> io::Result<Route> {
         let (mut steps, mut names, mut links) = (Vec::new(), Vec::new(), 0);
         push_names(&mut names, &self.path)?;
+        // Until the kernel has had a use for the root, it takes that for another mount.
+        let mut has_met_root =
+            self.is_absolute() || self.restrictions.contains(ResolveFlags::IN_ROOT);
         while let Some(name) = names.pop() {
+            has_met_root |= name.as_bytes() == b"..";
             if name.as_bytes() == b".." && place(&here)? == place(&self.top()?)? {
                 self.forbid(ResolveFlags::BENEATH)?;
                 continue;
@@ -175,6 +179,9 @@ impl Lookup {
                 Some(Link::Path(target)) => {
                     push_names(&mut names, &target)?;
                     if target.starts_with(b"/") {
+                        if !has_met_root {
+                            self.forbid(ResolveFlags::NO_XDEV)?;
+                        }
                         self.root()?
                     } else {
                         step.folder.try_clone()?

@@ -46,6 +46,7 @@ fn main() -> ExitCode {
 
     host::shorten_grace_periods();
 
+    host::heed_signals();
     host::become_test_user();
 
     let groups = if host::tests_seccomp() {

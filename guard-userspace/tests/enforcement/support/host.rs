@@ -48,6 +48,21 @@ pub fn become_test_user() {
     }
 }
 
+/// A shell's `&` and `nohup` ignore signals that the tests' commands must die of.
+pub fn heed_signals() {
+    for signal in [
+        libc::SIGINT,
+        libc::SIGQUIT,
+        libc::SIGHUP,
+        libc::SIGTSTP,
+        libc::SIGTTIN,
+        libc::SIGTTOU,
+    ] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
 /// A reload waits for RCU grace periods, which are long under emulation.
 /// Short ones also leave a race less room to hide.
 pub fn shorten_grace_periods() {
