@@ -2,6 +2,7 @@
 
 mod btf;
 mod decode;
+mod format;
 mod guard;
 mod hook_points;
 mod hooks;

@@ -4,9 +4,6 @@
 //! /sys/fs/bpf/readguard/<state folder's hash>/v1/maps/<map>
 //!                                               /links-<instance>/<function>
 //! ```
-//!
-//! A change to any map's layout, or to the table format, needs a new version
-//! and a migration from the old one.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -22,11 +19,10 @@ use aya::maps::MapInfo;
 use guard_common::names::NameHash;
 use procfs::process::{MountInfo, MountOptFields, Process};
 
-use super::maps::MapSet;
+use super::{format::VERSION, maps::MapSet};
 use crate::error::Failure;
 
 const BPFFS: &str = "/sys/fs/bpf";
-const VERSION: &str = "v1";
 /// The inode of the first pid namespace, which the kernel fixes.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);

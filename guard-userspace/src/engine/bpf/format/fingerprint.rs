@@ -1,0 +1,185 @@
+//! Writes down all that two guards must agree on to share pinned state. The text for
+//! each version is checked in, and that of a released version never changes.
+
+use std::{collections::BTreeSet, fmt::Debug, time::Duration};
+
+use guard_common::{
+    budget::OpenFile,
+    control::{self, Control, Ticket, outcome},
+    identity::{self, Device, Meter, Root},
+    names::{self, NameHash},
+    record::{self, FoldKey, Record, Total, flag},
+    subject::{self, CgroupFacts, Marks, Selection, SelectionKey},
+    table::{self, entry, header, ruling},
+    verdict::Kind,
+};
+
+use super::VERSION;
+use crate::{
+    engine::bpf::object,
+    policy::{
+        self,
+        tables::{self, Options},
+    },
+};
+
+/// Uses every part of the table, and no built-in rule, since those may change.
+const SAMPLE: &str = "
+apiVersion: readguard.dev/v1alpha1
+kind: ReadPolicy
+metadata: { name: enforced }
+spec:
+  workloads: [{ tag: agent }, { executable: /opt/agent }, { cgroup: /agents/*.scope }]
+  exclude: [{ executable: profiler }, { cgroup: /agents/own.scope }]
+  taskEnv: TASK
+  rules:
+    - { name: own, paths: [/proc/self/environ], action: allow }
+    - { name: environ, paths: [/proc/*/environ, /sys/kernel/tracing/**], action: deny, message: No. }
+    - { name: pagemap, paths: [/proc/*/pagemap], action: cap, maxSequential: 1MiB }
+    - { name: zero, paths: [/dev/zero, /dev/urandom], action: cap, maxBytes: 2GiB, maxRetained: 3MiB }
+---
+apiVersion: readguard.dev/v1alpha1
+kind: ReadPolicy
+metadata: { name: audited }
+spec:
+  mode: audit
+  workloads: [{ tag: agent }]
+  rules:
+    - { name: cpus, paths: [/sys/devices/system/cpu/present], action: cap, maxBytes: 1B }
+    - { name: watchdog, paths: [/dev/watchdog*], action: deny }
+";
+
+/// Lines of `name = value`.
+macro_rules! values {
+    ($($value:expr),* $(,)?) => {
+        [$(format!("{} = {:?}\n", stringify!($value), $value)),*].concat()
+    };
+}
+
+macro_rules! layouts {
+    ($($name:ty),*) => {
+        // SAFETY: a map's keys and values are plain integers.
+        [$(unsafe { layout::<$name>() }),*].concat()
+    };
+}
+
+/// A structure whose every 32-bit word holds its own offset, so that each field shows where it lies.
+///
+/// # Safety
+/// Any bytes must be a valid `T`.
+unsafe fn layout<T: Debug>() -> String {
+    let words: Vec<u32> = (0..size_of::<T>() as u32).step_by(4).collect();
+    // SAFETY: the words are as long as a `T`, and the caller vouches for the rest.
+    let numbered = unsafe { words.as_ptr().cast::<T>().read_unaligned() };
+    let text = format!("{numbered:x?}");
+    let (shown, _) = text.split_at(text.len().min(1000));
+    let hash = NameHash::of(text.as_bytes()).0;
+    format!("{} bytes, {hash:016x}: {shown}\n", size_of::<T>())
+}
+
+fn maps() -> String {
+    let object = object::parse().unwrap();
+    let shared = (object.maps.iter()).filter(|(name, _)| object::is_shared(name));
+    let lines = shared.map(|(name, map)| {
+        let (kind, flags) = (map.map_type(), map.map_flags());
+        let (key, value, room) = (map.key_size(), map.value_size(), map.max_entries());
+        format!("{name}: type {kind}, flags {flags}, {key} to {value} bytes, {room} entries\n")
+    });
+    lines.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn state() -> String {
+    use Control::*;
+    let cells = [
+        Slot,
+        Paused,
+        Owner,
+        Prover,
+        Identity,
+        Refused,
+        Audited,
+        Lost,
+        LostReported,
+        TableFull,
+        Holds,
+    ];
+    let layouts = layouts!(
+        Marks,
+        OpenFile,
+        Ticket,
+        SelectionKey,
+        Selection,
+        CgroupFacts,
+        FoldKey,
+        Record,
+        Total
+    );
+    layouts
+        + &values!(
+            cells.map(|cell| (cell, cell as u32)),
+            (control::PRCTL_TICKET, control::BEARER, control::PROBE_DONE),
+            (outcome::MARKED, outcome::TOO_MANY_MARKS),
+            (outcome::TABLE_FULL, outcome::MAY_GAIN_PRIVILEGE),
+            (flag::ENFORCED, flag::OWN, flag::TABLE_FULL),
+            record::WINDOW_SHIFT,
+        )
+}
+
+fn table() -> String {
+    let policies = policy::parse("sample", SAMPLE).unwrap().policies;
+    let mut options = Options {
+        watchdog_major: Some(243),
+        ..Options::default()
+    };
+    let compiled = tables::compile(&policies, &options).unwrap();
+    let (head, rest) = compiled.words.split_at(header::LEN as usize);
+    options.hold = Some(Duration::from_secs(1));
+    let holding = tables::compile(&[], &options).unwrap().words;
+    let hex = |words: &[u64]| format!("{words:x?}");
+    values!(
+        (header::METERS, header::SELECTS, header::HOLD_NS),
+        (header::HOLD_POLICY, header::POLICIES, header::GENERATION),
+        (header::AUDITED, header::STARTS, header::LEAF_FILTERS),
+        (header::SELECTS_CGROUPS, header::SELECTS_EXECUTABLES),
+        (ruling::LOWEST_RETAINED, ruling::WATCHERS, ruling::LISTS),
+        (entry::LIMIT, entry::POLICIES, entry::RULE, entry::LEN),
+        (table::STATE, table::TASK_ENV_WORDS),
+        (subject::SOFT, subject::PROBE_POLICY),
+        Root::ALL.map(|root| (root, root as u32)),
+        Meter::ALL.map(|meter| (meter, meter.bit())),
+        [0, 1, 2, 3].map(Kind::from_bits),
+        identity::leaf_bit(b'p', 7),
+        identity::device_bit(Device::new(499, 70_000)),
+        identity::device_chunk(Device::new(499, 70_000)),
+        names::container_key(&[b'a'; 64]),
+        names::pod_key(&[b'a'; 32]),
+        (compiled.selections.iter().map(|&(key, _)| key)).collect::<Vec<_>>(),
+        hex(head),
+        (rest.len(), NameHash::of(bytemuck::cast_slice(rest))),
+        &holding[header::HOLD_NS as usize..=header::HOLD_POLICY as usize],
+    )
+}
+
+fn recorded(version: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/engine/bpf/format");
+    std::fs::read_to_string(format!("{folder}/{version}.txt")).unwrap_or_default()
+}
+
+#[test]
+fn the_format_changes_only_with_its_version() {
+    let now = format!(
+        "[maps]\n{}\n[state]\n{}\n[table]\n{}",
+        maps(),
+        state(),
+        table()
+    );
+    let recorded = recorded(VERSION);
+    let changed: Vec<_> = (now.lines())
+        .filter(|line| !recorded.lines().any(|known| known == *line))
+        .collect();
+    assert!(
+        now == recorded,
+        "the pinned format is no longer {VERSION}: give it a new version, a migration, and a file \
+         with the text below. These lines changed: {changed:#?}\n\n{now}"
+    );
+}

@@ -1,0 +1,7 @@
+//! The format of what `--persist` pins.
+
+#[cfg(test)]
+mod fingerprint;
+
+/// Names the folder of the pins. It moves with any change to a map's layout or to the table.
+pub const VERSION: &str = "v1";
