@@ -15,7 +15,7 @@ pub enum Control {
     Paused,
     /// The instance that counts bytes. During an upgrade two are attached.
     Owner,
-    /// The instance that last refused the start-up probe.
+    /// The instance that last refused the probe, or whose counter it is proving.
     Prover,
     /// A random number that tells this map from any other with its id.
     Identity,
@@ -27,6 +27,11 @@ pub enum Control {
     LostReported,
     TableFull,
     Holds,
+    /// The thread that is proving a counter, and the bytes that have been counted for it.
+    ProbeThread,
+    ProbeBytes,
+    /// Stands for the state folder, so that `pause` finds this map without it.
+    Home,
 }
 
 impl Control {

@@ -86,7 +86,7 @@ impl Decision {
     /// Keeps the file tripped, and says whether to report this. Every refusal is
     /// reported, and an audit finding once for each open file and rule.
     #[inline(always)]
-    pub fn note(self, table: &(impl Table + ?Sized), open: &mut OpenFile, position: u64) -> bool {
+    pub fn note(self, table: &(impl Table + ?Sized), open: &OpenFile, position: u64) -> bool {
         open.latch(position);
         let finding = self.finding();
         let id = u64::from(finding.policy_id(table)) << 32 | u64::from(finding.rule_id(table));
@@ -150,8 +150,8 @@ mod tests {
     #[test]
     fn only_a_refusal_is_reported_again() {
         for (enforced, again) in [(0b0100, true), (0, false)] {
-            let (decision, mut open) = (decide(0b0100, enforced, Some(10)), OpenFile::UNREAD);
-            let mut note = || decision.unwrap().note(&*table(), &mut open, 0);
+            let (decision, open) = (decide(0b0100, enforced, Some(10)), OpenFile::default());
+            let note = || decision.unwrap().note(&*table(), &open, 0);
             assert_eq!([note(), note()], [true, again]);
         }
     }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    subject::{GROUPS, Marks, PROBE_POLICY, PolicySet, SOFT, Selection, Subject},
+    subject::{GROUPS, PROBE_POLICY, PolicySet, SOFT, Selection, Subject},
     table::{Table, header},
 };
 
@@ -20,10 +20,10 @@ impl Gathered {
     #[inline(always)]
     pub fn add_marks<'table>(
         &mut self,
-        marks: &Marks,
+        marks: impl IntoIterator<Item = u64>,
         selection_of: impl Fn(u64) -> Option<&'table Selection>,
     ) {
-        for &mark in &marks.facts {
+        for mark in marks {
             if mark == 0 {
                 break;
             }
@@ -116,11 +116,9 @@ mod tests {
         table[header::AUDITED as usize] = 1 << 2;
         let (mut tag, mut excluding) = (Selection::default(), Selection::default());
         (tag.include, excluding.exclude) = (set(&[PROBE_POLICY, 1, 2, 70]), set(&[70]));
-        let mut marks = Marks::default();
-        marks.facts[..facts.len()].copy_from_slice(facts);
 
         let mut gathered = Gathered::default();
-        gathered.add_marks(&marks, |fact| match fact {
+        gathered.add_marks(facts.iter().copied(), |fact| match fact {
             TAG => Some(&tag),
             EXCLUDING => Some(&excluding),
             _ => None,

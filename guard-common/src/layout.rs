@@ -50,6 +50,8 @@ pub struct Layout {
     pub task_files: u32,
     pub task_cgroups: u32,
     pub task_atomic_flags: u32,
+    pub task_credentials: u32,
+    pub credentials_user: u32,
     pub fs_cwd: u32,
     pub files_table: u32,
     pub fdtable_len: u32,

@@ -16,6 +16,8 @@ pub mod identity;
 pub mod layout;
 pub mod names;
 pub mod record;
+pub mod share;
+pub mod slot;
 pub mod subject;
 pub mod table;
 pub mod verdict;

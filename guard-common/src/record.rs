@@ -17,12 +17,14 @@ pub mod flag {
 
     pub const ENFORCED: u32 = 1 << 2;
     pub const OWN: u32 = 1 << 3;
+    /// The run had no room left in the table of open files, or with `THREAD` in that of threads.
     pub const TABLE_FULL: u32 = 1 << 4;
+    pub const THREAD: u32 = 1 << 5;
 
     /// Whether it is an audited cap, whose file's total is reported when it is closed.
     #[inline(always)]
     pub fn awaits_total(flags: u32) -> bool {
-        flags & ENFORCED == 0 && Kind::from_bits(flags) != Kind::Deny
+        flags & (ENFORCED | TABLE_FULL) == 0 && Kind::from_bits(flags) != Kind::Deny
     }
 }
 

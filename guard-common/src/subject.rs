@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::table::{Table, header};
+
 /// The most policies that an operator may load.
 pub const MAX_POLICIES: usize = 256;
 /// Words in a set of policies: room for the operator's and the guard's own.
@@ -52,9 +54,22 @@ impl PolicySet {
         }
     }
 
+    /// The lowest policy, or 0.
+    #[inline(always)]
+    pub fn first(&self) -> u32 {
+        let group = self.0.iter().enumerate().find(|(_, word)| **word != 0);
+        group.map_or(0, |(group, &word)| 64 * group as u32 + lowest_bit(word))
+    }
+
     pub fn iter(self) -> impl Iterator<Item = u32> {
         (0..64 * GROUPS as u32).filter(move |&policy| self.contains(policy))
     }
+}
+
+/// The index of the lowest set bit, without a branch or a look-up table.
+#[inline(always)]
+pub(crate) const fn lowest_bit(word: u64) -> u32 {
+    (!word & word.wrapping_sub(1)).count_ones()
 }
 
 /// What one fact about a process (a tag, an executable, a cgroup, a pod)
@@ -71,6 +86,16 @@ impl Selection {
     pub fn add_all(&mut self, other: &Self) {
         self.include.add_all(&other.include);
         self.exclude.add_all(&other.exclude);
+    }
+
+    /// Whether it brings in policies, and all of them are in audit mode.
+    #[inline(always)]
+    pub fn only_audits(&self, table: &(impl Table + ?Sized)) -> bool {
+        let mut enforced = 0;
+        for (group, word) in self.include.0.iter().enumerate() {
+            enforced |= word & !table.word(header::AUDITED + group as u32);
+        }
+        enforced == 0 && !self.include.is_empty()
     }
 }
 
@@ -94,6 +119,8 @@ pub struct Subject {
 
 /// The most tags and executable selectors that one thread can carry.
 pub const MAX_MARKS: usize = 7;
+/// How many of the runs around its own a thread remembers.
+pub const OUTER_RUNS: usize = 6;
 /// Set in a mark whose policies only report, as under `exec --audit`.
 pub const SOFT: u64 = 1;
 
@@ -104,8 +131,10 @@ pub const SOFT: u64 = 1;
 pub struct Marks {
     /// Keys from [`names`](crate::names), then zeros.
     pub facts: [u64; MAX_MARKS],
-    /// The innermost `exec` run, or 0.
+    /// The innermost `exec` or start of a selected program, or 0.
     pub run: u64,
+    /// The runs around that one, innermost first, then zeros.
+    pub outer: [u64; OUTER_RUNS],
 }
 
 impl Marks {
@@ -132,6 +161,8 @@ pub const MAX_CGROUP_IDS: usize = 4;
 pub struct CgroupFacts {
     pub ids: [u64; MAX_CGROUP_IDS],
     pub globs: Selection,
+    /// Stands for its container, or else for the cgroup that a glob has matched.
+    pub run: u64,
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Finds which limit, if any, a reader has reached.
 
 use crate::{
-    subject::PolicySet,
+    subject::{PolicySet, lowest_bit},
     table::{Table, entry, header, ruling},
 };
 
@@ -181,10 +181,4 @@ pub fn judge_entry(table: &(impl Table + ?Sized), at: u32, policies: u64, usage:
     } else {
         judgement::PASS
     }
-}
-
-/// The index of the lowest set bit, without a branch or a look-up table.
-#[inline(always)]
-const fn lowest_bit(word: u64) -> u32 {
-    (!word & word.wrapping_sub(1)).count_ones()
 }

@@ -13,7 +13,7 @@ use guard_common::{
 };
 
 use crate::{
-    kernel::{self, Task, Tree, read},
+    kernel::{self, Task, Tree, layout, read},
     maps::{self, CGROUPS, HOLDS},
     matcher,
     table::Policies,
@@ -36,8 +36,7 @@ pub fn facts(table: Policies, cgroup_id: u64) -> Option<&'static CgroupFacts> {
     if !table.selects_cgroups() {
         return None;
     }
-    let key = [cgroup_id, table.word(header::GENERATION)];
-    maps::value(CGROUPS.get_ptr_mut(key)).map(|facts| &*facts)
+    maps::cgroup([cgroup_id, table.word(header::GENERATION)])
 }
 
 /// Whether a pod or container that the guard has not heard of is still held.
@@ -53,7 +52,7 @@ extern "C" fn rg_is_held(id: u64, hold_ns: u64) -> u64 {
         return 0;
     }
     let now = kernel::now_ns();
-    if let Some(first_seen) = maps::value(HOLDS.get_ptr_mut(id)) {
+    if let Some(first_seen) = maps::hold(id) {
         return (now.saturating_sub(*first_seen) < hold_ns).into();
     }
     if HOLDS.insert(id, now, BPF_NOEXIST.into()).is_ok() {
@@ -81,6 +80,10 @@ extern "C" fn rg_learn_cgroup(slot: u64, task: u64, cgroup_id: u64) -> u64 {
         facts.globs.include.0[group] = rg_glob_word(slot, leaf, group as u64);
         facts.globs.exclude.0[group] = rg_glob_word(slot, leaf, (GROUPS + group) as u64);
     }
+    facts.run = match facts.ids[0] {
+        0 => rg_matched_cgroup(slot, leaf, cgroup_id),
+        container => container,
+    };
     let key = [cgroup_id, table.word(header::GENERATION)];
     CGROUPS
         .insert(&key, &facts, BPF_NOEXIST.into())
@@ -107,6 +110,36 @@ extern "C" fn rg_glob_word(slot: u64, leaf: u64, index: u64) -> u64 {
         word |= rg_payload_word(state, index);
     }
     word
+}
+
+/// The id of the innermost of a cgroup and its ancestors that a glob names, or else `id`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_matched_cgroup(slot: u64, leaf: u64, mut id: u64) -> u64 {
+    let Some(table) = Policies::in_slot(slot) else {
+        return id;
+    };
+    let depth = Tree::cgroups().depth(leaf);
+    let mut state = table.place(table.start(Root::Cgroup));
+    for level in 0..u64::from(MAX_DEPTH) {
+        if level == depth || state as u32 == 0 {
+            break;
+        }
+        state = matcher::step_ancestor(Tree::cgroups(), state, leaf, depth - level - 1);
+        id = rg_id_if_matched(state, leaf, depth - level - 1, id);
+    }
+    id
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_id_if_matched(state: u64, leaf: u64, generations: u64, otherwise: u64) -> u64 {
+    match Policies::at(state) {
+        Some((table, state)) if table.payload(state) != 0 => {
+            read(Tree::cgroups().ancestor(leaf, generations) + layout!(node_id))
+        }
+        _ => otherwise,
+    }
 }
 
 #[unsafe(no_mangle)]

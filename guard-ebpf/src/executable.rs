@@ -1,6 +1,7 @@
 //! Marks a process that starts a selected program.
 
 use guard_common::{
+    control::outcome,
     names::{NameHash, PathHash},
     record::NAME_BYTES,
 };
@@ -15,16 +16,18 @@ use crate::{
 const MAX_STEPS: u32 = 48;
 
 /// Tries the name as invoked, the path as invoked, and the file that runs,
-/// which for a script is its interpreter.
+/// which for a script is its interpreter. A program that is new to the thread starts a run.
 #[inline(always)]
 pub fn mark_if_selected(binprm: u64) {
     let Some(table) = Policies::in_force() else {
         return;
     };
-    let task = Task::current();
-    let try_key = |key| {
-        if table.selection(key).is_some() {
-            marks::add(task, key);
+    let (task, run) = (Task::current(), kernel::random() | 1);
+    let mut starts_run = false;
+    let mut try_key = |key| {
+        if let Some(selection) = table.selection(key) {
+            let is_new = marks::add(task, key, run) == outcome::MARKED;
+            starts_run |= is_new && !selection.include.is_empty();
         }
     };
     let invoked: u64 = read(binprm + layout!(binprm_filename));
@@ -37,6 +40,9 @@ pub fn mark_if_selected(binprm: u64) {
     try_key(PathHash::absolute(rg_extend_path(start, invoked)).executable_key());
     let running = File(read(binprm + layout!(binprm_file)));
     try_key(PathHash::absolute(rg_path_sum(running.path().0)).executable_key());
+    if starts_run {
+        marks::enter(task, run);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -77,12 +77,21 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
     if ruling == 0 || !verdict::is_watched(&table, ruling, &subject.selected) {
         return None;
     }
-    let usage = match meter::track(file, access, if by_cgroup { cgroup_id } else { 0 }) {
+    let audited = !verdict::is_watched(&table, ruling, &subject.enforced);
+    let usage = match meter::track(table, file, access, audited) {
+        // Its open has been reported, and there is nowhere to note that a read has.
+        None if audited && access == Access::Read => return None,
         None => None,
-        Some(_) if access == Access::Open => Some(Usage::default()),
         Some(open) => {
-            retention::observe(file, table.word(ruling + ruling::LOWEST_RETAINED));
-            Some(open.usage(file.position(), request::of(file, root)))
+            if by_cgroup {
+                open.cgroup.set(cgroup_id);
+            }
+            if access == Access::Open {
+                Some(Usage::default())
+            } else {
+                retention::observe(file, table.word(ruling + ruling::LOWEST_RETAINED));
+                Some(open.usage(file.position(), request::of(file, root)))
+            }
         }
     };
     Decision::of(&table, ruling, subject, usage)

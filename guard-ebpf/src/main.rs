@@ -19,6 +19,7 @@
 
 mod cgroup;
 mod executable;
+mod fork;
 mod judge;
 mod kernel;
 mod maps;
@@ -28,6 +29,7 @@ mod meter;
 mod report;
 mod request;
 mod retention;
+mod share;
 mod subject;
 mod table;
 mod task_env;
@@ -48,7 +50,6 @@ use crate::{
 };
 
 const MAY_READ: i32 = 4;
-const EAGAIN: i32 = 11;
 
 #[lsm(hook = "file_open")]
 pub fn rg_open(ctx: LsmContext) -> i32 {
@@ -75,7 +76,9 @@ pub fn rg_read(ctx: LsmContext) -> i32 {
 
 #[lsm(hook = "file_free_security")]
 pub fn rg_close(ctx: LsmContext) -> i32 {
-    meter::release(File(ctx.arg(0)), report::total);
+    if let Some(total) = meter::release(File(ctx.arg(0))) {
+        report::total(&total);
+    }
     ALLOW
 }
 
@@ -119,12 +122,7 @@ pub fn rg_count_seq(ctx: FExitContext) -> i32 {
 
 #[lsm(hook = "task_alloc")]
 pub fn rg_fork(ctx: LsmContext) -> i32 {
-    // A child that would escape an enforced policy must not be born.
-    if marks::inherit(Task(argument(&ctx, 0))) || !subject::is_enforced_by_marks(Task::current()) {
-        ALLOW
-    } else {
-        -EAGAIN
-    }
+    fork::judge(Task(argument(&ctx, 0)))
 }
 
 #[lsm(hook = "task_free")]

@@ -1,40 +1,49 @@
 //! The maps. The loader may resize them.
 
+use core::{cell::Cell, ptr};
+
 use aya_ebpf::{
-    bindings::{BPF_F_INNER_MAP, BPF_F_NO_PREALLOC},
+    bindings::{BPF_F_INNER_MAP, BPF_F_NO_PREALLOC, BPF_NOEXIST},
     btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf},
+    helpers::generated as helper,
     macros::btf_map,
 };
 use guard_common::{
-    budget::OpenFile,
-    control::{Control, Ticket},
+    control::Control,
     record::{FoldKey, RING_BYTES, Record},
-    subject::{CgroupFacts, Marks, Selection, SelectionKey},
+    share,
+    slot::{FileSlot, ThreadSlot, TicketSlot},
+    subject::{CgroupFacts, Selection, SelectionKey},
 };
 
 type LazyHashMap<K, V, const N: usize> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 pub type Words = Array<u64, 1, { BPF_F_INNER_MAP as usize }>;
 
 #[btf_map]
-static CONTROL: Array<u64, { Control::CELLS }> = Array::new();
+static CONTROL: Array<Cell<u64>, { Control::CELLS }> = Array::new();
 
-/// The compiled policies: the set in force, and the one before or after it.
+/// The compiled policies: the set in force, and the one before or after it. Two more
+/// entries hold their names, for the next guard.
 #[btf_map]
-pub static TABLES: ArrayOfMaps<Words, 2> = ArrayOfMaps::new();
+pub static TABLES: ArrayOfMaps<Words, 4> = ArrayOfMaps::new();
 
 #[btf_map]
 pub static SELECTIONS: LazyHashMap<SelectionKey, Selection, 32768> = HashMap::new();
 
 /// By the address of the thread, which unlike a pid is known before it runs.
 #[btf_map]
-pub static THREADS: LazyHashMap<u64, Marks, 65536> = HashMap::new();
+pub static THREADS: LazyHashMap<u64, ThreadSlot, 65536> = HashMap::new();
 
 /// By the address of the open file. Only files under some rule are here.
 #[btf_map]
-pub static FILES: LazyHashMap<u64, OpenFile, 65536> = HashMap::new();
+pub static FILES: LazyHashMap<u64, FileSlot, 65536> = HashMap::new();
+
+/// Who holds how much of those two.
+#[btf_map]
+pub static SHARES: Array<Cell<u64>, { share::CELLS }> = Array::new();
 
 #[btf_map]
-pub static TICKETS: LazyHashMap<u64, Ticket, 4096> = HashMap::new();
+pub static TICKETS: LazyHashMap<u64, TicketSlot, 4096> = HashMap::new();
 
 /// By cgroup id and table generation.
 #[btf_map]
@@ -46,28 +55,68 @@ pub static HOLDS: LruHashMap<u64, u64, 2048> = LruHashMap::new();
 
 /// Repeats of a finding that already has a record.
 #[btf_map]
-pub static FOLDS: LazyHashMap<FoldKey, u64, 4096> = HashMap::new();
+pub static FOLDS: LazyHashMap<FoldKey, Cell<u64>, 4096> = HashMap::new();
 
 #[btf_map]
 pub static RECORDS: RingBuf<Record, RING_BYTES> = RingBuf::new();
 
-/// A map's value, for the rest of this hook.
+/// A map's value, for the rest of this hook. It can be changed only through its cells.
+///
+/// # Safety
+/// `pointer` must be the result of a look-up in this run of the hook. The kernel
+/// keeps such memory until running programs end. Other CPUs may write it meanwhile,
+/// which BPF defines for aligned words, so `V` must be valid with any bytes.
 #[inline(always)]
-pub fn value<'hook, V>(pointer: Option<*mut V>) -> Option<&'hook mut V> {
-    // SAFETY: the kernel keeps a value's memory until running programs end. Other
-    // CPUs may write it meanwhile, but it is plain integers, for which every
-    // interleaving is a valid value; sums that must be exact go through `add`.
-    pointer.map(|pointer| unsafe { &mut *pointer })
+unsafe fn borrow<'hook, V>(pointer: Option<*mut V>) -> Option<&'hook V> {
+    // SAFETY: as the caller vouches.
+    pointer.map(|pointer| unsafe { &*pointer })
+}
+
+/// Defines a look-up in one of the maps above.
+macro_rules! lookup {
+    ($name:ident: $map:ident[$key:ty] -> $value:ty) => {
+        #[inline(always)]
+        pub fn $name(key: $key) -> Option<&'static $value> {
+            // SAFETY: the value is plain integers, and no reference outlives a hook,
+            // which has nowhere to keep one.
+            unsafe { borrow($map.get_ptr_mut(key)) }
+        }
+    };
+}
+
+lookup!(selection: SELECTIONS[SelectionKey] -> Selection);
+lookup!(thread: THREADS[u64] -> ThreadSlot);
+lookup!(file: FILES[u64] -> FileSlot);
+lookup!(ticket: TICKETS[u64] -> TicketSlot);
+lookup!(cgroup: CGROUPS[[u64; 2]] -> CgroupFacts);
+lookup!(hold: HOLDS[u64] -> u64);
+lookup!(fold: FOLDS[&FoldKey] -> Cell<u64>);
+
+/// Adds a value of zeros, which is too large to build on the stack. False if the
+/// key is taken, or there is no room.
+#[inline(always)]
+pub fn insert_zeroed<V, const N: usize>(map: &LazyHashMap<u64, V, N>, key: u64) -> bool {
+    static ZEROS: [u64; 32] = [0; 32];
+    const { assert!(size_of::<V>() <= size_of::<[u64; 32]>()) };
+    // SAFETY: the helper reads a key and a value, for which there are enough zeros.
+    unsafe {
+        helper::bpf_map_update_elem(
+            ptr::from_ref(map).cast_mut().cast(),
+            (&raw const key).cast(),
+            ZEROS.as_ptr().cast(),
+            BPF_NOEXIST.into(),
+        ) == 0
+    }
 }
 
 /// Adds atomically. Spelled out, because this is the one atomic that 5.10 has.
 #[inline(always)]
-pub fn add(counter: &mut u64, amount: u64) {
-    // SAFETY: the reference is aligned, and valid for the call.
+pub fn add(counter: &Cell<u64>, amount: u64) {
+    // SAFETY: a cell may be written through a shared reference, and is aligned.
     unsafe {
         core::arch::asm!(
             "lock *(u64 *)({counter} + 0) += {amount}",
-            counter = in(reg) core::ptr::from_mut(counter),
+            counter = in(reg) counter.as_ptr(),
             amount = in(reg) amount,
         );
     }
@@ -75,19 +124,24 @@ pub fn add(counter: &mut u64, amount: u64) {
 
 #[inline(always)]
 pub fn control(cell: Control) -> u64 {
-    CONTROL.get(cell as u32).copied().unwrap_or(0)
+    CONTROL.get(cell as u32).map_or(0, Cell::get)
 }
 
 #[inline(always)]
 pub fn set_control(cell: Control, to: u64) {
-    if let Some(cell) = value(CONTROL.get_ptr_mut(cell as u32)) {
-        *cell = to;
+    if let Some(cell) = CONTROL.get(cell as u32) {
+        cell.set(to);
+    }
+}
+
+#[inline(always)]
+pub fn add_to_control(cell: Control, amount: u64) {
+    if let Some(cell) = CONTROL.get(cell as u32) {
+        add(cell, amount);
     }
 }
 
 #[inline(always)]
 pub fn count(cell: Control) {
-    if let Some(cell) = value(CONTROL.get_ptr_mut(cell as u32)) {
-        add(cell, 1);
-    }
+    add_to_control(cell, 1);
 }

@@ -1,46 +1,69 @@
 //! Counts what each watched file delivers, from its open to its close.
 
-use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use guard_common::{budget::OpenFile, control::Control, decision::Access};
+use guard_common::{
+    budget::OpenFile,
+    control::Control,
+    decision::Access,
+    record::Total,
+    share::{Charge, Pool, SharedTable},
+};
 
 use crate::{
     kernel::{File, Task, layout, read},
     maps::{self, FILES},
-    marks,
+    marks, share, subject,
+    table::Policies,
 };
 
-/// Too large to build on the stack.
-static UNREAD: OpenFile = OpenFile::UNREAD;
-
 #[inline(always)]
-pub fn of(file: File) -> Option<&'static mut OpenFile> {
-    maps::value(FILES.get_ptr_mut(file.0))
+pub fn of(file: File) -> Option<&'static OpenFile> {
+    maps::file(file.0).map(|slot| &slot.open)
 }
 
-/// The file's counters, or `None` when the table is full. A descriptor that was
-/// opened earlier or elsewhere gets its counters at its first guarded read.
-/// `cgroup` is the reader's, if it was selected by it, or else 0.
+/// The file's counters, or `None` when the reader's run has no room for them. A descriptor
+/// that was opened earlier or elsewhere gets its counters at its first guarded read.
 #[inline(always)]
-pub fn track(file: File, access: Access, cgroup: u64) -> Option<&'static mut OpenFile> {
-    let found = match access {
-        // Under `fmod_ret`, the last file at this address may have closed unseen.
-        Access::Open => start(file, BPF_ANY),
-        Access::Read => of(file).or_else(|| start(file, BPF_NOEXIST)),
-    };
-    let Some(open) = found else {
-        maps::count(Control::TableFull);
-        return None;
-    };
-    if cgroup != 0 {
-        open.cgroup = cgroup;
+pub fn track(
+    table: Policies,
+    file: File,
+    access: Access,
+    audited: bool,
+) -> Option<&'static OpenFile> {
+    if access == Access::Read
+        && let Some(open) = of(file)
+    {
+        return Some(open);
     }
-    Some(open)
+    rg_start_counting(table.slot, file.0, audited.into(), access as u64);
+    of(file)
 }
 
-#[inline(always)]
-fn start(file: File, mode: u32) -> Option<&'static mut OpenFile> {
-    let _ = FILES.insert(file.0, &UNREAD, mode.into());
-    of(file)
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_start_counting(slot: u64, file: u64, audited: u64, access: u64) -> u64 {
+    let Some(table) = Policies::in_slot(slot) else {
+        return 0;
+    };
+    if access == Access::Open as u64 {
+        // Under `fmod_ret`, the last file at this address may have closed unseen.
+        release(File(file));
+    }
+    let charge = Charge {
+        run: subject::current_run(table),
+        user: Task::current().user(),
+        pool: Pool::of(SharedTable::Files, audited != 0),
+    };
+    let is_added = share::has_room_for(charge) && maps::insert_zeroed(&FILES, file);
+    match maps::file(file) {
+        Some(slot) if is_added => {
+            slot.charge.set(charge);
+            share::take(charge);
+        }
+        // Another thread has come first.
+        Some(_) => {}
+        None => maps::count(Control::TableFull),
+    }
+    0
 }
 
 /// During a restart two sets of hooks are attached. Both refuse; one counts.
@@ -55,26 +78,31 @@ pub fn count(file: File, position: u64, delivered: i64) {
     if delivered <= 0 {
         return;
     }
-    let Some(open) = of(file) else {
+    if let prober @ 1.. = maps::control(Control::ProbeThread)
+        && prober == Task::current().0
+        && maps::control(Control::Prover) == layout!(instance)
+    {
+        maps::add_to_control(Control::ProbeBytes, delivered as u64);
+    }
+    let Some(open) = of(file).filter(|_| is_ours_to_count()) else {
         return;
     };
-    if !is_ours_to_count() {
-        return;
-    }
     open.extend_prefix(read(position), delivered as u64);
-    if open.cgroup == Task::current_cgroup_id() || marks::of(Task::current()).is_some() {
-        maps::add(&mut open.bytes, delivered as u64);
+    if open.cgroup.get() == Task::current_cgroup_id() || marks::of(Task::current()).is_some() {
+        maps::add(&open.bytes, delivered as u64);
     }
 }
 
-/// `report_total` is given the record that awaits the file's total, and that total.
+/// Frees the file's slot, and returns its total if a record awaits that.
 #[inline(always)]
-pub fn release(file: File, report_total: impl FnOnce(u64, u64)) {
-    let Some(open) = of(file) else {
-        return;
+pub fn release(file: File) -> Option<Total> {
+    let slot = maps::file(file.0)?;
+    let total = Total {
+        record_time_ns: slot.open.total_for.get(),
+        bytes: slot.open.bytes.get(),
     };
-    if open.total_for != 0 {
-        report_total(open.total_for, open.bytes);
-    }
-    let _ = FILES.remove(file.0);
+    let charge = slot.charge.get();
+    FILES.remove(file.0).ok()?;
+    share::give_back(charge);
+    (total.record_time_ns != 0).then_some(total)
 }

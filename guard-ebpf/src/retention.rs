@@ -24,9 +24,9 @@ extern "C" fn rg_observe(file: u64, limit: u64) -> u64 {
     let reader = Task::current();
     if open
         .retention
-        .wants_sample(kernel::now_ns(), open.bytes, reader.memory().0, limit)
+        .wants_sample(kernel::now_ns(), open.bytes.get(), reader.memory().0, limit)
     {
-        open.retention.growth = rg_growth(file);
+        open.retention.growth.set(rg_growth(file));
     }
     0
 }
@@ -40,10 +40,10 @@ extern "C" fn rg_growth(file: u64) -> u64 {
     let mut task = Task::current();
     let may_be_captured = task.descriptor(STDOUT).is_pipe_or_socket();
     let mut growth = 0;
-    for holder in &mut open.retention.holders {
+    for holder in &open.retention.holders {
         let memory = task.memory();
         growth += holder.growth(memory.0, memory.private_bytes());
-        task = Task(rg_guarded_parent(task.0, open.cgroup));
+        task = Task(rg_guarded_parent(task.0, open.cgroup.get()));
         if !may_be_captured || task.0 == 0 {
             break;
         }

@@ -1,6 +1,6 @@
 //! Works out which policies select a thread.
 
-use core::mem::MaybeUninit;
+use core::{cell::Cell, mem::MaybeUninit};
 
 use guard_common::{
     control::Control,
@@ -26,7 +26,9 @@ pub fn by_marks(storage: &mut MaybeUninit<Gathered>, table: Policies, task: Task
         storage.assume_init_mut()
     };
     if let Some(marks) = marks::of(task) {
-        gathered.add_marks(marks, |fact| table.selection(fact));
+        gathered.add_marks(marks.facts.iter().map(Cell::get), |fact| {
+            table.selection(fact)
+        });
     }
     gathered
 }
@@ -57,15 +59,55 @@ pub fn settle(gathered: &mut Gathered, table: Policies) -> Option<&Subject> {
     gathered.settle(&table, maps::control(Control::Paused) != 0)
 }
 
-/// Whether some policy is enforced on the thread because of its marks.
+/// What a thread's marks put it under, pause aside, with the first such policy.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    Nothing,
+    Audited(u32),
+    Enforced(u32),
+}
+
 #[inline(always)]
-pub fn is_enforced_by_marks(task: Task) -> bool {
+pub fn reach_of_marks() -> Reach {
+    let packed = rg_reach_of_marks();
+    match packed >> 32 {
+        0 => Reach::Nothing,
+        1 => Reach::Audited(packed as u32),
+        _ => Reach::Enforced(packed as u32),
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_reach_of_marks() -> u64 {
     let Some(table) = Policies::in_force() else {
-        return false;
+        return 0;
     };
     let mut storage = MaybeUninit::uninit();
-    settle(by_marks(&mut storage, table, task), table)
-        .is_some_and(|subject| !subject.enforced.is_empty())
+    match by_marks(&mut storage, table, Task::current()).settle(&table, false) {
+        None => 0,
+        Some(subject) if subject.enforced.is_empty() => {
+            1 << 32 | u64::from(subject.selected.first())
+        }
+        Some(subject) => 2 << 32 | u64::from(subject.enforced.first()),
+    }
+}
+
+/// The current thread's run: that of its marks, or else its cgroup's.
+#[inline(always)]
+pub fn current_run(table: Policies) -> u64 {
+    rg_current_run(table.slot)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_current_run(slot: u64) -> u64 {
+    if let Some(run @ 1..) = marks::of(Task::current()).map(|thread| thread.run.get()) {
+        return run;
+    }
+    let id = Task::current_cgroup_id();
+    let facts = Policies::in_slot(slot).and_then(|table| cgroup::facts(table, id));
+    facts.map_or(id, |facts| facts.run)
 }
 
 /// Describes a selected process, so that `status` shows what the hooks see.

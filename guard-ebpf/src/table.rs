@@ -7,7 +7,7 @@ use guard_common::{
     verdict::{self, Usage},
 };
 
-use crate::maps::{self, SELECTIONS, TABLES, Words};
+use crate::maps::{self, TABLES, Words};
 
 /// One table. A hook picks its slot once, so a reload never shows it a mixture.
 #[derive(Clone, Copy)]
@@ -48,11 +48,10 @@ impl Policies {
 
     #[inline(always)]
     pub fn selection(self, fact: u64) -> Option<&'static Selection> {
-        let key = SelectionKey {
+        maps::selection(SelectionKey {
             slot: self.slot,
             fact,
-        };
-        maps::value(SELECTIONS.get_ptr_mut(key)).map(|selection| &*selection)
+        })
     }
 }
 

@@ -43,12 +43,57 @@ impl Failure {
         format!("{}: {}; {}", self.code, self.cause, self.cure)
     }
 
+    pub fn blame(&self) -> Blame {
+        match self.code.split_once('.') {
+            Some(("host", _)) => Blame::Host,
+            Some(("persist", _)) => Blame::Pins,
+            Some(("system", _) | ("policy", "unreadable") | ("guard", "table-full")) => {
+                Blame::Moment
+            }
+            _ => Blame::Request,
+        }
+    }
+
     pub fn exit_status(&self) -> u8 {
-        if self.code.starts_with("host.") {
+        if self.blame() == Blame::Host {
             CANNOT_ENFORCE
         } else {
             FAILED
         }
+    }
+}
+
+/// Where the cause of a failure lies, which decides what is done about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The kernel, or our privilege on it.
+    Host,
+    /// The BPF filesystem, or what is pinned there.
+    Pins,
+    /// Something that may pass, such as a lack of descriptors.
+    Moment,
+    /// What was asked for.
+    Request,
+}
+
+/// Something that can be wrong for a while. It is logged when it begins, changes and ends.
+#[derive(Debug, Default)]
+pub struct Problem(Option<Failure>);
+
+impl Problem {
+    pub fn set(&mut self, now: Option<Failure>) {
+        match (&self.0, &now) {
+            (before, Some(failure)) if *before != now => {
+                tracing::error!("{}", text::printable(&failure.one_line()));
+            }
+            (Some(before), None) => tracing::info!("{}: no longer so", before.code),
+            _ => {}
+        }
+        self.0 = now;
+    }
+
+    pub fn get(&self) -> Option<&Failure> {
+        self.0.as_ref()
     }
 }
 

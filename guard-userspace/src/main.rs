@@ -1,6 +1,7 @@
 //! The `readguard` command.
 
 mod cli;
+mod cluster;
 mod control;
 mod daemon;
 mod engine;

@@ -1,8 +1,8 @@
 //! Builds the `readguard` binary and its enforcement tests.
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -10,7 +10,10 @@ use serde_json::Value;
 use crate::arch::Arch;
 use crate::process::CommandExt;
 use crate::toolchain::Toolchain;
-use crate::{cargo, host};
+use crate::{cache, cargo, host};
+
+/// The commit of the last release, whose stored state and clients must keep working.
+const RELEASED: &str = "8285eaa";
 
 pub struct Suite {
     pub readguard: PathBuf,
@@ -47,6 +50,39 @@ pub fn static_binary(arch: Arch) -> Result<PathBuf> {
     cargo.args(["--release", "--locked", "--bin", "readguard"]);
     link_statically(&mut cargo, arch)?;
     executable(&build(&mut cargo)?, "readguard")
+}
+
+/// The binary of the last release, built once from this repository's history.
+pub fn released() -> Result<PathBuf> {
+    let folder = cache::entry(&format!("released-{RELEASED}"), |folder| {
+        let source = tempfile::tempdir_in(folder)?;
+        let archive = source.path().join("source.tar");
+        Command::new("git")
+            .args(["archive", RELEASED, "--output"])
+            .arg(&archive)
+            .current_dir(cargo::workspace())
+            .run()
+            .context("a shallow clone needs `git fetch --unshallow` first")?;
+        Command::new("tar")
+            .arg("-xf")
+            .arg(archive)
+            .current_dir(&source)
+            .run()?;
+        let mut cargo = cargo::command();
+        cargo
+            .args([
+                "build",
+                "--locked",
+                "--bin",
+                "readguard",
+                "--no-default-features",
+            ])
+            .env_remove("CARGO_TARGET_DIR")
+            .current_dir(&source);
+        let binary = executable(&build(&mut cargo)?, "readguard")?;
+        Ok(fs::rename(binary, folder.join("readguard"))?)
+    })?;
+    Ok(folder.join("readguard"))
 }
 
 /// The tests and the binary that they drive, in a form that a guest of `arch` can run.

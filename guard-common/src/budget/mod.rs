@@ -1,8 +1,11 @@
 //! The raw counters of an open file, and what they amount to.
 //!
-//! Nothing here depends on a policy, so a reload never resets a budget.
+//! Nothing here depends on a policy, so a reload never resets a budget. The counters
+//! are cells because they are part of a [`slot`](crate::slot).
 
-use bytemuck::{Pod, Zeroable};
+use core::cell::Cell;
+
+use bytemuck::Zeroable;
 
 use crate::verdict::Usage;
 
@@ -15,22 +18,22 @@ pub const MAX_CALL_BYTES: u64 = 0x7fff_f000;
 /// The reader, and the ancestors that may be capturing its output.
 pub const HOLDERS: usize = 4;
 
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct OpenFile {
     /// Delivered to guarded readers.
-    pub bytes: u64,
+    pub bytes: Cell<u64>,
     /// How much has been delivered without a gap from offset 0.
-    prefix: u64,
+    prefix: Cell<u64>,
     /// What had been used at the last refusal. It keeps a tripped file tripped.
-    latched_sequential: u64,
-    latched_retained: u64,
+    latched_sequential: Cell<u64>,
+    latched_retained: Cell<u64>,
     /// The cgroup of the last reader that was selected by its cgroup.
-    pub cgroup: u64,
+    pub cgroup: Cell<u64>,
     /// The audit findings that were reported, newest first.
-    reported: [u64; 3],
+    reported: [Cell<u64>; 3],
     /// The record that awaits this file's total, or 0.
-    pub total_for: u64,
+    pub total_for: Cell<u64>,
     pub retention: Retention,
 }
 
@@ -42,13 +45,12 @@ pub struct Request {
 }
 
 impl OpenFile {
-    pub const UNREAD: Self = bytemuck::zeroed();
-
     /// Notes a read of `len` bytes that ended at offset `end`.
     #[inline(always)]
-    pub fn extend_prefix(&mut self, end: u64, len: u64) {
-        if end > self.prefix && end.wrapping_sub(len) <= self.prefix {
-            self.prefix = end;
+    pub fn extend_prefix(&self, end: u64, len: u64) {
+        let prefix = self.prefix.get();
+        if end > prefix && end.wrapping_sub(len) <= prefix {
+            self.prefix.set(end);
         }
     }
 
@@ -59,77 +61,86 @@ impl OpenFile {
     #[inline(always)]
     pub fn usage(&self, position: u64, request: Request) -> Usage {
         let excess = request.bytes.saturating_sub(TOLERATED_EXCESS + 1);
-        let streamed = match (position <= self.prefix, request.from_position) {
+        let streamed = match (position <= self.prefix.get(), request.from_position) {
             (true, true) => position + excess,
             (true, false) => position,
             (false, _) => 0,
         };
+        let bytes = self.bytes.get();
         Usage {
-            bytes: self.bytes + excess,
-            sequential: streamed.max(self.latched_sequential),
-            retained: self.retention.used(self.bytes).max(self.latched_retained),
+            bytes: bytes + excess,
+            sequential: streamed.max(self.latched_sequential.get()),
+            retained: self.retention.used(bytes).max(self.latched_retained.get()),
         }
     }
 
     /// Keeps what has been used from ever falling again.
     #[inline(always)]
-    pub fn latch(&mut self, position: u64) {
+    pub fn latch(&self, position: u64) {
         let usage = self.usage(position, Request::default());
-        self.latched_sequential = usage.sequential;
-        self.latched_retained = usage.retained;
+        self.latched_sequential.set(usage.sequential);
+        self.latched_retained.set(usage.retained);
     }
 
     /// True the first time that a finding is offered for this file.
     #[inline(always)]
-    pub fn is_news(&mut self, finding: u64) -> bool {
-        let [first, second, third] = self.reported;
-        if finding == first || finding == second || finding == third {
+    pub fn is_news(&self, finding: u64) -> bool {
+        let [first, second, third] = &self.reported;
+        if finding == first.get() || finding == second.get() || finding == third.get() {
             return false;
         }
-        self.reported = [finding, first, second];
+        third.set(second.replace(first.replace(finding)));
         true
     }
 }
 
 /// Tells a reader that keeps what it reads from one that lets it go.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Retention {
     /// The file's byte count when counting last restarted.
-    origin: u64,
-    minute_started_ns: u64,
-    bytes_before_minute: u64,
-    reader: u64,
-    reads: u64,
-    bytes_at_sample: u64,
+    origin: Cell<u64>,
+    minute_started_ns: Cell<u64>,
+    bytes_before_minute: Cell<u64>,
+    reader: Cell<u64>,
+    reads: Cell<u64>,
+    bytes_at_sample: Cell<u64>,
     /// How far the holders had grown at the last sample.
-    pub growth: u64,
+    pub growth: Cell<u64>,
     pub holders: [Holder; HOLDERS],
 }
 
 /// An address space, and its size at the reader's second read.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Holder {
-    space: u64,
-    size: u64,
+    space: Cell<u64>,
+    size: Cell<u64>,
 }
 
 impl Holder {
     /// How far `space` has grown. One that is new in this place starts from nothing.
     #[inline(always)]
-    pub fn growth(&mut self, space: u64, size: u64) -> u64 {
-        if self.space != space {
-            *self = Self { space, size };
+    pub fn growth(&self, space: u64, size: u64) -> u64 {
+        if self.space.replace(space) != space {
+            self.size.set(size);
         }
-        size.saturating_sub(self.size)
+        size.saturating_sub(self.size.get())
     }
 }
 
 impl Retention {
     #[inline(always)]
     fn used(&self, bytes: u64) -> u64 {
-        bytes.saturating_sub(self.origin).min(self.growth)
+        bytes
+            .saturating_sub(self.origin.get())
+            .min(self.growth.get())
+    }
+
+    #[inline(always)]
+    fn forget_growth(&self) {
+        self.reads.set(0);
+        self.growth.set(0);
     }
 
     /// Notes a read by the address space `reader`, and says whether the
@@ -138,28 +149,30 @@ impl Retention {
     /// Growth is measured from the second read because the first one may
     /// fault in a buffer of any size, as `dd bs=1G` does.
     #[inline(always)]
-    pub fn wants_sample(&mut self, now_ns: u64, bytes: u64, reader: u64, limit: u64) -> bool {
-        let elapsed = now_ns.saturating_sub(self.minute_started_ns);
+    pub fn wants_sample(&self, now_ns: u64, bytes: u64, reader: u64, limit: u64) -> bool {
+        let elapsed = now_ns.saturating_sub(self.minute_started_ns.get());
         if elapsed >= MINUTE_NS {
-            let trickle = bytes.saturating_sub(self.bytes_before_minute) < MIB;
+            self.minute_started_ns.set(now_ns);
+            let trickle = bytes.saturating_sub(self.bytes_before_minute.replace(bytes)) < MIB;
             if trickle || elapsed >= 2 * MINUTE_NS {
-                (self.origin, self.reads, self.growth) = (bytes, 0, 0);
+                self.origin.set(bytes);
+                self.forget_growth();
             }
-            (self.minute_started_ns, self.bytes_before_minute) = (now_ns, bytes);
         }
-        if self.reader != reader {
-            (self.reader, self.reads, self.growth) = (reader, 0, 0);
+        if self.reader.replace(reader) != reader {
+            self.forget_growth();
         }
-        self.reads += 1;
-        if self.reads == 2 {
-            self.holders.iter_mut().for_each(|holder| holder.space = 0);
-        } else if self.reads < 2
-            || bytes.saturating_sub(self.origin) < limit
-            || bytes.saturating_sub(self.bytes_at_sample) < MIB.min(limit / 16)
+        let reads = self.reads.get() + 1;
+        self.reads.set(reads);
+        if reads == 2 {
+            self.holders.iter().for_each(|holder| holder.space.set(0));
+        } else if reads < 2
+            || bytes.saturating_sub(self.origin.get()) < limit
+            || bytes.saturating_sub(self.bytes_at_sample.get()) < MIB.min(limit / 16)
         {
             return false;
         }
-        self.bytes_at_sample = bytes;
+        self.bytes_at_sample.set(bytes);
         true
     }
 }

@@ -8,8 +8,8 @@ use super::*;
 const LIMIT: u64 = 256 * MIB;
 const SECOND_NS: u64 = 1_000_000_000;
 
-fn deliver(file: &mut OpenFile, offset: u64, len: u64) {
-    file.bytes += len;
+fn deliver(file: &OpenFile, offset: u64, len: u64) {
+    file.bytes.update(|bytes| bytes + len);
     file.extend_prefix(offset + len, len);
 }
 
@@ -19,16 +19,18 @@ fn sequential(file: &OpenFile, position: u64) -> u64 {
 
 /// Reads until `maxRetained` trips, and returns how much was delivered by then.
 fn trips_at(reads: u64, len: u64, pause_ns: u64, memory: impl Fn(u64) -> u64) -> Option<u64> {
-    let mut file = OpenFile::default();
+    let file = OpenFile::default();
     for read in 0..reads {
-        let (bytes, retention) = (file.bytes, &mut file.retention);
+        let (bytes, retention) = (file.bytes.get(), &file.retention);
         if retention.wants_sample(read * pause_ns, bytes, 1, LIMIT) {
-            retention.growth = retention.holders[0].growth(1, memory(bytes));
+            retention
+                .growth
+                .set(retention.holders[0].growth(1, memory(bytes)));
         }
         if file.usage(0, Request::default()).retained >= LIMIT {
             return Some(bytes);
         }
-        file.bytes += len;
+        file.bytes.update(|bytes| bytes + len);
     }
     None
 }
@@ -67,8 +69,8 @@ fn a_slow_slurp_trips_across_minutes() {
 
 #[test]
 fn a_seek_ends_the_run_unless_it_has_tripped() {
-    let mut file = OpenFile::default();
-    deliver(&mut file, 0, MIB);
+    let file = OpenFile::default();
+    deliver(&file, 0, MIB);
     assert_eq!(sequential(&file, 1 << 37), 0);
     assert_eq!(sequential(&file, 0), 0);
     file.latch(MIB);
@@ -94,7 +96,7 @@ fn a_call_may_cross_a_limit_by_exactly_one_mebibyte() {
 
 #[test]
 fn an_audit_finding_is_news_once() {
-    let mut file = OpenFile::default();
+    let file = OpenFile::default();
     let news = [7, 7, 8, 7, 8].map(|finding| file.is_news(finding));
     assert_eq!(news, [true, false, true, false, false]);
 }
@@ -106,9 +108,9 @@ proptest! {
     fn preads_never_disturb_a_stream(
         calls in prop::collection::vec((prop::option::of(0..4 * MIB), 1..MIB), 1..50),
     ) {
-        let (mut file, mut position) = (OpenFile::default(), 0);
+        let (file, mut position) = (OpenFile::default(), 0);
         for (pread_at, len) in calls {
-            deliver(&mut file, pread_at.unwrap_or(position), len);
+            deliver(&file, pread_at.unwrap_or(position), len);
             if pread_at.is_none() {
                 position += len;
             }

@@ -86,6 +86,13 @@ pub fn now_ns() -> u64 {
     unsafe { helper::bpf_ktime_get_ns() }
 }
 
+#[inline(always)]
+pub fn random() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    let half = || u64::from(unsafe { helper::bpf_get_prandom_u32() });
+    half() << 32 | half()
+}
+
 /// One step of an iterator over tasks: a `struct bpf_iter__task`.
 pub struct Visit(*mut c_void);
 

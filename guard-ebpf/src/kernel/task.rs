@@ -53,6 +53,12 @@ impl Task {
         Self(read(self.0 + layout!(task_parent)))
     }
 
+    /// The real user id.
+    #[inline(always)]
+    pub fn user(self) -> u32 {
+        read(read::<u64>(self.0 + layout!(task_credentials)) + layout!(credentials_user))
+    }
+
     #[inline(always)]
     pub fn has_no_new_privs(self) -> bool {
         read::<u64>(self.0 + layout!(task_atomic_flags)) & NO_NEW_PRIVS != 0

@@ -19,7 +19,7 @@ const MAX_STEPS: u32 = 20;
 #[inline(always)]
 pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
     let task = Task::current();
-    let marks = marks::of(task).map_or(0, |marks| core::ptr::from_mut(marks) as u64);
+    let marks = marks::of(task).map_or(0, |marks| core::ptr::from_ref(marks) as u64);
     // SAFETY: the helper writes exactly the field, and zeros it for a thread with no marks.
     unsafe {
         helper::bpf_probe_read_kernel(

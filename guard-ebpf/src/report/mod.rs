@@ -3,6 +3,8 @@
 
 mod describe;
 
+use core::cell::Cell;
+
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA},
     helpers::bpf_get_current_uid_gid,
@@ -11,14 +13,16 @@ use aya_log_ebpf::debug;
 use guard_common::{
     control::Control,
     decision::Decision,
+    identity::Root,
     record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT, flag},
     subject::PROBE_POLICY,
+    verdict::{Finding, Kind},
 };
 
 use crate::{
     kernel::{self, File, Task, layout},
     maps::{self, FOLDS, RECORDS},
-    marks, matcher, meter,
+    matcher, meter, subject,
     table::Policies,
     task_env,
 };
@@ -38,16 +42,20 @@ pub fn finding(table: Policies, file: File, root: u64, decision: Decision) {
     }
 }
 
+/// Reports a new thread for which the current one's run had no room.
 #[inline(always)]
-pub fn total(record_time_ns: u64, bytes: u64) {
+pub fn no_room_for_thread(policy: u32, enforced: bool) {
+    let Some(table) = Policies::in_force() else {
+        return;
+    };
+    let task_value = task_env::find(table, Finding { entry: 0, policy }.task_env(&table));
+    rg_report_thread(table.slot, policy.into(), enforced.into(), task_value);
+}
+
+#[inline(always)]
+pub fn total(total: &Total) {
     if !is_crowded() {
-        let _ = RECORDS.output_untyped::<Total>(
-            Total {
-                record_time_ns,
-                bytes,
-            },
-            0,
-        );
+        let _ = RECORDS.output_untyped::<Total>(total, 0);
     }
 }
 
@@ -66,7 +74,7 @@ extern "C" fn rg_note(slot: u64, file: u64, decision: u64) -> u64 {
     }
     match meter::of(file) {
         Some(open) => decision.note(&table, open, file.position()).into(),
-        None => decision.is_enforced().into(),
+        None => 1,
     }
 }
 
@@ -77,50 +85,80 @@ extern "C" fn rg_report(slot: u64, file: u64, root: u64, decision: u64, task_val
         return 0;
     };
     let (file, decision) = (File(file), Decision(decision));
-    let (finding, task, now) = (decision.finding(), Task::current(), kernel::now_ns());
-    let enforced = decision.is_enforced();
-    maps::count(if enforced {
+    let finding = decision.finding();
+    let ids = (finding.policy_id(&table), finding.rule_id(&table));
+    let mut key = fold_key(table, ids, decision.flags(&table));
+    if !decision.is_enforced() {
+        key.file = file.inode();
+    }
+    if needs_record(&mut key) {
+        write_record(&mut key, file, root, finding.limit(&table), task_value);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_report_thread(slot: u64, policy: u64, enforced: u64, task_value: u64) -> u64 {
+    let Some(table) = Policies::in_slot(slot) else {
+        return 0;
+    };
+    let finding = Finding {
+        entry: 0,
+        policy: policy as u32,
+    };
+    let mode = if enforced != 0 { flag::ENFORCED } else { 0 };
+    let flags = Kind::Bytes as u32 | flag::TABLE_FULL | flag::THREAD | mode;
+    let mut key = fold_key(table, (finding.policy_id(&table), 0), flags);
+    if needs_record(&mut key) {
+        write_record(&mut key, File(0), Root::Device as u64, 0, task_value);
+    }
+    0
+}
+
+/// Counts a finding of the current thread, and returns its key.
+#[inline(always)]
+fn fold_key(table: Policies, (policy_id, rule_id): (u32, u32), flags: u32) -> FoldKey {
+    maps::count(if flags & flag::ENFORCED != 0 {
         Control::Refused
     } else {
         Control::Audited
     });
-    let mut key = FoldKey {
-        window: now >> WINDOW_SHIFT,
-        run: marks::of(task).map_or(0, |marks| marks.run),
+    FoldKey {
+        window: kernel::now_ns() >> WINDOW_SHIFT,
+        run: subject::current_run(table),
         cgroup: Task::current_cgroup_id(),
         uid: u64::from(bpf_get_current_uid_gid() as u32),
-        file: if enforced { 0 } else { file.inode() },
-        policy_id: finding.policy_id(&table),
-        rule_id: finding.rule_id(&table),
-        process: task.process(),
-        flags: decision.flags(&table),
-    };
-    if !needs_record(&mut key) {
-        return 0;
+        file: 0,
+        policy_id,
+        rule_id,
+        process: Task::current().process(),
+        flags,
     }
-    let bytes = rg_bytes_so_far(
-        file.0,
-        if flag::awaits_total(key.flags) {
-            now
-        } else {
-            0
-        },
-    );
+}
+
+#[inline(always)]
+fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value: u64) {
+    let now = kernel::now_ns();
+    let awaited_by = if flag::awaits_total(key.flags) {
+        now
+    } else {
+        0
+    };
+    let bytes = rg_bytes_so_far(file.0, awaited_by);
     if matcher::is_own(file, root) {
         key.flags |= flag::OWN;
     }
-    let limit = finding.limit(&table);
     let Some(mut slot) = RECORDS.reserve(0) else {
         maps::count(Control::Lost);
         debug!(&(), "the ring is full");
-        return 0;
+        return;
     };
     // SAFETY: a record is plain integers, and ring memory is always initialised.
     let record: &mut Record = unsafe { slot.assume_init_mut() };
-    (record.key, record.time_ns, record.limit, record.bytes) = (key, now, limit, bytes);
+    (record.key, record.time_ns, record.limit, record.bytes) = (*key, now, limit, bytes);
     describe::describe(record, file, root, task_value);
     slot.submit(0);
-    0
 }
 
 /// Also ties the file's total, unless `record` is 0, to the record of that time.
@@ -131,9 +169,9 @@ extern "C" fn rg_bytes_so_far(file: u64, record: u64) -> u64 {
         return 0;
     };
     if record != 0 {
-        open.total_for = record;
+        open.total_for.set(record);
     }
-    open.bytes
+    open.bytes.get()
 }
 
 /// False when the finding has been counted without a record.
@@ -144,14 +182,17 @@ fn needs_record(key: &mut FoldKey) -> bool {
     }
     let crowded = is_crowded();
     if crowded {
-        // The rest of the ring is rationed to one record a rule and window, so
-        // a flood cannot hide another rule.
-        (key.run, key.cgroup, key.uid, key.file, key.process) = (0, 0, 0, 0, 0);
+        // The rest of the ring is rationed to one record for each run, rule and
+        // window, so a flood hides no other run and no other rule.
+        (key.cgroup, key.uid, key.file, key.process) = (0, 0, 0, 0);
     } else if flag::awaits_total(key.flags) {
         // Each audited cap has a total to come, which needs a record of its own.
         return true;
     }
-    if FOLDS.insert(&*key, 0, BPF_NOEXIST.into()).is_ok() {
+    if FOLDS
+        .insert(&*key, Cell::new(0), BPF_NOEXIST.into())
+        .is_ok()
+    {
         return true;
     }
     if count_repeat(key) {
@@ -165,7 +206,7 @@ fn needs_record(key: &mut FoldKey) -> bool {
 
 #[inline(always)]
 fn count_repeat(key: &FoldKey) -> bool {
-    maps::value(FOLDS.get_ptr_mut(key))
+    maps::fold(key)
         .map(|repeats| maps::add(repeats, 1))
         .is_some()
 }

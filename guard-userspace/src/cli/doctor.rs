@@ -96,10 +96,10 @@ fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
         failure: Failure::from_error(&error),
     });
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
-    let exec_engine = match Client::try_connect(state_dir) {
-        Ok(Some(_)) => Ok(ExecEngine::Guard),
-        Ok(None) if mechanism.is_some() => Ok(ExecEngine::Bpf),
-        Ok(None) => engine::try_seccomp().map(|()| ExecEngine::Seccomp),
+    let exec_engine = match Client::can_connect(state_dir) {
+        Ok(true) => Ok(ExecEngine::Guard),
+        Ok(false) if mechanism.is_some() => Ok(ExecEngine::Bpf),
+        Ok(false) => engine::try_seccomp().map(|()| ExecEngine::Seccomp),
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);

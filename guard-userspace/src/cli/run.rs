@@ -9,10 +9,10 @@ use crate::{
     event::{
         log_file::{LogFile, Rotation},
         outlet::Outlet,
-        render,
     },
     logging, policy,
     sys::process,
+    workload::memory_limit,
 };
 
 /// Guard every process that the policies select
@@ -57,13 +57,13 @@ pub struct Args {
     #[arg(long)]
     persist: bool,
 
-    /// How many tagged threads may exist at once
-    #[arg(long, value_name = "N", default_value_t = Capacities::default().threads, value_parser = capacity())]
-    max_threads: u32,
+    /// How many tagged threads may exist at once, in all runs [default: 65536, or what fits the guard's memory limit]
+    #[arg(long, value_name = "N", value_parser = capacity())]
+    max_threads: Option<u32>,
 
-    /// How many files under a rule may be open at once
-    #[arg(long, value_name = "N", default_value_t = Capacities::default().open_files, value_parser = capacity())]
-    max_open_files: u32,
+    /// How many files under a rule may be open at once, in all runs [default: likewise]
+    #[arg(long, value_name = "N", value_parser = capacity())]
+    max_open_files: Option<u32>,
 
     #[command(flatten)]
     containers: ContainerArgs,
@@ -72,6 +72,22 @@ pub struct Args {
 /// The start-up proof needs a few slots of each table.
 fn capacity() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(8..=1 << 22)
+}
+
+fn capacities(threads: Option<u32>, open_files: Option<u32>) -> Capacities {
+    let fitting = Capacities::within(memory_limit::of(std::process::id()));
+    let asked = Capacities {
+        threads: threads.unwrap_or(fitting.threads),
+        open_files: open_files.unwrap_or(fitting.open_files),
+    };
+    if fitting != Capacities::default() {
+        tracing::warn!(
+            "the kernel charges its tables to the guard, whose memory limit has room for {} threads and {} open files",
+            fitting.threads,
+            fitting.open_files
+        );
+    }
+    asked
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -100,15 +116,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         remove_taint: args.containers.remove_taint,
         stay_up: args.containers.stay_up,
         metrics: args.containers.metrics,
-        capacities: Capacities {
-            threads: args.max_threads,
-            open_files: args.max_open_files,
-        },
+        capacities: capacities(args.max_threads, args.max_open_files),
     };
     daemon::run(config, || {
-        let mut outlets = vec![Outlet::open(io::stdout(), args.output.renderer())?];
+        let mut outlets = vec![Outlet::open(
+            "stdout",
+            io::stdout(),
+            args.output.renderer(),
+        )?];
         if let Some(path) = &args.events {
-            outlets.push(Outlet::open(LogFile::open(path, rotation)?, render::json)?);
+            outlets.push(LogFile::outlet(path, rotation)?);
         }
         Ok(outlets)
     })?;

@@ -2,10 +2,7 @@
 
 use std::{env, net::SocketAddr, time::Duration};
 
-use crate::{
-    error::Failure,
-    workload::containers::model::{Identity, PodRef},
-};
+use crate::{cluster::Identity, error::Failure, workload::containers::model::PodRef};
 
 const DEFAULT_ENGINE: &str = "unix:///var/run/docker.sock";
 const LONGEST_HOLD: Duration = Duration::from_secs(3600);

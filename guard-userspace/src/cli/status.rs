@@ -11,7 +11,7 @@ use super::{Format, StateDirArg};
 use crate::{
     control::{
         protocol::{Reply, Request},
-        status::{Mechanism, Status, Target, WorkloadStatus},
+        status::{Leaker, Mechanism, Status, Target, WorkloadStatus},
     },
     engine::remote,
     text,
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     // The status is the answer, so a closed pipe must not turn it into a success.
-    Ok(if workload.enforced.is_empty() {
+    Ok(if workload.enforced.is_empty() || !status.verified {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS
@@ -91,7 +91,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn lines(status: &Status) -> Vec<String> {
-    let state = if status.paused {
+    let state = if !status.verified {
+        "FAILING: the guard's own probe is not refused"
+    } else if status.paused {
         "PAUSED: nothing is refused until `readguard resume`"
     } else {
         "running"
@@ -106,16 +108,18 @@ fn lines(status: &Status) -> Vec<String> {
     } else {
         "while this guard runs"
     };
+    let proof = if status.verified {
+        "verified"
+    } else {
+        "NOT verified"
+    };
     let mut lines = vec![
         format!("state       {state}"),
         format!(
             "guard       readguard {}, pid {}; hooks stay {lifetime}",
             status.version, status.pid
         ),
-        format!(
-            "mechanism   {}, verified at start-up{caveat}",
-            status.mechanism
-        ),
+        format!("mechanism   {}, {proof}{caveat}", status.mechanism),
         format!("generation  {}", status.generation),
     ];
     lines.extend(status.policies.iter().map(|policy| {
@@ -131,6 +135,10 @@ fn lines(status: &Status) -> Vec<String> {
         )
     }));
     lines.extend(source_lines(status));
+    lines.extend(
+        (status.problems.iter()).map(|problem| format!("PROBLEM     {}", problem.one_line())),
+    );
+    lines.extend(status.leakers.iter().map(leaker_line));
     let counters = status.counters;
     lines.push(format!(
         "counters    {} refused, {} audited, {} lost, {} table full, {} missed calls, {} holds",
@@ -178,6 +186,22 @@ fn source_lines(status: &Status) -> impl Iterator<Item = String> {
         .chain(refused)
         .chain(sources)
         .chain(unguardable)
+}
+
+fn leaker_line(leaker: &Leaker) -> String {
+    let details = [
+        Some(format!("workload {}, uid {}", leaker.workload, leaker.uid)),
+        leaker.pid.map(|pid| format!("pid {pid}")),
+        leaker.comm.clone(),
+        leaker.task.as_ref().map(|task| format!("task {task}")),
+    ];
+    format!(
+        "leaker      run {} holds {} {}, which is all of its share ({})",
+        leaker.run,
+        leaker.slots,
+        leaker.table.name(),
+        details.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    )
 }
 
 fn verdict(workload: &WorkloadStatus) -> String {

@@ -9,7 +9,6 @@ use super::StateDirArg;
 use crate::{
     control::state_dir::{self, StateDir},
     engine::bpf::{pins::Pins, switch},
-    error::Failure,
     sys::host,
 };
 
@@ -30,23 +29,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     host::check_root()?;
     let state_dir = &args.state_dir.path;
-    let claim = state_dir.exists().then(|| StateDir::claim(state_dir));
-    let _claim = match claim.transpose() {
-        Err(error) if Failure::from_error(&error).code == state_dir::RUNNING => {
-            let cause = format!("a guard is running on {}", state_dir.display());
-            if !args.if_stopped {
-                return Err(Failure::new(
-                    state_dir::RUNNING,
-                    cause,
-                    "stop it first; `readguard pause` frees readers meanwhile",
-                )
-                .into());
-            }
-            writeln!(io::stdout(), "{cause}, and is left alone")?;
-            return Ok(ExitCode::SUCCESS);
+    let reservation = state_dir
+        .exists()
+        .then(|| StateDir::reserve(state_dir))
+        .transpose()?;
+    if let Some(None) = reservation {
+        let cause = format!("a guard is running on {}", state_dir.display());
+        if !args.if_stopped {
+            return Err(state_dir::running(cause).into());
         }
-        claim => claim?,
-    };
+        writeln!(io::stdout(), "{cause}, and is left alone")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let pins = Pins::of(state_dir);
 
     let outcome = if pins.exist() {

@@ -1,20 +1,20 @@
 //! The other end of the control socket.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, Write},
     os::{
         fd::{AsFd, BorrowedFd},
-        unix::{fs::OpenOptionsExt, net::UnixStream},
+        unix::net::UnixStream,
     },
     path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use nix::sys::socket::{getsockopt, sockopt};
 
 use super::{
-    protocol::{Reply, Request},
+    protocol::{Reply, Request, VERSION},
     state_dir,
 };
 use crate::{error::Failure, text};
@@ -27,13 +27,23 @@ pub struct Client(BufReader<UnixStream>);
 impl Client {
     /// `None` when no guard runs on this state folder.
     pub fn try_connect(state_dir: &Path) -> Result<Option<Self>> {
-        let folder = File::options()
-            .read(true)
-            .custom_flags(libc::O_PATH)
-            .open(state_dir);
-        let stream = match folder
-            .and_then(|folder| UnixStream::connect(state_dir::socket_in(&folder)))
-        {
+        let Some(mut client) = Self::ungreeted(state_dir)? else {
+            return Ok(None);
+        };
+        client.send(&Request::Hello { version: VERSION });
+        match client.receive_unless_closed()? {
+            Some(_) => Ok(Some(client)),
+            None => Self::ungreeted(state_dir),
+        }
+    }
+
+    /// Whether a guard is there, be it ever so busy.
+    pub fn can_connect(state_dir: &Path) -> Result<bool> {
+        Ok(Self::ungreeted(state_dir)?.is_some())
+    }
+
+    fn ungreeted(state_dir: &Path) -> Result<Option<Self>> {
+        let stream = match state_dir::connect(state_dir) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -45,17 +55,14 @@ impl Client {
             stream => stream
                 .with_context(|| format!("cannot reach the guard in {}", state_dir.display()))?,
         };
-        let server = rustix::net::sockopt::socket_peercred(&stream)?.uid;
-        if !server.is_root()
-            && server != rustix::process::geteuid()
-            && !is_unmapped(server.as_raw())
-        {
+        // rustix refuses the credentials of a guard outside our pid namespace, whose pid shows as 0.
+        let server = getsockopt(&stream, sockopt::PeerCredentials)?.uid();
+        if server != 0 && server != rustix::process::geteuid().as_raw() && !is_unmapped(server) {
             return Err(Failure::new(
                 "guard.untrusted",
                 format_args!(
-                    "the socket in {} belongs to user {}, not to root",
-                    state_dir.display(),
-                    server.as_raw()
+                    "the socket in {} belongs to user {server}, not to root",
+                    state_dir.display()
                 ),
                 "give `--state-dir` the folder of the real guard",
             )
@@ -79,22 +86,21 @@ impl Client {
 
     /// The next reply. A refusal is an error.
     pub fn receive(&mut self) -> Result<Reply> {
+        Ok(self
+            .receive_unless_closed()?
+            .ok_or_else(|| disconnected("the guard has stopped"))?)
+    }
+
+    fn receive_unless_closed(&mut self) -> Result<Option<Reply>> {
         let mut line = String::new();
-        let lost = |cause: &str| {
-            Failure::new(
-                "guard.disconnected",
-                cause,
-                "see its log, and `readguard status`",
-            )
-        };
         match self.0.read_line(&mut line) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                Err(lost("the guard does not answer").into())
+                Err(disconnected("the guard does not answer").into())
             }
-            Ok(0) | Err(_) => Err(lost("the guard has stopped").into()),
+            Ok(0) | Err(_) => Ok(None),
             Ok(_) => match serde_json::from_str(&line).context("cannot understand the guard")? {
                 Reply::Failed(failure) => Err(failure.into()),
-                reply => Ok(reply),
+                reply => Ok(Some(reply)),
             },
         }
     }
@@ -113,6 +119,14 @@ impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.get_ref().as_fd()
     }
+}
+
+fn disconnected(cause: &str) -> Failure {
+    Failure::new(
+        "guard.disconnected",
+        cause,
+        "see its log, and `readguard status`",
+    )
 }
 
 /// In a user namespace, the host's root shows as the overflow user.

@@ -1,4 +1,8 @@
 //! What is said on the control socket: one JSON value a line.
+//!
+//! A client opens with `Hello`, and both ends then keep to the lower of their versions.
+//! Version 1 had no `Hello`: its clients just ask, and its guards hang up on one. A field
+//! may be added at any time, but a new kind of request, reply or event needs a new version.
 
 use std::sync::Arc;
 
@@ -10,11 +14,15 @@ use super::{
 };
 use crate::{error::Failure, event::model::Event};
 
+pub const VERSION: u32 = 2;
 pub const MAX_REQUEST_BYTES: u64 = 4096;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
+    Hello {
+        version: u32,
+    },
     Status(Option<Target>),
     /// Answered with the latest events and `End`.
     Recent,
@@ -38,6 +46,7 @@ pub struct TagRequest {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
+    Hello { version: u32 },
     Status(Box<Status>),
     Grant(Grant),
     Event(Arc<Event>),

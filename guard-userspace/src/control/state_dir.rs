@@ -2,10 +2,13 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::ErrorKind,
+    io::{self, ErrorKind},
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+        unix::{
+            fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+            net::{SocketAddr, UnixStream},
+        },
     },
     path::{Path, PathBuf},
 };
@@ -13,89 +16,191 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::net::UnixListener;
 
-use crate::{error::Failure, sys::host};
+use crate::{
+    error::Failure,
+    sys::{file, host},
+};
 
 pub const DEFAULT: &str = "/run/readguard";
-/// The code for a folder that another guard has claimed.
-pub const RUNNING: &str = "guard.running";
 const LOCK: &str = "lock";
 const SOCKET: &str = "control.sock";
 
 /// A state folder that no other guard is using.
 pub struct StateDir {
+    path: PathBuf,
     folder: File,
-    _lock: File,
+    lock: File,
+    /// The device and inode of the socket that was last made.
+    socket: Option<(u64, u64)>,
 }
 
 impl StateDir {
+    /// Takes the folder for a guard, if nobody else could meddle with it.
     pub fn claim(path: &Path) -> Result<Self> {
-        let created = DirBuilder::new().recursive(true).mode(0o755).create(path);
-        let opened = created.and_then(|()| File::open(path)).and_then(|folder| {
-            warn_if_shared(path, &folder.metadata()?);
-            // Private, or any user could hold the lock and keep the guard from starting.
-            let lock = File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(libc::O_NOFOLLOW)
-                .open(path.join(LOCK))?;
-            Ok((folder, lock))
-        });
-        let (folder, lock) = opened.map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => host::no_privilege(),
-            _ => Failure::new(
-                "guard.state-dir",
-                format_args!("cannot use {} as the state folder: {error}", path.display()),
-                "give `--state-dir` a folder that root owns and only root can write",
-            ),
-        })?;
+        let folder = open_folder(path)?;
+        check_private(path, &folder.metadata()?)?;
+        let claimed = Self::lock(path, folder)?;
+        Ok(claimed
+            .ok_or_else(|| running(format_args!("a guard is running on {}", path.display())))?)
+    }
+
+    /// Keeps guards off the folder, unless one is running on it.
+    pub fn reserve(path: &Path) -> Result<Option<Self>> {
+        Self::lock(path, open_folder(path)?)
+    }
+
+    fn lock(path: &Path, folder: File) -> Result<Option<Self>> {
+        // Private, or any user could hold the lock and keep the guard from starting.
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(within(&folder, LOCK))
+            .map_err(|error| unusable(path, &error))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self {
+            Ok(()) => Ok(Some(Self {
+                path: path.to_owned(),
                 folder,
-                _lock: lock,
-            }),
+                lock,
+                socket: None,
+            })),
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
-            Err(TryLockError::WouldBlock) => Err(Failure::new(
-                RUNNING,
-                format_args!("a guard is running on {}", path.display()),
-                "stop it first, or use another `--state-dir`",
-            )
-            .into()),
+            Err(TryLockError::WouldBlock) => Ok(None),
         }
     }
 
     /// Opens the control socket to every user. Each request is judged by its caller.
-    pub fn listen(&self) -> Result<UnixListener> {
-        let socket = socket_in(&self.folder);
+    pub fn listen(&mut self) -> Result<UnixListener> {
+        let socket = within(&self.folder, SOCKET);
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(&socket).context("cannot create the control socket")?;
+        // Only we can write the folder, so the name is still the socket's.
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
+        self.socket = file::identity(&socket);
         Ok(listener)
+    }
+
+    /// Puts back whatever has been deleted. Returns the new socket, if it had to make one.
+    pub fn mend(&mut self) -> Result<Option<UnixListener>> {
+        if !file::is_at(&self.lock, &self.path.join(LOCK)) {
+            *self = Self::claim(&self.path)?;
+        }
+        if self.socket.is_some() && self.socket == file::identity(&self.path.join(SOCKET)) {
+            return Ok(None);
+        }
+        self.listen().map(Some)
     }
 }
 
 impl Drop for StateDir {
     fn drop(&mut self) {
-        let _ = fs::remove_file(socket_in(&self.folder));
+        let socket = within(&self.folder, SOCKET);
+        if self.socket.is_none() || self.socket == file::identity(&socket) {
+            let _ = fs::remove_file(socket);
+        }
     }
+}
+
+pub fn running(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(
+        "guard.running",
+        cause,
+        "stop it first, or use another `--state-dir`; `readguard pause` frees readers meanwhile",
+    )
 }
 
 pub fn has_been_used(path: &Path) -> bool {
     path.join(LOCK).exists()
 }
 
-/// Whoever can write the folder can pause the guard, or stand in for it.
-fn warn_if_shared(path: &Path, folder: &fs::Metadata) {
-    let is_ours = folder.uid() == 0 || folder.uid() == rustix::process::geteuid().as_raw();
-    if !is_ours || folder.mode() & 0o002 != 0 {
-        tracing::warn!(
-            "another user can write {}, and so pause this guard when it restarts",
-            path.display()
-        );
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    // The short way round needs a /proc that shows this process, which a sandbox may lack.
+    match SocketAddr::from_pathname(path.join(SOCKET)) {
+        Ok(address) => UnixStream::connect_addr(&address),
+        Err(_) => {
+            let folder = File::options()
+                .read(true)
+                .custom_flags(libc::O_PATH)
+                .open(path)?;
+            UnixStream::connect(within(&folder, SOCKET))
+        }
     }
 }
 
-/// The socket's path, short enough for a socket address however deep the folder lies.
-pub fn socket_in(folder: &File) -> PathBuf {
-    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
+fn open_folder(path: &Path) -> Result<File, Failure> {
+    let created = DirBuilder::new().recursive(true).mode(0o755).create(path);
+    (created.and_then(|()| File::open(path))).map_err(|error| unusable(path, &error))
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::PermissionDenied => host::no_privilege(),
+        _ => Failure::new(
+            "guard.state-dir",
+            format_args!("cannot use {} as the state folder: {error}", path.display()),
+            "give `--state-dir` a folder that root owns and only root can write",
+        ),
+    }
+}
+
+/// Whoever can write the folder can pause the guard, or stand in for it.
+fn check_private(path: &Path, folder: &fs::Metadata) -> Result<(), Failure> {
+    let is_ours = folder.uid() == 0 || folder.uid() == rustix::process::geteuid().as_raw();
+    let others = if folder.gid() == 0 { 0o002 } else { 0o022 };
+    if is_ours && folder.mode() & others == 0 {
+        return Ok(());
+    }
+    let path = path.display();
+    Err(Failure::new(
+        "guard.state-dir",
+        format_args!(
+            "another user can write {path}, and so could pause the guard or stand in for it"
+        ),
+        "give `--state-dir` a folder of its own, which root owns and only root can write",
+    ))
+}
+
+/// A path that stays in the folder, and is short enough for a socket address however deep that lies.
+fn within(folder: &File, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code(path: &Path) -> Option<String> {
+        Some(Failure::from_error(&StateDir::claim(path).err()?).code)
+    }
+
+    #[test]
+    fn a_folder_that_others_can_write_is_refused_untouched() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o1777)).unwrap();
+        assert_eq!(code(folder.path()).unwrap(), "guard.state-dir");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+        assert_eq!(code(&folder.path().join("own")), None);
+    }
+
+    #[tokio::test]
+    async fn whatever_is_deleted_is_put_back() {
+        let top = tempfile::tempdir().unwrap();
+        let path = top.path().join("deep".repeat(40));
+        let mut state = StateDir::claim(&path).unwrap();
+        let mut listeners = vec![state.listen().unwrap()];
+        assert!(state.mend().unwrap().is_none());
+        let faults: [fn(&Path) -> io::Result<()>; 4] = [
+            |path| fs::remove_file(path.join(SOCKET)),
+            |path| fs::remove_file(path.join(LOCK)),
+            |path| fs::remove_dir_all(path),
+            |path| fs::rename(path, path.with_file_name("moved")),
+        ];
+        for fault in faults {
+            fault(&path).unwrap();
+            listeners.push(state.mend().unwrap().unwrap());
+            connect(&path).unwrap();
+            assert_eq!(code(&path).unwrap(), "guard.running");
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Failure;
+use crate::{error::Failure, event::model::Table};
 
 /// A workload to ask about.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub enum Target {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
-    /// A denial and a cap were proven at start-up.
+    /// A denial and a cap have been proven within the last second.
     pub verified: bool,
     pub mechanism: Mechanism,
     pub paused: bool,
@@ -27,10 +27,13 @@ pub struct Status {
     pub generation: u64,
     pub pid: u32,
     pub version: String,
+    /// The latest version of the control protocol that it speaks.
+    #[serde(default)]
+    pub protocol: Option<u32>,
     pub policies: Vec<PolicyStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_error: Option<Failure>,
-    /// ReadPolicy objects whose latest version is not in force.
+    /// Policies whose latest version is not in force.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub refused_policies: BTreeMap<String, Failure>,
     /// Whether each source of workloads or policies is followed now.
@@ -41,6 +44,11 @@ pub struct Status {
     pub inherited: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unguardable: Vec<Unguardable>,
+    /// What is wrong with the guard itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leakers: Vec<Leaker>,
     pub counters: Counters,
     pub tables: BTreeMap<String, TableUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,7 +78,7 @@ pub struct WorkloadStatus {
 impl Status {
     /// Whether new containers and changed policies reach the kernel.
     pub fn is_current(&self) -> bool {
-        !self.inherited && self.sources.values().all(|&up| up)
+        self.verified && !self.inherited && self.sources.values().all(|&up| up)
     }
 }
 
@@ -114,4 +122,22 @@ pub struct TableUse {
 pub struct Unguardable {
     pub name: String,
     pub reason: Failure,
+}
+
+/// A run that has used up its share of a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leaker {
+    pub run: String,
+    pub table: Table,
+    /// How many slots it holds.
+    pub slots: u64,
+    pub workload: String,
+    pub uid: u32,
+    /// The process that was last refused. Only root and its own user are told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
 }

@@ -1,124 +1,112 @@
-//! Answers the control socket.
+//! Carries out what is asked on the control socket.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use guard_common::{names::tag_key, subject::Selection};
+use tokio::time;
 
 use super::{
-    Daemon,
-    connection::{Call, Peer},
-    listeners::Run,
+    fanout::Run,
+    serve::Daemon,
+    socket::{Call, Peer, Question},
+    survey::{Focus, Survey},
 };
 use crate::{
-    control::protocol::{Grant, Reply, Request, TagRequest},
+    control::{
+        protocol::{Grant, Reply, Request, TagRequest},
+        status::Target,
+    },
     engine::unselected_tag,
     error::Failure,
-    policy::{
-        marks,
-        model::{Mode, Selector},
-    },
-    sys::process,
+    policy::{catalog::Catalog, marks, model::Mode},
+    sys::{process, wait},
 };
 
 const MAX_TASK_BYTES: usize = 255;
 const MAX_FOLLOWERS_PER_USER: usize = 16;
+/// How long `status` waits for running programs to be marked, so that it seldom shows a reload half done.
+const ADOPTION_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A `status` that is ready to be answered.
+pub struct Surveyed {
+    question: Question,
+    target: Option<Target>,
+    /// The survey knows policies by their index in this table.
+    generation: u64,
+    survey: Result<Survey>,
+}
 
 impl Daemon<'_> {
-    pub(super) fn answer(&mut self, call: Call) {
+    pub fn answer(&mut self, call: Call) {
         match call {
-            Call::Request(peer, request) => {
-                let reply = self.reply(&peer, request);
-                let _ = peer.replies.try_send(
-                    reply.unwrap_or_else(|error| Reply::Failed(Failure::from_error(&error))),
-                );
+            Call::Request(question, Request::Status(target)) => self.start_status(question, target),
+            Call::Request(question, request) => {
+                let reply = self.reply(&question.peer, request);
+                question.answer(reply);
             }
             Call::HungUp(connection) => {
-                if let Some(ticket) = self.listeners.leave(connection).and_then(|run| run.ticket) {
-                    let _ = self.enforcer.guard.settle_ticket(ticket);
+                if let Some(ticket) = self.fanout.leave(connection).and_then(|run| run.ticket) {
+                    let _ = self.reconciler.kernel.settle_ticket(ticket);
                 }
             }
         }
     }
 
     fn reply(&mut self, peer: &Peer, request: Request) -> Result<Reply> {
+        let is_subscribed = self.fanout.has(peer.id);
         match request {
-            Request::Status(target) => return Ok(Reply::Status(Box::new(self.status(target)?))),
             Request::Recent => {
                 self.pump();
-                for event in self.listeners.recent(peer.uid) {
+                for event in self.fanout.recent(peer.uid) {
                     let _ = peer.replies.try_send(Reply::Event(Arc::clone(event)));
                 }
             }
-            Request::Follow | Request::Tag(_) if self.listeners.has(peer.id) => {
-                return Err(out_of_turn().into());
+            Request::Follow if !is_subscribed => {
+                if peer.uid != 0 && self.fanout.followers(peer.uid) >= MAX_FOLLOWERS_PER_USER {
+                    let cause = format!(
+                        "one user may follow events {MAX_FOLLOWERS_PER_USER} times at once"
+                    );
+                    return Err(
+                        Failure::new("guard.busy", cause, "end some `readguard events`").into(),
+                    );
+                }
+                self.fanout.join(peer.clone(), None);
             }
-            Request::Follow
-                if peer.uid != 0
-                    && self.listeners.followers(peer.uid) >= MAX_FOLLOWERS_PER_USER =>
-            {
-                let cause =
-                    format!("one user may follow events {MAX_FOLLOWERS_PER_USER} times at once");
-                return Err(
-                    Failure::new("guard.busy", cause, "end some `readguard events`").into(),
-                );
+            Request::Tag(request) if !is_subscribed => {
+                return self.open_run(peer, request).map(Reply::Grant);
             }
-            Request::Follow => self.listeners.join(peer.clone(), None),
-            Request::Tag(request) => return self.open_run(peer, request).map(Reply::Grant),
             Request::Confirm => {
-                let ticket = self
-                    .listeners
-                    .run(peer.id)
-                    .and_then(|run| run.ticket.take());
-                self.enforcer
-                    .guard
-                    .settle_ticket(ticket.ok_or_else(out_of_turn)?)?;
+                let ticket = self.fanout.run(peer.id).and_then(|run| run.ticket.take());
+                (self.reconciler.kernel).settle_ticket(ticket.ok_or_else(out_of_turn)?)?;
             }
             Request::Flush => {
-                let run = self.listeners.run(peer.id).ok_or_else(out_of_turn)?.id;
-                self.flush(run);
-                self.listeners.catch_up(peer.id);
+                let run = self.fanout.run(peer.id).ok_or_else(out_of_turn)?.id;
+                (self.pipeline).flush(Some(run), &mut self.fanout.with(self.reconciler.sources));
+                self.fanout.catch_up(peer.id);
             }
+            _ => return Err(out_of_turn().into()),
         }
         Ok(Reply::End)
     }
 
     fn open_run(&mut self, peer: &Peer, request: TagRequest) -> Result<Grant> {
-        let selector = Selector::Tag(request.tag.clone());
-        let policies = || self.enforcer.compiled().loaded().map(|(_, policy)| policy);
-        let mut selecting = policies()
-            .filter(|policy| policy.workloads.contains(&selector))
-            .peekable();
-        if selecting.peek().is_none() {
-            return Err(unselected_tag(&request.tag).into());
-        }
-        let is_root = peer.uid == 0;
-        if let Some(policy) = policies()
-            .find(|policy| policy.exclude.contains(&selector))
-            .filter(|_| !is_root)
-        {
-            return Err(Failure::new(
-                "exec.tag-excludes",
-                format_args!(
-                    "the tag `{}` lifts the policy `{}`, so only root may take it",
-                    request.tag, policy.name
-                ),
-                "use another `--tag`",
-            )
-            .into());
-        }
-        let paused = self.enforcer.guard.is_paused()?;
-        let enforced = !paused && selecting.any(|policy| policy.mode == Mode::Enforce);
-        drop(selecting);
+        let (is_root, persistent) = (peer.uid == 0, self.is_persistent());
+        let selection = self.reconciler.kernel.selection(tag_key(&request.tag));
+        let is_enforced = admit(
+            &request.tag,
+            &selection,
+            &self.reconciler.in_force().catalog,
+            is_root,
+        )?;
 
-        let id = process::random()?;
-        let ticket = self
-            .enforcer
-            .guard
-            .issue_ticket(marks::of_run(&request.tag, request.audit, id), !is_root)?;
-        let task = request
-            .task
-            .map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
-        self.listeners.join(
+        let (guard, id) = (&mut self.reconciler.kernel, process::random()?);
+        let paused = guard.is_paused()?;
+        let ticket =
+            guard.issue_ticket(marks::of_run(&request.tag, request.audit, id), !is_root)?;
+        let task =
+            (request.task).map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
+        self.fanout.join(
             peer.clone(),
             Some(Run {
                 id,
@@ -129,11 +117,72 @@ impl Daemon<'_> {
         Ok(Grant {
             ticket,
             needs_no_new_privs: !is_root,
-            enforced,
+            enforced: is_enforced && !paused,
             paused,
-            persistent: self.config.persist,
+            persistent,
         })
     }
+
+    fn start_status(&mut self, question: Question, target: Option<Target>) {
+        let focus = (target.as_ref())
+            .map(|target| Focus::on(target, self.reconciler.sources))
+            .transpose();
+        let (census, generation) = (
+            self.reconciler.kernel.census(),
+            self.reconciler.kernel.generation(),
+        );
+        let adopted = self.adoption.settled();
+        self.surveys.spawn(async move {
+            let _ = time::timeout(ADOPTION_PATIENCE, adopted).await;
+            let survey = wait::off_thread(move || Survey::take(&census?, focus?)).await;
+            Surveyed {
+                question,
+                target,
+                generation,
+                survey,
+            }
+        });
+    }
+
+    pub fn finish_status(&mut self, surveyed: Surveyed) {
+        let Surveyed {
+            question,
+            target,
+            generation,
+            survey,
+        } = surveyed;
+        if generation != self.reconciler.kernel.generation() {
+            return self.start_status(question, target);
+        }
+        let status = survey.and_then(|survey| self.status(&survey, question.peer.uid));
+        question.answer(status.map(|status| Reply::Status(Box::new(status))));
+    }
+}
+
+/// Refuses a tag that would guard nothing, or would free a user from a policy.
+/// Otherwise says whether some policy that selects it is enforced.
+fn admit(
+    tag: &str,
+    selection: &Selection,
+    catalog: &Catalog,
+    is_root: bool,
+) -> Result<bool, Failure> {
+    if selection.include.is_empty() {
+        return Err(unselected_tag(tag));
+    }
+    if let Some(index) = selection.exclude.iter().next().filter(|_| !is_root) {
+        let policy = catalog.at(index).map_or("", |policy| &policy.name);
+        return Err(Failure::new(
+            "exec.tag-excludes",
+            format_args!("the tag `{tag}` lifts the policy `{policy}`, so only root may take it"),
+            "use another `--tag`",
+        ));
+    }
+    let mut selecting = selection
+        .include
+        .iter()
+        .filter_map(|index| catalog.at(index));
+    Ok(selecting.any(|policy| policy.mode() == Mode::Enforce))
 }
 
 fn out_of_turn() -> Failure {

@@ -6,20 +6,15 @@ use tracing::{error, info, warn};
 
 use super::{Config, Inputs};
 use crate::{
+    cluster::{Notice, Report},
     control::state_dir::StateDir,
     engine::bpf::{pins::Pins, switch},
     error::Failure,
     metrics::{Probe, Refusals, Snapshot},
-    workload::containers::{link::Request, notices::Notice},
+    workload::containers::Registry,
 };
 
 const UNLOADED: &str = "unloaded, since the ConfigMap readguard-control has `unload: \"true\"`";
-
-/// Whether a failure lies with this host, so that a restart would not cure it.
-pub fn is_hosts_fault(error: &anyhow::Error) -> bool {
-    let code = Failure::from_error(error).code;
-    code.starts_with("host.") || code.starts_with("persist.")
-}
 
 /// Without a `failure`, the guard is here to unload.
 pub async fn stand_by(
@@ -28,7 +23,7 @@ pub async fn stand_by(
     failure: Option<Failure>,
 ) -> Result<()> {
     let Inputs {
-        containers,
+        sources,
         scrapes,
         stop,
     } = inputs;
@@ -39,7 +34,7 @@ pub async fn stand_by(
                 "an earlier guard's policies stay in force, and follow no change, until `readguard unload`"
             );
         }
-        if let (Some(cluster), Some(own)) = (&mut containers.cluster, &config.kubernetes) {
+        if let (Some(cluster), Some(own)) = (&mut sources.cluster, &config.kubernetes) {
             cluster.warn(Notice::of_failure(
                 own.pod.clone(),
                 "CannotEnforce",
@@ -52,12 +47,12 @@ pub async fn stand_by(
         .map_or(UNLOADED.to_owned(), Failure::one_line);
     let mut has_unloaded = false;
     loop {
-        containers.stand_by();
-        match &containers.cluster {
+        sources.registry = Registry::default();
+        match &sources.cluster {
             Some(cluster) if cluster.wants_unload() && !has_unloaded => {
                 unload(config)?;
                 warn!("{UNLOADED}; nothing is enforced until that is removed");
-                cluster.ask(Request::Unloaded(true));
+                cluster.report(Report::Unloaded(true));
                 has_unloaded = true;
             }
             Some(cluster) if !cluster.wants_unload() && has_unloaded => {
@@ -67,9 +62,9 @@ pub async fn stand_by(
             _ => {}
         }
         tokio::select! {
-            () = containers.changed() => {}
+            () = sources.changed() => {}
             Some(scrape) = scrapes.recv() => {
-                let snapshot = Snapshot { sources: containers.sources(), ..Snapshot::default() };
+                let snapshot = Snapshot { sources: sources.followed(), ..Snapshot::default() };
                 let answer = match scrape.probe {
                     Probe::Health => Ok("ok".to_owned()),
                     Probe::Readiness => Err(reason.clone()),

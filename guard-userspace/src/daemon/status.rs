@@ -1,100 +1,157 @@
-//! What is in force, as the kernel reports it.
+//! What the guard says about itself: in `status`, in the metrics, and to its probes.
 
 use anyhow::Result;
-use guard_common::record::CensusRow;
+use guard_common::subject::Subject;
 
-use super::{Daemon, containers::key_of};
+use super::{
+    reconciler::Phase,
+    serve::{Announced, Daemon},
+    survey::Survey,
+};
 use crate::{
-    control::status::{Counters, PolicyStatus, Status, Target, WorkloadStatus},
-    workload::memory_limit,
+    control::{
+        protocol,
+        status::{PolicyStatus, Status, TableUse, Unguardable, WorkloadStatus},
+    },
+    error::Failure,
+    metrics::{Probe, Scrape, Snapshot, Table},
+    policy::catalog::Catalog,
+    workload::containers::Standing,
 };
 
 impl Daemon<'_> {
-    pub(super) fn status(&mut self, target: Option<Target>) -> Result<Status> {
-        let census = self.enforcer.guard.census()?;
-        let workload = target
-            .map(|target| self.workload(&target, &census))
-            .transpose()?;
-        let policies = self
-            .enforcer
-            .compiled()
-            .loaded()
-            .map(|(index, policy)| PolicyStatus {
-                name: policy.name.clone(),
-                mode: policy.mode.name().to_owned(),
-                source: policy.place.to_string(),
-                processes: census
-                    .iter()
-                    .filter(|row| row.subject.selected.contains(index))
-                    .count(),
-            });
-        let guard = &self.enforcer.guard;
+    /// As the user `uid` may see it.
+    pub fn status(&mut self, survey: &Survey, uid: u32) -> Result<Status> {
+        let (verified, problems) = self.examine();
+        let (reconciler, guard) = (&self.reconciler, &self.reconciler.kernel);
+        let catalog = &reconciler.in_force().catalog;
+        let policies = catalog.loaded().map(|(index, policy)| PolicyStatus {
+            name: policy.name.clone(),
+            mode: policy.mode().name().to_owned(),
+            source: policy.source.clone().unwrap_or_default(),
+            processes: (survey.processes.iter())
+                .filter(|row| row.subject.selected.contains(index))
+                .count(),
+        });
+        let unguardable = |standing: Standing| {
+            Some(Unguardable {
+                reason: standing.obstacle?,
+                name: standing.workload.full_name(),
+            })
+        };
+        let mut counters = guard.counters()?;
+        counters.lost += self.pipeline.orphaned + self.fanout.unwritten();
         Ok(Status {
-            // A guard that fails its proof is never constructed.
-            verified: true,
+            verified,
             mechanism: guard.mechanism(),
             paused: guard.is_paused()?,
-            persistent: self.config.persist,
+            persistent: self.config.persist && self.upkeep.is_pinned(),
             generation: guard.generation(),
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            protocol: Some(protocol::VERSION),
             policies: policies.collect(),
-            reload_error: self
-                .reload_error
-                .clone()
-                .or_else(|| self.switch_error.clone()),
-            refused_policies: (self.containers.refused_policies())
+            reload_error: reconciler.errors().next().cloned(),
+            refused_policies: (reconciler.refused_policies())
                 .map(|(name, failure)| (name.to_owned(), failure.clone()))
                 .collect(),
-            sources: (self.containers.sources().into_iter())
+            sources: (reconciler.sources.followed().into_iter())
                 .map(|(name, up)| (name.to_owned(), up))
                 .collect(),
-            inherited: !self.enforcer.has_applied(),
-            unguardable: self.containers.unguardable(),
-            counters: self.counters()?,
-            tables: guard
-                .table_use()?
-                .into_iter()
-                .map(|(name, table)| (name.to_owned(), table))
+            inherited: reconciler.phase() != Phase::Live,
+            unguardable: (reconciler.sources.registry.selected())
+                .filter_map(unguardable)
                 .collect(),
-            workload,
+            problems,
+            leakers: self.fanout.leakers(guard.shares(), uid),
+            counters,
+            tables: self.tables()?.collect(),
+            workload: (survey.focus).map(|(subject, limit)| workload(&subject, limit, catalog)),
         })
     }
 
-    /// The kernel's counters, with what was lost on this side of the ring.
-    pub(super) fn counters(&self) -> Result<Counters> {
-        let mut counters = self.enforcer.guard.counters()?;
-        counters.lost += self.pipeline.orphaned + self.listeners.dropped;
-        Ok(counters)
+    pub fn answer_probe(&mut self, scrape: Scrape) {
+        let answer = match scrape.probe {
+            Probe::Health => Ok("ok".to_owned()),
+            Probe::Readiness => self.readiness().map(|()| "ok".to_owned()),
+            Probe::Metrics => (self.snapshot())
+                .map(|snapshot| snapshot.render(&self.fanout.refusals))
+                .map_err(|error| format!("{error:#}")),
+        };
+        scrape.answer(answer);
     }
 
-    fn workload(&mut self, target: &Target, census: &[CensusRow]) -> Result<WorkloadStatus> {
-        let registry = &self.containers.registry;
-        let (subject, memory_limit) = match target {
-            Target::Pid(pid) => {
-                let row = census.iter().find(|row| row.pid == u64::from(*pid));
-                (
-                    row.map(|row| row.subject).unwrap_or_default(),
-                    memory_limit::of(*pid),
-                )
-            }
-            Target::Container(name) => self.judge(key_of(name, registry.find_container(name))?)?,
-            Target::Pod(name) => self.judge(key_of(name, registry.find_pod(name))?)?,
-        };
-        let names = |enforced| {
-            let matching = subject
-                .selected
-                .iter()
-                .filter(|&index| subject.enforced.contains(index) == enforced);
-            let policies = &self.enforcer.compiled().policies;
-            matching
-                .filter_map(|index| Some(policies.get(index as usize)?.name.clone()))
-                .collect()
-        };
-        Ok(WorkloadStatus {
-            enforced: names(true),
-            audited: names(false),
-            memory_limit,
+    fn readiness(&mut self) -> Result<(), String> {
+        match &self.reconciler.sources.awaited()[..] {
+            [] if self.announced != Announced::Ready => Err("starting".to_owned()),
+            [] if self.upkeep.verify(&mut self.reconciler.kernel) => Ok(()),
+            [] => Err("the guard's own probe is not refused".to_owned()),
+            awaited => Err(format!("waiting for {}", awaited.join(", "))),
+        }
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        let ((_, problems), enforcing) = (self.examine(), self.readiness().is_ok());
+        let (reconciler, guard) = (&self.reconciler, &self.reconciler.kernel);
+        let counters = guard.counters()?;
+        let tables = self.tables()?.map(|(name, table)| Table {
+            name,
+            used: table.used as u64,
+            capacity: table.capacity.into(),
+        });
+        Ok(Snapshot {
+            mechanism: Some(guard.mechanism().to_string()),
+            enforcing,
+            paused: guard.is_paused()?,
+            policy_generation: guard.generation(),
+            policy_errors: (reconciler.refused_policies().count() + reconciler.errors().count())
+                as u64,
+            policies: (reconciler.in_force().catalog.loaded())
+                .map(|(_, policy)| (policy.name.clone(), policy.mode()))
+                .collect(),
+            workloads: reconciler.sources.registry.tally(),
+            tables: tables.collect(),
+            table_full: counters.table_full,
+            holds: counters.holds,
+            missed_calls: counters.missed_calls,
+            sources: reconciler.sources.followed(),
+            unwritten: self.fanout.unwritten(),
+            problems: problems.into_iter().map(|problem| problem.code).collect(),
+            leakers: self.fanout.leakers(guard.shares(), 0),
         })
+    }
+
+    /// Looks afresh, and says whether the probe is refused, and what is wrong.
+    fn examine(&mut self) -> (bool, Vec<Failure>) {
+        self.mend();
+        let verified = self.upkeep.verify(&mut self.reconciler.kernel);
+        let problems = (self.upkeep.problems())
+            .chain(self.reconciler.kernel.unproven())
+            .chain(self.reconciler.problem())
+            .chain(self.adoption.problem());
+        (
+            verified,
+            problems.cloned().chain(self.fanout.problems()).collect(),
+        )
+    }
+
+    fn tables(&self) -> Result<impl Iterator<Item = (String, TableUse)>> {
+        let tables = self.reconciler.kernel.table_use()?.into_iter();
+        let all = tables.chain([("folds", self.pipeline.fold_use())]);
+        Ok(all.map(|(name, table)| (name.to_owned(), table)))
+    }
+}
+
+fn workload(subject: &Subject, memory_limit: Option<u64>, catalog: &Catalog) -> WorkloadStatus {
+    let names = |enforced| {
+        (subject.selected.iter())
+            .filter(|&index| subject.enforced.contains(index) == enforced)
+            .filter_map(|index| Some(catalog.at(index)?.name.clone()))
+            .collect()
+    };
+    WorkloadStatus {
+        enforced: names(true),
+        audited: names(false),
+        memory_limit,
     }
 }

@@ -1,7 +1,7 @@
 //! Notices when a policy file changes or a device appears, without polling.
 
 use std::{
-    fs, future, io,
+    fs, io,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     time::Duration,
@@ -69,8 +69,8 @@ impl Watch {
     pub async fn next(&mut self) -> Change {
         loop {
             tokio::select! {
-                () = drain(&self.files) => drop(self.look_at.get_or_insert(Instant::now() + SETTLE)),
-                () = drain(&self.devices) => return Change::Devices,
+                () = wait::hint(&self.files) => drop(self.look_at.get_or_insert(Instant::now() + SETTLE)),
+                () = wait::hint(&self.devices) => return Change::Devices,
                 () = time::sleep_until(self.look_at.unwrap_or_else(Instant::now)), if self.look_at.is_some() => {
                     self.look_at = None;
                     if self.refresh() {
@@ -146,19 +146,4 @@ fn uevent_socket() -> rustix::io::Result<OwnedFd> {
 
 fn readable(source: rustix::io::Result<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
     wait::readable(source?)
-}
-
-/// Waits for notifications and discards them: each is only a hint to look.
-async fn drain(source: &Option<AsyncFd<OwnedFd>>) {
-    if let Some(source) = source
-        && let Ok(mut ready) = source.readable().await
-    {
-        // An overflowing netlink socket reports an error once, and then goes on.
-        while matches!(
-            rustix::io::read(source, &mut [0; 4096]),
-            Ok(1..) | Err(rustix::io::Errno::NOBUFS)
-        ) {}
-        return ready.clear_ready();
-    }
-    future::pending().await
 }

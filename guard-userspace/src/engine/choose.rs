@@ -10,13 +10,13 @@ use anyhow::{Result, anyhow};
 
 use super::{
     Engine, Scope,
-    bpf::{pins::Pins, standalone::Standalone},
+    bpf::{pins::Pins, standalone::Standalone, switch},
     remote::Remote,
     seccomp,
 };
 use crate::{
     control::{client::Client, protocol::TagRequest, state_dir},
-    error::{CANNOT_ENFORCE, Failure},
+    error::{Blame, Failure},
     policy, text,
 };
 
@@ -65,17 +65,15 @@ pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dy
     }
     let obstacle = match Standalone::guard_this_thread(&scope) {
         Ok(engine) => {
-            if is_built_in && Pins::of(&state_dir).exist() {
+            if is_built_in && switch::is_loaded(&state_dir) {
                 tracing::warn!(
-                    "the persistent guard is not running, so this command gets the built-in policy and not that guard's"
+                    "this host's guard is not running or cannot be reached, so this command gets the built-in policy and not that guard's"
                 );
             }
             return Ok(Box::new(engine));
         }
         Err(error) => match Failure::from_error(&error) {
-            failure if choice == Choice::Auto && failure.exit_status() == CANNOT_ENFORCE => {
-                failure.cause
-            }
+            failure if choice == Choice::Auto && failure.blame() == Blame::Host => failure.cause,
             _ => return Err(error),
         },
     };

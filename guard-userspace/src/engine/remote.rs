@@ -9,11 +9,15 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::{Engine, bpf::pins::Pins};
+use super::{
+    Engine,
+    bpf::{pins::Pins, switch},
+};
 use crate::{
     control::{
         client::Client,
         protocol::{Reply, Request, TagRequest},
+        state_dir,
     },
     error::Failure,
     event::{RunEvent, Sink},
@@ -55,7 +59,7 @@ impl Remote {
         client.send(&Request::Confirm);
         client.receive()?;
         let if_lost = if grant.persistent {
-            "the command is still guarded, but its events go to the guard's log alone"
+            "the command stays guarded for as long as its pins do, and further events go to the next guard's log alone"
         } else {
             "the command may no longer be guarded"
         };
@@ -66,10 +70,7 @@ impl Remote {
     fn relay(&mut self, sink: &mut dyn Sink) -> bool {
         match self.client.as_mut().map(Client::receive) {
             Some(Ok(Reply::Event(event))) => {
-                let mut found = RunEvent {
-                    event: Arc::unwrap_or_clone(event),
-                    run: 0,
-                };
+                let mut found = RunEvent::from(Arc::unwrap_or_clone(event));
                 sink.enrich(&mut found);
                 sink.publish(found);
                 return true;
@@ -119,6 +120,8 @@ pub fn not_running(state_dir: &Path) -> Failure {
     // Only root can see the pins, but anyone can see that a guard has run here.
     let leftover = if Pins::of(state_dir).exist() {
         "; what `--persist` pinned stays in force until `readguard unload`"
+    } else if switch::is_loaded(state_dir) && !state_dir::has_been_used(state_dir) {
+        " that can be reached: one has lost that folder, and still enforces"
     } else if state_dir.exists() && !rustix::process::geteuid().is_root() {
         "; if the last one had `--persist`, its rules stay in force until `readguard unload`"
     } else {

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     RunEvent,
-    model::{Action, Event, LimitKind},
+    model::{Action, Event, LimitKind, Table},
     path,
 };
 
@@ -21,6 +21,7 @@ struct Key {
     enforced: Option<bool>,
     uid: Option<u32>,
     run: u64,
+    table: Option<Table>,
     /// Policy, rule, cgroup and task.
     names: [Option<String>; 4],
     /// In audit mode each file and limit keeps its line, as evidence for `report`.
@@ -78,11 +79,12 @@ impl Coalescer {
         lines
     }
 
-    /// The waiting lines of one run, or of all, whether due or not.
+    /// The waiting lines that concern one run, or all, whether due or not.
     pub fn flush(&mut self, run: Option<u64>) -> Vec<RunEvent> {
-        let ended = self
-            .groups
-            .extract_if(|key, _| run.is_none_or(|run| key.run == run));
+        let ended = self.groups.extract_if(|key, group| {
+            let waiting = group.waiting.as_ref();
+            run.is_none_or(|run| key.run == run || waiting.is_some_and(|line| line.concerns(run)))
+        });
         ended.filter_map(|(_, group)| group.waiting).collect()
     }
 
@@ -92,12 +94,13 @@ impl Coalescer {
 }
 
 impl Key {
-    fn of(RunEvent { event, run }: &RunEvent) -> Self {
+    fn of(RunEvent { event, run, .. }: &RunEvent) -> Self {
         Self {
             action: event.action,
             enforced: event.enforced,
             uid: event.uid,
             run: *run,
+            table: event.table,
             names: [&event.policy, &event.rule, &event.cgroup, &event.task].map(Clone::clone),
             evidence: (event.enforced == Some(false))
                 .then(|| (lasting_path(event), event.limit_kind)),
@@ -122,7 +125,7 @@ mod tests {
             count: Some(1),
             ..Event::default()
         };
-        RunEvent { event, run: 0 }
+        event.into()
     }
 
     #[test]

@@ -1,17 +1,16 @@
 //! Turns what an engine saw into an event.
 
-use std::time::SystemTime;
+use std::{mem, time::SystemTime};
 
 use guard_common::{record::flag, subject::Marks, verdict::Kind};
 
 use super::{
     RunEvent,
-    model::{self, Action, Event, LimitKind},
-    names::Names,
+    model::{self, Action, Event, LimitKind, Table},
 };
-use crate::policy::model::Policy;
+use crate::policy::catalog::Catalog;
 
-/// One open or read that reached a limit.
+/// One open or read that reached a limit, or one thread for which there was no room.
 pub struct Sighting {
     pub time: SystemTime,
     pub policy_id: u32,
@@ -33,10 +32,13 @@ pub struct Reader {
     pub cgroup: String,
     pub task: Option<String>,
     pub marks: Marks,
+    /// That of its marks, or else of its cgroup.
+    pub run: u64,
 }
 
 pub struct Describer {
-    names: Names,
+    /// The policies in force, and those before them, whose sightings may still arrive.
+    catalogs: [Catalog; 2],
     node: String,
 }
 
@@ -47,13 +49,13 @@ impl Describer {
             .to_string_lossy()
             .into_owned();
         Self {
-            names: Names::default(),
+            catalogs: Default::default(),
             node: std::env::var("NODE_NAME").unwrap_or(host),
         }
     }
 
-    pub fn learn(&mut self, policies: &[Policy]) {
-        self.names.learn(policies);
+    pub fn learn(&mut self, catalog: Catalog) {
+        self.catalogs[1] = mem::replace(&mut self.catalogs[0], catalog);
     }
 
     pub fn describe(&self, sighting: Sighting) -> RunEvent {
@@ -67,10 +69,15 @@ impl Describer {
         };
         let is_metered = limit_kind.is_some_and(|kind| kind != LimitKind::TableFull);
         // A sighting may be older than this process, and name a rule that is gone.
-        let (policy, rule) = self
-            .names
-            .find(sighting.policy_id, sighting.rule_id)
-            .unzip();
+        let (policy_id, catalogs) = (sighting.policy_id, || self.catalogs.iter());
+        let policy = catalogs().find_map(|catalog| catalog.with_id(policy_id));
+        let rule = catalogs().find_map(|catalog| catalog.rule(policy_id, sighting.rule_id));
+        let is_thread = flags & flag::THREAD != 0;
+        let table = (limit_kind == Some(LimitKind::TableFull)).then_some(if is_thread {
+            Table::Threads
+        } else {
+            Table::Files
+        });
         let event = Event {
             time: model::timestamp(sighting.time),
             action: if limit_kind.is_some() {
@@ -81,7 +88,7 @@ impl Describer {
             enforced: Some(flags & flag::ENFORCED != 0),
             policy: policy.map(|policy| policy.name.clone()),
             rule: rule.map(|rule| rule.name.clone()),
-            path: Some(sighting.path),
+            path: (!is_thread).then_some(sighting.path),
             own: (flags & flag::OWN != 0).then_some(true),
             pid: reader.pid,
             uid: reader.uid,
@@ -90,6 +97,8 @@ impl Describer {
             bytes: is_metered.then_some(sighting.bytes),
             limit: is_metered.then_some(sighting.limit),
             limit_kind,
+            table,
+            run: Some(model::run_name(reader.run)),
             count: Some(1),
             node: Some(self.node.clone()),
             workload: policy.map(|policy| {
@@ -99,12 +108,16 @@ impl Describer {
             }),
             cgroup: Some(reader.cgroup),
             task: reader.task,
-            message: rule.and_then(|rule| rule.message.clone()),
+            message: match table {
+                Some(table) => Some(table.advice().to_owned()),
+                None => rule.and_then(|rule| rule.message.clone()),
+            },
             ..Event::default()
         };
         RunEvent {
             event,
-            run: reader.marks.run,
+            run: reader.run,
+            outer: reader.marks.outer,
         }
     }
 }

@@ -1,19 +1,23 @@
-//! The `--events` file: whole lines, rotated by size, never through a symlink.
+//! The `--events` file: whole lines, rotated by size, opened anew if it is taken away, and
+//! never through a symlink.
 
 use std::{
     ffi::OsString,
     fs::File,
     io::{self, Write},
     os::fd::OwnedFd,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::{
-    fs::{self, AtFlags, Mode, OFlags},
+    fs::{self, AtFlags, Mode, OFlags, ResolveFlags},
     io::Errno,
 };
 
+use super::{outlet::Outlet, render};
 use crate::error::Failure;
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
@@ -35,13 +39,21 @@ impl Default for Rotation {
 pub struct LogFile {
     /// Held open, so that rotation cannot be led elsewhere.
     folder: OwnedFd,
+    /// Where to look for another, should that one be deleted.
+    folder_path: Option<PathBuf>,
     name: OsString,
     file: File,
     rotation: Rotation,
 }
 
 impl LogFile {
-    pub fn open(path: &Path, rotation: Rotation) -> Result<Self, Failure> {
+    /// Writes events to the file, as JSON lines.
+    pub fn outlet(path: &Path, rotation: Rotation) -> anyhow::Result<Outlet> {
+        let (name, file) = (path.display().to_string(), Self::open(path, rotation)?);
+        Ok(Outlet::open(&name, file, render::json)?)
+    }
+
+    fn open(path: &Path, rotation: Rotation) -> Result<Self, Failure> {
         let open = || -> io::Result<Self> {
             let name = path
                 .file_name()
@@ -49,12 +61,13 @@ impl LogFile {
                 .to_owned();
             let parent = path
                 .parent()
-                .filter(|parent| !parent.as_os_str().is_empty());
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let folder = fs::open(parent.unwrap_or(Path::new(".")), flags, Mode::empty())?;
+                .filter(|parent| !parent.as_os_str().is_empty())
+                .unwrap_or(Path::new("."));
+            let folder = fs::open(parent, FOLDER, Mode::empty())?;
             Ok(Self {
                 file: append(&folder, &name)?,
                 folder,
+                folder_path: parent.canonicalize().ok(),
                 name,
                 rotation,
             })
@@ -84,7 +97,18 @@ impl LogFile {
             .and_then(|current| if current { self.move_aside() } else { Ok(()) });
         self.file.unlock()?;
         moved?;
-        self.file = append(&self.folder, &self.name)?;
+        self.reopen()
+    }
+
+    fn reopen(&mut self) -> io::Result<()> {
+        self.file = match (append(&self.folder, &self.name), &self.folder_path) {
+            (Err(error), Some(path)) if error.kind() == io::ErrorKind::NotFound => {
+                let direct = ResolveFlags::NO_SYMLINKS;
+                self.folder = fs::openat2(fs::CWD, path, FOLDER, Mode::empty(), direct)?;
+                append(&self.folder, &self.name)?
+            }
+            (opened, _) => opened?,
+        };
         Ok(())
     }
 
@@ -137,6 +161,9 @@ fn append(folder: &OwnedFd, name: &OsString) -> io::Result<File> {
 
 impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if !self.is_current()? {
+            self.reopen()?;
+        }
         let mut len = self.file.metadata()?.len();
         if len != 0 && len + line.len() as u64 > self.rotation.max_bytes {
             self.rotate()?;
@@ -198,6 +225,30 @@ mod tests {
         }
         let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
         assert_eq!(["log.1", "log"].map(read), ["0\n1\n2\n", "3\n4\n5\n"]);
+    }
+
+    #[test]
+    fn a_file_or_folder_that_is_taken_away_is_opened_anew() {
+        let top = tempfile::tempdir().unwrap();
+        let (folder, path) = (top.path().join("logs"), top.path().join("logs/log"));
+        std::fs::create_dir(&folder).unwrap();
+        let mut log = LogFile::open(&path, Rotation::default()).unwrap();
+        let mut write = |line: &str| {
+            log.write_all(line.as_bytes())?;
+            std::fs::read_to_string(&path)
+        };
+        assert_eq!(write("1\n").unwrap(), "1\n");
+        std::fs::rename(&path, folder.join("old")).unwrap();
+        assert_eq!(write("2\n").unwrap(), "2\n");
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(write("3\n").unwrap(), "3\n");
+
+        std::fs::remove_dir_all(&folder).unwrap();
+        std::os::unix::fs::symlink(top.path(), &folder).unwrap();
+        assert!(write("4\n").is_err() && !top.path().join("log").exists());
+        std::fs::remove_file(&folder).unwrap();
+        std::fs::create_dir(&folder).unwrap();
+        assert_eq!(write("5\n").unwrap(), "5\n");
     }
 
     #[test]

@@ -4,21 +4,48 @@ mod coalesce;
 mod describe;
 pub mod log_file;
 pub mod model;
-mod names;
 pub mod outlet;
 pub mod path;
 pub mod render;
+
+use guard_common::subject::OUTER_RUNS;
 
 pub use self::{
     coalesce::Coalescer,
     describe::{Describer, Reader, Sighting},
 };
 
-/// An event, and the `exec` run that caused it, or 0.
+/// An event, and the runs that it happened in.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunEvent {
     pub event: model::Event,
+    /// The innermost run, or 0 if it may be any.
     pub run: u64,
+    /// The runs around that one, then zeros.
+    pub outer: [u64; OUTER_RUNS],
+}
+
+impl RunEvent {
+    /// Whether it happened in that run, or may have.
+    pub fn concerns(&self, run: u64) -> bool {
+        self.run == 0 || self.run == run || self.outer.contains(&run)
+    }
+
+    /// Stands for `count` findings in the same runs as this one, whose details are gone.
+    pub fn lost(&self, count: u64) -> Self {
+        let mut event = model::Event::lost(count);
+        event.run.clone_from(&self.event.run);
+        Self { event, ..*self }
+    }
+}
+
+impl From<model::Event> for RunEvent {
+    fn from(event: model::Event) -> Self {
+        Self {
+            event,
+            ..Self::default()
+        }
+    }
 }
 
 /// Whoever the events are for.

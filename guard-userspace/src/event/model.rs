@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use guard_common::share::SharedTable;
 use serde::{Deserialize, Serialize};
 
 /// One line of the log. A field that does not apply is left out.
@@ -40,6 +41,9 @@ pub struct Event {
     pub limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_kind: Option<LimitKind>,
+    /// With `tableFull`, the table in which the run had used up its share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<Table>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,6 +54,8 @@ pub struct Event {
     pub cgroup: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,9 +126,43 @@ pub enum LimitKind {
     Sequential,
     #[serde(rename = "maxRetained")]
     Retained,
-    /// The table of open files was full, so a capped file was refused outright.
+    /// The run had no room left in a table, so a capped file or a thread was refused outright.
     #[serde(rename = "tableFull")]
     TableFull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Table {
+    Threads,
+    Files,
+}
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        SharedTable::from(self).name()
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Threads => {
+                "End the threads and processes that it no longer needs, or raise the guard's --max-threads."
+            }
+            Self::Files => {
+                "Close the descriptors that it no longer needs, or raise the guard's --max-open-files."
+            }
+        }
+    }
+}
+
+impl From<Table> for SharedTable {
+    fn from(table: Table) -> Self {
+        match table {
+            Table::Threads => Self::Threads,
+            Table::Files => Self::Files,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -168,6 +208,10 @@ impl Event {
         (self.action, self.bytes) = (Action::Total, Some(bytes));
         (self.count, self.message) = (None, None);
     }
+}
+
+pub fn run_name(run: u64) -> String {
+    format!("{run:016x}")
 }
 
 pub fn timestamp(time: SystemTime) -> String {

@@ -5,82 +5,107 @@
 use std::{
     io::{self, Write},
     sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-        mpsc::{self, Receiver, SyncSender},
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
     time::{Duration, Instant},
 };
 
 use super::{model::Event, render::Render};
+use crate::error::{Failure, Problem};
 
 const QUEUE: usize = 1024;
 /// How long a stalled reader may hold up the end of the process.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often an output that has failed is tried again, when no event comes.
+const RETRY: Duration = Duration::from_secs(2);
 
 pub struct Outlet {
     queue: SyncSender<Arc<Event>>,
-    dropped: Arc<AtomicU64>,
+    losses: Arc<Losses>,
     /// While this is held, the thread writes nothing.
     hold: Option<SyncSender<()>>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
 }
 
+/// The findings that did not reach the output, and why the last could not.
+#[derive(Default)]
+struct Losses {
+    total: AtomicU64,
+    /// Those that no `lost` line has stood for yet.
+    untold: AtomicU64,
+    problem: Mutex<Problem>,
+}
+
+impl Losses {
+    fn add(&self, event: &Event) {
+        let count = event.count.unwrap_or(0);
+        self.total.fetch_add(count, Relaxed);
+        self.untold.fetch_add(count, Relaxed);
+    }
+}
+
 impl Outlet {
-    pub fn open(writer: impl Write + Send + 'static, render: Render) -> io::Result<Self> {
+    /// `name` is what the log calls the output if it fails.
+    pub fn open(
+        name: &str,
+        writer: impl Write + Send + 'static,
+        render: Render,
+    ) -> io::Result<Self> {
         Ok(Self {
             hold: None,
-            ..Self::open_held(writer, render)?
+            ..Self::open_held(name, writer, render)?
         })
     }
 
     /// An outlet that writes only when it is closed.
-    pub fn open_held(mut writer: impl Write + Send + 'static, render: Render) -> io::Result<Self> {
-        let (queue, events) = mpsc::sync_channel::<Arc<Event>>(QUEUE);
+    pub fn open_held(
+        name: &str,
+        writer: impl Write + Send + 'static,
+        render: Render,
+    ) -> io::Result<Self> {
+        let (queue, events) = mpsc::sync_channel(QUEUE);
         let ((hold, released), (ending, ended)) = (mpsc::sync_channel(0), mpsc::sync_channel(0));
-        let dropped = Arc::new(AtomicU64::new(0));
-        let unwritten = Arc::clone(&dropped);
+        let losses = Arc::new(Losses::default());
+        let scribe = Scribe {
+            name: name.to_owned(),
+            writer,
+            render,
+            losses: Arc::clone(&losses),
+            may_recover: false,
+        };
         thread::Builder::new()
             .name("events".into())
             .spawn(move || {
                 let _ending: SyncSender<()> = ending;
                 let _ = released.recv();
-                let mut write = |event: &Event| {
-                    let written = writer
-                        .write_all(render(event).as_bytes())
-                        .and_then(|()| writer.flush());
-                    if written.is_err() {
-                        unwritten.fetch_add(event.count.unwrap_or(0), Ordering::Relaxed);
-                    }
-                };
-                for event in events.into_iter().map(Some).chain([None]) {
-                    event
-                        .filter(|event| event.count != Some(0))
-                        .inspect(|event| write(event));
-                    match unwritten.swap(0, Ordering::Relaxed) {
-                        0 => {}
-                        count => write(&Event::lost(count)),
-                    }
-                }
+                scribe.write_all(&events);
             })?;
         Ok(Self {
             queue,
-            dropped,
+            losses,
             hold: Some(hold),
             ended,
         })
     }
 
-    /// Returns how many findings were dropped for want of room.
-    pub fn send(&self, event: &Arc<Event>) -> u64 {
-        if self.queue.try_send(Arc::clone(event)).is_ok() {
-            return 0;
+    pub fn send(&self, event: &Arc<Event>) {
+        if self.queue.try_send(Arc::clone(event)).is_err() {
+            self.losses.add(event);
         }
-        let count = event.count.unwrap_or(0);
-        self.dropped.fetch_add(count, Ordering::Relaxed);
-        count
+    }
+
+    /// How many findings it has had no room for, or has failed to write.
+    pub fn lost(&self) -> u64 {
+        self.losses.total.load(Relaxed)
+    }
+
+    /// Why the last line could not be written.
+    pub fn problem(&self) -> Option<Failure> {
+        self.losses.problem.lock().ok()?.get().cloned()
     }
 
     /// Waits for what is queued to be written, and stays open.
@@ -101,6 +126,66 @@ impl Outlet {
     }
 }
 
+/// The thread's end.
+struct Scribe<W> {
+    name: String,
+    writer: W,
+    render: Render,
+    losses: Arc<Losses>,
+    /// The last write failed, and not because its reader has gone for good.
+    may_recover: bool,
+}
+
+impl<W: Write> Scribe<W> {
+    fn write_all(mut self, events: &Receiver<Arc<Event>>) {
+        loop {
+            let next = events.recv_timeout(if self.may_recover {
+                RETRY
+            } else {
+                Duration::MAX
+            });
+            if let Ok(event) = &next
+                && event.count != Some(0)
+                && !self.write(event)
+            {
+                self.losses.add(event);
+                continue;
+            }
+            match self.losses.untold.swap(0, Relaxed) {
+                0 => {}
+                count if self.write(&Event::lost(count)) => {}
+                count => _ = self.losses.untold.fetch_add(count, Relaxed),
+            }
+            if matches!(next, Err(RecvTimeoutError::Disconnected)) {
+                return;
+            }
+        }
+    }
+
+    fn write(&mut self, event: &Event) -> bool {
+        let line = (self.render)(event);
+        let error = (self.writer.write_all(line.as_bytes()))
+            .and_then(|()| self.writer.flush())
+            .err();
+        self.may_recover =
+            (error.as_ref()).is_some_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        let failure = error.as_ref().map(|error| {
+            Failure::new(
+                "events.cannot-write",
+                format_args!("cannot write events to {}: {error}", self.name),
+                "make room for them, or put back what is missing; they are counted as lost meanwhile",
+            )
+        });
+        (self
+            .losses
+            .problem
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner))
+        .set(failure);
+        error.is_none()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,12 +194,13 @@ mod tests {
     #[test]
     fn what_a_stalled_reader_missed_is_counted() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let outlet = Outlet::open_held(file.reopen().unwrap(), render::json).unwrap();
+        let outlet = Outlet::open_held("log", file.reopen().unwrap(), render::json).unwrap();
         let event = Arc::new(Event {
             count: Some(2),
             ..Event::default()
         });
-        let dropped: u64 = (0..5000).map(|_| outlet.send(&event)).sum();
+        (0..5000).for_each(|_| outlet.send(&event));
+        let dropped = outlet.lost();
         outlet.close();
         let log = std::fs::read_to_string(file.path()).unwrap();
         let counts = log
@@ -125,5 +211,18 @@ mod tests {
             (log.lines().count(), dropped),
             (QUEUE + 1, 10_000 - 2 * QUEUE as u64)
         );
+    }
+
+    #[test]
+    fn what_a_full_disk_missed_is_counted_once_and_has_a_cause() {
+        let full = std::fs::File::create("/dev/full").unwrap();
+        let outlet = Outlet::open("the log", full, render::json).unwrap();
+        for _ in 0..3 {
+            outlet.send(&Arc::new(Event::lost(2)));
+            outlet.drain();
+        }
+        assert_eq!(outlet.lost(), 6);
+        let cause = outlet.problem().unwrap().cause;
+        assert!(cause.contains("the log: No space left"), "{cause}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::model::{Action, Event, LimitKind};
+use super::model::{Action, Event, LimitKind, Table};
 use crate::text;
 
 pub type Render = fn(&Event) -> String;
@@ -15,13 +15,18 @@ pub fn json(event: &Event) -> String {
 pub fn sentence(event: &Event) -> String {
     let count = event.count.unwrap_or(1);
     let mut line = format!("{} ", event.time);
-    let path = event.path.as_deref().unwrap_or("a file");
+    let path = match event.table {
+        Some(Table::Threads) => "a new thread or process",
+        _ => event.path.as_deref().unwrap_or("a file"),
+    };
     let read = text::size(event.bytes.unwrap_or(0));
     let _ = match (event.action, event.enforced == Some(false)) {
         (Action::Lost, _) => return line + &format!("lost the details of {count} events\n"),
         (Action::Unseen, _) => return format!("{line}{}\n", text::printable(&unseen(event))),
         (Action::Deny, false) => write!(line, "denied {path} to"),
         (Action::Deny, true) => write!(line, "would deny {path} to"),
+        (Action::Cap, false) if event.table.is_some() => write!(line, "refused {path} to"),
+        (Action::Cap, true) if event.table.is_some() => write!(line, "would refuse {path} to"),
         (Action::Cap, false) => write!(line, "capped {path} after {read} for"),
         (Action::Cap, true) => write!(line, "would cap {path} after {read} for"),
         (Action::Total, _) => write!(line, "in all, {path} gave {read} to"),
@@ -45,7 +50,11 @@ pub fn sentence(event: &Event) -> String {
         Some(LimitKind::Retained) => write!(line, ", maxRetained {limit}"),
         Some(LimitKind::TableFull) => write!(
             line,
-            ", which cannot count it: the table of open files is full"
+            "; its run has used up its share of the table of {}",
+            match event.table {
+                Some(Table::Threads) => "threads",
+                _ => "open files",
+            }
         ),
         None => Ok(()),
     };
@@ -88,6 +97,11 @@ fn reader(event: &Event) -> String {
             .map(|pod| format!("pod {}/{}", pod.namespace, pod.name)),
         container.map(|name| format!("container {name}")),
         event.task.as_ref().map(|task| format!("task {task}")),
+        // `status` and the metrics name a leaker by this.
+        event
+            .table
+            .and(event.run.as_ref())
+            .map(|run| format!("run {run}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -28,10 +28,12 @@ pub struct Output {
 impl Output {
     pub fn open(plan: &Plan) -> Result<Self> {
         let outlet = match &plan.events {
-            Some(path) => Outlet::open(LogFile::open(path, Rotation::default())?, render::json)?,
+            Some(path) => LogFile::outlet(path, Rotation::default())?,
             // A line in the middle of a full-screen program would garble it.
-            None if io::stderr().is_terminal() => Outlet::open_held(io::stderr(), signed)?,
-            None => Outlet::open(io::stderr(), signed)?,
+            None if io::stderr().is_terminal() => {
+                Outlet::open_held("stderr", io::stderr(), signed)?
+            }
+            None => Outlet::open("stderr", io::stderr(), signed)?,
         };
         Ok(Self {
             outlet: Some(outlet),
@@ -49,7 +51,7 @@ impl Output {
         if self.is_stderr {
             self.close();
             self.outlet = is_file
-                .then(|| Outlet::open(io::stderr(), signed).ok())
+                .then(|| Outlet::open("stderr", io::stderr(), signed).ok())
                 .flatten();
         } else if let Some(outlet) = &self.outlet {
             outlet.drain();

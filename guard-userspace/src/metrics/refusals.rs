@@ -64,7 +64,7 @@ impl Refusals {
         *self.series.entry(series).or_default() += count;
     }
 
-    pub(super) fn register(&self, registry: &mut Registry) {
+    pub(super) fn register(&self, registry: &mut Registry, unwritten: u64) {
         let family = Family::<Series, Counter>::default();
         for (series, &count) in &self.series {
             family.get_or_create(series).inc_by(count);
@@ -72,7 +72,11 @@ impl Refusals {
         let help = "Opens and reads that a rule refused, or would have";
         registry.register("refusals", help, family);
         let help = "Refusals whose details were dropped";
-        registry.register("events_lost", help, ConstCounter::new(self.lost));
+        registry.register(
+            "events_lost",
+            help,
+            ConstCounter::new(self.lost + unwritten),
+        );
     }
 }
 

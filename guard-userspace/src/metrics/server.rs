@@ -1,8 +1,9 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 //!
 //! The daemon's own loop answers each request, so a stuck loop fails its probes.
+//! Scrapes that come close together share an answer, so no number of scrapers keeps it busy.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{
     Method, Request, Response, StatusCode, body::Incoming, header, server::conn::http1,
@@ -11,9 +12,9 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, oneshot},
+    sync::{Mutex, mpsc, oneshot},
     task::AbortHandle,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use crate::error::Failure;
@@ -24,6 +25,7 @@ const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The least that hyper takes.
 const HEADER_BYTES: usize = 8192;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const SCRAPE_INTERVAL: Duration = Duration::from_millis(500);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
 
@@ -48,6 +50,39 @@ impl Scrape {
     }
 }
 
+type Answer = Result<String, String>;
+
+/// The way to the daemon's loop.
+struct Daemon {
+    scrapes: mpsc::Sender<Scrape>,
+    /// The last metrics, and when they were asked for.
+    latest: Mutex<Option<(Instant, Answer)>>,
+}
+
+impl Daemon {
+    async fn ask(&self, probe: Probe) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        // If the daemon has left, the answer below says so.
+        let _ = self.scrapes.send(Scrape { probe, reply }).await;
+        (answer.await).unwrap_or_else(|_| Err("the guard is stopping".into()))
+    }
+
+    /// Never older than the request.
+    async fn metrics(&self) -> Answer {
+        let requested = Instant::now();
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some((taken, answer)) if *taken >= requested => return answer.clone(),
+            Some((taken, _)) => sleep_until(*taken + SCRAPE_INTERVAL).await,
+            None => {}
+        }
+        latest
+            .insert((Instant::now(), self.ask(Probe::Metrics).await))
+            .1
+            .clone()
+    }
+}
+
 /// Listens on `address`, and returns the address that it got.
 pub async fn serve(
     address: SocketAddr,
@@ -67,6 +102,8 @@ pub async fn serve(
 }
 
 async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
+    let latest = Mutex::default();
+    let daemon = Arc::new(Daemon { scrapes, latest });
     let mut open: Vec<AbortHandle> = Vec::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -77,8 +114,8 @@ async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
         if open.len() == CONNECTIONS {
             open.remove(0).abort();
         }
-        let scrapes = scrapes.clone();
-        let service = service_fn(move |request| respond(request, scrapes.clone()));
+        let daemon = Arc::clone(&daemon);
+        let service = service_fn(move |request| respond(request, Arc::clone(&daemon)));
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(HEADER_BYTES)
@@ -89,7 +126,7 @@ async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
 
 async fn respond(
     request: Request<Incoming>,
-    scrapes: mpsc::Sender<Scrape>,
+    daemon: Arc<Daemon>,
 ) -> Result<Response<String>, Infallible> {
     let probe = match request.uri().path() {
         "/metrics" => Probe::Metrics,
@@ -110,19 +147,15 @@ async fn respond(
             "use GET\n".into(),
         ));
     }
-    let (reply, answer) = oneshot::channel();
-    // If the daemon has left, the answer below says so.
-    let _ = scrapes.send(Scrape { probe, reply }).await;
-    Ok(
-        match answer
-            .await
-            .unwrap_or_else(|_| Err("the guard is stopping".into()))
-        {
-            Ok(body) if probe == Probe::Metrics => response(StatusCode::OK, OPEN_METRICS, body),
-            Ok(body) => response(StatusCode::OK, PLAIN, body + "\n"),
-            Err(reason) => response(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"),
-        },
-    )
+    let answer = match probe {
+        Probe::Metrics => daemon.metrics().await,
+        _ => daemon.ask(probe).await,
+    };
+    Ok(match answer {
+        Ok(body) if probe == Probe::Metrics => response(StatusCode::OK, OPEN_METRICS, body),
+        Ok(body) => response(StatusCode::OK, PLAIN, body + "\n"),
+        Err(reason) => response(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"),
+    })
 }
 
 fn response(status: StatusCode, kind: &'static str, body: String) -> Response<String> {
@@ -144,8 +177,11 @@ mod tests {
     async fn start() -> SocketAddr {
         let (sender, mut scrapes) = mpsc::channel::<Scrape>(1);
         tokio::spawn(async move {
+            let mut asked = 0;
             while let Some(scrape) = scrapes.recv().await {
+                asked += 1;
                 match scrape.probe {
+                    Probe::Metrics => scrape.answer(Ok(format!("answer {asked}."))),
                     Probe::Readiness => scrape.answer(Err("waiting for pods".into())),
                     probe => scrape.answer(Ok(format!("{probe:?}"))),
                 }
@@ -180,6 +216,19 @@ mod tests {
                 "{answer}"
             );
             assert!(answer.contains(holds), "{answer}");
+        }
+    }
+
+    #[tokio::test]
+    async fn scrapes_share_an_answer_but_never_a_stale_one() {
+        let address = start().await;
+        assert!(ask(address, "GET /metrics").await.contains("answer 1."));
+        let together = (0..16).map(|_| ask(address, "GET /metrics"));
+        for answer in futures_util::future::join_all(together).await {
+            assert!(
+                answer.contains("answer 2.") || answer.contains("answer 3."),
+                "{answer}"
+            );
         }
     }
 

@@ -1,7 +1,7 @@
 //! The guard's state at the moment of a scrape.
 
 use prometheus_client::{
-    encoding::text,
+    encoding::text::encode,
     metrics::{
         counter::ConstCounter,
         family::Family,
@@ -11,7 +11,7 @@ use prometheus_client::{
 };
 
 use super::Refusals;
-use crate::{policy::model::Mode, workload::containers::Tally};
+use crate::{control::status::Leaker, policy::model::Mode, text, workload::containers::Tally};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -30,6 +30,11 @@ pub struct Snapshot {
     pub holds: u64,
     pub missed_calls: u64,
     pub sources: Vec<(&'static str, bool)>,
+    /// The findings that some output has missed.
+    pub unwritten: u64,
+    /// The codes of what is wrong with the guard.
+    pub problems: Vec<String>,
+    pub leakers: Vec<Leaker>,
 }
 
 pub struct Table {
@@ -42,7 +47,7 @@ impl Snapshot {
     /// The OpenMetrics text.
     pub fn render(&self, refusals: &Refusals) -> String {
         let mut registry = Registry::with_prefix("readguard");
-        refusals.register(&mut registry);
+        refusals.register(&mut registry, self.unwritten);
         let mechanism = self.mechanism.as_deref().unwrap_or("none");
         let tables = |value: fn(&Table) -> u64| {
             by(
@@ -73,6 +78,11 @@ impl Snapshot {
                 ),
             ),
             (
+                "problem",
+                "1 for each thing that is wrong with the guard itself",
+                by("code", self.problems.iter().map(|code| (code, 1))),
+            ),
+            (
                 "table_used",
                 "Entries in a kernel table",
                 tables(|table| table.used),
@@ -89,6 +99,11 @@ impl Snapshot {
             "selected_workloads",
             "Running pods and containers that a policy guards or audits",
             self.selected(),
+        );
+        registry.register(
+            "leaker_slots",
+            "Slots held by each run that has used up its share of a table",
+            self.leakers(),
         );
         for (name, help, value) in [
             (
@@ -135,7 +150,7 @@ impl Snapshot {
         }
         let mut output = String::new();
         // Writing to a string cannot fail.
-        let _ = text::encode(&mut output, &registry);
+        let _ = encode(&mut output, &registry);
         output
     }
 
@@ -144,6 +159,21 @@ impl Snapshot {
             .iter()
             .filter(|(_, mode)| *mode == wanted)
             .count() as u64
+    }
+
+    fn leakers(&self) -> Family<[(&'static str, String); 3], Gauge> {
+        let family = Family::<_, Gauge>::default();
+        for leaker in &self.leakers {
+            let labels = [
+                ("table", leaker.table.name().to_owned()),
+                ("run", leaker.run.clone()),
+                ("workload", text::printable(&leaker.workload).into_owned()),
+            ];
+            family
+                .get_or_create(&labels)
+                .set(leaker.slots.cast_signed());
+        }
+        family
     }
 
     fn selected(&self) -> Family<[(&'static str, String); 2], Gauge> {
@@ -208,6 +238,11 @@ mod tests {
                 capacity: 8,
             }],
             sources: vec![("docker", true)],
+            problems: vec!["persist.unpinned".into()],
+            leakers: serde_json::from_str(
+                r#"[{"run":"1","table":"files","slots":9,"workload":"a","uid":0}]"#,
+            )
+            .unwrap(),
             ..Snapshot::default()
         };
         let mut refusals = Refusals::default();

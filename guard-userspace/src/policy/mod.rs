@@ -1,6 +1,7 @@
 //! From text to a validated model to the tables that the kernel reads.
 
 pub mod builtin;
+pub mod catalog;
 mod diagnostic;
 pub mod document;
 pub mod files;

@@ -18,6 +18,16 @@ pub struct Policy {
     pub place: Place,
 }
 
+impl Policy {
+    /// The [`Meter`](guard_common::identity::Meter) bits that its caps need.
+    pub fn meters(&self) -> u64 {
+        let included = self.include.iter().flat_map(|set| &set.rules);
+        let caps =
+            (included.chain(&self.rules)).filter(|rule| matches!(rule.action, Action::Cap(_)));
+        (caps.flat_map(|rule| &rule.paths)).fold(0, |all, pattern| all | pattern.meters())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Enforce,

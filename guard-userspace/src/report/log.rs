@@ -106,7 +106,7 @@ fn parse(text: &[u8]) -> Option<Line<'_>> {
     let is_event = match line.action? {
         Action::Lost => line.count.is_some(),
         Action::Unseen => line.calls.is_some(),
-        _ => !line.rule.is_empty(),
+        _ => !line.rule.is_empty() || line.limit_kind == Some(LimitKind::TableFull),
     };
     is_event.then_some(line)
 }

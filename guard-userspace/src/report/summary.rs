@@ -15,6 +15,8 @@ const ROWS_FOR_WORKLOADS: usize = 9_000;
 const MAX_ROWS: usize = 10_000;
 /// Stands for all that share a row.
 pub const OTHERS: &str = "(others)";
+/// Stands for the rule where a thread found no room, which no rule decides.
+const THREADS: &str = "(threads)";
 /// Besides walkers, which are always kept.
 const MAX_PROGRAMS: usize = 4;
 const WALKERS: [&str; 12] = [
@@ -121,7 +123,8 @@ impl Key {
     fn fill(&mut self, line: &Line) {
         assign(&mut self.workload, &line.workload);
         assign(&mut self.policy, &line.policy);
-        assign(&mut self.rule, &line.rule);
+        let is_thread = line.rule.is_empty();
+        assign(&mut self.rule, if is_thread { THREADS } else { &line.rule });
         self.file.clear();
         for part in path::lasting(&line.path, line.own) {
             append(&mut self.file, part);
@@ -137,6 +140,11 @@ impl Key {
 }
 
 impl Tally {
+    /// Whether it tells only of a leak, and so nothing about a rule.
+    pub fn is_leak(&self) -> bool {
+        matches!(self.limits[..], [(LimitKind::TableFull, _)])
+    }
+
     fn add(&mut self, line: &Line, count: u64) {
         self.count = self.count.saturating_add(count);
         self.bytes = self.bytes.max(line.bytes);

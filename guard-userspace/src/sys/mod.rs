@@ -1,6 +1,7 @@
 //! Processes and host facts, with no BPF.
 
 pub mod child;
+pub mod file;
 pub mod host;
 pub mod process;
 pub mod signal;

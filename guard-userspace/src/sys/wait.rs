@@ -1,13 +1,17 @@
-//! Waiting for descriptors.
+//! Waiting for descriptors, deadlines and slow work.
 
 use std::{
-    io,
+    future, io,
     os::fd::{BorrowedFd, OwnedFd},
+    thread,
     time::Instant,
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::oneshot,
+};
 
 /// Waits for one of the sources, or for the deadline, and says which can be read.
 pub fn until_readable<const N: usize>(
@@ -29,4 +33,37 @@ pub fn until_readable<const N: usize>(
 pub fn readable(source: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
     Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
+}
+
+/// Waits for notifications and discards them, where each is only a hint to look.
+/// With no source, it waits for ever.
+pub async fn hint(source: &Option<AsyncFd<OwnedFd>>) {
+    if let Some(source) = source
+        && let Ok(mut ready) = source.readable().await
+    {
+        // An overflowing netlink socket reports an error once, and then goes on.
+        while matches!(
+            rustix::io::read(source, &mut [0; 4096]),
+            Ok(1..) | Err(rustix::io::Errno::NOBUFS)
+        ) {}
+        return ready.clear_ready();
+    }
+    future::pending().await
+}
+
+/// Waits for a deadline, or for ever if there is none.
+pub async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => future::pending().await,
+    }
+}
+
+/// Does slow work on a thread of its own. Unlike tokio's, that never holds up the end of the process.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (done, outcome) = oneshot::channel();
+    thread::Builder::new().spawn(move || drop(done.send(work())))?;
+    outcome.await?
 }

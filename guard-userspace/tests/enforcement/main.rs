@@ -7,6 +7,7 @@
 //! | `programs::` | the real programs in `packages.txt`; a missing one is a skip |
 //! | `seccomp::` | the seccomp engine, whose peculiarities it tests |
 //! | `stress::` | minutes, and 3 GiB of memory |
+//! | `upgrade::` | the last release, in `READGUARD_RELEASED` |
 //! | `boot::` | a guest booted as `READGUARD_BOOT` says |
 //!
 //! | Variable | Meaning |
@@ -26,6 +27,7 @@ mod programs;
 mod seccomp;
 mod stress;
 mod support;
+mod upgrade;
 
 use std::{env, process::ExitCode};
 
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
             programs::cases(),
             stress::cases(),
             boot::cases(),
+            upgrade::cases(),
         ]
     };
     let trials = groups

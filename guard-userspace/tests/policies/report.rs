@@ -145,3 +145,15 @@ fn the_wrong_kind_of_log_is_named() {
             .contains("1 line skipped; events must be JSON lines")
     );
 }
+
+#[test]
+fn a_refused_thread_has_a_row_though_no_rule() {
+    let summary = report(event(
+        json!({ "action": "cap", "limitKind": "tableFull", "rule": null, "path": null, "count": 3 }),
+    ));
+    assert_eq!(
+        (&summary["events"], &summary["skippedLines"]),
+        (&json!(3), &json!(0))
+    );
+    assert_eq!(summary["rows"][0]["rule"], "(threads)");
+}

@@ -378,3 +378,21 @@ fn a_namesake_with_other_rules_is_not_the_policy() {
         "{warnings}"
     );
 }
+
+#[test]
+fn a_leak_is_warned_of_and_loosens_nothing() {
+    let leak = |rule, path| {
+        event(json!({ "action": "cap", "limitKind": "tableFull", "rule": rule, "path": path }))
+    };
+    let log = [
+        leak(json!("zero"), json!("/dev/zero")),
+        leak(Value::Null, Value::Null),
+    ];
+    let suggestion = Suggestion::new(Some(&minimal("p")), &log);
+    assert_eq!(suggestion.rules(0), [""; 0]);
+    assert!(
+        suggestion.warnings.contains("leaked"),
+        "{}",
+        suggestion.warnings
+    );
+}

@@ -28,6 +28,8 @@ pub enum Kernel {
     Newest,
     /// 6.12 on arm64
     Arm64,
+    /// Debian 12's build of 6.12 for arm64, whose type information names the wrong `read_zero`
+    Arm64Bookworm,
 }
 
 pub struct Files {
@@ -41,7 +43,7 @@ pub struct Files {
 impl Kernel {
     pub fn arch(self) -> Arch {
         match self {
-            Self::Arm64 => Arch::Arm64,
+            Self::Arm64 | Self::Arm64Bookworm => Arch::Arm64,
             _ => Arch::X86_64,
         }
     }
@@ -52,6 +54,7 @@ impl Kernel {
             Self::V6_1 => "bookworm",
             Self::V6_12 | Self::Arm64 => "trixie",
             Self::Newest => "trixie-backports",
+            Self::Arm64Bookworm => "bookworm-backports",
         }
     }
 

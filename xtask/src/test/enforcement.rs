@@ -96,6 +96,10 @@ impl Enforcement {
         if session.part.engine() == Engine::Seccomp {
             job.env.push(("READGUARD_ENGINE", "seccomp".into()));
         }
+        if session.part == Part::Upgrade {
+            job.env
+                .push(("READGUARD_RELEASED", product::released()?.into()));
+        }
         job.command.extend(self.arguments(session.part));
         if matches!(session.part, Part::Lockdown | Part::CgroupV1) {
             job.env.push(("READGUARD_BOOT", session.part.name().into()));

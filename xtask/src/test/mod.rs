@@ -26,6 +26,7 @@ const NOBODY: u32 = 65534;
   cargo xtask test --engine seccomp
   cargo xtask test --matrix
   cargo xtask test --stress
+  cargo xtask test --upgrade
   cargo xtask test --kernel 5.10 --no-bpf-lsm core::")]
 pub struct Test {
     /// Run only tests whose name contains this
@@ -40,6 +41,9 @@ pub struct Test {
     /// Run the `stress` tests: floods, restarts and crowds
     #[arg(long, conflicts_with_all = ["matrix", "kernel", "no_bpf_lsm"])]
     stress: bool,
+    /// Run the `upgrade` tests, which start from a build of the last release
+    #[arg(long, conflicts_with_all = ["engine", "matrix", "stress", "kernel", "no_bpf_lsm"])]
+    upgrade: bool,
     /// Run only enforcement tests, and only in a guest with this kernel
     #[arg(long, value_enum)]
     kernel: Option<Kernel>,
@@ -100,7 +104,7 @@ impl Test {
     }
 
     fn is_standard(&self) -> bool {
-        !self.matrix && !self.stress && self.kernel.is_none() && !self.no_bpf_lsm
+        !self.matrix && !self.stress && !self.upgrade && self.kernel.is_none() && !self.no_bpf_lsm
     }
 
     fn sessions(&self) -> Vec<Session> {
@@ -113,6 +117,9 @@ impl Test {
         }
         if self.stress {
             return vec![plan::stress()];
+        }
+        if self.upgrade {
+            return plan::upgrade();
         }
         if self.matrix {
             let mut sessions = plan::matrix();

@@ -8,12 +8,14 @@ use crate::guest::{Cgroups, Guest, Kernel};
 const TIMEOUT_SECONDS: u64 = 1800;
 
 /// A part of the suite. Test names start with their group: `core`, `programs`,
-/// `seccomp`, `stress` or `boot`.
+/// `seccomp`, `stress`, `upgrade` or `boot`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Core,
     Programs,
     Stress,
+    /// What needs the released binary too.
+    Upgrade,
     /// Everything that a host can run.
     Safe,
     /// All that needs no special boot.
@@ -65,7 +67,8 @@ impl Part {
             (Self::SeccompSafe, _) => case.runs_on_host,
             (Self::Lockdown, "boot") => lockdown,
             (Self::CgroupV1, "boot") => !lockdown,
-            (_, "boot") | (Self::Lockdown | Self::CgroupV1, _) => false,
+            (Self::Upgrade, _) => group == "upgrade",
+            (_, "boot" | "upgrade") | (Self::Lockdown | Self::CgroupV1, _) => false,
             (Self::Everything, _) => true,
             (Self::Core, _) => group == "core",
             (Self::Safe, _) => case.runs_on_host && group != "stress",
@@ -78,6 +81,7 @@ impl Part {
         match self {
             Self::Core | Self::Seccomp => "core",
             Self::Stress => "stress",
+            Self::Upgrade => "upgrade",
             Self::Programs => "programs",
             Self::Safe | Self::SeccompSafe => "safe",
             Self::Everything => "all",
@@ -147,14 +151,26 @@ pub fn stress() -> Session {
     Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Stress)
 }
 
+pub fn upgrade() -> Vec<Session> {
+    [Kernel::V5_10, Kernel::Newest]
+        .map(|kernel| Session::new(kernel, true, Cgroups::V2, Part::Upgrade))
+        .into()
+}
+
 /// Every kernel under both mechanisms, so that each also meets both layouts of cgroups,
 /// and under the seccomp engine if it can run that.
 pub fn matrix() -> Vec<Session> {
-    let kernels = Kernel::value_variants().iter().enumerate();
-    let recent = Kernel::value_variants()
-        .iter()
-        .filter(|&&kernel| kernel != Kernel::V5_10);
-    kernels
+    // The slowest come first. The two for arm64 differ only in how they were built.
+    let kernels = [
+        Kernel::Arm64,
+        Kernel::V5_10,
+        Kernel::V6_1,
+        Kernel::V6_12,
+        Kernel::Newest,
+    ];
+    let rebuilt = Session::new(Kernel::Arm64Bookworm, true, Cgroups::V2, Part::Core);
+    let recent = kernels.iter().filter(|&&kernel| kernel != Kernel::V5_10);
+    (kernels.iter().enumerate())
         .flat_map(|(index, &kernel)| {
             [true, false].map(|bpf_lsm| {
                 let hybrid = (index % 2 == 0) == bpf_lsm;
@@ -162,6 +178,7 @@ pub fn matrix() -> Vec<Session> {
                 Session::new(kernel, bpf_lsm, cgroups, Part::Core)
             })
         })
+        .chain([rebuilt])
         .chain(recent.map(|&kernel| Session::new(kernel, true, Cgroups::V2, Part::Seccomp)))
         .collect()
 }
@@ -173,11 +190,12 @@ mod tests {
     #[test]
     fn the_plans_leave_no_test_out() {
         let mut parts: Vec<_> = standard().iter().map(|session| session.part).collect();
-        parts.push(stress().part);
+        parts.extend([stress().part, upgrade()[0].part]);
         for name in [
             "core::a",
             "programs::a",
             "stress::a",
+            "upgrade::a",
             "boot::lockdown",
             "boot::a",
             "new::a",

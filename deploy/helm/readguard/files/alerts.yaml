@@ -42,6 +42,20 @@ groups:
         annotations:
           summary: The guard on {{ $labels.node }} cannot watch {{ $labels.source }}.
           description: What is in force stays in force, but changes are not seen.
+      - alert: ReadguardProblem
+        expr: readguard_problem == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The guard on {{ $labels.node }} reports {{ $labels.code }}.
+          description: "`readguard status` gives the cause and the cure."
+      - alert: ReadguardLeaker
+        expr: readguard_leaker_slots > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A run of {{ $labels.workload }} has used up its share of {{ $labels.table }}.
+          description: "`readguard status` on {{ $labels.node }} names the process."
       - alert: ReadguardTableFilling
         expr: readguard_table_used / readguard_table_capacity > 0.8
         for: 10m
@@ -52,8 +66,8 @@ groups:
         expr: increase(readguard_missed_calls_total[10m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: Calls on {{ $labels.node }} passed unchecked.
-          description: Turn BPF LSM on, so that the guard does not need fmod_ret.
+          summary: The kernel on {{ $labels.node }} skipped a hook, so a cap may trip late.
+          description: Under fmod_ret, or before Linux 6.2, a denial can be skipped too.
       - alert: ReadguardRefusals
         expr: >-
           sum by (namespace, policy, rule) (rate(readguard_refusals_total{enforced="true"}[5m])) > 0

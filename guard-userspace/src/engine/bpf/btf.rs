@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC: u16 = 0xeb9f;
+const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -24,6 +25,13 @@ pub struct Btf {
     /// The [`prefix`] of each name, with its id: there are too many to hash them all.
     structures: Vec<(u64, u32)>,
     functions: Vec<(u64, u32)>,
+}
+
+/// How many arguments a function takes, and the structure that the first points to.
+#[derive(Clone, Copy)]
+pub struct Prototype {
+    pub arguments: u32,
+    pub first: &'static str,
 }
 
 /// A type's fixed part.
@@ -105,6 +113,34 @@ impl Btf {
 
     pub fn function(&self, name: &str) -> Option<u32> {
         self.named(FUNC, name).next()
+    }
+
+    /// The functions of this name that have this prototype. Static ones share names, and
+    /// link-time optimisation gives them a suffix.
+    pub fn functions(&self, name: &str, prototype: Prototype) -> Vec<u32> {
+        let optimised = format!("{name}.llvm.");
+        let is_named = |function: Type| {
+            let spelled = self.bytes.get(self.strings + function.name as usize..);
+            self.spells(function.name, name)
+                || spelled.is_some_and(|spelled| spelled.starts_with(optimised.as_bytes()))
+        };
+        let has_prototype = |function: Type| {
+            let signature = self.resolve(function.size_or_target)?;
+            let first = self.resolve(self.word(signature.at + 16)?)?;
+            let target = self.resolve(first.size_or_target)?;
+            Some(
+                signature.items == prototype.arguments
+                    && first.kind == POINTER
+                    && self.spells(target.name, prototype.first),
+            )
+        };
+        let starts = [prefix(name.as_bytes()), prefix(optimised.as_bytes())];
+        let alike = (self.functions.iter()).filter(|(prefix, _)| starts.contains(prefix));
+        let fits = |&id: &u32| {
+            (self.resolve(id))
+                .is_some_and(|found| is_named(found) && has_prototype(found) == Some(true))
+        };
+        alike.map(|&(_, id)| id).filter(fits).collect()
     }
 
     pub fn size_of(&self, structure: &str) -> Option<u32> {
@@ -226,14 +262,51 @@ mod tests {
             &[11, FUNC << 24, 0],
         ]
         .concat();
+        assemble(&types, b"\0outer\0a\0b\0f\0")
+    }
+
+    fn assemble(types: &[u32], strings: &[u8]) -> Vec<u8> {
         let len = 4 * types.len() as u32;
-        let header = [u32::from(MAGIC) | 1 << 16, 24, 0, len, len, 13];
+        let header = [
+            u32::from(MAGIC) | 1 << 16,
+            24,
+            0,
+            len,
+            len,
+            strings.len() as u32,
+        ];
         [
             bytemuck::cast_slice(&header),
-            bytemuck::cast_slice(&types),
-            &b"\0outer\0a\0b\0f\0"[..],
+            bytemuck::cast_slice(types),
+            strings,
         ]
         .concat()
+    }
+
+    #[test]
+    fn a_function_is_known_by_its_prototype_and_despite_a_suffix() {
+        let types = [
+            &[1, STRUCT << 24, 0][..],
+            &[6, STRUCT << 24, 0],
+            &[0, POINTER << 24, 1],
+            &[0, POINTER << 24, 2],
+            // 5 takes two files, 6 two others, and 7 one file.
+            &[0, 13 << 24 | 2, 0, 0, 3, 0, 3],
+            &[0, 13 << 24 | 2, 0, 0, 4, 0, 4],
+            &[0, 13 << 24 | 1, 0, 0, 3],
+            &[10, FUNC << 24, 6],
+            &[10, FUNC << 24, 7],
+            &[10, FUNC << 24, 5],
+            &[15, FUNC << 24, 5],
+            &[27, FUNC << 24, 5],
+        ];
+        let strings = b"\0file\0kvm\0read\0read.llvm.7\0read_more\0";
+        let btf = Btf::parse(assemble(&types.concat(), strings)).unwrap();
+        let prototype = Prototype {
+            arguments: 2,
+            first: "file",
+        };
+        assert_eq!(btf.functions("read", prototype), [10, 11]);
     }
 
     #[test]

@@ -35,6 +35,7 @@ pub fn decode(record: &Record, watchdog_major: Option<u32>) -> Sighting {
             cgroup: path(&record.cgroup_header, &record.cgroup),
             task: terminated(&record.task),
             marks: record.marks,
+            run: record.key.run,
         },
     }
 }

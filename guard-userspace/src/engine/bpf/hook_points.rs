@@ -1,10 +1,12 @@
-//! Which program runs on which kernel function.
+//! Which program runs on which security hook, and the ids of all the functions that are hooked.
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
 
-use guard_common::identity::Meter;
-
-use super::{btf::Btf, host};
+use super::{
+    btf::Btf,
+    counters::{Counter, OPERATIONS},
+    host,
+};
 use crate::error::Failure;
 
 /// A program for a security hook.
@@ -58,123 +60,36 @@ pub const EXEC: Check = check(
 pub const TICKETS: &str = "security_task_prctl";
 pub const TASK_ITERATOR: &str = "bpf_iter_task";
 
-const READ: &str = "rg_count_read";
-const ITER: &str = "rg_count_iter";
-
-/// A program, and the kernel function that it follows.
-pub type Counter = (&'static str, &'static str);
-
-/// One way in which a meter's files deliver bytes.
-pub struct Operation {
-    pub meter: Meter,
-    /// The first that the kernel has is used. With none, a cap could not be kept.
-    pub counters: &'static [Counter],
-    /// A file that a kernel may be built without, and then needs no counter for.
-    pub optional_file: Option<&'static str>,
-}
-
-const fn always(meter: Meter, counters: &'static [Counter]) -> Operation {
-    Operation {
-        meter,
-        counters,
-        optional_file: None,
-    }
-}
-
-const fn with_file(file: &'static str, meter: Meter, counters: &'static [Counter]) -> Operation {
-    Operation {
-        meter,
-        counters,
-        optional_file: Some(file),
-    }
-}
-
-#[rustfmt::skip]
-pub const OPERATIONS: [Operation; 14] = [
-    // On arm64, KVM has a `read_zero` too, so BTF describes neither.
-    always(Meter::Zero, &[(READ, "read_zero"), ("rg_count_zero", "vfs_read")]),
-    always(Meter::Zero, &[(ITER, "read_iter_zero")]),
-    always(Meter::Random, &[(ITER, "random_read_iter"), (READ, "random_read")]),
-    always(Meter::Random, &[(ITER, "urandom_read_iter"), (READ, "urandom_read")]),
-    with_file("/proc/self/pagemap", Meter::Pagemap, &[(READ, "pagemap_read")]),
-    with_file("/proc/kpagecount", Meter::PageFrames, &[(READ, "kpagecount_read")]),
-    with_file("/proc/kpageflags", Meter::PageFrames, &[(READ, "kpageflags_read")]),
-    with_file("/proc/kpagecgroup", Meter::PageFrames, &[(READ, "kpagecgroup_read")]),
-    always(Meter::Seq, &[("rg_count_seq", "seq_read_iter")]),
-    always(Meter::Kernfs, &[(ITER, "kernfs_fop_read_iter"), (READ, "kernfs_fop_read")]),
-    always(Meter::Sysctl, &[(ITER, "proc_sys_read")]),
-    always(Meter::ProcessMemory, &[(READ, "mem_read")]),
-    always(Meter::ProcessMemory, &[(READ, "environ_read")]),
-    always(Meter::ProcessMemory, &[(READ, "proc_pid_cmdline_read")]),
-];
-
-/// The ids of the kernel functions that a hook may attach to.
+/// The ids of the kernel functions that a hook may attach to, by name.
 #[derive(Clone)]
-pub struct Functions(HashMap<&'static str, u32>);
+pub struct Functions(HashMap<&'static str, Vec<u32>>);
 
 impl Functions {
     pub fn find(btf: &Btf) -> Self {
-        let checks = FIRST
-            .iter()
-            .chain(&REST)
-            .chain([&EXEC])
-            .flat_map(|check| [check.lsm, check.fallback]);
-        let operations = OPERATIONS
-            .iter()
-            .flat_map(|operation| operation.counters)
-            .map(|&(_, name)| name);
-        let names = checks.chain(operations).chain([TICKETS, TASK_ITERATOR]);
-        Self(
-            names
-                .filter_map(|name| Some((name, btf.function(name)?)))
-                .collect(),
-        )
-    }
-
-    /// The counter for an operation; `None` if the kernel has no such file.
-    pub fn counter(&self, operation: &Operation) -> Result<Option<Counter>, Failure> {
-        let offered = operation
-            .counters
-            .iter()
-            .find(|(_, name)| self.0.contains_key(name));
-        if offered.is_none()
-            && operation
-                .optional_file
-                .is_none_or(|file| Path::new(file).exists())
-        {
-            return Err(host::missing_function(operation.counters[0].1));
-        }
-        Ok(offered.copied())
+        let checks = (FIRST.iter().chain(&REST).chain([&EXEC]))
+            .flat_map(|check| [check.lsm, check.fallback])
+            .chain([TICKETS, TASK_ITERATOR])
+            .map(|name| (name, btf.function(name).into_iter().collect()));
+        let counters = (OPERATIONS.iter().flat_map(|operation| operation.counters))
+            .map(|it| (it.function, btf.functions(it.function, it.prototype)));
+        Self(checks.chain(counters).collect())
     }
 
     pub fn offers_lsm(&self) -> bool {
-        self.0.contains_key(FIRST[0].lsm)
+        self.id(FIRST[0].lsm).is_ok()
     }
 
     pub fn id(&self, name: &str) -> Result<u32, Failure> {
-        self.0
-            .get(name)
-            .copied()
+        (self.0.get(name).and_then(|ids| ids.first().copied()))
             .ok_or_else(|| host::missing_function(name))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn kernel_with(names: &[&'static str]) -> Functions {
-        Functions(names.iter().map(|&name| (name, 1)).collect())
-    }
-
-    #[test]
-    fn a_missing_read_operation_is_replaced_or_refused_but_never_skipped() {
-        let zero = |names| kernel_with(names).counter(&OPERATIONS[0]);
-        assert_eq!(
-            zero(&["read_zero", "vfs_read"]),
-            Ok(Some((READ, "read_zero")))
-        );
-        assert_eq!(zero(&["vfs_read"]), Ok(Some(("rg_count_zero", "vfs_read"))));
-        assert!(zero(&["read_iter_zero"]).is_err());
+    /// Every function that may be the one for each of these counters, in their order.
+    pub fn candidates(&self, counters: &'static [Counter]) -> Vec<(&'static Counter, u32)> {
+        let with_ids = |counter: &'static Counter| {
+            let ids = self.0.get(counter.function).into_iter().flatten();
+            ids.map(move |&id| (counter, id))
+        };
+        counters.iter().flat_map(with_ids).collect()
     }
 }

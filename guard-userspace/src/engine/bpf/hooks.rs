@@ -1,11 +1,12 @@
-//! Attaches the programs that the policies in force need, and no others.
+//! The programs that are attached, and their pins.
 
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
-    io::Read,
-    os::fd::{AsFd, OwnedFd},
+    io::{self, Read},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -13,21 +14,27 @@ use aya_obj::generated::{
     bpf_attach_type::{self as AttachType, *},
     bpf_prog_type::*,
 };
-use guard_common::table::header;
 
 use super::{
-    hook_points::{Check, EXEC, FIRST, Functions, OPERATIONS, REST, TASK_ITERATOR, TICKETS},
+    counters::Counter,
+    hook_points::{Check, EXEC, FIRST, Functions, REST, TASK_ITERATOR, TICKETS},
     host,
     object::Programs,
     syscall::{self, Target},
 };
 use crate::control::status::Mechanism;
 
-/// What a table asks of the hooks, from its header.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Needs {
-    pub meters: u64,
-    pub selects: u64,
+/// A program that visits every thread. With many threads that is slow, so any of ours can run it.
+#[derive(Clone)]
+pub struct Visitor(Arc<OwnedFd>);
+
+impl Visitor {
+    /// Returns what the program wrote.
+    pub fn visit(&self) -> io::Result<Vec<u8>> {
+        let mut output = Vec::new();
+        File::from(syscall::iterate(self.0.as_fd())?).read_to_end(&mut output)?;
+        Ok(output)
+    }
 }
 
 struct Attached {
@@ -38,10 +45,10 @@ struct Attached {
 pub struct Hooks {
     pub mechanism: Mechanism,
     programs: Programs,
-    functions: Functions,
+    pub functions: Functions,
     /// By the function that they are attached to.
     attached: BTreeMap<&'static str, Attached>,
-    iterators: HashMap<&'static str, OwnedFd>,
+    visitors: HashMap<&'static str, Visitor>,
     pin_folder: Option<PathBuf>,
 }
 
@@ -53,81 +60,62 @@ impl Hooks {
             programs,
             functions,
             attached: BTreeMap::new(),
-            iterators: HashMap::new(),
+            visitors: HashMap::new(),
             pin_folder: None,
         };
         FIRST
             .iter()
             .try_for_each(|check| hooks.attach_check(check))?;
-        hooks.attach("rg_ticket", TICKETS, BPF_TRACE_FENTRY)?;
+        let tickets = hooks.functions.id(TICKETS)?;
+        hooks.attach("rg_ticket", TICKETS, tickets, BPF_TRACE_FENTRY)?;
         Ok(hooks)
     }
 
-    /// Attaches whatever `needs` asks for and is not attached yet.
-    pub fn provide(&mut self, needs: Needs) -> Result<()> {
-        REST.iter().try_for_each(|check| self.attach_check(check))?;
-        if needs.selects & header::SELECTS_EXECUTABLES != 0 {
-            self.attach_check(&EXEC)?;
-        }
-        for operation in OPERATIONS
-            .iter()
-            .filter(|operation| needs.meters & operation.meter.bit() != 0)
-        {
-            if let Some((program, name)) = self.functions.counter(operation)? {
-                self.attach(program, name, BPF_TRACE_FEXIT)?;
-            }
-        }
-        Ok(())
+    /// Attaches the rest of what every policy needs.
+    pub fn complete(&mut self) -> Result<()> {
+        REST.iter().try_for_each(|check| self.attach_check(check))
     }
 
-    /// Detaches what `needs` does not ask for.
-    pub fn trim(&mut self, needs: Needs) -> Result<()> {
-        let unmetered = OPERATIONS
-            .iter()
-            .filter(|operation| needs.meters & operation.meter.bit() == 0);
-        let mut idle: Vec<_> = unmetered
-            .flat_map(|operation| operation.counters)
-            .map(|&(_, name)| name)
-            .collect();
-        if needs.selects & header::SELECTS_EXECUTABLES == 0 {
-            idle.extend([EXEC.lsm, EXEC.fallback]);
-        }
-        for name in idle {
-            if let (Some(_link), Some(folder)) = (self.attached.remove(name), &self.pin_folder) {
-                fs::remove_file(folder.join(name))?;
-            }
-        }
-        Ok(())
+    pub fn follow_exec(&mut self) -> Result<()> {
+        self.attach_check(&EXEC)
     }
 
-    /// Makes every link, now and later, outlive this process.
-    pub fn pin(&mut self, folder: PathBuf) -> Result<()> {
-        for (name, attached) in &self.attached {
-            syscall::pin(attached.link.as_fd(), &folder.join(name)).context("cannot pin a hook")?;
+    pub fn ignore_exec(&mut self) -> Result<()> {
+        self.detach(EXEC.lsm).and(self.detach(EXEC.fallback))
+    }
+
+    pub fn attach_counter(&mut self, counter: &Counter, function: u32) -> Result<()> {
+        self.attach(counter.program, counter.function, function, BPF_TRACE_FEXIT)
+    }
+
+    pub fn detach(&mut self, name: &str) -> Result<()> {
+        match (self.attached.remove(name), &self.pin_folder) {
+            (Some(_link), Some(folder)) => Ok(unless_gone(fs::remove_file(folder.join(name)))?),
+            _ => Ok(()),
         }
-        self.pin_folder = Some(folder);
-        Ok(())
     }
 
-    pub fn stop_pinning(&mut self) {
-        self.pin_folder = None;
+    /// Every link, by the name of its pin.
+    pub fn links(&self) -> impl Iterator<Item = (&str, BorrowedFd<'_>)> {
+        (self.attached.iter()).map(|(&name, attached)| (name, attached.link.as_fd()))
     }
 
-    /// Runs an iterator program over every thread, and returns what it wrote.
-    pub fn visit_threads(&mut self, name: &'static str) -> Result<Vec<u8>> {
-        if !self.iterators.contains_key(name) {
-            let function = self.functions.id(TASK_ITERATOR)?;
+    /// Has later links pinned in this folder as they are made.
+    pub fn pin_in(&mut self, folder: Option<PathBuf>) {
+        self.pin_folder = folder;
+    }
+
+    pub fn visitor(&mut self, name: &'static str) -> Result<Visitor> {
+        if !self.visitors.contains_key(name) {
             let target = Target {
                 program_type: BPF_PROG_TYPE_TRACING,
                 attach_type: BPF_TRACE_ITER,
-                function,
+                function: self.functions.id(TASK_ITERATOR)?,
             };
-            self.iterators
-                .insert(name, self.programs.load(name, target)?);
+            let program = self.programs.load(name, target)?;
+            self.visitors.insert(name, Visitor(Arc::new(program)));
         }
-        let mut output = Vec::new();
-        File::from(syscall::iterate(self.iterators[name].as_fd())?).read_to_end(&mut output)?;
-        Ok(output)
+        Ok(self.visitors[name].clone())
     }
 
     /// How often the kernel skipped a program that was already running on that CPU.
@@ -153,18 +141,21 @@ impl Hooks {
     }
 
     fn attach_check(&mut self, check: &Check) -> Result<()> {
-        match (self.mechanism, check.refuses) {
-            (Mechanism::Lsm, _) => self.attach(check.program, check.lsm, BPF_LSM_MAC),
-            (Mechanism::FmodRet, true) => {
-                self.attach(check.program, check.fallback, BPF_MODIFY_RETURN)
-            }
-            (Mechanism::FmodRet, false) => {
-                self.attach(check.program, check.fallback, BPF_TRACE_FENTRY)
-            }
-        }
+        let (name, attach_type) = match (self.mechanism, check.refuses) {
+            (Mechanism::Lsm, _) => (check.lsm, BPF_LSM_MAC),
+            (Mechanism::FmodRet, true) => (check.fallback, BPF_MODIFY_RETURN),
+            (Mechanism::FmodRet, false) => (check.fallback, BPF_TRACE_FENTRY),
+        };
+        self.attach(check.program, name, self.functions.id(name)?, attach_type)
     }
 
-    fn attach(&mut self, program: &str, name: &'static str, attach_type: AttachType) -> Result<()> {
+    fn attach(
+        &mut self,
+        program: &str,
+        name: &'static str,
+        function: u32,
+        attach_type: AttachType,
+    ) -> Result<()> {
         if self.attached.contains_key(name) {
             return Ok(());
         }
@@ -176,16 +167,25 @@ impl Hooks {
         let target = Target {
             program_type,
             attach_type,
-            function: self.functions.id(name)?,
+            function,
         };
         let program = self.programs.load(program, target)?;
         tracing::debug!("attaching to {name}");
         let link =
             syscall::attach(program.as_fd()).map_err(|error| host::attach_failure(name, &error))?;
         if let Some(folder) = &self.pin_folder {
-            syscall::pin(link.as_fd(), &folder.join(name)).context("cannot pin a hook")?;
+            unless_gone(syscall::pin(link.as_fd(), &folder.join(name)))
+                .context("cannot pin a hook")?;
         }
         self.attached.insert(name, Attached { program, link });
         Ok(())
+    }
+}
+
+/// Pins that somebody has deleted are put back as a whole, and must not hold up a reload.
+fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
     }
 }

@@ -122,7 +122,19 @@ pub(super) fn missing_function(name: &str) -> Failure {
     too_old(format_args!("it has no function `{name}` to attach to"))
 }
 
+/// A lack of descriptors or of memory says nothing about the kernel.
+fn shortage(task: std::fmt::Arguments, error: &io::Error) -> Option<Failure> {
+    matches!(
+        error.raw_os_error()?,
+        libc::EMFILE | libc::ENFILE | libc::ENOMEM
+    )
+    .then(|| Failure::from_error(&anyhow::anyhow!("cannot {task}: {error}")))
+}
+
 pub(super) fn load_failure(program: &str, rejected: &syscall::Rejected) -> Failure {
+    if let Some(failure) = shortage(format_args!("load `{program}`"), &rejected.source) {
+        return failure;
+    }
     // Privilege has been checked, so this is somebody's decision. It is not a
     // missing feature, and the fallback is not tried in its place.
     if rejected.log.is_empty() && rejected.source.kind() == io::ErrorKind::PermissionDenied {
@@ -149,6 +161,9 @@ pub(super) fn load_failure(program: &str, rejected: &syscall::Rejected) -> Failu
 }
 
 pub(super) fn attach_failure(function: &str, error: &io::Error) -> Failure {
+    if let Some(failure) = shortage(format_args!("attach to `{function}`"), error) {
+        return failure;
+    }
     match error.raw_os_error() {
         Some(libc::E2BIG) => Failure::new(
             "host.too-many-guards",

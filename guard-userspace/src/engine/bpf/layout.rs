@@ -77,6 +77,8 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         task_files: at("task_struct.files")?,
         task_cgroups: at("task_struct.cgroups")?,
         task_atomic_flags: at("task_struct.atomic_flags")?,
+        task_credentials: at("task_struct.real_cred")?,
+        credentials_user: at("cred.uid")?,
         fs_cwd: at("fs_struct.pwd")?,
         files_table: at("files_struct.fdt")?,
         fdtable_len: at("fdtable.max_fds")?,

@@ -1,6 +1,10 @@
 //! Creates or reopens the maps, and gives typed views of them.
 
-use std::{collections::HashMap, os::fd::AsFd, path::Path};
+use std::{
+    collections::HashMap,
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, Map, MapData, MapError};
@@ -8,35 +12,9 @@ use aya_obj::Object;
 use guard_common::control::Control;
 
 use super::{
-    object,
+    Capacities, object,
     syscall::{self, MapShape},
 };
-
-/// How many entries the tables that grow with the workload may have.
-#[derive(Clone, Copy, Debug)]
-pub struct Capacities {
-    pub threads: u32,
-    pub open_files: u32,
-}
-
-impl Capacities {
-    fn of(self, map: &str) -> Option<u32> {
-        match map {
-            "THREADS" => Some(self.threads),
-            "FILES" => Some(self.open_files),
-            _ => None,
-        }
-    }
-}
-
-impl Default for Capacities {
-    fn default() -> Self {
-        Self {
-            threads: 65_536,
-            open_files: 65_536,
-        }
-    }
-}
 
 /// The shared maps, by the names that the hooks give them.
 pub struct MapSet(HashMap<String, MapData>);
@@ -44,23 +22,21 @@ pub struct MapSet(HashMap<String, MapData>);
 impl MapSet {
     pub fn create(object: &Object, capacities: Capacities) -> Result<Self> {
         Self::build(object, |name, definition| {
-            let mut shape = shape(definition);
-            shape.max_entries = capacities.of(name).unwrap_or(shape.max_entries);
-            let template = definition
-                .inner()
-                .map(|inner| syscall::create_map("rg_table", self::shape(&inner), None))
-                .transpose()?;
-            let kernel_name = format!("rg_{}", name.to_lowercase());
-            Ok(MapData::from_fd(syscall::create_map(
-                &kernel_name,
-                shape,
-                template.as_ref().map(AsFd::as_fd),
-            )?)?)
+            create(name, definition, capacities)
         })
     }
 
-    pub fn reopen(object: &Object, folder: &Path, capacities: Capacities) -> Result<Self> {
+    /// Opens the pinned maps for which `is_kept` holds, and creates the others.
+    pub fn reopen(
+        object: &Object,
+        folder: &Path,
+        capacities: Capacities,
+        is_kept: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
         Self::build(object, |name, definition| {
+            if !is_kept(name) {
+                return create(name, definition, capacities);
+            }
             let map = MapData::from_pin(folder.join(name))?;
             let info = map.info()?;
             ensure!(
@@ -68,15 +44,6 @@ impl MapSet {
                     == (definition.key_size(), definition.value_size()),
                 "its layout is not the one of its format version"
             );
-            if capacities
-                .of(name)
-                .is_some_and(|asked| asked != info.max_entries())
-            {
-                tracing::warn!(
-                    "the pinned table {name} keeps its size of {}: to resize it, run `readguard unload` first",
-                    info.max_entries()
-                );
-            }
             Ok(map)
         })
     }
@@ -98,10 +65,9 @@ impl MapSet {
         Ok(Self(maps))
     }
 
-    pub fn pin(&self, folder: &Path) -> Result<()> {
-        self.0
-            .iter()
-            .try_for_each(|(name, map)| Ok(map.pin(folder.join(name))?))
+    /// Every map, by the name of its pin.
+    pub fn all(&self) -> impl Iterator<Item = (&str, BorrowedFd<'_>)> {
+        (self.0.iter()).map(|(name, map)| (name.as_str(), map.fd().as_fd()))
     }
 
     pub fn get(&self, name: &str) -> Result<&MapData> {
@@ -119,6 +85,23 @@ impl MapSet {
     pub fn capacity(&self, name: &str) -> Result<u32> {
         Ok(self.get(name)?.info()?.max_entries())
     }
+}
+
+fn create(name: &str, definition: &aya_obj::Map, capacities: Capacities) -> Result<MapData> {
+    let mut shape = shape(definition);
+    shape.max_entries = capacities.of_map(name).unwrap_or(shape.max_entries);
+    let template = (definition.inner())
+        .map(|inner| syscall::create_map("rg_table", self::shape(&inner), None))
+        .transpose()?;
+    let kernel_name = format!("rg_{}", name.to_lowercase());
+    let map = syscall::create_map(&kernel_name, shape, template.as_ref().map(AsFd::as_fd))?;
+    Ok(MapData::from_fd(map)?)
+}
+
+/// A typed view of a pinned map.
+pub fn view_pinned<T: TryFrom<Map, Error = MapError>>(path: &Path) -> Result<T> {
+    let view = || Map::from_map_data(MapData::from_pin(path)?)?.try_into();
+    view().with_context(|| format!("cannot open {}", path.display()))
 }
 
 pub fn shape(definition: &aya_obj::Map) -> MapShape {

@@ -1,20 +1,26 @@
 //! The eBPF engine: load, attach, pin, prove, and read the ring. The only part with aya.
 
+mod bpffs;
 mod btf;
+mod capacities;
+mod counters;
 mod decode;
 mod format;
 mod guard;
 mod hook_points;
 mod hooks;
 pub mod host;
+mod invocation;
 mod layout;
 mod maps;
+mod meters;
 mod object;
 pub mod pins;
 mod pipeline;
 mod proof;
 mod records;
-pub mod running;
+mod running;
+mod shares;
 pub mod standalone;
 pub mod switch;
 mod syscall;
@@ -22,7 +28,7 @@ mod tables;
 mod tickets;
 
 pub use self::{
-    guard::{Guard, Settings},
-    maps::Capacities,
+    capacities::Capacities,
+    guard::{Census, Guard, Settings},
     pipeline::Pipeline,
 };

@@ -1,14 +1,17 @@
 //! What `--persist` leaves in the kernel:
 //!
 //! ```text
-//! /sys/fs/bpf/readguard/<state folder's hash>/v1/maps/<map>
+//! /sys/fs/bpf/readguard/<state folder's hash>/v2/maps/<map>
 //!                                               /links-<instance>/<function>
 //! ```
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
+    os::{
+        fd::BorrowedFd,
+        unix::{ffi::OsStrExt, fs::DirBuilderExt},
+    },
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -16,28 +19,41 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::maps::MapInfo;
-use guard_common::names::NameHash;
-use procfs::process::{MountInfo, MountOptFields, Process};
+use guard_common::{control::Control, names::NameHash};
 
-use super::{format::VERSION, maps::MapSet};
-use crate::error::Failure;
+use super::{
+    bpffs,
+    format::{VERSION, v1},
+    maps::{self, Controls, MapSet},
+    syscall,
+};
+use crate::{control::state_dir, error::Failure, sys::file};
 
-const BPFFS: &str = "/sys/fs/bpf";
-/// The inode of the first pid namespace, which the kernel fixes.
-const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The pins of one state folder. They need not exist.
 pub struct Pins {
     root: PathBuf,
+    /// Held by the guard that uses them.
+    lock: Option<File>,
+}
+
+/// The folder of maps that an earlier guard left.
+pub(super) struct Earlier {
+    pub maps: PathBuf,
+    pub is_v1: bool,
+}
+
+/// Stands for a state folder, whether or not it exists.
+pub(super) fn home(state_dir: &Path) -> u64 {
+    NameHash::of(resolve(state_dir).as_os_str().as_bytes()).0
 }
 
 impl Pins {
     pub fn of(state_dir: &Path) -> Self {
-        let state_dir = resolve(state_dir);
-        let name = format!("{:016x}", NameHash::of(state_dir.as_os_str().as_bytes()).0);
         Self {
-            root: Path::new(BPFFS).join("readguard").join(name),
+            root: Path::new(bpffs::BPFFS).join(format!("readguard/{:016x}", home(state_dir))),
+            lock: None,
         }
     }
 
@@ -45,30 +61,35 @@ impl Pins {
         self.root.exists()
     }
 
-    /// Keeps other guards off these pins, if there are any or `create` is set. The
-    /// state folder's lock is not enough: each container may have a folder of that name.
-    pub(super) fn lock(&self, create: bool) -> Result<Option<File>> {
-        if create {
-            make_folder(&self.root)?;
+    /// Keeps other guards off these pins, if there are any. The state folder's lock
+    /// is not enough: each container may have a folder of that name.
+    pub(super) fn lock(&mut self) -> Result<()> {
+        if self
+            .lock
+            .as_ref()
+            .is_some_and(|lock| file::is_at(lock, &self.root))
+        {
+            return Ok(());
         }
         let Ok(folder) = File::open(&self.root) else {
-            return Ok(None);
+            return Ok(());
         };
         match folder.try_lock() {
-            Ok(()) => Ok(Some(folder)),
-            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the pins"),
-            Err(TryLockError::WouldBlock) => Err(Failure::new(
-                "guard.running",
-                "a guard whose state folder has the same path is running, perhaps in a container",
-                "stop it first, or use another `--state-dir`",
-            )
-            .into()),
+            Ok(()) => self.lock = Some(folder),
+            Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the pins"),
+            Err(TryLockError::WouldBlock) => {
+                return Err(state_dir::running("a guard whose state folder has the same path is running, perhaps in a container").into());
+            }
         }
+        Ok(())
     }
 
-    /// The folder of pinned maps, if an earlier guard left one.
-    pub(super) fn maps(&self) -> Result<Option<PathBuf>, Failure> {
-        if let Some(other) = entries(&self.root).find(|path| !path.ends_with(VERSION)) {
+    /// While version 1 is there, its hooks are the ones that count: an upgrade did not finish.
+    pub(super) fn earlier(&self) -> Result<Option<Earlier>, Failure> {
+        let known = [v1::VERSION, VERSION];
+        if let Some(other) =
+            entries(&self.root).find(|path| !known.iter().any(|it| path.ends_with(it)))
+        {
             return Err(Failure::new(
                 "persist.unknown-version",
                 format_args!(
@@ -78,42 +99,84 @@ impl Pins {
                 "run that version, or give up its tags and budgets with `readguard unload`",
             ));
         }
-        Ok(Some(self.root.join(VERSION).join("maps")).filter(|maps| maps.exists()))
+        Ok(known.into_iter().find_map(|version| {
+            let (maps, is_v1) = (self.root.join(version).join("maps"), version == v1::VERSION);
+            maps.exists().then_some(Earlier { maps, is_v1 })
+        }))
     }
 
-    /// Pins all the maps or none, wherever this process is killed.
-    pub(super) fn pin_maps(&self, maps: &MapSet) -> Result<()> {
-        let staged = self.fresh_folder("staged")?;
-        maps.pin(&staged)?;
-        Ok(fs::rename(&staged, staged.with_file_name("maps"))?)
+    /// Pins the maps that are not pinned, and says whether there were any. The first time,
+    /// that is all of them or none, wherever this process is killed.
+    pub(super) fn pin_maps(&mut self, maps: &MapSet) -> Result<bool> {
+        let folder = self.root.join(VERSION).join("maps");
+        if !folder.exists() {
+            bpffs::check_durable()?;
+            make_folder(&self.root)?;
+        }
+        self.lock()?;
+        if folder.exists() {
+            return pin_missing(&folder, maps.all());
+        }
+        let staged = folder.with_file_name("staged");
+        remove_folder(&staged)?;
+        pin_missing(&staged, maps.all())?;
+        fs::rename(staged, folder)?;
+        Ok(true)
     }
 
-    pub(super) fn folder_for_links(&self, instance: u32) -> Result<PathBuf> {
-        self.fresh_folder(&format!("links-{instance}"))
+    pub(super) fn links_of(&self, instance: u64) -> PathBuf {
+        self.root.join(VERSION).join(format!("links-{instance}"))
     }
 
-    /// Detaches the programs of every instance but one.
+    /// Every folder on the way to an instance's pins.
+    pub(super) fn folders(&self, instance: u64) -> Vec<PathBuf> {
+        let links = self.links_of(instance);
+        let folders = links.ancestors().take(4).map(Path::to_owned);
+        folders.chain([links.with_file_name("maps")]).collect()
+    }
+
+    /// Detaches the programs of every instance of this version but one.
     pub(super) fn keep_only(&self, instance: u64) -> Result<()> {
-        let kept = format!("links-{instance}");
+        let kept = self.links_of(instance);
         entries(&self.root.join(VERSION))
-            .filter(|folder| !folder.ends_with("maps") && !folder.ends_with(&kept))
-            .try_for_each(|folder| Ok(fs::remove_dir_all(folder)?))
+            .filter(|folder| !folder.ends_with("maps") && *folder != kept)
+            .try_for_each(|folder| remove_folder(&folder))
+    }
+
+    /// Removes what a guard has pinned that never took over from the `earlier` one.
+    pub(super) fn remove_unfinished(&self, earlier: Option<&Earlier>) -> Result<()> {
+        match earlier {
+            Some(Earlier { maps, is_v1: false }) => {
+                let controls: Controls = maps::view_pinned(&maps.join("CONTROL"))?;
+                self.keep_only(controls.get(Control::Owner)?)
+            }
+            _ => remove_folder(&self.root.join(VERSION)),
+        }
+    }
+
+    /// Makes this version the only one, in one step. [`keep_only`](Self::keep_only) then frees the other.
+    pub(super) fn finish_upgrade(&self) -> Result<()> {
+        let (old, retired) = (
+            self.root.join(v1::VERSION),
+            self.root.join(VERSION).join("retired"),
+        );
+        match fs::rename(old, retired) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            renamed => renamed.context("cannot retire the pins of version 1"),
+        }
     }
 
     /// Removes every pin, of any version.
     pub fn remove(&self) -> Result<()> {
-        match fs::remove_dir_all(&self.root) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            removed => removed.with_context(|| format!("cannot remove {}", self.root.display()))?,
-        }
+        remove_folder(&self.root)?;
         // This fails, rightly, while another state folder has pins.
         let _ = self.root.parent().map(fs::remove_dir);
         Ok(())
     }
 
     /// Removes every pin, and waits for the kernel to free what they held.
-    pub fn unload(&self) -> Result<()> {
-        let _lock = self.lock(false)?;
+    pub fn unload(mut self) -> Result<()> {
+        self.lock()?;
         let maps = entries(&self.root).flat_map(|version| entries(&version.join("maps")));
         let ids: Vec<u32> = maps
             .filter_map(|map| MapInfo::from_pin(map).ok())
@@ -126,12 +189,26 @@ impl Pins {
         }
         Ok(())
     }
+}
 
-    fn fresh_folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.root.join(VERSION).join(name);
-        let _ = fs::remove_dir_all(&folder);
-        make_folder(&folder)?;
-        Ok(folder)
+/// Pins each object that is not in the folder, and says whether there was any.
+pub(super) fn pin_missing<'a>(
+    folder: &Path,
+    objects: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
+) -> Result<bool> {
+    let mut has_pinned = false;
+    for (name, object) in objects.filter(|(name, _)| !folder.join(name).exists()) {
+        make_folder(folder)?;
+        syscall::pin(object, &folder.join(name)).with_context(|| format!("cannot pin {name}"))?;
+        has_pinned = true;
+    }
+    Ok(has_pinned)
+}
+
+fn remove_folder(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", folder.display())),
     }
 }
 
@@ -156,49 +233,4 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .flatten()
         .flatten()
         .map(|entry| entry.path())
-}
-
-/// Refuses a BPF filesystem that would go away with this process's container,
-/// and take enforcement with it.
-pub(super) fn check_durable() -> Result<(), Failure> {
-    let mounts = |process: procfs::ProcResult<Process>| -> Vec<MountInfo> {
-        process
-            .and_then(|process| process.mountinfo())
-            .map(|mounts| mounts.0)
-            .unwrap_or_default()
-    };
-    let on_top = mounts(Process::myself())
-        .into_iter()
-        .rfind(|mount| mount.mount_point == Path::new(BPFFS));
-    let Some(ours) = on_top.filter(|mount| mount.fs_type == "bpf") else {
-        return Err(Failure::new(
-            "persist.no-bpffs",
-            format_args!("`--persist` needs a BPF filesystem at {BPFFS}"),
-            format_args!(
-                "run `mount -t bpf bpf {BPFFS}` on the host, and bind that into the guard's container"
-            ),
-        ));
-    };
-    let init_is_the_hosts =
-        fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(HOST_PID_NAMESPACE));
-    // A pid 1 that shares our very mount may be only this container's.
-    let outlives_us = |mount: &MountInfo| {
-        mount.majmin == ours.majmin && (init_is_the_hosts || mount.mnt_id != ours.mnt_id)
-    };
-    let propagated = ours
-        .opt_fields
-        .iter()
-        .any(|field| matches!(field, MountOptFields::Master(_)));
-    if propagated || mounts(Process::new(1)).iter().any(outlives_us) {
-        return Ok(());
-    }
-    Err(Failure::new(
-        "persist.volatile-bpffs",
-        format_args!(
-            "the BPF filesystem at {BPFFS} is not the host's, so enforcement would end with this container"
-        ),
-        format_args!(
-            "bind the host's {BPFFS} into the container, and share the host's pid namespace"
-        ),
-    ))
 }

@@ -15,11 +15,12 @@ use super::{
     records::{Message, Records},
 };
 use crate::{
+    control::status::TableUse,
     event::{
         Coalescer, Describer, RunEvent, Sink,
         model::{self, Event},
     },
-    policy::model::Policy,
+    policy::catalog::Catalog,
     sys::host::monotonic_ns,
 };
 
@@ -41,7 +42,9 @@ pub struct Pipeline {
     /// Audited caps whose file is still open, by the time of their record.
     awaited_totals: BTreeMap<u64, RunEvent>,
     next_tick: Option<Instant>,
-    /// Repeats whose record was dropped, or went to an earlier guard.
+    /// How many folds the kernel had open at the last tick.
+    open_folds: usize,
+    /// Repeats that had no record of their own to describe them.
     pub orphaned: u64,
 }
 
@@ -57,13 +60,21 @@ impl Pipeline {
             awaited_totals: BTreeMap::new(),
             // An earlier guard may have left folds behind.
             next_tick: Some(Instant::now()),
+            open_folds: 0,
             orphaned: 0,
         }
     }
 
-    pub fn learn(&mut self, policies: &[Policy], watchdog_major: Option<u32>) {
-        self.describer.learn(policies);
+    pub fn learn(&mut self, catalog: Catalog, watchdog_major: Option<u32>) {
+        self.describer.learn(catalog);
         self.watchdog_major = watchdog_major;
+    }
+
+    pub fn fold_use(&self) -> TableUse {
+        TableUse {
+            used: self.open_folds,
+            capacity: self.records.fold_capacity,
+        }
     }
 
     /// When [`pump`](Self::pump) is due even if no record arrives.
@@ -76,13 +87,13 @@ impl Pipeline {
         let drained = self.drain(sink);
         let now = Instant::now();
         if self.next_tick.is_some_and(|tick| tick <= now) {
-            self.collect(|_| false, sink);
+            self.collect_closed(sink);
             self.coalescer
                 .due(now)
                 .into_iter()
                 .for_each(|line| sink.publish(line));
             self.next_tick =
-                (!self.coalescer.is_empty() || self.records.has_folds()).then(|| now + TICK);
+                (!self.coalescer.is_empty() || self.open_folds != 0).then(|| now + TICK);
         }
         drained
     }
@@ -90,7 +101,14 @@ impl Pipeline {
     /// Publishes everything about a run that has ended, or about all.
     pub fn flush(&mut self, run: Option<u64>, sink: &mut dyn Sink) {
         self.drain(sink);
-        self.collect(|key| run.is_none_or(|run| key.run == run), sink);
+        let keys = match run {
+            // Walking the kernel's table would make one run pay for another's flood.
+            Some(run) => (self.folds.iter().filter(|(_, first)| first.concerns(run)))
+                .map(|(&key, _)| key)
+                .collect(),
+            None => self.records.fold_keys(),
+        };
+        self.collect(keys, sink);
         self.coalescer
             .flush(run)
             .into_iter()
@@ -110,7 +128,7 @@ impl Pipeline {
             thread::sleep(Duration::from_nanos(window - now % window) + TICK);
         }
         self.drain(sink);
-        self.collect(|_| false, sink);
+        self.collect_closed(sink);
         self.coalescer
             .flush(None)
             .into_iter()
@@ -138,7 +156,9 @@ impl Pipeline {
                 self.awaited_totals.pop_first();
             }
             self.awaited_totals.insert(record.time_ns, found.clone());
-        } else if record.key.process != 0 {
+        }
+        // When the ring is crowded, even an audited cap is folded.
+        if !flag::awaits_total(record.key.flags) || record.key.process == 0 {
             let key = FoldKey {
                 flags: record.key.flags & !flag::OWN,
                 ..record.key
@@ -157,46 +177,47 @@ impl Pipeline {
         Some(closed)
     }
 
-    /// Takes the repeats under closed folds, and under the open ones that are `wanted`.
-    fn collect(&mut self, wanted: impl Fn(&FoldKey) -> bool, sink: &mut dyn Sink) {
-        // A hook that began just before its window ended has had a tick to finish.
-        let open_window = monotonic_ns().saturating_sub(TICK.as_nanos() as u64) >> WINDOW_SHIFT;
-        let is_closed = |key: &FoldKey| key.window < open_window;
-        let mut orphaned = 0;
-        for key in self
-            .records
-            .fold_keys()
-            .into_iter()
-            .filter(|key| is_closed(key) || wanted(key))
-        {
+    fn collect_closed(&mut self, sink: &mut dyn Sink) {
+        let open_window = open_window();
+        let (closed, open): (Vec<_>, Vec<_>) =
+            (self.records.fold_keys().into_iter()).partition(|key| key.window < open_window);
+        self.open_folds = open.len();
+        self.collect(closed, sink);
+        self.folds.retain(|key, _| key.window >= open_window);
+    }
+
+    /// Takes the repeats under these folds, and removes those that have closed.
+    fn collect(&mut self, keys: Vec<FoldKey>, sink: &mut dyn Sink) {
+        let (open_window, mut unplaced) = (open_window(), 0);
+        for key in keys {
             let so_far = self.records.repeats(key);
             let repeats = so_far.saturating_sub(self.flushed.remove(&key).unwrap_or(0));
-            if is_closed(&key) {
+            let first = if key.window < open_window {
                 self.records.remove_fold(key);
+                self.folds.remove(&key)
             } else {
                 self.flushed.insert(key, so_far);
-            }
-            match self.folds.get(&key).cloned() {
+                self.folds.get(&key).cloned()
+            };
+            match first {
                 _ if repeats == 0 => {}
+                // The key told nothing apart but the run and the rule.
+                Some(first) if key.process == 0 => {
+                    self.orphaned += repeats;
+                    self.offer(first.lost(repeats), sink);
+                }
                 Some(mut repeated) => {
                     repeated.event.time = model::timestamp(SystemTime::now());
                     repeated.event.count = Some(repeats);
                     self.offer(repeated, sink);
                 }
-                None => orphaned += repeats,
+                None => unplaced += repeats,
             }
         }
-        self.folds.retain(|key, _| !is_closed(key));
-        self.orphaned += orphaned;
-        let lost = orphaned + self.records.take_lost().unwrap_or(0);
+        self.orphaned += unplaced;
+        let lost = unplaced + self.records.take_lost().unwrap_or(0);
         if lost != 0 {
-            self.offer(
-                RunEvent {
-                    event: Event::lost(lost),
-                    run: 0,
-                },
-                sink,
-            );
+            self.offer(Event::lost(lost).into(), sink);
         }
     }
 
@@ -205,6 +226,12 @@ impl Pipeline {
             sink.publish(line);
         }
     }
+}
+
+/// The earliest window that may still get repeats. A hook that began just before its
+/// window ended has had a tick to finish.
+fn open_window() -> u64 {
+    monotonic_ns().saturating_sub(TICK.as_nanos() as u64) >> WINDOW_SHIFT
 }
 
 /// Readable when a record is waiting.

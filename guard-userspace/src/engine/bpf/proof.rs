@@ -6,7 +6,7 @@ use std::{io, thread};
 use anyhow::{Result, anyhow};
 use guard_common::{control::Control, names::PROBE_KEY, subject::Marks};
 
-use super::{maps::Controls, tickets::Tickets};
+use super::{counters::Sample, maps::Controls, meters::Count, tickets::Tickets};
 use crate::{
     control::ticket::TicketNumber,
     engine::probe::{self, NOT_ENFORCED},
@@ -17,14 +17,17 @@ use crate::{
 /// Under `fmod_ret` the kernel may skip a call.
 const ATTEMPTS: usize = 3;
 
-pub struct Prover<'guard> {
-    pub tickets: &'guard mut Tickets,
-    pub controls: &'guard mut Controls,
+/// Whether the probe was refused. An error around it means that it could not be tried.
+pub type Proof = Result<(), Failure>;
+
+pub struct Prover {
+    pub tickets: Tickets,
+    pub controls: Controls,
     pub instance: u32,
 }
 
-impl Prover<'_> {
-    pub fn denial(&mut self) -> Result<()> {
+impl Prover {
+    pub fn denial(&mut self) -> Result<Proof> {
         self.provoke(
             &format!("open {DENIED}"),
             libc::EACCES,
@@ -32,7 +35,7 @@ impl Prover<'_> {
         )
     }
 
-    pub fn cap(&mut self) -> Result<()> {
+    pub fn cap(&mut self) -> Result<Proof> {
         self.provoke(
             &format!("read {CAPPED} past its cap"),
             libc::EFBIG,
@@ -40,40 +43,66 @@ impl Prover<'_> {
         )
     }
 
-    /// Runs `probe` on a marked thread. The refusal must come from this
-    /// instance's programs, not from an older guard's or another module.
-    fn provoke(&mut self, what: &str, errno: i32, probe: fn() -> io::Result<()>) -> Result<()> {
-        let mut marks = Marks {
-            run: PROBE_KEY,
-            ..Marks::default()
-        };
-        marks.facts[0] = PROBE_KEY;
+    /// Reads a sample, and compares what it gave with what this instance's counters saw.
+    pub fn count(&mut self, sample: Sample) -> Result<Count> {
+        let mut count = Count::Exact;
+        for _ in 0..ATTEMPTS {
+            self.controls.set(Control::Prover, self.instance.into())?;
+            self.controls.set(Control::ProbeBytes, 0)?;
+            let delivered = match self.on_marked_thread(move || sample.read())? {
+                Ok(delivered) => delivered as u64,
+                Err(error) => return Ok(Count::Untried(error.to_string())),
+            };
+            count = match self.controls.get(Control::ProbeBytes)? {
+                counted if counted == delivered => return Ok(Count::Exact),
+                counted => Count::Wrong { delivered, counted },
+            };
+        }
+        Ok(count)
+    }
+
+    /// The refusal must come from this instance's programs, not from an older guard's or another module.
+    fn provoke(&mut self, what: &str, errno: i32, probe: fn() -> io::Result<()>) -> Result<Proof> {
         let mut seen = String::new();
         for _ in 0..ATTEMPTS {
             self.controls.set(Control::Prover, 0)?;
-            let ticket = self.tickets.issue(marks, false)?;
-            let probing = thread::Builder::new().spawn(move || {
-                ticket.present();
-                let outcome = probe();
-                TicketNumber::PROBE_DONE.present();
-                outcome
-            });
-            let outcome = probing?.join().map_err(|_| anyhow!("the probe crashed"))?;
-            self.tickets.settle(ticket)?;
+            let outcome = self.on_marked_thread(probe)?;
             let ours = self.controls.get(Control::Prover)? == u64::from(self.instance);
             seen = match outcome {
-                Err(error) if ours && error.raw_os_error() == Some(errno) => return Ok(()),
+                Err(error) if ours && error.raw_os_error() == Some(errno) => return Ok(Ok(())),
                 Err(error) => format!("it failed for another reason: {error}"),
                 Ok(()) => "it was let through".to_owned(),
             };
         }
-        Err(Failure::new(
+        Ok(Err(Failure::new(
             NOT_ENFORCED,
             format_args!("the guard's probe tried to {what}, and {seen}"),
             format_args!(
                 "boot with `bpf` in the kernel's `lsm=` list, and make sure that {DENIED} and {CAPPED} can be read"
             ),
-        )
-        .into())
+        )))
+    }
+
+    fn on_marked_thread<T: Send + 'static>(
+        &mut self,
+        probe: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let mut marks = Marks {
+            run: PROBE_KEY,
+            ..Marks::default()
+        };
+        marks.facts[0] = PROBE_KEY;
+        let ticket = self.tickets.issue(marks, false)?;
+        let probing = thread::Builder::new().spawn(move || {
+            ticket.present();
+            let outcome = probe();
+            TicketNumber::PROBE_DONE.present();
+            outcome
+        });
+        let outcome = probing.map(thread::JoinHandle::join);
+        let marked = self.tickets.settle(ticket);
+        let outcome = outcome?.map_err(|_| anyhow!("the probe crashed"))?;
+        marked?;
+        Ok(outcome)
     }
 }

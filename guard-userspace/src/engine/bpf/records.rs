@@ -9,7 +9,10 @@ use guard_common::{
     record::{FoldKey, Record, Total},
 };
 
-use super::maps::{self, Controls, Hash, MapSet, Plain};
+use super::{
+    format::v1,
+    maps::{self, Controls, Hash, MapSet, Plain},
+};
 
 pub enum Message {
     Finding(Box<Record>),
@@ -19,6 +22,7 @@ pub enum Message {
 pub struct Records {
     ring: RingBuf<MapData>,
     folds: Hash<FoldKey, u64>,
+    pub fold_capacity: u32,
     controls: Controls,
     debug_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
@@ -29,6 +33,7 @@ impl Records {
         Ok(Self {
             ring: maps.view("RECORDS")?,
             folds: maps.view("FOLDS")?,
+            fold_capacity: maps.capacity("FOLDS")?,
             controls: maps.view("CONTROL")?,
             debug_log: logging_program
                 .map(aya_log::EbpfLogger::init_from_id)
@@ -42,7 +47,9 @@ impl Records {
         }
         loop {
             let item = self.ring.next()?;
-            if let Ok(record) = bytemuck::try_pod_read_unaligned(&item) {
+            if let Some(record) =
+                (bytemuck::try_pod_read_unaligned(&item).ok()).or_else(|| v1::record(&item))
+            {
                 return Some(Message::Finding(Box::new(record)));
             }
             if let Ok(total) = bytemuck::try_pod_read_unaligned(&item) {
@@ -68,10 +75,6 @@ impl Records {
     /// Only for a fold whose window has closed: a hook may still be adding to any other.
     pub fn remove_fold(&mut self, key: FoldKey) {
         let _ = self.folds.remove(&Plain(key));
-    }
-
-    pub fn has_folds(&self) -> bool {
-        self.folds.keys().next().is_some()
     }
 
     /// The findings that the kernel dropped since the last call, by any guard.

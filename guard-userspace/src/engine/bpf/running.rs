@@ -1,181 +1,196 @@
 //! Selects programs that were running before their `executable` selector was.
 
 use std::{
-    collections::{HashMap, HashSet},
-    ffi::OsStr,
-    fs::{self, File},
-    io::Read,
-    os::{
-        fd::AsRawFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{FileExt, MetadataExt, OpenOptionsExt},
-        },
-    },
-    path::{Path, PathBuf},
-    sync::mpsc,
+    collections::{BTreeMap, HashMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    io,
+    sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use guard_common::{names, subject::Marks};
+use anyhow::{Result, ensure};
+use guard_common::subject::{Marks, Selection};
 use procfs::process::Process;
-use rustix::fs::{Mode, OFlags};
 
-use super::Guard;
+use super::{hooks::Visitor, invocation, tickets::Tickets};
 
 /// A process may fork between being listed and being marked, so the search
 /// repeats until it marks nothing new. Each round leaves fewer that could.
 const MAX_ROUNDS: usize = 16;
-const MAX_PATH_BYTES: usize = 4096;
-/// As much of a script's first line as the kernel reads.
-const SHEBANG_BYTES: u64 = 256;
+/// How long one process may hold up the search.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Each process that blocks costs a thread until it lets go.
+const MAX_BLOCKED: usize = 16;
 
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(20);
+/// A process's id and start time, which together are never reused.
+type Incarnation = (i32, u64);
 
-/// The keys of each process, by its pid and start time.
-type Known = HashMap<(i32, u64), Vec<u64>>;
-/// Each process's parent and keys.
-type Parents = HashMap<i32, (i32, Vec<u64>)>;
+/// Can be sent to another thread, since a search takes long.
+pub struct Adopter {
+    pub(super) tickets: Tickets,
+    pub(super) visitor: Visitor,
+}
 
-/// Marks each process that runs one of these executables, and its descendants.
-pub fn adopt(guard: &mut Guard, wanted: &HashSet<u64>) -> Result<()> {
-    if wanted.is_empty() {
-        return Ok(());
+impl Adopter {
+    /// Marks each process that runs one of these executables, and its descendants.
+    /// Returns those that it had to leave out, each with the reason.
+    pub fn adopt(mut self, wanted: &HashMap<u64, Selection>) -> Result<BTreeMap<u32, String>> {
+        let keys: HashSet<u64> = wanted.keys().copied().collect();
+        let mut examiner = Examiner::new(move |process| invocation::keys_of(process, &keys));
+        let (mut failed, run_ids) = (BTreeMap::new(), RandomState::new());
+        for _ in 0..MAX_ROUNDS {
+            let family = Family::survey(&mut examiner)?;
+            let marks = |pid| family.marks(pid, wanted, |founder| run_ids.hash_one(founder) | 1);
+            let marked: Vec<_> = (family.0.keys())
+                .filter_map(|&pid| Some((pid as u32, marks(pid)?)))
+                .collect();
+            if !self.tickets.adopt(&self.visitor, &marked, &mut failed)? {
+                break;
+            }
+        }
+        let blocked = examiner.blocked.iter().map(|&pid| pid as u32);
+        failed.extend(blocked.map(|pid| (pid, "it does not let itself be examined".to_owned())));
+        Ok(failed)
     }
-    let mut known = Known::new();
-    for _ in 0..MAX_ROUNDS {
-        let parents;
-        (parents, known) = survey_in_time(wanted.clone(), known)?;
-        let marked: Vec<_> = parents
-            .keys()
-            .filter_map(|&pid| Some((pid as u32, inherited(pid, &parents)?)))
-            .collect();
-        if !guard.adopt(&marked)? {
-            break;
+}
+
+/// Every process, by its id.
+struct Family(HashMap<i32, Member>);
+
+struct Member {
+    who: Incarnation,
+    parent: i32,
+    keys: Vec<u64>,
+}
+
+impl Family {
+    fn survey(examiner: &mut Examiner) -> Result<Self> {
+        let mut members = HashMap::new();
+        for process in procfs::process::all_processes()?.flatten() {
+            if let Ok(stat) = process.stat() {
+                let (who, parent) = ((process.pid, stat.starttime), stat.ppid);
+                let keys = examiner.keys_of(process, who)?;
+                members.insert(stat.pid, Member { who, parent, keys });
+            }
+        }
+        Ok(Self(members))
+    }
+
+    /// What the process would have inherited. As in the kernel, a selected program
+    /// starts a run unless an ancestor runs it too.
+    fn marks(
+        &self,
+        pid: i32,
+        wanted: &HashMap<u64, Selection>,
+        run_of: impl Fn(Incarnation) -> u64,
+    ) -> Option<Marks> {
+        let lineage = std::iter::successors(self.0.get(&pid), |member| self.0.get(&member.parent));
+        // A list that was read while pids were reused could hold a cycle.
+        let lineage: Vec<_> = lineage.take(self.0.len()).collect();
+        let mut marks = Marks::default();
+        for member in lineage.into_iter().rev() {
+            for key in &member.keys {
+                let selects = wanted.get(key).is_some_and(|it| !it.include.is_empty());
+                if !marks.facts.contains(key) && marks.add(*key) && selects {
+                    marks.run = run_of(member.who);
+                }
+            }
+        }
+        (marks != Marks::default()).then_some(marks)
+    }
+}
+
+type Examine = dyn Fn(&Process) -> Vec<u64> + Send + Sync;
+
+/// Looks at processes from a thread that can be left behind with one that blocks it.
+struct Examiner {
+    examine: Arc<Examine>,
+    worker: Option<(mpsc::Sender<Process>, mpsc::Receiver<Vec<u64>>)>,
+    known: HashMap<Incarnation, Vec<u64>>,
+    blocked: Vec<i32>,
+}
+
+impl Examiner {
+    fn new(examine: impl Fn(&Process) -> Vec<u64> + Send + Sync + 'static) -> Self {
+        Self {
+            examine: Arc::new(examine),
+            worker: None,
+            known: HashMap::new(),
+            blocked: Vec::new(),
         }
     }
-    Ok(())
-}
 
-/// Reading another process's memory can block for as long as that process likes.
-fn survey_in_time(wanted: HashSet<u64>, mut known: Known) -> Result<(Parents, Known)> {
-    let (done, result) = mpsc::channel();
-    thread::Builder::new()
-        .spawn(move || done.send(survey(&wanted, &mut known).map(|parents| (parents, known))))?;
-    result
-        .recv_timeout(SURVEY_TIMEOUT)
-        .context("some process blocks the search through /proc")?
-}
-
-fn survey(wanted: &HashSet<u64>, known: &mut Known) -> Result<Parents> {
-    let mut parents = Parents::new();
-    for process in procfs::process::all_processes()?.flatten() {
-        if let Ok(stat) = process.stat() {
-            let keys = known
-                .entry((process.pid, stat.starttime))
-                .or_insert_with(|| keys_of(&process, wanted));
-            parents.insert(process.pid, (stat.ppid, keys.clone()));
+    fn keys_of(&mut self, process: Process, who: Incarnation) -> Result<Vec<u64>> {
+        if let Some(keys) = self.known.get(&who) {
+            return Ok(keys.clone());
         }
-    }
-    Ok(parents)
-}
-
-fn inherited(pid: i32, parents: &Parents) -> Option<Marks> {
-    let lineage = std::iter::successors(parents.get(&pid), |(parent, _)| parents.get(parent));
-    let mut marks = Marks::default();
-    // A list that was read while pids were reused could hold a cycle.
-    for &key in lineage.take(parents.len()).flat_map(|(_, keys)| keys) {
-        if !marks.add(key) {
-            break;
+        let (questions, answers) = self.worker.take().map_or_else(|| self.hire(), Ok)?;
+        let _ = questions.send(process);
+        let keys = answers.recv_timeout(PATIENCE).ok();
+        match keys {
+            Some(_) => self.worker = Some((questions, answers)),
+            None => self.blocked.push(who.0),
         }
+        ensure!(
+            self.blocked.len() <= MAX_BLOCKED,
+            "too many processes block the search through /proc"
+        );
+        Ok(self
+            .known
+            .entry(who)
+            .or_insert(keys.unwrap_or_default())
+            .clone())
     }
-    (marks != Marks::default()).then_some(marks)
-}
 
-/// The wanted keys that the hook on `execve` would have given this process.
-fn keys_of(process: &Process, wanted: &HashSet<u64>) -> Vec<u64> {
-    let arguments = first_arguments(process).unwrap_or_default();
-    let cwd = process.cwd().unwrap_or_default();
-    let keys = |path: &Path| -> Vec<u64> {
-        let spellings = [
-            path.file_name().unwrap_or_default(),
-            &cwd.join(path).into_os_string(),
-        ]
-        .map(|spelling| names::executable_key(spelling.as_bytes()));
-        spellings
-            .into_iter()
-            .filter(|key| wanted.contains(key))
-            .collect()
-    };
-    let invoked = invoked_path(process).or_else(|| arguments.first().cloned());
-    let mut found = invoked.as_deref().map(keys).unwrap_or_default();
-    let running = process
-        .exe()
-        .map(|file| names::executable_key(file.as_os_str().as_bytes()));
-    found.extend(running.ok().filter(|key| wanted.contains(key)));
-    if let Some((interpreter, rest)) = arguments.split_first()
-        && let Some(script) = rest
-            .iter()
-            .find(|argument| !argument.as_os_str().as_bytes().starts_with(b"-"))
-        && !keys(script).is_empty()
-        && is_run_by(process, &cwd.join(script), interpreter) == Some(true)
-    {
-        found.extend(keys(script));
+    fn hire(&self) -> io::Result<(mpsc::Sender<Process>, mpsc::Receiver<Vec<u64>>)> {
+        let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        let examine = Arc::clone(&self.examine);
+        thread::Builder::new()
+            .name("examine".into())
+            .spawn(move || {
+                (questions.into_iter()).try_for_each(|process| answer.send(examine(&process)))
+            })?;
+        Ok((ask, answers))
     }
-    found
 }
 
-fn first_arguments(process: &Process) -> Option<Vec<PathBuf>> {
-    let mut bytes = Vec::new();
-    process
-        .open_relative("cmdline")
-        .ok()?
-        .take(4 * MAX_PATH_BYTES as u64)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    Some(
-        bytes
-            .split(|&byte| byte == 0)
-            .map(|argument| OsStr::from_bytes(argument).into())
-            .collect(),
-    )
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The path that was given to `execve`, which unlike `argv[0]` programs do not rewrite.
-fn invoked_path(process: &Process) -> Option<PathBuf> {
-    let address = *process.auxv().ok()?.get(&libc::AT_EXECFN)?;
-    let mut path = vec![0; MAX_PATH_BYTES];
-    let len = process.mem().ok()?.read_at(&mut path, address).ok()?;
-    Some(OsStr::from_bytes(path[..len].split(|&byte| byte == 0).next()?).into())
-}
+    #[test]
+    fn a_process_that_blocks_hides_no_other() {
+        let mut examiner = Examiner::new(|process| {
+            if process.pid == 1 {
+                thread::sleep(Duration::MAX);
+            }
+            vec![7]
+        });
+        let mut keys_of = |process: Process| {
+            let who = (process.pid, 0);
+            examiner.keys_of(process, who).unwrap()
+        };
+        assert!(keys_of(Process::new(1).unwrap()).is_empty());
+        assert_eq!(keys_of(Process::myself().unwrap()), [7]);
+        assert_eq!(examiner.blocked, [1]);
+    }
 
-/// Whether the script's first line names the interpreter, as it does when
-/// `#!/usr/bin/env` has handed it over. `vim agent` is not `agent`.
-fn is_run_by(process: &Process, script: &Path, interpreter: &Path) -> Option<bool> {
-    let seen_from_here =
-        Path::new(&format!("/proc/{}/root", process.pid)).join(script.strip_prefix("/").ok()?);
-    // The path is the process's choice, and opening a FIFO or a device could block or harm.
-    let handle = rustix::fs::open(
-        &seen_from_here,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .ok()?;
-    let handle_path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    let is_program = |file: &fs::Metadata| file.is_file() && file.mode() & 0o111 != 0;
-    fs::metadata(&handle_path).ok().filter(is_program)?;
-    let mut head = Vec::new();
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(&handle_path)
-        .ok()?
-        .take(SHEBANG_BYTES)
-        .read_to_end(&mut head)
-        .ok()?;
-    let head = String::from_utf8_lossy(head.strip_prefix(b"#!")?).into_owned();
-    let mut words = head.lines().next()?.split_whitespace();
-    Some(words.any(|word| Path::new(word).file_name() == interpreter.file_name()))
+    #[test]
+    fn a_run_starts_where_a_selected_program_first_appears() {
+        const AGENT: u64 = 2;
+        const EXCLUDED: u64 = 4;
+        let mut wanted = HashMap::from([AGENT, EXCLUDED].map(|key| (key, Selection::default())));
+        wanted.get_mut(&AGENT).unwrap().include.insert(1);
+        let chain = [vec![], vec![AGENT], vec![], vec![AGENT], vec![EXCLUDED]];
+        let members = (1..).zip(chain).map(|(pid, keys)| {
+            let (who, parent) = ((pid, 0), pid - 1);
+            (pid, Member { who, parent, keys })
+        });
+        let family = Family(members.collect());
+        let marks = |pid| family.marks(pid, &wanted, |(founder, _)| founder as u64);
+        assert_eq!(marks(1), None);
+        let last = marks(5).unwrap();
+        assert_eq!((last.run, &last.facts[..3]), (2, &[AGENT, EXCLUDED, 0][..]));
+    }
 }

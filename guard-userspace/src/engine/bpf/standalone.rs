@@ -11,7 +11,7 @@ use super::{Guard, Pipeline, Settings};
 use crate::{
     engine::{Engine, Scope},
     event::Sink,
-    policy::marks,
+    policy::{catalog::Catalog, marks},
     sys::process,
 };
 
@@ -31,7 +31,7 @@ impl Standalone {
             guard.apply(compiled, executables)?;
         }
         let mut pipeline = Pipeline::new(guard.records()?);
-        pipeline.learn(&compiled.policies, scope.watchdog_major);
+        pipeline.learn(Catalog::of(compiled), scope.watchdog_major);
 
         let marks = marks::of_run(&scope.tag, false, process::random()?);
         let ticket = guard.issue_ticket(marks, false)?;

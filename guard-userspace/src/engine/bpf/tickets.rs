@@ -1,6 +1,8 @@
 //! Grants marks. The guard issues a ticket, and the thread that presents it is
 //! marked by the kernel, so no pid is ever trusted or mistaken.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use guard_common::{
     control::{BEARER, Ticket, outcome},
@@ -8,7 +10,7 @@ use guard_common::{
 };
 
 use super::{
-    hooks::Hooks,
+    hooks::Visitor,
     maps::{self, Hash, MapSet, Plain},
 };
 use crate::{control::ticket::TicketNumber, error::Failure, sys::process};
@@ -19,13 +21,15 @@ const BATCH: usize = 1024;
 pub struct Tickets(Hash<u64, Ticket>);
 
 impl Tickets {
-    /// Opens the table, and voids whatever an earlier guard left in it.
     pub fn open(maps: &MapSet) -> Result<Self> {
-        let mut tickets = Self(maps.view("TICKETS")?);
-        for number in maps::keys(&tickets.0) {
-            tickets.take(number);
+        Ok(Self(maps.view("TICKETS")?))
+    }
+
+    /// Withdraws whatever an earlier guard left.
+    pub fn void_all(&mut self) {
+        for number in maps::keys(&self.0) {
+            self.take(number);
         }
-        Ok(tickets)
     }
 
     pub fn issue(&mut self, marks: Marks, needs_no_new_privs: bool) -> Result<TicketNumber> {
@@ -42,21 +46,25 @@ impl Tickets {
         }
     }
 
-    /// Marks every thread of these processes, and says whether any lacked its marks.
-    pub fn adopt(&mut self, hooks: &mut Hooks, processes: &[(u32, Marks)]) -> Result<bool> {
+    /// Marks every thread of these processes. Says whether any lacked its marks, and
+    /// adds those that could not be given them to `failed`.
+    pub fn adopt(
+        &mut self,
+        visitor: &Visitor,
+        processes: &[(u32, Marks)],
+        failed: &mut BTreeMap<u32, String>,
+    ) -> Result<bool> {
         let mut changed = false;
         for batch in processes.chunks(BATCH) {
             let visited = batch
                 .iter()
                 .try_for_each(|&(pid, marks)| self.put(pid.into(), marks, false))
-                .and_then(|()| hooks.visit_threads("rg_adopt"));
+                .and_then(|()| Ok(visitor.visit()?));
             for &(pid, _) in batch {
                 match self.take(pid.into()) {
                     outcome::UNUSED => {}
                     outcome::MARKED => changed = true,
-                    outcome => {
-                        tracing::warn!("process {pid} is not guarded: {}", refusal(outcome).cause)
-                    }
+                    outcome => _ = failed.insert(pid, refusal(outcome).cause),
                 }
             }
             visited?;
@@ -89,7 +97,7 @@ fn refusal(outcome: u32) -> Failure {
         ),
         outcome::TABLE_FULL => Failure::new(
             "guard.table-full",
-            "the table of tagged threads is full",
+            "the table of tagged threads has no room for it",
             "end some tagged processes, or start the guard with a larger `--max-threads`",
         ),
         outcome::MAY_GAIN_PRIVILEGE => Failure::new(

@@ -67,7 +67,7 @@ impl Journal {
             comm: caller.comm(),
             ..Event::unseen(gap, 1)
         };
-        entries.ready.push(RunEvent { event, run: 0 });
+        entries.ready.push(event.into());
         self.ring();
     }
 
@@ -97,10 +97,7 @@ impl Journal {
     pub fn flush(&self, sink: &mut dyn Sink) {
         self.publish(sink, |entries| {
             let gaps = entries.gaps.iter_mut().filter(|(_, calls)| **calls != 0);
-            let sums = gaps.map(|(&gap, calls)| RunEvent {
-                event: Event::unseen(gap, mem::take(calls)),
-                run: 0,
-            });
+            let sums = gaps.map(|(&gap, calls)| Event::unseen(gap, mem::take(calls)).into());
             entries
                 .coalescer
                 .flush(None)
@@ -116,10 +113,7 @@ impl Journal {
         let mut lines = mem::take(&mut entries.ready);
         lines.extend(more(&mut entries));
         if entries.lost != 0 {
-            lines.push(RunEvent {
-                event: Event::lost(mem::take(&mut entries.lost)),
-                run: 0,
-            });
+            lines.push(Event::lost(mem::take(&mut entries.lost)).into());
         }
         drop(entries);
         for mut line in lines {

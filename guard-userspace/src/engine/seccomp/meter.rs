@@ -48,7 +48,7 @@ impl Meter {
             owner: target.own.then_some(process),
             process,
             target,
-            open: OpenFile::UNREAD,
+            open: OpenFile::default(),
             reader,
             unsettled: None,
             awaited_total: None,
@@ -105,7 +105,9 @@ impl Meter {
     }
 
     fn count(&mut self, offset: u64, delivered: u64) {
-        self.open.bytes = self.open.bytes.saturating_add(delivered);
+        self.open
+            .bytes
+            .update(|bytes| bytes.saturating_add(delivered));
         self.open
             .extend_prefix(offset.saturating_add(delivered), delivered);
     }
@@ -125,10 +127,11 @@ impl Meter {
         decisions.sort_by_key(|(_, decision)| !decision.is_enforced());
         let (Interest { run, .. }, decision) =
             decisions.into_iter().find(|(interest, decision)| {
-                decision.note(interest.run.table(), &mut self.open, position)
+                decision.note(interest.run.table(), &self.open, position)
             })?;
-        if lineage.runs.contains(run) {
-            let event = run.describe(decision, &self.target, self.open.bytes, self.reader);
+        if let Some(innermost) = lineage.runs.last().filter(|_| lineage.runs.contains(run)) {
+            let bytes = self.open.bytes.get();
+            let event = run.describe(decision, &self.target, bytes, self.reader, innermost);
             lineage
                 .runs
                 .iter()
@@ -146,7 +149,7 @@ impl Meter {
 
     pub fn close(&mut self) {
         if let Some((mut total, runs)) = self.awaited_total.take() {
-            total.event.make_total(self.open.bytes);
+            total.event.make_total(self.open.bytes.get());
             runs.iter()
                 .for_each(|run| run.journal.record(total.clone()));
         }

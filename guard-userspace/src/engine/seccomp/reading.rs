@@ -91,7 +91,7 @@ pub fn read(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
         .map(|it| it.run.table().word(it.ruling + ruling::LOWEST_RETAINED));
     let process = meter.process;
     retention::observe(
-        &mut meter.open,
+        &meter.open,
         trap.thread,
         process,
         retained.min().unwrap_or(u64::MAX),

@@ -6,11 +6,11 @@ use rustix::fs::FileType;
 use crate::sys::{host::monotonic_ns, thread::Thread};
 
 /// Notes a read of a file whose lowest `maxRetained` is `limit`.
-pub fn observe(open: &mut OpenFile, reader: Thread, process: u32, limit: u64) {
+pub fn observe(open: &OpenFile, reader: Thread, process: u32, limit: u64) {
     if limit == u64::MAX
         || !open
             .retention
-            .wants_sample(monotonic_ns(), open.bytes, process.into(), limit)
+            .wants_sample(monotonic_ns(), open.bytes.get(), process.into(), limit)
     {
         return;
     }
@@ -19,7 +19,7 @@ pub fn observe(open: &mut OpenFile, reader: Thread, process: u32, limit: u64) {
         .map(|status| FileType::from_raw_mode(status.st_mode));
     let may_be_captured = matches!(stdout, Ok(FileType::Fifo | FileType::Socket));
     let (mut next, mut growth) = (reader, 0);
-    for holder in &mut open.retention.holders {
+    for holder in &open.retention.holders {
         let Ok(status) = next.status() else {
             break;
         };
@@ -31,5 +31,5 @@ pub fn observe(open: &mut OpenFile, reader: Thread, process: u32, limit: u64) {
             break;
         }
     }
-    open.retention.growth = growth;
+    open.retention.growth.set(growth);
 }

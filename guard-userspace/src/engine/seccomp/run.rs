@@ -17,7 +17,7 @@ use crate::{
     engine::Scope,
     event::{Describer, Reader, RunEvent, Sighting},
     identity::Target,
-    policy::{marks, tables::Compiled},
+    policy::{catalog::Catalog, marks, tables::Compiled},
     sys::thread::Thread,
     text,
 };
@@ -50,7 +50,7 @@ impl Run {
 
     pub fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
         let mut describer = Describer::new();
-        describer.learn(&compiled.policies);
+        describer.learn(Catalog::of(&compiled));
         Ok(Self {
             selections: compiled.selections_with(marks::executables(&compiled)),
             compiled,
@@ -87,7 +87,7 @@ impl Run {
         let ruling = Some(self.compiled.ruling(&target.file.identity, target.own))
             .filter(|&ruling| ruling != 0)?;
         let mut gathered = Gathered::default();
-        gathered.add_marks(&self.marks, |key| self.selections.get(&key));
+        gathered.add_marks(self.marks.facts, |key| self.selections.get(&key));
         for selection in executables
             .iter()
             .filter_map(|key| self.selections.get(key))
@@ -114,6 +114,7 @@ impl Run {
         target: &Target,
         bytes: u64,
         reader: Thread,
+        innermost: &Self,
     ) -> RunEvent {
         let (finding, table) = (decision.finding(), self.table());
         let status = reader.status().ok();
@@ -137,6 +138,7 @@ impl Run {
                     .map_or_else(|| "/".into(), |path| text::decode(&path)),
                 task: policy.and_then(|policy| variable(reader, policy.task_env.as_ref()?)),
                 marks: self.marks,
+                run: innermost.marks.run,
             },
         })
     }

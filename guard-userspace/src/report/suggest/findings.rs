@@ -27,6 +27,16 @@ impl<'a> Findings<'a> {
         let mut findings = Self::default();
         let (mut walkers, mut weighed) = (BTreeSet::new(), Vec::new());
         for (key, tally) in summary.rows() {
+            if tally.is_leak() {
+                findings.warnings.push(Warning {
+                    code: INCOMPLETE,
+                    text: format!(
+                        "a run of {} leaked threads or descriptors, so some of its reads may be missing",
+                        key.workload
+                    ),
+                });
+                continue;
+            }
             let workloads = findings.reporters.entry(&key.policy).or_default();
             workloads.insert(&key.workload);
             let is_unknown = !policies.iter().any(|policy| has_rule(policy, key));

@@ -23,16 +23,31 @@ pub fn scan() -> io::Result<HashMap<u64, PathBuf>> {
 }
 
 /// The processes in a cgroup and below it. One in another pid namespace shows as 0.
-pub fn processes(cgroup: &Path) -> HashSet<u32> {
+pub fn processes(cgroup: &Path) -> io::Result<HashSet<u32>> {
+    let mut cgroups = vec![cgroup.to_owned()];
+    unless_gone(visit(cgroup, DEPTH, &mut |below| {
+        cgroups.push(below.to_owned())
+    }))?;
     let mut pids = HashSet::new();
-    let mut add = |cgroup: &Path| {
-        let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    for cgroup in cgroups {
+        let listed = match fs::read_to_string(cgroup.join("cgroup.procs")) {
+            // A threaded cgroup's processes are listed further up.
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => continue,
+            listed => unless_gone(listed)?,
+        };
         pids.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
-    };
-    add(cgroup);
-    // A cgroup that has just gone has none.
-    let _ = visit(cgroup, DEPTH, &mut add);
-    pids
+    }
+    Ok(pids)
+}
+
+/// A cgroup can vanish at any moment. Any other error must not pass for that.
+fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    match outcome {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => {
+            Ok(T::default())
+        }
+        outcome => outcome,
+    }
 }
 
 fn scan_under(root: &Path) -> io::Result<HashMap<u64, PathBuf>> {
@@ -49,16 +64,16 @@ fn scan_under(root: &Path) -> io::Result<HashMap<u64, PathBuf>> {
 }
 
 fn visit(folder: &Path, depth: usize, each: &mut impl FnMut(&Path)) -> io::Result<()> {
-    for entry in fs::read_dir(folder)?.flatten() {
-        if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !unless_gone(entry.file_type().map(|kind| kind.is_dir()))? {
             continue;
         }
         let path = entry.path();
         each(&path);
         // Two links mean no subfolder, which saves listing most cgroups.
-        if depth > 1 && entry.metadata().is_ok_and(|folder| folder.nlink() != 2) {
-            // A cgroup can vanish at any moment.
-            let _ = visit(&path, depth - 1, each);
+        if depth > 1 && unless_gone(entry.metadata().map(|folder| folder.nlink() != 2))? {
+            unless_gone(visit(&path, depth - 1, each))?;
         }
     }
     Ok(())

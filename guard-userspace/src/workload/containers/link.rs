@@ -1,16 +1,12 @@
-//! What passes between the daemon and the sources, and how a source retries.
+//! What a source tells the daemon, and how it retries.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::sync::mpsc;
 use tracing::{debug, info, warn};
 
-use super::{
-    model::Workload,
-    notices::Notice,
-    policies::{PolicyObject, Verdict},
-};
-use crate::{policy::model::Labels, text};
+use super::model::Workload;
+use crate::text;
 
 /// A full queue makes a source wait, which pushes back on its server.
 pub const QUEUE: usize = 256;
@@ -61,30 +57,8 @@ pub enum Update {
     NamespaceTags(BTreeMap<String, String>),
     /// The handler of each runtime class.
     RuntimeHandlers(BTreeMap<String, String>),
-    NodeLabels(Labels),
-    Policies(Vec<Arc<PolicyObject>>),
-    /// `None` when the cluster has no ConfigMap for them.
-    Control(Option<Control>),
     /// A source is first up only after it has sent all that it has.
     Up(Source, bool),
-}
-
-/// The cluster's switches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Control {
-    pub paused: bool,
-    pub unload: bool,
-}
-
-/// What the guard writes to a cluster.
-#[derive(Debug)]
-pub enum Request {
-    Warn(Notice),
-    /// Replaces the verdicts that are waiting to be written.
-    Report(Vec<Verdict>),
-    /// Sets or clears the annotation that the uninstall hook waits for.
-    Unloaded(bool),
-    RemoveTaint(String),
 }
 
 /// Delays that double up to a limit, spread so that nodes do not retry in step.
@@ -112,14 +86,15 @@ impl Backoff {
 }
 
 /// A source's end of the channel. It logs an outage once, not once a retry.
-pub struct Link {
+/// The channel may carry more than [`Update`]s.
+pub struct Link<Message> {
     source: Source,
-    updates: mpsc::Sender<Update>,
+    updates: mpsc::Sender<Message>,
     up: Option<bool>,
 }
 
-impl Link {
-    pub fn new(source: Source, updates: &mpsc::Sender<Update>) -> Self {
+impl<Message: From<Update>> Link<Message> {
+    pub fn new(source: Source, updates: &mpsc::Sender<Message>) -> Self {
         Self {
             source,
             updates: updates.clone(),
@@ -135,9 +110,9 @@ impl Link {
         self.up == Some(true)
     }
 
-    pub async fn send(&self, update: Update) {
+    pub async fn send(&self, update: impl Into<Message>) {
         // Fails only once the daemon is leaving, which `is_open` tells.
-        let _ = self.updates.send(update).await;
+        let _ = self.updates.send(update.into()).await;
     }
 
     pub async fn up(&mut self) {

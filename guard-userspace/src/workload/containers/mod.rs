@@ -13,11 +13,9 @@
 pub mod cgroups;
 mod describe;
 #[cfg(test)]
-mod fixtures;
+pub mod fixtures;
 pub mod link;
 pub mod model;
-pub mod notices;
-pub mod policies;
 mod registry;
 mod selectors;
 mod standing;
@@ -25,6 +23,6 @@ mod standing;
 pub use self::{
     link::{Source, Update},
     registry::Registry,
-    selectors::Selectors,
+    selectors::{Selectors, has_labels},
     standing::{Standing, Tally, no_cgroup},
 };

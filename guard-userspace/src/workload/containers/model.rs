@@ -86,10 +86,3 @@ pub struct PodRef {
     pub name: String,
     pub uid: String,
 }
-
-/// Where in a cluster the guard itself runs.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub node: String,
-    pub pod: PodRef,
-}

@@ -37,7 +37,10 @@ const INSPECTS_AT_ONCE: usize = 8;
 const GONE: &str = "the engine went away";
 
 /// Follows the engine at `host` for as long as `updates` has a receiver.
-pub fn start(host: &str, updates: &mpsc::Sender<Update>) -> Result<(), Failure> {
+pub fn start<Message: From<Update> + Send + 'static>(
+    host: &str,
+    updates: &mpsc::Sender<Message>,
+) -> Result<(), Failure> {
     if !host.starts_with("unix://") {
         return Err(Failure::new(
             "docker.not-local",
@@ -60,7 +63,7 @@ pub fn start(host: &str, updates: &mpsc::Sender<Update>) -> Result<(), Failure> 
     Ok(())
 }
 
-async fn follow(host: &str, link: &mut Link) -> anyhow::Result<()> {
+async fn follow(host: &str, link: &mut Link<impl From<Update>>) -> anyhow::Result<()> {
     let engine = Docker::connect_with_host(host)?.negotiate_version().await?;
     // The engine replays what happens before it takes the subscription, but only its last 256 events.
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();

@@ -143,6 +143,6 @@ async fn an_engine_restart_ends_in_a_new_list() {
 
 #[test]
 fn an_engine_elsewhere_is_refused() {
-    let failure = start("tcp://engine.invalid:2375", &mpsc::channel(1).0).unwrap_err();
+    let failure = start("tcp://engine.invalid:2375", &mpsc::channel::<Update>(1).0).unwrap_err();
     assert_eq!(failure.code, "docker.not-local");
 }

@@ -13,9 +13,10 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    probe::{FLAG, Outcome, Probe},
+    probe::{Descent, FLAG, Outcome, Probe},
     support::{
-        Case, Launch, NOBODY, PATIENCE, Role, Scratch, Shared, events, host, policy::DENIED,
+        Case, Guard, Launch, NOBODY, PATIENCE, Role, Scratch, Shared, events, host,
+        policy::{self, DENIED},
         scratch, skip, wait_until,
     },
 };
@@ -24,15 +25,77 @@ use crate::{
 const STRANGER: u32 = 65533;
 
 pub fn cases() -> Vec<Case> {
-    vec![
-        Case::new(a_user_is_guarded_and_sees_only_their_own_events),
-        Case::new(a_tag_can_never_be_shed),
-        Case::new(a_user_may_not_take_an_excluded_tag_or_pause),
-        Case::new(a_user_cannot_confuse_a_setuid_program),
-        Case::new(status_tells_whether_a_process_is_guarded),
-        Case::new(events_follows_the_guard),
-        Case::new(nonsense_and_silence_do_not_block_the_socket),
-    ]
+    let sandboxes = [Descent::Namespaces, Descent::UserNamespace];
+    Case::each(a_client_is_served_from_its_own, sandboxes)
+        .chain([
+            Case::new(a_nested_run_and_the_one_around_it_both_hear),
+            Case::dangerous(one_users_events_do_not_push_out_anothers),
+            Case::new(a_user_is_guarded_and_sees_only_their_own_events),
+            Case::new(a_tag_can_never_be_shed),
+            Case::new(a_user_may_not_take_an_excluded_tag_or_pause),
+            Case::new(a_user_cannot_confuse_a_setuid_program),
+            Case::new(status_tells_whether_a_process_is_guarded),
+            Case::new(events_follows_the_guard),
+            Case::new(nonsense_and_silence_do_not_block_the_socket),
+        ])
+        .collect()
+}
+
+fn a_client_is_served_from_its_own(namespace: Descent) {
+    let guard = Shared::guard();
+    let sandbox = || {
+        let mut probe = Probe::unguarded();
+        probe.descend(namespace);
+        probe
+    };
+    sandbox().finish_as(&guard.command("status")).succeeds();
+    let mut exec = guard.exec_in(Role::Enforced, &[]);
+    sandbox()
+        .finish_as(exec.args(["cat", DENIED]))
+        .exits(1)
+        .says("rule `denied`");
+}
+
+fn a_nested_run_and_the_one_around_it_both_hear() {
+    let (guard, logs) = (Shared::guard(), Scratch::new());
+    let exec = |name| {
+        guard.exec_in(
+            Role::Enforced,
+            &["--task", name, "--events", &logs.path(name)],
+        )
+    };
+    let parent = Probe::under(exec("outer"));
+    let mut nested = parent.child();
+    nested.continue_under(exec("inner"));
+    assert_eq!(nested.sample(DENIED), Outcome::DENIED);
+    assert_eq!(parent.sample("/dev/full"), Outcome::DENIED);
+    parent.finish().succeeds();
+    wait_until("the inner log", || !logs.read("inner").is_empty());
+
+    let [outer, inner] = ["outer", "inner"].map(|name| events::parse(&logs.read(name)));
+    let nested_event = events::only(&inner);
+    events::assert_has(nested_event, json!({"rule": "denied", "task": "inner"}));
+    assert_eq!((outer.len(), &outer[0]), (2, nested_event));
+    events::assert_has(&outer[1], json!({"rule": "full", "task": "outer"}));
+    assert_ne!(outer[0]["run"], outer[1]["run"]);
+}
+
+fn one_users_events_do_not_push_out_anothers() {
+    let guard = Guard::start(&[]);
+    let mut quiet = Probe::as_user(NOBODY);
+    quiet.continue_under(guard.exec(&[]));
+    assert_eq!(quiet.sample(DENIED), Outcome::DENIED);
+    // In audit mode, each file has a line of its own.
+    guard.await_reload(|| guard.set_rules(json!([policy::deny("sysctls", "/proc/sys/**")])));
+    let script = "for file in /proc/sys/net/*/*/*/*; do true <$file; done";
+    guard.exec(&["--audit"]).args(["sh", "-c", script]).finish();
+    wait_until("more events than are kept", || guard.events().len() > 256);
+
+    let mut recent = guard.command("events");
+    Probe::as_user(NOBODY)
+        .finish_as(recent.arg("--recent"))
+        .succeeds()
+        .says(DENIED);
 }
 
 fn a_user_is_guarded_and_sees_only_their_own_events() {
@@ -78,11 +141,8 @@ fn a_tag_can_never_be_shed() {
 
         let mut tagged = Probe::as_user(NOBODY);
         tagged.continue_under(guard.exec_in(Role::Enforced, &[]));
-        let attempt = tagged.finish_as(&softer);
-        assert!(
-            matches!(attempt.status.code(), Some(1 | 125)) && attempt.stdout.is_empty(),
-            "{attempt:?}"
-        );
+        let attempt = tagged.finish_as(&softer).exits(1).says("Permission denied");
+        assert_eq!(attempt.stdout, "");
     }
 }
 
@@ -94,7 +154,7 @@ fn a_user_may_not_take_an_excluded_tag_or_pause() {
     assert_eq!(
         Probe::as_user(NOBODY)
             .finish_as(&exempt)
-            .fails(125, "")
+            .fails(125, "exec.tag-excludes")
             .stdout,
         ""
     );

@@ -39,8 +39,19 @@ fn repeats_fold_and_their_counts_add_up() {
         Probe::unguarded().must(Request::Flood(DENIED.into(), 10)),
         0
     );
+    // Only under fmod_ret may a call get through, and the kernel counts each that does.
+    let missed = || match guard.running().map(|guard| guard.status()) {
+        Some(status) if status["mechanism"] == "fmod_ret" => {
+            status["counters"]["missedCalls"].as_u64().unwrap()
+        }
+        _ => 0,
+    };
+    let missed_before = missed();
     let refusals = reader.must(Request::Flood(DENIED.into(), attempts));
-    assert!(refusals > attempts / 2);
+    assert!(
+        refusals + (missed() - missed_before) >= attempts,
+        "{refusals} refusals"
+    );
 
     let lines = || events::with(&guard.events(), json!({"task": reader.task}));
     wait_until("the counts to arrive", || {

@@ -10,14 +10,15 @@ mod events;
 mod exclusions;
 mod exec;
 mod exec_alone;
+mod faults;
 mod identity;
 mod invisible;
 mod lifecycle;
 mod persist;
 mod retained;
 mod selectors;
+mod shares;
 mod sudo;
-mod tables;
 mod ways;
 
 use crate::support::Case;
@@ -29,7 +30,8 @@ pub fn cases() -> Vec<Case> {
         control::cases(),
         doctor::cases(),
         persist::cases(),
-        tables::cases(),
+        shares::cases(),
+        faults::cases(),
     ];
     let of_engines = [
         actions::cases(),

@@ -28,13 +28,20 @@ pub fn cases() -> Vec<Case> {
     .collect()
 }
 
-/// Whether the unguarded control shows that the kernel has no such way to read the file.
-fn is_not_offered(control: Outcome) -> bool {
-    control.amount == 0
-        && matches!(
-            control.errno,
-            Some(libc::EINVAL | libc::ENOSYS | libc::EPERM)
-        )
+/// Whether the kernel has no such way to read the file. Only a gap that it is known to have will do.
+#[track_caller]
+fn is_not_offered(way: Way, path: &str, control: Outcome) -> bool {
+    match (control.amount, control.errno, way) {
+        (0, Some(libc::ENOSYS | libc::EPERM), Way::Aio | Way::IoUring | Way::IoUringWorker) => {
+            skip("this kernel has it turned off")
+        }
+        // These need `splice_read` and `read_iter`, which not every file has.
+        (0, Some(libc::EINVAL), Way::Sendfile | Way::Splice | Way::Aio) => {
+            print!("[{path} has none] ");
+            true
+        }
+        _ => false,
+    }
 }
 
 fn denied_and_capped(way: Way) {
@@ -57,7 +64,7 @@ fn denied_and_capped(way: Way) {
         }
         .by(way);
         let unguarded = control.read_file(path, plan);
-        if !is_not_offered(unguarded) {
+        if !is_not_offered(way, path, unguarded) {
             assert!(
                 unguarded.errno.is_none() && unguarded.amount > limit,
                 "{path}, unguarded: {unguarded:?}"
@@ -78,7 +85,7 @@ fn denied_and_capped(way: Way) {
         let mut reader = Probe::unguarded();
         let [first, second] = [(); 2].map(|()| reader.open(path));
         let unguarded = reader.read(first, Plan::SAMPLE.by(way));
-        if !is_not_offered(unguarded) {
+        if !is_not_offered(way, path, unguarded) {
             assert_eq!(unguarded, Outcome::SAMPLED, "{path}, unguarded");
             reader.continue_under(guard.exec_in(Role::Enforced, &[]));
             assert_eq!(
@@ -90,9 +97,6 @@ fn denied_and_capped(way: Way) {
         }
     }
 
-    if capped.is_empty() && denied.is_empty() {
-        skip("this kernel does not offer it");
-    }
     assert!(
         !capped.is_empty() && !denied.is_empty(),
         "capped {capped:?}, denied {denied:?}"
@@ -108,7 +112,7 @@ fn one_enormous_call_is_refused(way: Way) {
     let mut tried = 0;
     for path in [ZERO, URANDOM, PAGEMAP] {
         let unguarded = control.read_file(path, Plan::once(4 * MIB).by(way));
-        if !is_not_offered(unguarded) {
+        if !is_not_offered(way, path, unguarded) {
             assert_eq!(unguarded, Outcome::done(4 * MIB), "{path}, unguarded");
             let guarded = reader.read_file(path, Plan::once(512 * MIB).by(way));
             assert_eq!(guarded, Outcome::capped(0), "{path}");

@@ -3,7 +3,7 @@
 use std::{
     ffi::{CString, c_int, c_void},
     fs::File,
-    io,
+    io, mem,
     os::fd::BorrowedFd,
     sync::{
         Mutex, RwLock,
@@ -14,7 +14,10 @@ use std::{
 
 use rustix::{
     fs::{Mode, OFlags},
-    process::{Pid, Signal, Uid, WaitOptions, getpid, kill_process, waitpid},
+    process::{
+        Pid, Resource, Rlimit, Signal, Uid, WaitOptions, getpid, getrlimit, kill_process,
+        setrlimit, waitpid,
+    },
     thread::set_thread_res_uid,
 };
 
@@ -115,4 +118,32 @@ pub fn crowd(bound: u64) -> Outcome {
         }
         Outcome::done(bound)
     })
+}
+
+pub fn leak_threads(bound: u64) -> Outcome {
+    leak(bound, || {
+        thread::Builder::new().stack_size(32 << 10).spawn(|| {
+            loop {
+                thread::park()
+            }
+        })
+    })
+}
+
+pub fn leak_files(path: &str, bound: u64) -> io::Result<Outcome> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
+    Ok(leak(bound, || File::open(path)))
+}
+
+fn leak<T>(bound: u64, make: impl Fn() -> io::Result<T>) -> Outcome {
+    (0..bound)
+        .find_map(|made| Some(Outcome::failed(made, &make().map(mem::forget).err()?)))
+        .unwrap_or(Outcome::done(bound))
 }

@@ -74,6 +74,10 @@ pub enum Request {
     Churn(String, u64),
     /// Starts up to this many threads, then ends them all.
     Crowd(u64),
+    /// Starts up to this many threads, which never end.
+    LeakThreads(u64),
+    /// Opens a file up to this many times, and never closes it.
+    LeakFiles(String, u64),
 }
 
 /// Something that a probe does to itself, which leaves it able to do less.

@@ -96,6 +96,8 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
         Request::StopHammering => Outcome::done(load::stop_hammering()),
         Request::Churn(path, times) => Outcome::done(load::churn(&path, times)?),
         Request::Crowd(bound) => load::crowd(bound),
+        Request::LeakThreads(bound) => load::leak_threads(bound),
+        Request::LeakFiles(path, bound) => load::leak_files(&path, bound)?,
     })
 }
 

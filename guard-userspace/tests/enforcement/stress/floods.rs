@@ -1,15 +1,14 @@
 //! Events under stress: exact counts, in bounded space, whatever becomes of the output.
 
-use std::{ffi::CStr, fs, io, process::Stdio, thread};
+use std::{fs, io, process::Stdio, thread};
 
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
     probe::{Outcome, Probe, Request},
     support::{
-        Case, Guard, Launch, MIB, PATIENCE, Setup, events, host, policy::DENIED, wait_until,
+        Case, Guard, Launch, MIB, Mount, PATIENCE, Setup, events, host, policy::DENIED, wait_until,
     },
 };
 
@@ -56,12 +55,16 @@ fn a_million_refusals_make_a_small_exact_log() {
 
 fn what_is_dropped_is_counted_exactly() {
     let mut guard = Guard::start(&[]);
-    let flooder = guard.probe();
+    let flooder = Probe::under(guard.exec(&["--events", &guard.scratch.path("own")]));
     guard.process.signal(Signal::STOP);
     let refused = flooder.must(Request::FloodAsManyUsers(DENIED.into(), 30_000));
     assert_eq!(flooder.sample("/dev/full"), Outcome::DENIED);
     guard.process.signal(Signal::CONT);
+    flooder.finish().succeeds();
     guard.stop();
+
+    let own = events::parse(&guard.scratch.read("own"));
+    assert_eq!(events::count(&own), refused + 1, "the run's own log");
 
     let log = guard.events();
     assert!(
@@ -106,10 +109,9 @@ fn a_stalled_reader_stalls_nothing_else() {
 }
 
 fn a_full_disk_stops_only_the_log() {
-    const SIZE: &CStr = c"size=256k";
     let setup = Setup::new();
     let disk = setup.scratch.folder("disk");
-    mount("tmpfs", &disk, "tmpfs", MountFlags::empty(), SIZE).unwrap();
+    let _mount = Mount::tmpfs(&disk, c"size=256k");
     let filler = setup.scratch.path("disk/filler");
     fs::write(&filler, vec![0; 240 << 10]).unwrap();
     let mut run = setup.command("run");
@@ -130,7 +132,6 @@ fn a_full_disk_stops_only_the_log() {
     });
     guard.stop();
     let log = guard.scratch.read("disk/log");
-    unmount(&disk, UnmountFlags::DETACH).unwrap();
     assert!(
         log.contains(r#""action":"lost""#),
         "the loss is not reported"

@@ -5,6 +5,7 @@ mod agreement;
 mod containers;
 mod crowds;
 mod floods;
+mod leaks;
 mod no_gap;
 mod walk;
 
@@ -17,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         floods::cases(),
         no_gap::cases(),
         crowds::cases(),
+        leaks::cases(),
         walk::cases(),
         containers::cases(),
     ];

@@ -3,13 +3,10 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{
-    probe::{Outcome, Plan, Probe, Request},
-    support::{
-        Case, Guard, Launch, MIB, host, kernel,
-        policy::{DENIED, ZERO, cap, deny},
-        skip, wait_until,
-    },
+use crate::support::{
+    Case, Guard, Hammer, Launch, host, kernel,
+    policy::{DENIED, ZERO, cap, deny},
+    wait_until,
 };
 
 pub fn cases() -> Vec<Case> {
@@ -19,43 +16,9 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// A tagged probe that keeps trying a denied file and a tripped descriptor.
-fn hammer(guard: &Guard) -> Probe {
-    if guard.status()["mechanism"] != "lsm" {
-        skip("fmod_ret can miss a call");
-    }
-    let control = Probe::unguarded();
-    control.must(Request::StartHammering(DENIED.into(), control.open(ZERO)));
-    await_more_attempts(&control);
-    assert_eq!(
-        control.must(Request::StopHammering),
-        control.must(Request::CountAttempts)
-    );
-
-    let probe = guard.probe();
-    let zero = probe.open(ZERO);
-    assert_eq!(probe.read(zero, Plan::STREAM), Outcome::capped(MIB));
-    probe.must(Request::StartHammering(DENIED.into(), zero));
-    probe
-}
-
-fn await_more_attempts(probe: &Probe) {
-    let before = probe.must(Request::CountAttempts);
-    wait_until("another attempt", || {
-        probe.must(Request::CountAttempts) > before
-    });
-}
-
-#[track_caller]
-fn assert_no_leak(probe: &Probe) {
-    await_more_attempts(probe);
-    print!("[{} attempts] ", probe.must(Request::CountAttempts));
-    assert_eq!(probe.must(Request::StopHammering), 0);
-}
-
 fn through_a_thousand_reloads() {
     let guard = Guard::start(&[]);
-    let probe = hammer(&guard);
+    let hammer = Hammer::start(&guard, guard.probe());
     // The same verdicts, from tables that are laid out differently.
     let versions = [
         json!([
@@ -79,19 +42,19 @@ fn through_a_thousand_reloads() {
             });
         }
     }
-    assert_no_leak(&probe);
+    hammer.assert_nothing_got_through();
 }
 
 fn through_twenty_kills_and_restarts() {
     let before = kernel::all();
     let mut guard = Guard::start(&["--persist"]);
-    let probe = hammer(&guard);
+    let hammer = Hammer::start(&guard, guard.probe());
     for _ in 0..20 {
         guard.kill();
-        await_more_attempts(&probe);
+        hammer.await_more_attempts();
         guard.restart(host::readguard(), &["--persist"]);
     }
-    assert_no_leak(&probe);
+    hammer.assert_nothing_got_through();
 
     guard.kill();
     guard.command("unload").finish().succeeds();

@@ -43,9 +43,13 @@ impl Case {
 
     /// A test that runs only in a guest.
     pub fn dangerous(body: impl FnOnce() + Send + 'static) -> Self {
+        Self::new(body).guest_only()
+    }
+
+    pub fn guest_only(self) -> Self {
         Self {
             dangerous: true,
-            ..Self::new(body)
+            ..self
         }
     }
 

@@ -19,8 +19,17 @@ impl Cgroup {
         Self(folder)
     }
 
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn limit_memory(&self, bytes: u64) {
+        fs::write(self.0.with_file_name("cgroup.subtree_control"), "+memory").unwrap();
+        fs::write(self.file("memory.max"), bytes.to_string()).unwrap();
+    }
+
     pub fn admit(&self, probe: &Probe) {
-        fs::write(self.0.join("cgroup.procs"), probe.pid.to_string()).unwrap();
+        fs::write(self.file("cgroup.procs"), probe.pid.to_string()).unwrap();
     }
 
     /// An untagged probe inside this cgroup.

@@ -39,10 +39,14 @@ impl Finished {
         self
     }
 
-    /// Ends with `status`, an error of this stable code, and a cure.
+    /// Ends with `status`, an error of this stable code, and a cure. A code that ends
+    /// in a dot stands for its whole family.
     #[track_caller]
     pub fn fails(self, status: i32, code: &str) -> Self {
-        self.exits(status).says(&format!("[{code}")).says("help:")
+        let end = if code.ends_with('.') { "" } else { "]" };
+        self.exits(status)
+            .says(&format!("[{code}{end}"))
+            .says("help:")
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@ use std::{ops::Deref, path::Path, process::Command, thread};
 
 use rustix::process::Signal;
 
-use super::{Finished, Launch, PATIENCE, Process, Setup, wait_until};
+use super::{Finished, Launch, PATIENCE, Process, Setup, host, wait_until};
 use crate::probe::Probe;
 
 pub struct Guard {
@@ -17,9 +17,29 @@ impl Guard {
     /// Starts one that applies the usual rules to its tag.
     #[track_caller]
     pub fn start(flags: &[&str]) -> Self {
-        let mut guard = Setup::new().start(flags);
+        Self::start_from(host::readguard(), flags)
+    }
+
+    #[track_caller]
+    pub fn start_from(binary: &Path, flags: &[&str]) -> Self {
+        let setup = Setup::new();
+        let process = Command::new(binary)
+            .args(setup.run(flags).get_args())
+            .start();
+        let mut guard = Self::when_ready(setup, process);
         guard.persistent = flags.contains(&"--persist");
         guard
+    }
+
+    /// Starts one from a shell that has first run `script`.
+    #[track_caller]
+    pub fn start_after(script: &str, flags: &[&str]) -> Self {
+        let (setup, mut shell) = (
+            Setup::new(),
+            host::shell(&format!(r#"{script} && exec "$@""#)),
+        );
+        let process = shell.arg("sh").args(setup.run(flags).words()).start();
+        Self::when_ready(setup, process)
     }
 
     #[track_caller]
@@ -57,6 +77,13 @@ impl Guard {
     #[track_caller]
     pub fn probe(&self) -> Probe {
         Probe::under(self.exec(&[]))
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        wait_until(&format!("the log to say {text:?}"), || {
+            self.process.stderr().contains(text)
+        });
     }
 
     /// Makes a change, and waits until a reload has been applied.

@@ -87,6 +87,18 @@ pub fn readguard() -> &'static Path {
     &COPY
 }
 
+/// The binary of the last release.
+pub fn released() -> &'static Path {
+    static COPY: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        Some(stage(
+            env::var_os("READGUARD_RELEASED")?.as_ref(),
+            "released",
+        ))
+    });
+    COPY.as_deref()
+        .unwrap_or_else(|| skip("run `cargo xtask test --upgrade`"))
+}
+
 /// This binary, which is also the probe.
 pub fn probe() -> &'static Path {
     static COPY: LazyLock<PathBuf> = LazyLock::new(|| stage(&env::current_exe().unwrap(), "probe"));

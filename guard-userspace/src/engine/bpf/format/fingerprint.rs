@@ -4,23 +4,26 @@
 use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
 use guard_common::{
-    budget::OpenFile,
     control::{self, Control, Ticket, outcome},
     identity::{self, Device, Meter, Root},
     names::{self, NameHash},
     record::{self, FoldKey, Record, Total, flag},
+    share::{self, Charge, Pool, SharedTable},
+    slot::{FileSlot, ThreadSlot},
     subject::{self, CgroupFacts, Marks, Selection, SelectionKey},
     table::{self, entry, header, ruling},
     verdict::Kind,
 };
 
-use super::VERSION;
+use super::{VERSION, v1};
 use crate::{
     engine::bpf::object,
     policy::{
         self,
-        tables::{self, Options},
+        catalog::Catalog,
+        tables::{self, Compiled, Options},
     },
+    text,
 };
 
 /// Uses every part of the table, and no built-in rule, since those may change.
@@ -71,7 +74,7 @@ unsafe fn layout<T: Debug>() -> String {
     let words: Vec<u32> = (0..size_of::<T>() as u32).step_by(4).collect();
     // SAFETY: the words are as long as a `T`, and the caller vouches for the rest.
     let numbered = unsafe { words.as_ptr().cast::<T>().read_unaligned() };
-    let text = format!("{numbered:x?}");
+    let text = format!("{numbered:x?}").replace("Cell { value: ", "{ ");
     let (shown, _) = text.split_at(text.len().min(1000));
     let hash = NameHash::of(text.as_bytes()).0;
     format!("{} bytes, {hash:016x}: {shown}\n", size_of::<T>())
@@ -102,10 +105,19 @@ fn state() -> String {
         LostReported,
         TableFull,
         Holds,
+        ProbeThread,
+        ProbeBytes,
+        Home,
+    ];
+    let pools = [
+        Pool::of(SharedTable::Threads, true),
+        Pool::of(SharedTable::Files, false),
+        Pool::carried(SharedTable::Files),
     ];
     let layouts = layouts!(
         Marks,
-        OpenFile,
+        ThreadSlot,
+        FileSlot,
         Ticket,
         SelectionKey,
         Selection,
@@ -120,20 +132,30 @@ fn state() -> String {
             (control::PRCTL_TICKET, control::BEARER, control::PROBE_DONE),
             (outcome::MARKED, outcome::TOO_MANY_MARKS),
             (outcome::TABLE_FULL, outcome::MAY_GAIN_PRIVILEGE),
-            (flag::ENFORCED, flag::OWN, flag::TABLE_FULL),
+            (flag::ENFORCED, flag::OWN, flag::TABLE_FULL, flag::THREAD),
+            share::CELLS,
+            pools.map(|pool| (pool, pool.used_cell(), pool.room_cell(), pool.cells(7))),
+            Charge::default().user_holder(),
+            text::json(&Catalog::of(&sample())),
             record::WINDOW_SHIFT,
         )
 }
 
-fn table() -> String {
-    let policies = policy::parse("sample", SAMPLE).unwrap().policies;
-    let mut options = Options {
+fn sample() -> Compiled {
+    let options = Options {
         watchdog_major: Some(243),
         ..Options::default()
     };
-    let compiled = tables::compile(&policies, &options).unwrap();
+    tables::compile(&policy::parse("sample", SAMPLE).unwrap().policies, &options).unwrap()
+}
+
+fn table() -> String {
+    let compiled = sample();
     let (head, rest) = compiled.words.split_at(header::LEN as usize);
-    options.hold = Some(Duration::from_secs(1));
+    let options = Options {
+        hold: Some(Duration::from_secs(1)),
+        ..Options::default()
+    };
     let holding = tables::compile(&[], &options).unwrap().words;
     let hex = |words: &[u64]| format!("{words:x?}");
     values!(
@@ -182,4 +204,28 @@ fn the_format_changes_only_with_its_version() {
         "the pinned format is no longer {VERSION}: give it a new version, a migration, and a file \
          with the text below. These lines changed: {changed:#?}\n\n{now}"
     );
+}
+
+#[test]
+fn what_is_carried_from_version_1_unchanged_has_not_changed() {
+    let (old, maps) = (recorded(v1::VERSION), maps());
+    assert!(old.ends_with(&table()), "the table needs translating");
+    let shared =
+        (maps.lines()).filter(|line| v1::SHARED_MAPS.iter().any(|name| line.starts_with(name)));
+    let layouts = layouts!(SelectionKey, Selection, FoldKey, Total);
+    for line in shared.chain(layouts.lines()) {
+        assert!(old.lines().any(|known| known == line), "{line}");
+    }
+    // SAFETY: it is plain integers.
+    let counters = unsafe { layout::<guard_common::budget::OpenFile>() };
+    let plain = |text: &str| {
+        text.split_once("OpenFile")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap()
+            .replace(['{', '}', ' '], "")
+    };
+    assert_eq!(plain(&counters), plain(&old));
 }

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fingerprint;
+pub mod v1;
 
 /// Names the folder of the pins. It moves with any change to a map's layout or to the table.
-pub const VERSION: &str = "v1";
+pub const VERSION: &str = "v2";

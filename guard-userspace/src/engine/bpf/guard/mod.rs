@@ -2,23 +2,30 @@
 
 mod start;
 
-use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use guard_common::{
-    budget::OpenFile,
     control::Control,
-    record::{CensusRow, FoldKey},
+    record::CensusRow,
+    share::SharedTable,
     subject::{Marks, Selection},
 };
 
 pub use self::start::Settings;
 use super::{
-    hooks::Hooks,
-    maps::{self, Controls, MapSet},
+    counters::{Counter, Sample},
+    hooks::{Hooks, Visitor},
+    maps::MapSet,
+    meters::{Bench, Count, Meters},
     object,
+    pins::{self, Pins},
+    proof::Prover,
     records::Records,
-    tables::{InForce, Tables},
+    running::Adopter,
+    shares::Shares,
+    switch,
+    tables::{Header, Tables},
     tickets::Tickets,
 };
 use crate::{
@@ -27,20 +34,43 @@ use crate::{
         ticket::TicketNumber,
     },
     error::Failure,
-    policy::tables::Compiled,
+    policy::{catalog::Catalog, tables::Compiled},
 };
 
 /// It exists only once it has proven a denial and a cap.
 pub struct Guard {
     maps: MapSet,
     hooks: Hooks,
+    meters: Meters,
     tables: Tables,
-    tickets: Tickets,
-    controls: Controls,
-    _pin_lock: Option<File>,
+    shares: Shares,
+    prover: Prover,
+    /// With `--persist`.
+    pins: Option<Pins>,
 }
 
 impl Guard {
+    /// Attaches and proves the counters that caps on these meters need.
+    pub fn provide_meters(&mut self, meters: u64) -> Result<()> {
+        (self.meters).provide(meters, &mut Live(&mut self.hooks, &mut self.prover))
+    }
+
+    fn provide(&mut self, needs: Header) -> Result<()> {
+        if needs.selects_executables {
+            self.hooks.follow_exec()?;
+        }
+        self.provide_meters(needs.meters)
+    }
+
+    /// Detaches what the table in force does not ask for.
+    fn trim(&mut self) -> Result<()> {
+        let needs = self.tables.in_force.unwrap_or_default();
+        if !needs.selects_executables {
+            self.hooks.ignore_exec()?;
+        }
+        (self.meters).withdraw(!needs.meters, &mut Live(&mut self.hooks, &mut self.prover))
+    }
+
     /// Replaces the policies, and every selection, in one step. `facts` are
     /// the selections that `compiled` cannot know, such as those of pods.
     pub fn apply(
@@ -48,14 +78,24 @@ impl Guard {
         compiled: &Compiled,
         facts: impl IntoIterator<Item = (u64, Selection)>,
     ) -> Result<()> {
-        let needs = InForce::needs_of(&compiled.words);
-        self.hooks.provide(needs)?;
-        self.tables
-            .switch(compiled.words.clone(), &compiled.selections_with(facts))?;
-        if let Err(error) = self.hooks.trim(needs) {
+        let catalog = self.pins.is_some().then(|| Catalog::of(compiled));
+        let switched = self.provide(Header::of(&compiled.words)).and_then(|()| {
+            let selections = compiled.selections_with(facts);
+            (self.tables).switch(compiled.words.clone(), &selections, catalog.as_ref())
+        });
+        if let Err(error) = self.trim() {
             tracing::warn!("cannot detach a hook that is no longer needed: {error:#}");
         }
-        Ok(())
+        switched
+    }
+
+    /// The names of the policies in force. If none were pinned, those that are `known` are used.
+    pub fn catalog(&self, known: &Catalog) -> Result<Catalog> {
+        self.tables.catalog(known)
+    }
+
+    pub fn selection(&self, fact: u64) -> Selection {
+        self.tables.selection(fact)
     }
 
     /// Sets what one pod or container selects, at once.
@@ -68,26 +108,23 @@ impl Guard {
     }
 
     pub fn issue_ticket(&mut self, marks: Marks, needs_no_new_privs: bool) -> Result<TicketNumber> {
-        self.tickets.issue(marks, needs_no_new_privs)
+        self.prover.tickets.issue(marks, needs_no_new_privs)
     }
 
     /// Withdraws a ticket, and says whether it marked its bearer.
     pub fn settle_ticket(&mut self, ticket: TicketNumber) -> Result<(), Failure> {
-        self.tickets.settle(ticket)
+        self.prover.tickets.settle(ticket)
     }
 
-    /// Marks running processes, and says whether any thread lacked its marks.
-    pub fn adopt(&mut self, processes: &[(u32, Marks)]) -> Result<bool> {
-        self.tickets.adopt(&mut self.hooks, processes)
+    pub fn adopter(&mut self) -> Result<Adopter> {
+        Ok(Adopter {
+            tickets: Tickets::open(&self.maps)?,
+            visitor: self.hooks.visitor("rg_adopt")?,
+        })
     }
 
-    /// Every selected process in this pid namespace, as the hooks would judge it now.
-    pub fn census(&mut self) -> Result<Vec<CensusRow>> {
-        let rows = self.hooks.visit_threads("rg_census")?;
-        Ok(rows
-            .chunks_exact(size_of::<CensusRow>())
-            .map(bytemuck::pod_read_unaligned)
-            .collect())
+    pub fn census(&mut self) -> Result<Census> {
+        self.hooks.visitor("rg_census").map(Census)
     }
 
     /// The stream of findings. There must be only one reader.
@@ -96,6 +133,43 @@ impl Guard {
             &self.maps,
             self.hooks.logging_program().filter(|_| object::logs()),
         )
+    }
+
+    /// Has the probe denied and capped once more.
+    pub fn verify(&mut self) -> Result<()> {
+        self.prover.denial()??;
+        Ok(self.prover.cap()??)
+    }
+
+    /// Why some of the counters in use could not be tried.
+    pub fn unproven(&self) -> impl Iterator<Item = &Failure> {
+        self.meters.unproven()
+    }
+
+    /// Pins whatever should be and is not, and says whether there was any.
+    pub fn pin(&mut self) -> Result<bool> {
+        let Some(pins) = &mut self.pins else {
+            return Ok(false);
+        };
+        let links = pins.links_of(self.prover.instance.into());
+        let has_pinned =
+            pins.pin_maps(&self.maps)? | pins::pin_missing(&links, self.hooks.links())?;
+        self.hooks.pin_in(Some(links));
+        Ok(has_pinned)
+    }
+
+    /// The folders in which the loss of a pin would show.
+    pub fn pin_folders(&self) -> Vec<PathBuf> {
+        let instance = self.prover.instance.into();
+        (self.pins.iter())
+            .flat_map(|pins| pins.folders(instance))
+            .collect()
+    }
+
+    /// Puts back what `pause` keeps in the state folder, and says whether it was gone.
+    pub fn republish(&mut self, state_dir: &Path, paused_by_cluster: bool) -> Result<bool> {
+        let id = self.maps.get("CONTROL")?.info()?.id();
+        switch::republish(state_dir, id, &mut self.prover.controls, paused_by_cluster)
     }
 
     pub fn mechanism(&self) -> Mechanism {
@@ -108,55 +182,66 @@ impl Guard {
     }
 
     pub fn is_paused(&self) -> Result<bool> {
-        Ok(self.controls.get(Control::Paused)? != 0)
+        Ok(self.prover.controls.get(Control::Paused)? != 0)
     }
 
     pub fn counters(&self) -> Result<Counters> {
+        let get = |cell| self.prover.controls.get(cell);
         Ok(Counters {
-            refused: self.controls.get(Control::Refused)?,
-            audited: self.controls.get(Control::Audited)?,
-            lost: self.controls.get(Control::Lost)?,
-            table_full: self.controls.get(Control::TableFull)?,
+            refused: get(Control::Refused)?,
+            audited: get(Control::Audited)?,
+            lost: get(Control::Lost)?,
+            table_full: get(Control::TableFull)?,
             missed_calls: self.hooks.missed_calls(),
-            holds: self.controls.get(Control::Holds)?,
+            holds: get(Control::Holds)?,
         })
     }
 
-    /// How full each table is. This walks them.
-    pub fn table_use(&self) -> Result<[(&'static str, TableUse); 4]> {
-        let maps = &self.maps;
-        let of = |name, used| {
-            anyhow::Ok(TableUse {
-                used,
-                capacity: maps.capacity(name)?,
-            })
+    pub fn shares(&self) -> &Shares {
+        &self.shares
+    }
+
+    /// How full each table is, without walking any.
+    pub fn table_use(&self) -> Result<Vec<(&'static str, TableUse)>> {
+        let selections = TableUse {
+            used: self.tables.selections_used(),
+            capacity: self.maps.capacity("SELECTIONS")?,
         };
-        Ok([
-            (
-                "threads",
-                of(
-                    "THREADS",
-                    maps::keys::<u64, Marks>(&maps.view("THREADS")?).len(),
-                )?,
-            ),
-            (
-                "files",
-                of(
-                    "FILES",
-                    maps::keys::<u64, OpenFile>(&maps.view("FILES")?).len(),
-                )?,
-            ),
-            (
-                "selections",
-                of("SELECTIONS", self.tables.selections_used())?,
-            ),
-            (
-                "folds",
-                of(
-                    "FOLDS",
-                    maps::keys::<FoldKey, u64>(&maps.view("FOLDS")?).len(),
-                )?,
-            ),
-        ])
+        let shared = SharedTable::ALL.map(|table| (table.name(), self.shares.table_use(table)));
+        Ok([&shared[..], &[("selections", selections)]].concat())
+    }
+}
+
+/// Can be sent to another thread, since it visits every thread on the host.
+pub struct Census(Visitor);
+
+impl Census {
+    /// Every selected process in this pid namespace, as the hooks would judge it now.
+    pub fn take(&self) -> Result<Vec<CensusRow>> {
+        let rows = self.0.visit()?;
+        Ok((rows.chunks_exact(size_of::<CensusRow>()))
+            .map(bytemuck::pod_read_unaligned)
+            .collect())
+    }
+}
+
+/// Tries counters on the running kernel.
+struct Live<'guard>(&'guard mut Hooks, &'guard mut Prover);
+
+impl Bench for Live<'_> {
+    fn candidates(&self, counters: &'static [Counter]) -> Vec<(&'static Counter, u32)> {
+        self.0.functions.candidates(counters)
+    }
+
+    fn attach(&mut self, counter: &'static Counter, function: u32) -> Result<()> {
+        self.0.attach_counter(counter, function)
+    }
+
+    fn detach(&mut self, counter: &'static Counter) -> Result<()> {
+        self.0.detach(counter.function)
+    }
+
+    fn count(&mut self, sample: Sample) -> Result<Count> {
+        self.1.count(sample)
     }
 }

@@ -1,6 +1,6 @@
 //! Brings a guard up, or takes over from a pinned one without a gap.
 
-use std::{fs::File, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use aya_obj::Object;
@@ -10,20 +10,21 @@ use super::Guard;
 use crate::{
     control::status::Mechanism,
     engine::bpf::{
-        Capacities,
+        Capacities, bpffs,
+        format::v1,
         hook_points::Functions,
         hooks::Hooks,
         host, layout,
         maps::{Controls, MapSet},
+        meters::Meters,
         object::{self, Programs},
-        pins::{self, Pins},
+        pins::{Earlier, Pins},
         proof::Prover,
+        shares::Shares,
         switch,
         tables::Tables,
         tickets::Tickets,
     },
-    engine::probe::NOT_ENFORCED,
-    error::Failure,
     policy::tables::Compiled,
     sys::process,
 };
@@ -42,74 +43,135 @@ impl Guard {
     pub fn start(settings: Settings, initial: &Compiled) -> Result<Self> {
         process::raise_memlock_limit();
         let btf = host::check()?;
-        let (mut layout, functions) = (layout::describe(&btf)?, Functions::find(&btf));
+        let kernel = (layout::describe(&btf)?, Functions::find(&btf));
         drop(btf);
         if settings.persist {
-            pins::check_durable()?;
+            bpffs::check_durable()?;
         }
-
-        let pins = settings.state_dir.map(Pins::of);
-        let (mut pin_lock, pinned_maps) = match &pins {
-            Some(pins) => (pins.lock(false)?, pins.maps()?),
-            None => (None, None),
+        let Some(mut pins) = settings.state_dir.map(Pins::of) else {
+            let mut guard = Self::attach(settings, kernel, None, initial)?;
+            return guard.take_over_counting().map(|()| guard);
         };
+        pins.lock()?;
+        let earlier = pins.earlier()?;
+        pins.remove_unfinished(earlier.as_ref())?;
+        let mut guard = Self::attach(settings, kernel, earlier.as_ref(), initial)?;
+        if let Some(Earlier { maps, is_v1: true }) = &earlier {
+            let old = v1::State::open(maps)?;
+            guard.provide(old.header())?;
+            old.carry_over(&guard.maps, &mut guard.tables, &mut guard.shares)?;
+        }
+        guard.take_over(pins, earlier, settings.persist)
+    }
+
+    /// Attaches a new set of programs, which refuse but do not count yet.
+    fn attach(
+        settings: Settings,
+        (mut layout, functions): (Layout, Functions),
+        earlier: Option<&Earlier>,
+        initial: &Compiled,
+    ) -> Result<Self> {
         let object = object::parse()?;
-        let maps = match &pinned_maps {
-            Some(folder) => MapSet::reopen(&object, folder, settings.capacities)?,
-            None => MapSet::create(&object, settings.capacities)?,
-        };
-        let (mut tables, mut tickets) = (Tables::open(&maps)?, Tickets::open(&maps)?);
-        let mut controls: Controls = maps.view("CONTROL")?;
-        if tables.in_force.is_none() {
+        let (maps, capacities) = open_maps(&object, earlier, settings.capacities)?;
+        let (mut tables, shares) = (Tables::open(&maps)?, Shares::open(&maps, capacities)?);
+        let (mut controls, mut tickets): (Controls, _) =
+            (maps.view("CONTROL")?, Tickets::open(&maps)?);
+        tickets.void_all();
+        if earlier.is_none() {
             controls.set(Control::Identity, process::random()?)?;
-            tables.switch(initial.words.clone(), &initial.selections_with([]))?;
         }
-        let predecessor = controls.get(Control::Owner)?;
-        if let (Some(state_dir), Some(pins)) = (settings.state_dir, &pins) {
+        if tables.in_force.is_none() {
+            tables.begin_with(&initial.words, &initial.selections_with([]))?;
+        }
+        if let Some(state_dir) = settings.state_dir {
             switch::publish(state_dir, maps.get("CONTROL")?.info()?.id(), &mut controls)?;
-            pins.keep_only(predecessor)?;
         }
 
-        layout.instance = (predecessor as u32).checked_add(1).unwrap_or(1);
+        let predecessor = controls.get(Control::Owner)? as u32;
+        layout.instance = match earlier {
+            // Each version counts in its own map, so during an upgrade both must own the counting.
+            Some(earlier) if earlier.is_v1 => predecessor.max(1),
+            _ => predecessor.checked_add(1).unwrap_or(1),
+        };
         let mut prover = Prover {
-            tickets: &mut tickets,
-            controls: &mut controls,
+            tickets,
+            controls,
             instance: layout.instance,
         };
         let mut hooks = hooks_that_refuse(&object, &maps, &layout, &functions, &mut prover)?;
-        hooks.provide(tables.in_force.map(|table| table.needs).unwrap_or_default())?;
-
-        let is_resumed = pinned_maps.is_some();
-        match &pins {
-            Some(pins) if settings.persist || is_resumed => {
-                if !is_resumed {
-                    pin_lock = pin_afresh(pins, pin_lock, &maps)?;
-                }
-                // Old and new programs both enforce from here. Wherever this process
-                // dies, the owner's are pinned, and the next guard removes the others.
-                hooks.pin(pins.folder_for_links(layout.instance)?)?;
-                let proven = take_over_counting(&mut prover, predecessor);
-                match (proven.is_ok(), settings.persist, is_resumed) {
-                    (true, true, _) => pins.keep_only(layout.instance.into())?,
-                    (false, _, true) => pins.keep_only(predecessor)?,
-                    _ => pins.remove()?,
-                }
-                if !settings.persist {
-                    hooks.stop_pinning();
-                }
-                proven?;
-            }
-            _ => take_over_counting(&mut prover, predecessor)?,
-        }
-        Ok(Self {
+        hooks.complete()?;
+        let mut guard = Self {
             maps,
             hooks,
+            meters: Meters::default(),
             tables,
-            tickets,
-            controls,
-            _pin_lock: pin_lock,
-        })
+            shares,
+            prover,
+            pins: None,
+        };
+        guard.provide(guard.tables.in_force.unwrap_or_default())?;
+        Ok(guard)
     }
+
+    /// Replaces the earlier guard's programs, if any. On an error, those stay.
+    fn take_over(mut self, pins: Pins, earlier: Option<Earlier>, persist: bool) -> Result<Self> {
+        if !persist && earlier.is_none() {
+            return self.take_over_counting().map(|()| self);
+        }
+        // Old and new programs both enforce from here. Wherever this process
+        // dies, the owner's are pinned, and the next guard removes the others.
+        self.pins = Some(pins);
+        let proven = self.pin().and_then(|_| self.take_over_counting());
+        if let Some(pins) = &self.pins {
+            match (&proven, earlier) {
+                (Ok(()), _) if persist => {
+                    pins.finish_upgrade()?;
+                    pins.keep_only(self.prover.instance.into())?;
+                }
+                (Err(_), Some(earlier)) => pins.remove_unfinished(Some(&earlier))?,
+                _ => pins.remove()?,
+            }
+        }
+        if !persist {
+            self.pins = None;
+            self.hooks.pin_in(None);
+        }
+        proven.map(|()| self)
+    }
+
+    /// Makes this instance the one that counts bytes, unless it fails to prove a cap.
+    fn take_over_counting(&mut self) -> Result<()> {
+        let prover = &mut self.prover;
+        let predecessor = prover.controls.get(Control::Owner)?;
+        prover
+            .controls
+            .set(Control::Owner, prover.instance.into())?;
+        let proven = prover.cap().and_then(|proof| Ok(proof?));
+        if proven.is_err() {
+            prover.controls.set(Control::Owner, predecessor)?;
+        }
+        proven
+    }
+}
+
+fn open_maps(
+    object: &Object,
+    earlier: Option<&Earlier>,
+    asked: Capacities,
+) -> Result<(MapSet, Capacities)> {
+    let Some(Earlier { maps, is_v1 }) = earlier else {
+        return Ok((MapSet::create(object, asked)?, asked));
+    };
+    let pinned = Capacities::of_pinned(maps)?;
+    if pinned != asked {
+        tracing::warn!(
+            "the pinned tables keep their size of {} threads and {} open files: to resize them, run `readguard unload` first",
+            pinned.threads,
+            pinned.open_files
+        );
+    }
+    let is_kept = |name: &str| !is_v1 || v1::SHARED_MAPS.contains(&name);
+    Ok((MapSet::reopen(object, maps, pinned, is_kept)?, pinned))
 }
 
 /// Attaches through BPF LSM, or else through the fallback, whichever denies the probe.
@@ -123,35 +185,13 @@ fn hooks_that_refuse(
     let mut try_out = |mechanism| {
         let programs = Programs::link(object.clone(), maps, layout)?;
         let hooks = Hooks::try_out(programs, functions.clone(), mechanism)?;
-        prover.denial().map(|()| hooks)
+        anyhow::Ok(prover.denial()?.map(|()| hooks))
     };
-    if functions.offers_lsm() && !host::lists_no_bpf_lsm() {
-        match try_out(Mechanism::Lsm) {
-            Err(error) if Failure::from_error(&error).code == NOT_ENFORCED => {}
-            settled => return settled,
-        }
+    if functions.offers_lsm()
+        && !host::lists_no_bpf_lsm()
+        && let Ok(hooks) = try_out(Mechanism::Lsm)?
+    {
+        return Ok(hooks);
     }
-    try_out(Mechanism::FmodRet)
-}
-
-fn pin_afresh(pins: &Pins, lock: Option<File>, maps: &MapSet) -> Result<Option<File>> {
-    let lock = if lock.is_some() {
-        lock
-    } else {
-        pins.lock(true)?
-    };
-    pins.pin_maps(maps)?;
-    Ok(lock)
-}
-
-/// Makes this instance the one that counts bytes, unless it fails to prove a cap.
-fn take_over_counting(prover: &mut Prover, predecessor: u64) -> Result<()> {
-    prover
-        .controls
-        .set(Control::Owner, prover.instance.into())?;
-    let proven = prover.cap();
-    if proven.is_err() {
-        prover.controls.set(Control::Owner, predecessor)?;
-    }
-    proven
+    Ok(try_out(Mechanism::FmodRet)??)
 }

@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::node::{
-    Node, agent, await_metric, await_outcome, cgroup, get, metric, pod, read_policy, uid,
-};
+use super::node::{Node, agent, await_outcome, cgroup, pod, read_policy, uid};
 use crate::{
-    probe::Outcome,
+    probe::{Outcome, Probe},
     support::{
         Case, Launch, MIB, events, host,
+        metrics::{await_metric, get, metric},
         policy::{self, DENIED},
         wait_for, wait_until,
     },
@@ -106,6 +105,16 @@ fn a_restart_without_the_api_server_leaves_no_gap() {
     await_metric(r#"source_up{source="pods"}"#, 0);
     assert_eq!(get("/readyz").unwrap().0, 503);
     assert_eq!(probe.sample(DENIED), Outcome::DENIED);
+    let mut status = node.setup.command("status");
+    status
+        .args(["--pid", &probe.pid.to_string()])
+        .finish()
+        .succeeds()
+        .says("guarded by agents");
+    node.setup
+        .await_event(json!({"pid": probe.pid, "policy": "agents", "rule": "denied"}));
+    let tagged = Probe::under(node.setup.exec_as("agent", &[]));
+    assert_eq!(tagged.sample(DENIED), Outcome::DENIED);
     drop(outage);
     wait_until("the guard to be ready", || {
         assert_eq!(probe.sample(DENIED), Outcome::DENIED);

@@ -1,20 +1,18 @@
 //! A guard on a node of a simulated cluster.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    process::Command,
-};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::mock::cluster::Cluster;
 use crate::{
     probe::{Outcome, Probe},
-    support::{Cgroup, Launch, PATIENCE, Process, Setup, policy, poll, wait_for, wait_until},
+    support::{
+        Cgroup, Launch, PATIENCE, Process, Setup,
+        metrics::{ADDRESS, get},
+        policy, poll, wait_for, wait_until,
+    },
 };
-
-const ADDRESS: &str = "127.0.0.1:9464";
 
 pub struct Node {
     pub cluster: Cluster,
@@ -57,30 +55,6 @@ pub fn cgroup(number: u32) -> Cgroup {
 pub fn await_outcome(probe: &Probe, outcome: Outcome) {
     wait_until(&format!("{outcome:?}"), || {
         probe.sample(policy::DENIED) == outcome
-    });
-}
-
-/// The status and body of an answer from the guard.
-pub fn get(path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut answer) = (TcpStream::connect(ADDRESS).ok()?, String::new());
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: guard\r\n\r\n").ok()?;
-    stream.read_to_string(&mut answer).ok()?;
-    let (head, body) = answer.split_once("\r\n\r\n")?;
-    Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
-}
-
-/// The value of `readguard_SERIES`.
-pub fn metric(series: &str) -> Option<u64> {
-    let (prefix, (_, metrics)) = (format!("readguard_{series} "), get("/metrics")?);
-    metrics
-        .lines()
-        .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
-}
-
-#[track_caller]
-pub fn await_metric(series: &str, value: u64) {
-    wait_until(&format!("{series} to be {value}"), || {
-        metric(series) == Some(value)
     });
 }
 

@@ -4,10 +4,15 @@ use std::{os::unix::process::CommandExt, process::Command};
 
 use serde_json::json;
 
-use super::node::{Node, agent, await_metric, await_outcome, cgroup, get, metric};
+use super::node::{Node, agent, await_outcome, cgroup};
 use crate::{
     probe::Outcome,
-    support::{Case, Finished, Launch, NOBODY, host, kernel, policy::DENIED, wait_until},
+    support::{
+        Case, Finished, Launch, NOBODY, host, kernel,
+        metrics::{await_metric, get, metric},
+        policy::DENIED,
+        wait_until,
+    },
 };
 
 pub fn cases() -> Vec<Case> {

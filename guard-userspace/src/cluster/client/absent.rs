@@ -1,0 +1,31 @@
+//! Stands in for the Kubernetes source in a build without it.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::{Identity, Report, Update};
+use crate::error::Failure;
+
+pub async fn start(
+    _identity: &Identity,
+    _updates: &mpsc::Sender<Update>,
+) -> Result<mpsc::UnboundedSender<Report>, Failure> {
+    Err(not_built())
+}
+
+pub async fn unload_everywhere(
+    _namespace: &str,
+    _selector: &str,
+    _limit: Duration,
+) -> Result<(), Failure> {
+    Err(not_built())
+}
+
+fn not_built() -> Failure {
+    Failure::new(
+        "kubernetes.not-built",
+        "this readguard was built without Kubernetes support",
+        "build it with `--features kubernetes`",
+    )
+}

@@ -1,0 +1,291 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::*;
+use crate::{
+    cluster::{Notice, messages::Switches, policies::Verdict},
+    workload::{
+        containers::{link::QUEUE, model::PodRef},
+        mock::cluster::Cluster,
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn pod(name: &str, node: &str, phase: &str) -> Value {
+    json!({
+        "metadata": {"name": name, "namespace": "guards", "uid": name, "labels": {"app": "guard"}},
+        "spec": {"nodeName": node},
+        "status": {"phase": phase},
+    })
+}
+
+fn identity() -> Identity {
+    Identity {
+        node: "n1".into(),
+        pod: PodRef {
+            namespace: "guards".into(),
+            name: "own".into(),
+            uid: "own".into(),
+        },
+    }
+}
+
+fn api(cluster: &Cluster) -> Api {
+    Api::new(kube::Config::new(cluster.url().parse().unwrap())).unwrap()
+}
+
+struct Updates(mpsc::Receiver<Update>);
+
+impl Updates {
+    fn of(cluster: &Cluster) -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        watch_all(&api(cluster), &identity(), &sender);
+        Self(receiver)
+    }
+
+    async fn synced(cluster: &Cluster) -> Self {
+        let mut updates = Self::of(cluster);
+        for _ in Source::KUBERNETES {
+            updates
+                .until(|update| {
+                    matches!(update, Update::Workloads(News::Up(_, true))).then_some(())
+                })
+                .await;
+        }
+        updates
+    }
+
+    async fn next(&mut self) -> Update {
+        timeout(PATIENCE, self.0.recv()).await.unwrap().unwrap()
+    }
+
+    async fn until<T>(&mut self, mut wanted: impl FnMut(Update) -> Option<T>) -> T {
+        loop {
+            if let Some(found) = wanted(self.next().await) {
+                return found;
+            }
+        }
+    }
+
+    async fn listed(&mut self) -> Vec<String> {
+        self.until(|update| match update {
+            Update::Workloads(News::Listed(Source::Pods, pods)) => {
+                Some(pods.into_iter().map(|pod| pod.name).collect())
+            }
+            _ => None,
+        })
+        .await
+    }
+}
+
+async fn eventually(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(PATIENCE, wait).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_list_has_every_page_of_this_nodes_live_pods() {
+    let cluster = Cluster::start().unwrap();
+    (0..600).for_each(|number| cluster.put("pods", pod(&format!("p{number}"), "n1", "Pending")));
+    cluster.put("pods", pod("elsewhere", "n2", "Running"));
+    cluster.put("pods", pod("done", "n1", "Succeeded"));
+    let names = Updates::of(&cluster).listed().await;
+    assert_eq!(names.len(), 600);
+    assert!(names.iter().all(|name| name.starts_with('p')));
+}
+
+#[tokio::test]
+async fn a_pod_is_announced_before_it_runs_and_departs_when_it_ends() {
+    let cluster = Cluster::start().unwrap();
+    let mut updates = Updates::synced(&cluster).await;
+    for (node, phase) in [
+        ("", "Pending"),
+        ("n1", "Pending"),
+        ("n1", "Running"),
+        ("n1", "Failed"),
+    ] {
+        cluster.put("pods", pod("a", node, phase));
+    }
+    assert!(matches!(updates.next().await, Update::Workloads(News::Changed(pod)) if !pod.running));
+    assert!(matches!(updates.next().await, Update::Workloads(News::Changed(pod)) if pod.running));
+    assert!(
+        matches!(updates.next().await, Update::Workloads(News::Departed(pod)) if pod.name == "a")
+    );
+}
+
+#[tokio::test]
+async fn labels_switches_and_policies_arrive_live() {
+    let cluster = Cluster::start().unwrap();
+    let mut updates = Updates::synced(&cluster).await;
+    let map = |key: &str, value: &str| [(key.to_owned(), value.to_owned())].into();
+
+    cluster.put(
+        "namespaces",
+        json!({"metadata": {"name": "a", "labels": {TAG_LABEL: "agent"}}}),
+    );
+    assert_eq!(
+        updates.next().await,
+        News::NamespaceTags(map("a", "agent")).into()
+    );
+    cluster.put("namespaces", json!({"metadata": {"name": "a"}}));
+    assert_eq!(updates.next().await, News::NamespaceTags([].into()).into());
+
+    for name in ["n2", "n1"] {
+        cluster.put(
+            "nodes",
+            json!({"metadata": {"name": name, "labels": {"host": name}}}),
+        );
+    }
+    assert_eq!(updates.next().await, Update::NodeLabels(map("host", "n1")));
+
+    cluster.put(
+        "runtimeclasses",
+        json!({"metadata": {"name": "safe"}, "handler": "runsc"}),
+    );
+    assert_eq!(
+        updates.next().await,
+        News::RuntimeHandlers(map("safe", "runsc")).into()
+    );
+
+    cluster.put(
+        "configmaps",
+        json!({"metadata": {"name": CONTROL}, "data": {"paused": "true", "unload": "false"}}),
+    );
+    assert_eq!(
+        updates.next().await,
+        Update::Switches(Some(Switches {
+            paused: true,
+            unload: false
+        }))
+    );
+    cluster.delete("configmaps", CONTROL);
+    assert_eq!(updates.next().await, Update::Switches(None));
+
+    cluster.put(
+        "readpolicies",
+        json!({"metadata": {"name": "odd"}, "spec": 7, "status": []}),
+    );
+    assert!(matches!(updates.next().await, Update::Policies(all) if all[0].spec == "7"));
+}
+
+#[tokio::test]
+async fn an_outage_removes_nothing_and_ends_in_a_new_list() {
+    let cluster = Cluster::start().unwrap();
+    cluster.put("pods", pod("old", "n1", "Running"));
+    let mut updates = Updates::synced(&cluster).await;
+    let outage = cluster.outage();
+    updates
+        .until(|update| match update {
+            Update::Workloads(News::Up(source, false)) => (source == Source::Pods).then_some(()),
+            other => panic!("{other:?} during the outage"),
+        })
+        .await;
+    cluster.delete("pods", "old");
+    cluster.put("pods", pod("new", "n1", "Running"));
+    drop(outage);
+    assert_eq!(updates.listed().await, ["new"]);
+}
+
+#[tokio::test]
+async fn a_verdict_is_written_only_to_the_version_that_it_is_about() {
+    let cluster = Cluster::start().unwrap();
+    for name in ["changed", "current"] {
+        cluster.put("readpolicies", json!({"metadata": {"name": name}}));
+    }
+    let verdict = |name: &str| Verdict {
+        name: name.into(),
+        resource_version: "2".into(),
+        generation: 3,
+        problem: Some("policy.invalid-size".into()),
+        valid_spec: None,
+        since: None,
+    };
+    let requests = writer::start(api(&cluster), identity());
+    requests
+        .send(Report::Verdicts(vec![
+            verdict("changed"),
+            verdict("current"),
+        ]))
+        .unwrap();
+    let status =
+        |index: usize| cluster.all("readpolicies")[index]["status"]["conditions"][0].clone();
+    eventually(|| !status(1).is_null()).await;
+    assert!(status(0).is_null());
+    assert_eq!(
+        (&status(1)["status"], &status(1)["observedGeneration"]),
+        (&json!("False"), &json!(3))
+    );
+}
+
+#[tokio::test]
+async fn a_guard_posts_events_and_removes_only_its_own_taint() {
+    let cluster = Cluster::start().unwrap();
+    let taints = json!([{"key": "gpu", "effect": "NoSchedule"}, {"key": "starting", "effect": "NoSchedule"}]);
+    cluster.put(
+        "nodes",
+        json!({"metadata": {"name": "n1"}, "spec": {"taints": taints}}),
+    );
+    let requests = writer::start(api(&cluster), identity());
+    let failure = Failure::new("host.no-btf", "cause", "cure");
+    requests
+        .send(Report::Warning(Notice::of_failure(
+            identity().pod,
+            "CannotEnforce",
+            &failure,
+        )))
+        .unwrap();
+    requests
+        .send(Report::RemoveTaint("starting".into()))
+        .unwrap();
+    eventually(|| cluster.all("nodes")[0]["spec"]["taints"] == json!([taints[0]])).await;
+    eventually(|| !cluster.all("events").is_empty()).await;
+    let event = &cluster.all("events")[0];
+    assert_eq!(
+        [&event["type"], &event["involvedObject"]["uid"]],
+        ["Warning", "own"]
+    );
+    assert_eq!(event["message"], "host.no-btf: cause; cure");
+}
+
+#[tokio::test]
+async fn the_hook_waits_for_every_guard_and_names_the_silent() {
+    let cluster = Cluster::start().unwrap();
+    for (name, node, phase) in [
+        ("own", "n1", "Running"),
+        ("mute", "n2", "Running"),
+        ("new", "n3", "Pending"),
+    ] {
+        cluster.put("pods", pod(name, node, phase));
+    }
+    let (api, requests) = (api(&cluster), writer::start(api(&cluster), identity()));
+    let annotation =
+        || cluster.all("pods").pop().unwrap()["metadata"]["annotations"][UNLOADED].clone();
+    requests.send(Report::Unloaded(true)).unwrap();
+    eventually(|| annotation() == "true").await;
+
+    let hook = |limit| uninstall::unload(&api, "guards", "app=guard", limit);
+    // On a slow machine, the time may be up before the first answer.
+    let mut limit = Duration::from_millis(500);
+    let failure = loop {
+        let failure = hook(limit).await.unwrap_err();
+        if failure.code != "kubernetes.unreachable" || limit > PATIENCE {
+            break failure;
+        }
+        limit *= 2;
+    };
+    assert!(failure.cause.ends_with(": n2, n3"), "{failure}");
+    assert_eq!(cluster.all("configmaps")[0]["data"]["unload"], "true");
+
+    cluster.delete("pods", "mute");
+    cluster.delete("pods", "new");
+    assert_eq!(hook(PATIENCE).await, Ok(()));
+    requests.send(Report::Unloaded(false)).unwrap();
+    eventually(|| annotation().is_null()).await;
+}

@@ -1,0 +1,173 @@
+//! Lists a resource and then watches it, for ever.
+//!
+//! kube's own `watcher` does not say when a watch is back, which the metrics
+//! need, and wants a whole `ObjectMeta` for every object.
+
+use std::{collections::BTreeMap, pin::pin, time::Duration};
+
+use anyhow::Context;
+use futures_util::StreamExt;
+use kube::api::WatchEvent;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    api::{self, Api},
+    objects::Object,
+};
+use crate::{
+    cluster::Update,
+    workload::containers::link::{Backoff, Link},
+};
+
+pub const LONGEST_RETRY: Duration = Duration::from_secs(16);
+/// The server ends each watch after a time in this range, so that nodes drift apart.
+const WATCH_SECONDS: std::ops::Range<u32> = 240..290;
+/// A watch that outlasts its time by this much has lost its connection.
+const OVERDUE: Duration = Duration::from_secs(15);
+/// A watch that ends sooner than this is not reopened without a pause.
+const HEALTHY: Duration = Duration::from_secs(1);
+const GONE: u16 = 410;
+
+#[derive(Default)]
+pub struct Query {
+    pub path: String,
+    pub fields: Option<String>,
+    pub labels: Option<String>,
+    pub metadata_only: bool,
+}
+
+impl Query {
+    pub fn all(path: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn named(path: &str, name: &str) -> Self {
+        Self::all(path).fields(format!("metadata.name={name}"))
+    }
+
+    pub fn fields(mut self, selector: String) -> Self {
+        self.fields = Some(selector);
+        self
+    }
+
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.labels = Some(selector.to_owned());
+        self
+    }
+
+    pub fn metadata_only(mut self) -> Self {
+        self.metadata_only = true;
+        self
+    }
+}
+
+pub enum Change<T> {
+    Listed(Vec<T>),
+    Applied(T),
+    Deleted(T),
+}
+
+/// Keeps a value for each object of a small collection, and tells all of them at each change.
+pub fn mirror<T: Object, V>(
+    value: impl Fn(T) -> Option<V>,
+    update: impl Fn(&BTreeMap<String, V>) -> Update,
+) -> impl FnMut(Change<T>) -> Option<Update> {
+    let mut values = BTreeMap::new();
+    move |change| {
+        let entry = |object: T| Some((object.metadata().name.clone(), value(object)?));
+        match change {
+            Change::Listed(objects) => values = objects.into_iter().filter_map(entry).collect(),
+            Change::Applied(object) => {
+                values.remove(&object.metadata().name);
+                values.extend(entry(object));
+            }
+            Change::Deleted(object) => _ = values.remove(&object.metadata().name),
+        }
+        Some(update(&values))
+    }
+}
+
+pub async fn follow<T: Object>(
+    api: Api,
+    query: Query,
+    mut link: Link<Update>,
+    mut update: impl FnMut(Change<T>) -> Option<Update>,
+) {
+    let mut backoff = Backoff::up_to(LONGEST_RETRY);
+    let mut version = None;
+    while link.is_open() {
+        let started = Instant::now();
+        let outcome = watch_once(&api, &query, &mut version, &mut link, &mut update).await;
+        let lasted = started.elapsed() >= HEALTHY;
+        match outcome {
+            Ok(()) if lasted => {
+                backoff.reset();
+                continue;
+            }
+            Ok(()) => {}
+            Err(error) if api::status_of(&error) == Some(GONE) => version = None,
+            Err(error) => {
+                if lasted && link.is_up() {
+                    backoff.reset();
+                }
+                link.down(&api::explain(&error)).await;
+            }
+        }
+        backoff.wait().await;
+    }
+}
+
+/// Resumes from `version`, or lists first if there is none. Clears it to ask for a new list.
+async fn watch_once<T: Object>(
+    api: &Api,
+    query: &Query,
+    version: &mut Option<String>,
+    link: &mut Link<Update>,
+    update: &mut impl FnMut(Change<T>) -> Option<Update>,
+) -> anyhow::Result<()> {
+    let from = match version {
+        Some(from) => from,
+        None => {
+            let (objects, listed) = api.list(query).await?;
+            if let Some(update) = update(Change::Listed(objects)) {
+                link.send(update).await;
+            }
+            version.insert(listed)
+        }
+    };
+    let seconds = fastrand::u32(WATCH_SECONDS);
+    let deadline = Instant::now() + Duration::from_secs(seconds.into()) + OVERDUE;
+    let mut events = pin!(api.watch::<T>(query, from, seconds).await?);
+    link.up().await;
+    let silent = "the API server went silent";
+    while let Some(event) = timeout_at(deadline, events.next()).await.context(silent)? {
+        let (change, object): (fn(T) -> Change<T>, T) = match event {
+            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                (Change::Applied, object)
+            }
+            Ok(WatchEvent::Deleted(object)) => (Change::Deleted, object),
+            Ok(WatchEvent::Bookmark(bookmark)) => {
+                *version = Some(bookmark.metadata.resource_version);
+                continue;
+            }
+            // Resuming would only meet the same event again.
+            Ok(WatchEvent::Error(status)) => {
+                *version = None;
+                return Err(kube::Error::Api(status).into());
+            }
+            Err(error @ kube::Error::SerdeError(_)) => {
+                *version = None;
+                return Err(error.into());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        *version = Some(object.metadata().resource_version.clone());
+        if let Some(update) = update(change(object)) {
+            link.send(update).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! Everything Kubernetes: this node's view of a cluster, its ReadPolicy objects and
+//! switches, and what the guard reports back.
+
+#![cfg_attr(
+    not(feature = "kubernetes"),
+    allow(dead_code, reason = "only the client makes updates")
+)]
+
+#[cfg_attr(not(feature = "kubernetes"), path = "client/absent.rs")]
+mod client;
+mod membership;
+mod messages;
+mod notices;
+mod policies;
+
+pub use self::{
+    client::unload_everywhere,
+    membership::Cluster,
+    messages::{Identity, Report, Update},
+    notices::Notice,
+};

@@ -1,0 +1,198 @@
+//! Hands each event to the outputs, the metrics, and the clients that may see it.
+
+mod leakers;
+mod recent;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, sync::Arc};
+
+use guard_common::share::Ledger;
+
+use self::{leakers::Leakers, recent::Recent};
+use super::{socket::Peer, sources::Sources};
+use crate::{
+    cluster::Notice,
+    control::{protocol::Reply, status::Leaker, ticket::TicketNumber},
+    error::Failure,
+    event::{
+        RunEvent, Sink,
+        model::{Action, Event},
+        outlet::Outlet,
+    },
+    metrics::Refusals,
+};
+
+/// Events leave this much of a client's queue free for answers.
+const KEPT_FOR_ANSWERS: usize = 8;
+
+#[derive(Default)]
+pub struct Fanout {
+    pub refusals: Refusals,
+    outlets: Vec<Outlet>,
+    recent: Recent,
+    leakers: Leakers,
+    /// By connection.
+    clients: HashMap<u64, Subscriber>,
+}
+
+struct Subscriber {
+    peer: Peer,
+    /// With a run, the client is told of nothing else.
+    run: Option<Run>,
+    missed: u64,
+}
+
+pub struct Run {
+    pub id: u64,
+    pub task: Option<String>,
+    /// Until it is settled.
+    pub ticket: Option<TicketNumber>,
+}
+
+impl Fanout {
+    pub fn new(outlets: Vec<Outlet>) -> Self {
+        Self {
+            outlets,
+            ..Self::default()
+        }
+    }
+
+    /// The sink that also names pods and containers, and tells the cluster.
+    pub fn with<'a>(&'a mut self, sources: &'a mut Sources) -> impl Sink + 'a {
+        WithSources(self, sources)
+    }
+
+    pub fn recent(&self, uid: u32) -> impl Iterator<Item = &Arc<Event>> {
+        self.recent.iter().filter(move |event| may_see(uid, event))
+    }
+
+    pub fn leakers(&self, ledger: &impl Ledger, uid: u32) -> Vec<Leaker> {
+        self.leakers.list(ledger, |event| may_see(uid, event))
+    }
+
+    /// The most findings that one output has missed.
+    pub fn unwritten(&self) -> u64 {
+        self.outlets.iter().map(Outlet::lost).max().unwrap_or(0)
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = Failure> {
+        self.outlets.iter().filter_map(Outlet::problem)
+    }
+
+    pub fn join(&mut self, peer: Peer, run: Option<Run>) {
+        self.clients.insert(
+            peer.id,
+            Subscriber {
+                peer,
+                run,
+                missed: 0,
+            },
+        );
+    }
+
+    pub fn followers(&self, uid: u32) -> usize {
+        (self.clients.values())
+            .filter(|client| client.peer.uid == uid && client.run.is_none())
+            .count()
+    }
+
+    pub fn has(&self, connection: u64) -> bool {
+        self.clients.contains_key(&connection)
+    }
+
+    pub fn run(&mut self, connection: u64) -> Option<&mut Run> {
+        self.clients.get_mut(&connection)?.run.as_mut()
+    }
+
+    /// Tells a client how much it missed while its queue was full.
+    pub fn catch_up(&mut self, connection: u64) {
+        if let Some(client) = self.clients.get_mut(&connection) {
+            client.catch_up();
+        }
+    }
+
+    pub fn leave(&mut self, connection: u64) -> Option<Run> {
+        self.clients.remove(&connection)?.run
+    }
+
+    pub fn close(mut self) {
+        self.clients.values_mut().for_each(Subscriber::catch_up);
+        self.outlets.into_iter().for_each(Outlet::close);
+    }
+}
+
+impl Sink for Fanout {
+    /// The innermost run that has a task gives it.
+    fn enrich(&mut self, found: &mut RunEvent) {
+        let runs = self
+            .clients
+            .values()
+            .filter_map(|client| client.run.as_ref());
+        let depth = |id| {
+            [found.run]
+                .into_iter()
+                .chain(found.outer)
+                .position(|run| run == id)
+        };
+        let tasks = runs.filter_map(|run| Some((depth(run.id)?, run.task.as_ref()?)));
+        if let Some((_, task)) = tasks.min() {
+            found.event.task = Some(task.clone());
+        }
+    }
+
+    fn publish(&mut self, mut found: RunEvent) {
+        let event = Arc::new(std::mem::take(&mut found.event));
+        for client in self.clients.values_mut() {
+            // A loss names nobody, and whoever it may concern must know that their log is short.
+            let is_allowed = event.action == Action::Lost || may_see(client.peer.uid, &event);
+            if is_allowed && client.run.as_ref().is_none_or(|own| found.concerns(own.id)) {
+                client.tell(&event);
+            }
+        }
+        self.outlets.iter().for_each(|outlet| outlet.send(&event));
+        self.refusals.count(&event);
+        self.leakers.note(found.run, &event);
+        self.recent.push(found.run, event);
+    }
+}
+
+struct WithSources<'a>(&'a mut Fanout, &'a mut Sources);
+
+impl Sink for WithSources<'_> {
+    fn enrich(&mut self, found: &mut RunEvent) {
+        self.1.registry.describe(&mut found.event);
+        self.0.enrich(found);
+    }
+
+    fn publish(&mut self, found: RunEvent) {
+        if let Some(cluster) = &mut self.1.cluster
+            && let Some(notice) = Notice::of_refusal(&found.event)
+        {
+            cluster.warn(notice);
+        }
+        self.0.publish(found);
+    }
+}
+
+impl Subscriber {
+    fn tell(&mut self, event: &Arc<Event>) {
+        if self.peer.replies.capacity() <= KEPT_FOR_ANSWERS {
+            self.missed += event.count.unwrap_or(0);
+            return;
+        }
+        self.catch_up();
+        let _ = self.peer.replies.try_send(Reply::Event(Arc::clone(event)));
+    }
+
+    fn catch_up(&mut self) {
+        let loss = || Reply::Event(Arc::new(Event::lost(self.missed)));
+        if self.missed != 0 && self.peer.replies.try_send(loss()).is_ok() {
+            self.missed = 0;
+        }
+    }
+}
+
+fn may_see(uid: u32, event: &Event) -> bool {
+    uid == 0 || event.uid == Some(uid)
+}

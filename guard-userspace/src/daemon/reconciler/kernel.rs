@@ -1,0 +1,51 @@
+//! What the reconciler asks of the kernel.
+
+use std::{collections::HashSet, io};
+
+use anyhow::Result;
+use guard_common::subject::Selection;
+
+use crate::{engine::bpf::Guard, policy::tables::Compiled, workload::containers::cgroups};
+
+pub trait Kernel {
+    /// How many times the policies have been replaced, by this guard and by those before it.
+    fn generation(&self) -> u64;
+
+    /// Attaches and proves the counters that caps on these meters need.
+    fn provide_meters(&mut self, meters: u64) -> Result<()>;
+
+    /// Replaces the policies and every selection. On an error, what was in force still is.
+    fn apply(&mut self, compiled: &Compiled, facts: Vec<(u64, Selection)>) -> Result<()>;
+
+    /// Sets or removes what one pod or container selects, and says whether there was room.
+    fn select(&mut self, key: u64, selection: Option<Selection>) -> bool;
+
+    /// The keys of the pods and containers that have a cgroup.
+    fn cgroups(&self) -> io::Result<HashSet<u64>>;
+}
+
+impl Kernel for Guard {
+    fn generation(&self) -> u64 {
+        self.generation()
+    }
+
+    fn provide_meters(&mut self, meters: u64) -> Result<()> {
+        self.provide_meters(meters)
+    }
+
+    fn apply(&mut self, compiled: &Compiled, facts: Vec<(u64, Selection)>) -> Result<()> {
+        self.apply(compiled, facts)
+    }
+
+    fn select(&mut self, key: u64, selection: Option<Selection>) -> bool {
+        let Some(selection) = selection else {
+            self.forget(key);
+            return true;
+        };
+        self.select(key, selection).is_ok()
+    }
+
+    fn cgroups(&self) -> io::Result<HashSet<u64>> {
+        Ok(cgroups::scan()?.into_keys().collect())
+    }
+}

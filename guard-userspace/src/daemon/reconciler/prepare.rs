@@ -1,0 +1,91 @@
+//! Loads and compiles policies, with every check that needs no kernel.
+
+use crate::{
+    daemon::Config,
+    error::Failure,
+    policy::{
+        self, Diagnostics, Loaded,
+        model::{Policy, Selector},
+        tables::{self, Compiled, Options},
+    },
+    sys::host,
+};
+
+pub struct Prepared {
+    pub compiled: Compiled,
+    pub watchdog_major: Option<u32>,
+}
+
+/// A cluster brings its own policies, so there the built-in default does not apply.
+pub fn load_files(config: &Config) -> Result<Loaded, Diagnostics> {
+    if config.kubernetes.is_some() && config.policy_paths.is_empty() {
+        return Ok(Loaded {
+            policies: Vec::new(),
+            warnings: Diagnostics::default(),
+        });
+    }
+    policy::load(&config.policy_paths)
+}
+
+pub fn prepare(policies: &[Policy], config: &Config) -> Result<Prepared, Failure> {
+    let containers = config.docker.is_some() || config.kubernetes.is_some();
+    if containers {
+        host::check_cgroup_v2()?;
+    }
+    policies
+        .iter()
+        .try_for_each(|policy| check_servable(policy, config))?;
+    let options = Options {
+        watchdog_major: host::watchdog_major(),
+        audit_all: config.audit,
+        hold: config.hold,
+        containers,
+    };
+    Ok(Prepared {
+        compiled: tables::compile(policies, &options)?,
+        watchdog_major: options.watchdog_major,
+    })
+}
+
+/// Refuses a policy that would load, and then guard less than it says.
+fn check_servable(policy: &Policy, config: &Config) -> Result<(), Failure> {
+    let refusal = |code, cause: &str, cure: &str| {
+        Err(Failure::new(
+            code,
+            format_args!("{}: policy `{}` {cause}", policy.place, policy.name),
+            cure,
+        ))
+    };
+    if policy.workloads.is_empty() {
+        return refusal(
+            "policy.no-workloads",
+            "selects nothing",
+            "add `workloads: [{ tag: agent }]`; only `exec --policy` can do without",
+        );
+    }
+    if !policy.node_selector.is_empty() && config.kubernetes.is_none() {
+        return refusal(
+            "policy.needs-kubernetes",
+            "has a `nodeSelector`",
+            "run with `--kubernetes`, or remove it",
+        );
+    }
+    policy
+        .workloads
+        .iter()
+        .chain(&policy.exclude)
+        .try_for_each(|selector| match selector {
+            Selector::Cgroup(_) => host::check_cgroup_v2(),
+            Selector::Container(_) if config.docker.is_none() => refusal(
+                "policy.needs-docker",
+                "selects containers",
+                "run with `--docker`",
+            ),
+            Selector::Pod(_) if config.kubernetes.is_none() => refusal(
+                "policy.needs-kubernetes",
+                "selects pods",
+                "run with `--kubernetes`",
+            ),
+            _ => Ok(()),
+        })
+}

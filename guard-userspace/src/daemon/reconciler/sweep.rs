@@ -1,0 +1,100 @@
+//! Compares the known workloads with the cgroups that exist: drops those that have
+//! ended, and reports those that cannot be guarded.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use super::Kernel;
+use crate::{
+    cluster::Notice,
+    daemon::sources::Sources,
+    error::{Failure, Problem},
+    text,
+    workload::containers::Registry,
+};
+
+/// How long after a change the cgroups are looked at. With no change, nothing wakes.
+const DELAY: Duration = Duration::from_secs(5);
+/// The least time between sweeps, however fast workloads depart.
+const GAP: Duration = Duration::from_millis(250);
+
+pub struct Sweeper {
+    pub next: Option<Instant>,
+    pub problem: Problem,
+    last: Instant,
+    /// The workloads that have been reported as unguardable, by id.
+    reported: HashSet<String>,
+}
+
+impl Sweeper {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            next: None,
+            problem: Problem::default(),
+            last: now,
+            reported: HashSet::new(),
+        }
+    }
+
+    /// Says whether it was due.
+    pub fn sweep_if_due(
+        &mut self,
+        registry: &mut Registry,
+        kernel: &impl Kernel,
+        now: Instant,
+    ) -> bool {
+        if self.next.take_if(|due| *due <= now).is_none() {
+            return false;
+        }
+        let is_hurried = now < self.last + DELAY;
+        self.last = now;
+        let scan = registry.needs_sweep().then(|| kernel.cgroups()).transpose();
+        self.problem.set(scan.as_ref().err().map(|error| {
+            Failure::new(
+                "workload.cannot-scan",
+                format_args!("cannot list the cgroups, so ended workloads stay selected and new ones are not checked: {error}"),
+                "mount the host's /sys/fs/cgroup in the guard's container",
+            )
+        }));
+        if let Ok(Some(found)) = scan {
+            if !is_hurried {
+                registry.check_cgroups(|key| found.contains(&key));
+            }
+            registry.sweep(|key| found.contains(&key), now);
+        }
+        true
+    }
+
+    pub fn plan(&mut self, registry: &Registry, has_changed: bool, now: Instant) {
+        if registry.is_crowded() {
+            self.next = Some(self.last + GAP);
+        } else if has_changed || registry.needs_sweep() {
+            self.next.get_or_insert(now + DELAY);
+        }
+    }
+
+    pub fn report_unguardable(&mut self, sources: &mut Sources) {
+        let mut unguardable = HashSet::new();
+        for standing in sources.registry.selected() {
+            let (workload, Some(obstacle)) = (standing.workload, &standing.obstacle) else {
+                continue;
+            };
+            unguardable.insert(workload.id.clone());
+            if self.reported.contains(&workload.id) {
+                continue;
+            }
+            let line = format!(
+                "{} is selected but NOT guarded: {}",
+                workload.full_name(),
+                obstacle.one_line()
+            );
+            tracing::warn!("{}", text::printable(&line));
+            if let (Some(cluster), Some(pod)) = (&mut sources.cluster, workload.pod_ref()) {
+                cluster.warn(Notice::of_failure(pod, "NotGuarded", obstacle));
+            }
+        }
+        self.reported = unguardable;
+    }
+}

@@ -1,0 +1,242 @@
+use std::{collections::HashSet, fs, io};
+
+use anyhow::{Result, bail};
+use guard_common::identity::Meter;
+use tempfile::TempDir;
+
+use super::*;
+use crate::{
+    policy::tables::Compiled,
+    workload::containers::{Source, Update, fixtures, model::TAG_LABEL},
+};
+
+#[derive(Default)]
+struct Fake {
+    generation: u64,
+    uncountable: u64,
+    is_short_of_descriptors: bool,
+    selected: HashSet<u64>,
+    /// `None` when they cannot be listed.
+    cgroups: Option<HashSet<u64>>,
+}
+
+impl Kernel for Fake {
+    fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    fn provide_meters(&mut self, meters: u64) -> Result<()> {
+        if meters & self.uncountable != 0 {
+            bail!(Failure::new("host.not-counted", "", ""));
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, compiled: &Compiled, facts: Vec<(u64, Selection)>) -> Result<()> {
+        (compiled.loaded()).try_for_each(|(_, policy)| self.provide_meters(policy.meters()))?;
+        if self.is_short_of_descriptors {
+            bail!("too many open files");
+        }
+        self.generation += 1;
+        self.selected = facts.into_iter().map(|(key, _)| key).collect();
+        Ok(())
+    }
+
+    fn select(&mut self, key: u64, selection: Option<Selection>) -> bool {
+        match selection {
+            Some(_) => self.selected.insert(key),
+            None => self.selected.remove(&key),
+        };
+        true
+    }
+
+    fn cgroups(&self) -> io::Result<HashSet<u64>> {
+        self.cgroups.clone().ok_or(io::ErrorKind::Other.into())
+    }
+}
+
+const DENY: &str = "paths: [/proc/version], action: deny";
+const CAP: &str = "paths: [/dev/urandom], action: cap, maxBytes: 1MiB";
+
+struct Host {
+    _folder: TempDir,
+    config: Config,
+    sources: Sources,
+}
+
+fn write(config: &Config, policies: &[(&str, &str)]) {
+    let documents = policies.iter().map(|(name, rule)| {
+        format!(
+            "---\n{{apiVersion: readguard.dev/v1alpha1, kind: ReadPolicy, metadata: {{name: {name}}}, \
+             spec: {{workloads: [tag: agent], rules: [{{name: r, {rule}}}]}}}}\n"
+        )
+    });
+    fs::write(&config.policy_paths[0], documents.collect::<String>()).unwrap();
+}
+
+impl Host {
+    fn new(sources: &[Source], policies: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config {
+            policy_paths: vec![folder.path().join("policy.yaml")],
+            ..Config::default()
+        };
+        write(&config, policies);
+        Self {
+            _folder: folder,
+            config,
+            sources: Sources::awaiting(sources, tokio::sync::mpsc::channel(1).1),
+        }
+    }
+
+    fn start(&mut self, kernel: Fake, now: Instant) -> Reconciler<'_, Fake> {
+        let files = prepare::load_files(&self.config).unwrap().policies;
+        Reconciler::new(
+            &self.config,
+            kernel,
+            &mut self.sources,
+            files,
+            Catalog::default(),
+            now,
+        )
+    }
+}
+
+fn names(reconciler: &Reconciler<Fake>) -> Vec<String> {
+    (reconciler.in_force.catalog.loaded())
+        .map(|(_, it)| it.name.clone())
+        .collect()
+}
+
+/// Steps at the reconciler's own deadline.
+fn wake(reconciler: &mut Reconciler<Fake>) {
+    reconciler.step(reconciler.deadline().unwrap()).unwrap();
+}
+
+#[test]
+fn with_no_sources_it_is_live_at_once_and_never_wakes() {
+    let (mut host, now) = (Host::new(&[], &[("a", DENY)]), Instant::now());
+    let mut reconciler = host.start(Fake::default(), now);
+    reconciler.step(now).unwrap();
+    assert_eq!(
+        (reconciler.phase, reconciler.deadline()),
+        (Phase::Live, None)
+    );
+    assert_eq!(names(&reconciler), ["a"]);
+}
+
+#[test]
+fn an_earlier_guards_policies_stay_until_the_engine_answers() {
+    // Cgroups that cannot be listed are not the same as none.
+    for (cgroups, phase) in [
+        (Some([1].into()), Phase::Inherited),
+        (None, Phase::Inherited),
+        (Some([].into()), Phase::Live),
+    ] {
+        let (mut host, now) = (Host::new(&[Source::Docker], &[("a", DENY)]), Instant::now());
+        let mut reconciler = host.start(
+            Fake {
+                generation: 7,
+                cgroups,
+                ..Fake::default()
+            },
+            now,
+        );
+        reconciler.step(now).unwrap();
+        assert!(matches!(reconciler.phase, Phase::Starting { .. }));
+        wake(&mut reconciler);
+        assert_eq!(reconciler.phase, phase);
+
+        write(reconciler.config, &[("b", DENY)]);
+        reconciler.reload(now);
+        assert_eq!(reconciler.kernel.generation == 7, phase == Phase::Inherited);
+        reconciler
+            .sources
+            .take(Update::Up(Source::Docker, true), now);
+        reconciler.step(now).unwrap();
+        assert_eq!(
+            (reconciler.phase, names(&reconciler)),
+            (Phase::Live, vec!["b".into()])
+        );
+    }
+}
+
+#[test]
+fn a_failed_scan_unguards_nothing_and_is_reported() {
+    let (mut host, now) = (Host::new(&[Source::Docker], &[("a", DENY)]), Instant::now());
+    let container = fixtures::container(1, &[(TAG_LABEL, "agent")]);
+    let mut reconciler = host.start(Fake::default(), now);
+    for update in [
+        Update::Changed(container.clone()),
+        Update::Up(Source::Docker, true),
+        Update::Departed(container),
+    ] {
+        reconciler.sources.take(update, now);
+        reconciler.step(now).unwrap();
+    }
+    (0..3).for_each(|_| wake(&mut reconciler));
+    assert_eq!(reconciler.kernel.selected.len(), 1);
+    assert_eq!(reconciler.problem().unwrap().code, "workload.cannot-scan");
+
+    reconciler.kernel.cgroups = Some([].into());
+    wake(&mut reconciler);
+    assert!(reconciler.kernel.selected.is_empty() && reconciler.problem().is_none());
+}
+
+#[test]
+fn a_reload_is_retried_only_if_its_cause_may_pass() {
+    let (mut host, now) = (Host::new(&[], &[("a", DENY)]), Instant::now());
+    let mut reconciler = host.start(Fake::default(), now);
+    reconciler.step(now).unwrap();
+
+    write(reconciler.config, &[("b", "nonsense: 1")]);
+    reconciler.reload(now);
+    assert_eq!(
+        (reconciler.errors().count(), reconciler.deadline()),
+        (1, None)
+    );
+
+    write(reconciler.config, &[("b", DENY)]);
+    reconciler.kernel.is_short_of_descriptors = true;
+    reconciler.reload(now);
+    wake(&mut reconciler);
+    assert_eq!(names(&reconciler), ["a"]);
+    reconciler.kernel.is_short_of_descriptors = false;
+    wake(&mut reconciler);
+    assert_eq!(names(&reconciler), ["b"]);
+    assert_eq!(
+        (reconciler.errors().count(), reconciler.deadline()),
+        (0, None)
+    );
+}
+
+#[test]
+fn a_policy_that_cannot_be_counted_fails_alone() {
+    let kernel = || Fake {
+        uncountable: Meter::Random.bit(),
+        ..Fake::default()
+    };
+    let (mut host, now) = (Host::new(&[], &[("a", DENY), ("b", CAP)]), Instant::now());
+    let mut reconciler = host.start(kernel(), now);
+    reconciler.step(now).unwrap();
+    assert_eq!(names(&reconciler), ["a"]);
+
+    write(reconciler.config, &[("a", CAP), ("c", DENY)]);
+    reconciler.reload(now);
+    assert_eq!(
+        names(&reconciler),
+        ["a", "c"],
+        "the last version of `a` stays"
+    );
+    let refused: Vec<_> = reconciler
+        .refused_policies()
+        .map(|(name, _)| name)
+        .collect();
+    assert_eq!(refused, ["a"]);
+
+    let mut host = Host::new(&[], &[("b", CAP)]);
+    assert_eq!(
+        host.start(kernel(), now).step(now).unwrap_err().code,
+        "host.not-counted"
+    );
+}

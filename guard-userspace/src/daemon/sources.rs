@@ -1,0 +1,141 @@
+//! What Docker and Kubernetes have said so far.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+
+use super::Config;
+use crate::{
+    cluster::{self, Cluster},
+    workload::{
+        containers::{Registry, Source, Update, link::QUEUE},
+        docker,
+    },
+};
+
+pub struct Sources {
+    pub registry: Registry,
+    pub cluster: Option<Cluster>,
+    /// The cluster's policies, or the node's labels, have changed since this was cleared.
+    pub has_new_policies: bool,
+    contacts: BTreeMap<Source, Contact>,
+    updates: mpsc::Receiver<cluster::Update>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Contact {
+    Awaited,
+    NeverReached,
+    Up,
+    Lost,
+}
+
+impl Contact {
+    fn was_heard(&self) -> bool {
+        matches!(self, Self::Up | Self::Lost)
+    }
+}
+
+impl Sources {
+    pub async fn start(config: &Config) -> Result<Self> {
+        let (sender, updates) = mpsc::channel(QUEUE);
+        let (mut sources, mut cluster) = (Vec::new(), None);
+        if let Some(host) = &config.docker {
+            docker::start(host, &sender)?;
+            sources.push(Source::Docker);
+        }
+        if let Some(identity) = &config.kubernetes {
+            cluster = Some(Cluster::join(identity, &config.state_dir, &sender).await?);
+            sources.extend(Source::KUBERNETES);
+        }
+        let own_pod = config.kubernetes.as_ref().map(|own| own.pod.uid.clone());
+        Ok(Self {
+            registry: Registry::new(own_pod, config.hold.is_some()),
+            cluster,
+            ..Self::awaiting(&sources, updates)
+        })
+    }
+
+    pub fn awaiting(sources: &[Source], updates: mpsc::Receiver<cluster::Update>) -> Self {
+        Self {
+            registry: Registry::default(),
+            cluster: None,
+            has_new_policies: false,
+            contacts: sources
+                .iter()
+                .map(|&source| (source, Contact::Awaited))
+                .collect(),
+            updates,
+        }
+    }
+
+    /// Returns when some source has spoken. Safe to cancel.
+    pub async fn changed(&mut self) {
+        let Some(mut update) = self.updates.recv().await else {
+            return std::future::pending().await;
+        };
+        // No source runs meanwhile, so this takes at most a queue's worth.
+        loop {
+            match (update, &mut self.cluster) {
+                (cluster::Update::Workloads(update), _) => self.take(update, Instant::now()),
+                (update, Some(cluster)) => self.has_new_policies |= cluster.take(update),
+                (_, None) => {}
+            }
+            let Ok(next) = self.updates.try_recv() else {
+                break;
+            };
+            update = next;
+        }
+        let knows_pods = [Source::Pods, Source::Namespaces]
+            .iter()
+            .all(|source| self.contacts.get(source).is_some_and(Contact::was_heard));
+        if let Some(cluster) = self.cluster.as_mut().filter(|_| knows_pods) {
+            self.has_new_policies |= cluster.admit_new_policies();
+        }
+    }
+
+    pub fn take(&mut self, update: Update, now: Instant) {
+        let registry = &mut self.registry;
+        match update {
+            Update::Listed(source, workloads) => registry.replace(source, workloads, now),
+            Update::Changed(workload) => registry.insert(workload),
+            Update::Departed(workload) => registry.depart(&workload, now),
+            Update::NamespaceTags(tags) => registry.set_namespace_tags(tags),
+            Update::RuntimeHandlers(handlers) => registry.set_runtime_handlers(handlers),
+            Update::Up(source, up) => {
+                let contact = self.contacts.entry(source).or_insert(Contact::Awaited);
+                *contact = match (up, contact.was_heard()) {
+                    (true, _) => Contact::Up,
+                    (false, true) => Contact::Lost,
+                    (false, false) => Contact::NeverReached,
+                };
+            }
+        }
+    }
+
+    pub fn have_all_answered_or_failed(&self) -> bool {
+        self.contacts
+            .values()
+            .all(|&contact| contact != Contact::Awaited)
+    }
+
+    /// The sources that have not yet told what they have.
+    pub fn awaited(&self) -> Vec<&'static str> {
+        (self.contacts.iter())
+            .filter(|(_, contact)| !contact.was_heard())
+            .map(|(source, _)| source.name())
+            .collect()
+    }
+
+    /// Each source, and whether it is followed now.
+    pub fn followed(&self) -> Vec<(&'static str, bool)> {
+        (self.contacts.iter())
+            .map(|(source, &contact)| (source.name(), contact == Contact::Up))
+            .collect()
+    }
+
+    pub fn wants_unload(&self) -> bool {
+        self.cluster.as_ref().is_some_and(Cluster::wants_unload)
+    }
+}

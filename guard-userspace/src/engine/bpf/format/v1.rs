@@ -1,0 +1,174 @@
+//! Carries the state of format 1 over.
+//!
+//! The two formats share the maps that have not changed. For the rest, the old hooks keep
+//! enforcing from their own maps, and the new ones run beside them until all is copied.
+
+use std::{collections::HashMap, mem::offset_of, path::Path};
+
+use anyhow::{Context, Result};
+use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST};
+use bytemuck::{Pod, Zeroable};
+use guard_common::{
+    control::Control,
+    record::Record,
+    share::{Charge, Pool, SharedTable},
+    subject::{MAX_MARKS, Marks, OUTER_RUNS, Selection, SelectionKey},
+};
+
+use crate::engine::bpf::{
+    maps::{self, Controls, Hash, MapSet, Plain},
+    shares::Shares,
+    tables::{self, Header, Tables},
+};
+
+pub const VERSION: &str = "v1";
+/// Counters, the pause and unread events all stay where they are.
+pub const SHARED_MAPS: [&str; 4] = ["CONTROL", "RECORDS", "FOLDS", "HOLDS"];
+/// Threads fork and files are read while they are copied, so each step is repeated until it holds.
+const MAX_TRIES: usize = 16;
+
+/// The facts, and the run.
+type OldMarks = [u64; MAX_MARKS + 1];
+type OpenFileWords = [u64; 24];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct NewThread(Marks, Charge);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct NewFile(OpenFileWords, Charge);
+
+pub struct State {
+    words: Vec<u64>,
+    selections: HashMap<u64, Selection>,
+    threads: Hash<u64, OldMarks>,
+    files: Hash<u64, OpenFileWords>,
+}
+
+impl State {
+    pub fn open(maps: &Path) -> Result<Self> {
+        let slot = maps::view_pinned::<Controls>(&maps.join("CONTROL"))?.get(Control::Slot)?;
+        let words = tables::read(
+            &maps::view_pinned(&maps.join("TABLES"))?,
+            slot as u32,
+            usize::MAX,
+        )?;
+        let all: Hash<SelectionKey, Selection> = maps::view_pinned(&maps.join("SELECTIONS"))?;
+        let mut selections = HashMap::new();
+        for entry in all.iter() {
+            let (Plain(key), Plain(selection)) = entry?;
+            selections.extend((key.slot == slot).then_some((key.fact, selection)));
+        }
+        Ok(Self {
+            words: words.context("the pinned state has no policies in it")?,
+            selections,
+            threads: maps::view_pinned(&maps.join("THREADS"))?,
+            files: maps::view_pinned(&maps.join("FILES"))?,
+        })
+    }
+
+    pub fn header(&self) -> Header {
+        Header::of(&self.words)
+    }
+
+    /// The new hooks must be attached, with only the probe's policy in force.
+    pub fn carry_over(
+        &self,
+        maps: &MapSet,
+        tables: &mut Tables,
+        shares: &mut Shares,
+    ) -> Result<()> {
+        // A thread that ends while it is copied leaves its marks to the next at that address
+        // for a moment. That is harmless while they select nothing.
+        shares.add_carried(SharedTable::Threads, self.copy_threads(maps)?)?;
+        tables.begin_with(&self.words, &self.selections)?;
+        // Until now, only the old hooks knew which programs to mark.
+        shares.add_carried(SharedTable::Threads, self.copy_threads(maps)?)?;
+        shares.add_carried(SharedTable::Files, self.copy_files(maps)?)
+    }
+
+    fn copy_threads(&self, maps: &MapSet) -> Result<u64> {
+        let (mut new, mut copied): (Hash<u64, NewThread>, u64) = (maps.view("THREADS")?, 0);
+        for _ in 0..MAX_TRIES {
+            let mut is_complete = true;
+            for thread in maps::keys(&self.threads).into_iter().map(Plain) {
+                let old = || self.threads.get(&thread, 0).ok().map(|marks| marks.0);
+                let Some(marks) = old().filter(|_| new.get(&thread, 0).is_err()) else {
+                    continue;
+                };
+                is_complete = false;
+                let slot = NewThread(widen(marks), carried(SharedTable::Threads));
+                let is_added = new.insert(thread, Plain(slot), BPF_NOEXIST.into()).is_ok();
+                let is_undone = is_added && old() != Some(marks) && new.remove(&thread).is_ok();
+                copied += u64::from(is_added && !is_undone);
+            }
+            if is_complete {
+                break;
+            }
+        }
+        Ok(copied)
+    }
+
+    /// The old counts are the whole ones, so they replace whatever the new hooks have begun.
+    fn copy_files(&self, maps: &MapSet) -> Result<u64> {
+        let (mut new, mut copied): (Hash<u64, NewFile>, u64) = (maps.view("FILES")?, 0);
+        for file in maps::keys(&self.files).into_iter().map(Plain) {
+            let old = || self.files.get(&file, 0).ok().map(|counts| counts.0);
+            let (mut last, mut is_added) = (None, false);
+            for _ in 0..MAX_TRIES {
+                let Some(counts) = old().filter(|&counts| last != Some(counts)) else {
+                    break;
+                };
+                let (charge, mode) = match new.get(&file, 0) {
+                    Ok(Plain(NewFile(_, charge))) => (charge, BPF_EXIST),
+                    Err(_) => (carried(SharedTable::Files), BPF_NOEXIST),
+                };
+                if new
+                    .insert(file, Plain(NewFile(counts, charge)), mode.into())
+                    .is_ok()
+                {
+                    (last, is_added) = (Some(counts), is_added || mode == BPF_NOEXIST);
+                }
+            }
+            let is_undone = is_added && old().is_none() && new.remove(&file).is_ok();
+            copied += u64::from(is_added && !is_undone);
+        }
+        Ok(copied)
+    }
+}
+
+fn carried(table: SharedTable) -> Charge {
+    Charge {
+        pool: Pool::carried(table),
+        ..Charge::default()
+    }
+}
+
+fn widen([facts @ .., run]: OldMarks) -> Marks {
+    Marks {
+        facts,
+        run,
+        ..Marks::default()
+    }
+}
+
+/// A record that the old hooks left in the ring. It lacks only the outer runs.
+pub fn record(bytes: &[u8]) -> Option<Record> {
+    let (head, tail) = bytes.split_at_checked(offset_of!(Record, marks) + size_of::<OldMarks>())?;
+    bytemuck::try_pod_read_unaligned(&[head, &[0; 8 * OUTER_RUNS], tail].concat()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_record_keeps_every_field() {
+        let words: Vec<u32> = (0..1736).step_by(4).collect();
+        let record = record(bytemuck::cast_slice(&words)).unwrap();
+        assert_eq!((record.marks.run as u32, record.pid), (0x88, 0x90));
+        assert_eq!(record.marks.outer, [0; OUTER_RUNS]);
+        assert_eq!(record.task[252..], 1732_u32.to_ne_bytes());
+    }
+}

@@ -1,0 +1,25 @@
+//! A mount that the whole guest sees, until it is dropped.
+
+use std::ffi::CStr;
+
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+
+pub struct Mount(String);
+
+impl Mount {
+    pub fn tmpfs(on: &str, options: &CStr) -> Self {
+        mount("tmpfs", on, "tmpfs", MountFlags::empty(), options).unwrap();
+        Self(on.to_owned())
+    }
+
+    pub fn bind(from: &str, on: &str) -> Self {
+        mount_bind(from, on).unwrap();
+        Self(on.to_owned())
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        unmount(&self.0, UnmountFlags::DETACH).ok();
+    }
+}
