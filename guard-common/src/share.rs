@@ -9,6 +9,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::names::PROBE_KEY;
+
 const ROW_BITS: u32 = 10;
 const ROW_MULTIPLIERS: [u64; 3] = [
     0x9e37_79b9_7f4a_7c15,
@@ -21,7 +23,7 @@ const SHARED_POOLS: u32 = 4;
 const POOLS: u32 = SHARED_POOLS + 2;
 pub const CELLS: usize = (2 * POOLS + SHARED_POOLS * SKETCH_CELLS) as usize;
 
-/// A run that holds fewer slots than this is never held back by its user's other runs.
+/// What a run may still hold beside its user's leakers.
 const SMALL_RUN: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -120,22 +122,24 @@ pub trait Ledger {
             .min(self.cell(third))
     }
 
-    /// How many slots the run may hold: as many as it leaves free, or an eighth of
-    /// that once its user's runs together hold as many. So some are always left.
+    /// How many slots the run may hold: half of what it leaves free, so a leaker stops
+    /// only a run as large as itself. Its user's runs together are slowed at two thirds
+    /// of what others leave them, and stopped at fifteen sixteenths.
     #[inline(always)]
     fn allowance(&self, charge: &Charge) -> u64 {
         let pool = charge.pool;
         let free = (self.cell(pool.room_cell())).saturating_sub(self.cell(pool.used_cell()));
-        if self.held(pool, charge.user_holder()) < free {
-            free
-        } else {
-            (free / 8).max(SMALL_RUN).min(free)
+        match self.held(pool, charge.user_holder()) {
+            held if held < 2 * free => free / 2,
+            held if held < 15 * free => (free / 16).max(SMALL_RUN).min(free / 2),
+            _ => 0,
         }
     }
 
+    /// The last slot of a pool is never given to a run, so the guard's probe finds one.
     #[inline(always)]
     fn has_room_for(&self, charge: &Charge) -> bool {
-        self.held(charge.pool, charge.run) < self.allowance(charge)
+        charge.run == PROBE_KEY || self.held(charge.pool, charge.run) < self.allowance(charge)
     }
 }
 
@@ -180,11 +184,33 @@ mod tests {
     }
 
     #[test]
-    fn a_leaker_gets_half_and_leaves_room_for_its_own_user_and_more_for_others() {
+    fn a_leaker_gets_a_third_and_stops_no_smaller_run() {
+        for user in [1000, 1001] {
+            let mut books = Books::new();
+            assert_eq!(books.take(1, 1000, false, u64::MAX), ROOM / 3);
+            assert_eq!(books.take(2, user, false, u64::MAX), 10_923);
+
+            let mut books = Books::new();
+            assert_eq!(books.take(2, user, false, 10_000), 10_000);
+            books.take(1, 1000, false, u64::MAX);
+            assert_eq!(books.take(2, user, false, 1000), 1000);
+        }
+    }
+
+    #[test]
+    fn no_number_of_one_users_leakers_empties_a_pool() {
         let mut books = Books::new();
-        assert_eq!(books.take(1, 1000, false, u64::MAX), ROOM / 2);
-        assert_eq!(books.take(2, 1000, false, u64::MAX), 2730);
-        assert_eq!(books.take(3, 1001, false, u64::MAX), 10_923);
+        (1..=500).for_each(|run| _ = books.take(run, 0, false, u64::MAX));
+        assert_eq!(books.take(501, 1, false, 1000), 1000);
+    }
+
+    #[test]
+    fn the_probe_has_room_when_nobody_else_has() {
+        let mut books = Books::new();
+        let taken: u64 = (1..=50)
+            .map(|run| books.take(run, run as u32, false, u64::MAX))
+            .sum();
+        assert_eq!((taken, books.take(PROBE_KEY, 0, false, 1)), (ROOM - 1, 1));
     }
 
     #[test]
@@ -199,7 +225,7 @@ mod tests {
     fn audit_takes_nothing_from_enforcement() {
         let mut books = Books::new();
         (1..=50).for_each(|run| _ = books.take(run, run as u32, true, u64::MAX));
-        assert_eq!(books.take(1, 1, false, u64::MAX), ROOM / 2);
+        assert_eq!(books.take(1, 1, false, u64::MAX), ROOM / 3);
     }
 
     #[test]

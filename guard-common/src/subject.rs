@@ -88,14 +88,15 @@ impl Selection {
         self.exclude.add_all(&other.exclude);
     }
 
-    /// Whether it brings in policies, and all of them are in audit mode.
+    /// Whether it bears on some policies, and all of them are in audit mode.
     #[inline(always)]
     pub fn only_audits(&self, table: &(impl Table + ?Sized)) -> bool {
-        let mut enforced = 0;
-        for (group, word) in self.include.0.iter().enumerate() {
-            enforced |= word & !table.word(header::AUDITED + group as u32);
+        let (mut all, mut enforced) = (0, 0);
+        for (group, (include, exclude)) in self.include.0.iter().zip(&self.exclude.0).enumerate() {
+            all |= include | exclude;
+            enforced |= (include | exclude) & !table.word(header::AUDITED + group as u32);
         }
-        enforced == 0 && !self.include.is_empty()
+        all != 0 && enforced == 0
     }
 }
 

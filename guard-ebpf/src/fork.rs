@@ -1,6 +1,9 @@
 //! The verdict on a new thread, which needs a slot if its parent has marks.
 
-use guard_common::control::Control;
+use guard_common::{
+    control::Control,
+    share::{Pool, SharedTable},
+};
 
 use crate::{
     judge::ALLOW,
@@ -19,15 +22,28 @@ pub fn judge(child: Task) -> i32 {
         return ALLOW;
     };
     let reach = subject::reach_of_marks();
-    if marks::hand_down(parent, child, matches!(reach, Reach::Audited(_))) {
+    let is_audited = match reach {
+        Reach::Nothing => parent.charge.get().pool == Pool::of(SharedTable::Threads, true),
+        Reach::Audited(_) => true,
+        Reach::Enforced(_) => false,
+    };
+    if marks::hand_down(parent, child, is_audited) {
         return ALLOW;
     }
-    let (policy, enforced) = match reach {
+    let policy = match reach {
         Reach::Nothing => return ALLOW,
-        Reach::Audited(policy) => (policy, false),
-        Reach::Enforced(policy) => (policy, maps::control(Control::Paused) == 0),
+        Reach::Audited(policy) | Reach::Enforced(policy) => policy,
     };
-    report::no_room_for_thread(policy, enforced);
-    // A child that would escape an enforced policy must not be born.
-    if enforced { -EAGAIN } else { ALLOW }
+    let is_paused = maps::control(Control::Paused) != 0;
+    report::no_room_for_thread(policy, !is_audited && !is_paused);
+    if is_audited {
+        ALLOW
+    } else if is_paused {
+        // It is only audited for now, and should still be tagged after `resume`.
+        marks::hand_down(parent, child, true);
+        ALLOW
+    } else {
+        // A child that would escape an enforced policy must not be born.
+        -EAGAIN
+    }
 }

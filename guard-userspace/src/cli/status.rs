@@ -27,7 +27,7 @@ Examples:
   readguard status --pid 4711 && echo guarded
   readguard status --pod agents/sandbox-7 --output json")]
 pub struct Args {
-    /// Ask about a process, by its pid in the guard's namespace
+    /// Ask about a process, by its pid in your namespace, or in the guard's if that is inside yours
     #[arg(long, group = "workload")]
     pid: Option<u32>,
 

@@ -125,7 +125,7 @@ impl Daemon<'_> {
 
     fn start_status(&mut self, question: Question, target: Option<Target>) {
         let focus = (target.as_ref())
-            .map(|target| Focus::on(target, self.reconciler.sources))
+            .map(|target| Focus::on(target, question.peer.pid, self.reconciler.sources))
             .transpose();
         let (census, generation) = (
             self.reconciler.kernel.census(),

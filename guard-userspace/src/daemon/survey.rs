@@ -11,6 +11,7 @@ use crate::{
     control::status::Target,
     engine::bpf::Census,
     error::Failure,
+    sys::pid_namespace,
     workload::{
         containers::{cgroups, no_cgroup},
         memory_limit,
@@ -19,7 +20,11 @@ use crate::{
 
 /// A [`Target`], as the kernel knows it.
 pub enum Focus {
-    Process(u32),
+    /// As the pid namespace of the process `asker` numbers it.
+    Process {
+        pid: u32,
+        asker: i32,
+    },
     Cgroup(u64),
     NotRunning,
 }
@@ -31,9 +36,9 @@ pub struct Survey {
 }
 
 impl Focus {
-    pub fn on(target: &Target, sources: &Sources) -> Result<Self, Failure> {
+    pub fn on(target: &Target, asker: i32, sources: &Sources) -> Result<Self, Failure> {
         let (name, found) = match target {
-            Target::Pid(pid) => return Ok(Self::Process(*pid)),
+            &Target::Pid(pid) => return Ok(Self::Process { pid, asker }),
             Target::Container(name) => (name, sources.registry.find_container(name)),
             Target::Pod(name) => (name, sources.registry.find_pod(name)),
         };
@@ -75,7 +80,10 @@ impl Survey {
                 });
             }
             Some(Focus::NotRunning) => ([].into(), census.take()?),
-            Some(Focus::Process(pid)) => ([pid].into(), census.take()?),
+            Some(Focus::Process { pid, asker }) => (
+                pid_namespace::translate(pid, asker)?.into_iter().collect(),
+                census.take()?,
+            ),
             Some(Focus::Cgroup(key)) => {
                 let cgroup = cgroups::scan()?.remove(&key).ok_or_else(no_cgroup)?;
                 // A process that starts or ends during the census may be missing from it.

@@ -3,6 +3,7 @@
 pub mod child;
 pub mod file;
 pub mod host;
+pub mod pid_namespace;
 pub mod process;
 pub mod signal;
 pub mod thread;

@@ -6,7 +6,8 @@ use guard_common::share::{Charge, Ledger, Pool};
 
 use crate::{control::status::Leaker, event::model::Event};
 
-const KEPT: usize = 32;
+const KEPT: usize = 128;
+const LISTED: usize = 32;
 
 /// The last refusal of each run in each table, latest first.
 #[derive(Default)]
@@ -28,7 +29,9 @@ impl Leakers {
             let slots = [false, true].into_iter().find_map(|audited| {
                 let (run, pool) = (*run, Pool::of(table.into(), audited));
                 let held = ledger.held(pool, run);
-                (held != 0 && held >= ledger.allowance(&Charge { run, user, pool }) / 2)
+                // Where others have left nothing, a small run is refused too, but is no leaker.
+                let least = ledger.cell(pool.room_cell()) / 256;
+                (held > least && held >= ledger.allowance(&Charge { run, user, pool }) / 2)
                     .then_some(held)
             })?;
             let seen = Some(event).filter(|event| may_see(event));
@@ -45,6 +48,7 @@ impl Leakers {
         };
         let mut leakers: Vec<_> = self.0.iter().filter_map(leaker).collect();
         leakers.sort_by_key(|leaker| std::cmp::Reverse(leaker.slots));
+        leakers.truncate(LISTED);
         leakers
     }
 }

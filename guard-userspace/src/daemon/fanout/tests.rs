@@ -28,6 +28,7 @@ fn join(fanout: &mut Fanout, id: u64, task: Option<&str>) -> mpsc::Receiver<Repl
     };
     fanout.join(
         Peer {
+            pid: 0,
             id,
             uid: 1000,
             replies,

@@ -166,6 +166,10 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
         });
         let before = mem::replace(&mut self.reload_error, outcome.err());
         match &self.reload_error {
+            None if self.phase != Phase::Live => info!(
+                "the new files are accepted, and wait for {}",
+                self.sources.awaited().join(", ")
+            ),
             None => info!("reloaded: {}", self.summary()),
             Some(failure) if may_pass(failure) && before == self.reload_error => {}
             Some(failure) => {

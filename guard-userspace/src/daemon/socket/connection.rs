@@ -32,11 +32,17 @@ pub async fn converse(
     seat: Seat,
     calls: mpsc::Sender<Call>,
 ) {
+    let pid = stream.peer_cred().ok().and_then(|it| it.pid()).unwrap_or(0);
     let (reader, mut writer) = stream.into_split();
     let (replies, mut outbox) = mpsc::channel(QUEUE);
     let mut listener = Listener {
         reader: BufReader::with_capacity(512, reader),
-        peer: Peer { id, uid, replies },
+        peer: Peer {
+            id,
+            uid,
+            pid,
+            replies,
+        },
     };
     let speak = async {
         while let Some(reply) = outbox.recv().await {

@@ -30,6 +30,8 @@ pub struct Peer {
     pub id: u64,
     /// From the socket's credentials.
     pub uid: u32,
+    /// 0 for a client that the guard's pid namespace does not show.
+    pub pid: i32,
     pub replies: mpsc::Sender<Reply>,
 }
 

@@ -11,6 +11,8 @@ use super::{
 };
 use crate::error::{Blame, Failure};
 
+const NOT_COUNTED: &str = "host.not-counted";
+
 /// What a counter made of a sample.
 pub enum Count {
     Exact,
@@ -35,6 +37,8 @@ pub struct Meters {
     /// The bits of those whose counters are all attached.
     provided: u64,
     unproven: HashMap<Meter, Failure>,
+    /// Those that an earlier guard's policies rely on in vain.
+    uncounted: HashMap<Meter, Failure>,
 }
 
 impl Meters {
@@ -45,24 +49,48 @@ impl Meters {
             let attached = counters::operations_of(meter.bit())
                 .try_for_each(|operation| self.cover(operation, bench));
             if attached.is_err() {
-                self.withdraw(meter.bit(), bench)?;
+                self.detach(meter.bit(), bench)?;
                 return attached;
             }
+            self.uncounted.remove(&meter);
             self.provided |= meter.bit();
         }
         Ok(())
     }
 
+    /// Like [`provide`](Self::provide), but goes on past a counter that sees nothing. The earlier
+    /// guard's saw no more, and its policies can be mended only once this one has started.
+    pub fn inherit(&mut self, meters: u64, bench: &mut impl Bench) -> Result<()> {
+        for meter in (Meter::ALL.into_iter()).filter(|meter| meters & meter.bit() != 0) {
+            match self
+                .provide(meter.bit(), bench)
+                .map_err(|error| Failure::from_error(&error))
+            {
+                Err(failure) if failure.code == NOT_COUNTED => {
+                    tracing::error!("{}", failure.one_line());
+                    self.uncounted.insert(meter, failure);
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
     pub fn withdraw(&mut self, meters: u64, bench: &mut impl Bench) -> Result<()> {
+        self.uncounted.retain(|meter, _| meters & meter.bit() == 0);
+        self.detach(meters, bench)
+    }
+
+    fn detach(&mut self, meters: u64, bench: &mut impl Bench) -> Result<()> {
         self.provided &= !meters;
         self.unproven.retain(|meter, _| meters & meter.bit() == 0);
         (counters::operations_of(meters).flat_map(|operation| operation.counters))
             .try_for_each(|counter| bench.detach(counter))
     }
 
-    /// Why some of the counters that are attached could not be tried.
+    /// Why some of the caps in force may not be counted.
     pub fn unproven(&self) -> impl Iterator<Item = &Failure> {
-        self.unproven.values()
+        self.unproven.values().chain(self.uncounted.values())
     }
 
     fn cover(&mut self, operation: &Operation, bench: &mut impl Bench) -> Result<()> {
@@ -109,7 +137,7 @@ impl Meters {
 
 fn miscounted(counter: &Counter, sample: Sample, delivered: u64, counted: u64) -> Failure {
     Failure::new(
-        "host.not-counted",
+        NOT_COUNTED,
         format_args!(
             "a hook on `{}` saw {counted} of {delivered} bytes",
             counter.function
@@ -230,6 +258,21 @@ mod tests {
             provide(Meter::Random, fips("random_read urandom_read")),
             (Err("host.not-counted".into()), vec![])
         );
+    }
+
+    #[test]
+    fn an_inherited_cap_that_counts_nothing_is_a_problem_until_it_is_gone() {
+        let (mut meters, random) = (Meters::default(), Meter::Random.bit());
+        let mut kernel = Kernel {
+            functions: "random_read urandom_read",
+            used: &[("/dev/random", "unknown_read")],
+            ..Kernel::default()
+        };
+        meters.inherit(random, &mut kernel).unwrap();
+        assert!(meters.provide(random, &mut kernel).is_err());
+        assert_eq!(meters.unproven().count(), 1);
+        meters.withdraw(random, &mut kernel).unwrap();
+        assert_eq!(meters.unproven().count(), 0);
     }
 
     #[test]

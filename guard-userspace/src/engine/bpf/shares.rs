@@ -13,11 +13,16 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub(super) fn open(maps: &MapSet, capacities: Capacities) -> Result<Self> {
+    /// Tables that are not shared are for one `exec`, which may then fill them.
+    pub(super) fn open(maps: &MapSet, capacities: Capacities, are_shared: bool) -> Result<Self> {
         let mut cells: Array<_, u64> = maps.view("SHARES")?;
         for table in SharedTable::ALL {
             for pool in [false, true].map(|audited| Pool::of(table, audited)) {
-                let room = pool.room_in(capacities.of(table));
+                let room = pool.room_in(if are_shared {
+                    capacities.of(table)
+                } else {
+                    u32::MAX
+                });
                 cells.set(pool.room_cell(), u64::from(room), 0)?;
             }
         }

@@ -28,6 +28,7 @@ pub fn cases() -> Vec<Case> {
     let sandboxes = [Descent::Namespaces, Descent::UserNamespace];
     Case::each(a_client_is_served_from_its_own, sandboxes)
         .chain([
+            Case::new(a_pid_means_what_it_does_to_the_client),
             Case::new(a_nested_run_and_the_one_around_it_both_hear),
             Case::dangerous(one_users_events_do_not_push_out_anothers),
             Case::new(a_user_is_guarded_and_sees_only_their_own_events),
@@ -54,6 +55,20 @@ fn a_client_is_served_from_its_own(namespace: Descent) {
         .finish_as(exec.args(["cat", DENIED]))
         .exits(1)
         .says("rule `denied`");
+}
+
+fn a_pid_means_what_it_does_to_the_client() {
+    let guard = Shared::guard();
+    let outside = guard.probe_in(Role::Enforced);
+    for (pid, status) in [(1, 0), (outside.pid, 1)] {
+        let mut sandbox = guard.probe_in(Role::Enforced);
+        sandbox.descend(Descent::Namespaces);
+        let mut question = guard.command("status");
+        sandbox
+            .finish_as(question.args(["--pid", &pid.to_string()]))
+            .exits(status)
+            .says("guarded");
+    }
 }
 
 fn a_nested_run_and_the_one_around_it_both_hear() {

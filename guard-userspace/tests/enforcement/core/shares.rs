@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     probe::{Outcome, Plan, Probe, Request},
     support::{
-        Case, Cgroup, Guard, MIB, NOBODY, Setup,
+        Case, Cgroup, Guard, Launch, MIB, NOBODY, Setup,
         events::{self, assert_has},
         host,
         metrics::{self, metric},
@@ -42,6 +42,7 @@ pub fn cases() -> Vec<Case> {
     )
     .chain([
         Case::new(a_run_with_no_share_left_reads_no_capped_file),
+        Case::new(a_child_born_past_the_share_during_a_pause_keeps_its_tag),
         Case::new(each_cgroup_and_each_start_of_a_program_is_a_run),
     ])
     .map(Case::guest_only)
@@ -68,7 +69,7 @@ fn a_leaker_fails_alone_and_is_named(leak: Leak) {
     } else {
         assert_eq!(leaked.errno, Some(errno), "{leaked:?}");
         assert!(
-            (CAPACITY / 4..CAPACITY / 2).contains(&leaked.amount),
+            (CAPACITY / 5..=CAPACITY / 4).contains(&leaked.amount),
             "{leaked:?}"
         );
     }
@@ -141,6 +142,19 @@ fn a_run_with_no_share_left_reads_no_capped_file() {
     wait_until("the slot to come back", || {
         hoarder.read(handed, Plan::STREAM) == Outcome::capped(MIB)
     });
+}
+
+fn a_child_born_past_the_share_during_a_pause_keeps_its_tag() {
+    let guard = Guard::start(&SMALL_TABLES);
+    let leaker = guard.probe();
+    assert_eq!(
+        leaker.ask(Request::LeakThreads(CAPACITY)).errno,
+        Some(libc::EAGAIN)
+    );
+    guard.command("pause").finish().succeeds();
+    let child = leaker.child();
+    guard.command("resume").finish().succeeds();
+    assert_eq!(child.sample(DENIED), Outcome::DENIED);
 }
 
 fn each_cgroup_and_each_start_of_a_program_is_a_run() {

@@ -28,7 +28,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// Each of these users leaks all that it may, and so half of what the last one left.
+/// Each of these users leaks all that it may, and so a third of what the last one left.
 fn fill_tables(guard: &Guard, threads: u64) -> Vec<Probe> {
     let most = Some(2 * SLOTS);
     setrlimit(
@@ -47,13 +47,13 @@ fn fill_tables(guard: &Guard, threads: u64) -> Vec<Probe> {
         let part = if flags.is_empty() {
             1
         } else {
-            8 << (user - FIRST_USER)
+            8 + u64::from(user - FIRST_USER).pow(2)
         };
         leaker.ask(Request::LeakFiles(URANDOM.into(), SLOTS / part));
         leaker.ask(Request::LeakThreads(threads / part));
         leaker
     };
-    (FIRST_USER..FIRST_USER + 8)
+    (FIRST_USER..FIRST_USER + 11)
         .flat_map(|user| [(user, &[][..]), (user, &["--audit"])])
         .map(leak)
         .collect()

@@ -3,9 +3,10 @@
 //! The two formats share the maps that have not changed. For the rest, the old hooks keep
 //! enforcing from their own maps, and the new ones run beside them until all is copied.
 
-use std::{collections::HashMap, mem::offset_of, path::Path};
+use std::{collections::HashMap, io::ErrorKind, mem::offset_of, path::Path};
 
 use anyhow::{Context, Result};
+use aya::maps::MapError;
 use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST};
 use bytemuck::{Pod, Zeroable};
 use guard_common::{
@@ -16,6 +17,7 @@ use guard_common::{
 };
 
 use crate::engine::bpf::{
+    Capacities,
     maps::{self, Controls, Hash, MapSet, Plain},
     shares::Shares,
     tables::{self, Header, Tables},
@@ -72,6 +74,18 @@ impl State {
         Header::of(&self.words)
     }
 
+    /// The sizes that were asked for, or larger ones if what is in use would crowd them.
+    pub fn fit(&self, asked: Capacities) -> Capacities {
+        Capacities {
+            threads: asked
+                .threads
+                .max(2 * maps::keys(&self.threads).len() as u32),
+            open_files: asked
+                .open_files
+                .max(2 * maps::keys(&self.files).len() as u32),
+        }
+    }
+
     /// The new hooks must be attached, with only the probe's policy in force.
     pub fn carry_over(
         &self,
@@ -99,7 +113,7 @@ impl State {
                 };
                 is_complete = false;
                 let slot = NewThread(widen(marks), carried(SharedTable::Threads));
-                let is_added = new.insert(thread, Plain(slot), BPF_NOEXIST.into()).is_ok();
+                let is_added = is_written(new.insert(thread, Plain(slot), BPF_NOEXIST.into()))?;
                 let is_undone = is_added && old() != Some(marks) && new.remove(&thread).is_ok();
                 copied += u64::from(is_added && !is_undone);
             }
@@ -124,10 +138,7 @@ impl State {
                     Ok(Plain(NewFile(_, charge))) => (charge, BPF_EXIST),
                     Err(_) => (carried(SharedTable::Files), BPF_NOEXIST),
                 };
-                if new
-                    .insert(file, Plain(NewFile(counts, charge)), mode.into())
-                    .is_ok()
-                {
+                if is_written(new.insert(file, Plain(NewFile(counts, charge)), mode.into()))? {
                     (last, is_added) = (Some(counts), is_added || mode == BPF_NOEXIST);
                 }
             }
@@ -135,6 +146,22 @@ impl State {
             copied += u64::from(is_added && !is_undone);
         }
         Ok(copied)
+    }
+}
+
+/// False if a hook has come between. Any other failure would lose a tag or a count.
+fn is_written(outcome: Result<(), MapError>) -> Result<bool> {
+    match outcome {
+        Err(MapError::SyscallError(error))
+            if matches!(
+                error.io_error.kind(),
+                ErrorKind::AlreadyExists | ErrorKind::NotFound
+            ) =>
+        {
+            Ok(false)
+        }
+        outcome => (outcome.map(|()| true))
+            .context("cannot carry the pinned state over, so it stays in force as it is"),
     }
 }
 

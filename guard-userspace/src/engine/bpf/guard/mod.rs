@@ -62,6 +62,12 @@ impl Guard {
         self.provide_meters(needs.meters)
     }
 
+    /// Provides for a table that an earlier guard put in force.
+    fn inherit(&mut self, needs: Header) -> Result<()> {
+        (self.meters).inherit(needs.meters, &mut Live(&mut self.hooks, &mut self.prover))?;
+        self.provide(Header { meters: 0, ..needs })
+    }
+
     /// Detaches what the table in force does not ask for.
     fn trim(&mut self) -> Result<()> {
         let needs = self.tables.in_force.unwrap_or_default();

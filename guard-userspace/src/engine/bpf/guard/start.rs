@@ -58,7 +58,7 @@ impl Guard {
         let mut guard = Self::attach(settings, kernel, earlier.as_ref(), initial)?;
         if let Some(Earlier { maps, is_v1: true }) = &earlier {
             let old = v1::State::open(maps)?;
-            guard.provide(old.header())?;
+            guard.inherit(old.header())?;
             old.carry_over(&guard.maps, &mut guard.tables, &mut guard.shares)?;
         }
         guard.take_over(pins, earlier, settings.persist)
@@ -73,7 +73,8 @@ impl Guard {
     ) -> Result<Self> {
         let object = object::parse()?;
         let (maps, capacities) = open_maps(&object, earlier, settings.capacities)?;
-        let (mut tables, shares) = (Tables::open(&maps)?, Shares::open(&maps, capacities)?);
+        let mut tables = Tables::open(&maps)?;
+        let shares = Shares::open(&maps, capacities, settings.state_dir.is_some())?;
         let (mut controls, mut tickets): (Controls, _) =
             (maps.view("CONTROL")?, Tickets::open(&maps)?);
         tickets.void_all();
@@ -109,7 +110,11 @@ impl Guard {
             prover,
             pins: None,
         };
-        guard.provide(guard.tables.in_force.unwrap_or_default())?;
+        let needs = guard.tables.in_force.unwrap_or_default();
+        match earlier {
+            Some(_) => guard.inherit(needs)?,
+            None => guard.provide(needs)?,
+        }
         Ok(guard)
     }
 
@@ -162,6 +167,11 @@ fn open_maps(
     let Some(Earlier { maps, is_v1 }) = earlier else {
         return Ok((MapSet::create(object, asked)?, asked));
     };
+    if *is_v1 {
+        let fitted = v1::State::open(maps)?.fit(asked);
+        let is_kept = |name: &str| v1::SHARED_MAPS.contains(&name);
+        return Ok((MapSet::reopen(object, maps, fitted, is_kept)?, fitted));
+    }
     let pinned = Capacities::of_pinned(maps)?;
     if pinned != asked {
         tracing::warn!(
@@ -170,8 +180,7 @@ fn open_maps(
             pinned.open_files
         );
     }
-    let is_kept = |name: &str| !is_v1 || v1::SHARED_MAPS.contains(&name);
-    Ok((MapSet::reopen(object, maps, pinned, is_kept)?, pinned))
+    Ok((MapSet::reopen(object, maps, pinned, |_| true)?, pinned))
 }
 
 /// Attaches through BPF LSM, or else through the fallback, whichever denies the probe.

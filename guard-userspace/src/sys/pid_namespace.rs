@@ -1,0 +1,27 @@
+//! Process ids, as another pid namespace numbers them.
+
+use std::fs;
+
+use procfs::{
+    ProcResult,
+    process::{Process, all_processes},
+};
+
+/// Our id for the process that `asker` knows as `pid`, if that is in the asker's own
+/// namespace. An asker of 0 is outside ours, and must use our ids.
+pub fn translate(pid: u32, asker: i32) -> ProcResult<Option<u32>> {
+    let ids = |process: &Process| {
+        process
+            .status()
+            .map(|status| status.nspid.unwrap_or_default())
+    };
+    if asker == 0 || ids(&Process::new(asker)?)?.len() <= 1 {
+        return Ok(Some(pid));
+    }
+    let namespace = |pid| fs::read_link(format!("/proc/{pid}/ns/pid"));
+    let theirs = namespace(asker)?;
+    Ok((all_processes()?.flatten())
+        .filter(|process| namespace(process.pid).is_ok_and(|found| found == theirs))
+        .find(|process| ids(process).is_ok_and(|ids| ids.last() == Some(&pid.cast_signed())))
+        .map(|process| process.pid.cast_unsigned()))
+}
