@@ -90,7 +90,12 @@ fn a_nested_run_and_the_one_around_it_both_hear() {
     let [outer, inner] = ["outer", "inner"].map(|name| events::parse(&logs.read(name)));
     let nested_event = events::only(&inner);
     events::assert_has(nested_event, json!({"rule": "denied", "task": "inner"}));
-    assert_eq!((outer.len(), &outer[0]), (2, nested_event));
+    assert_eq!(outer.len(), 2);
+    events::assert_has(
+        &outer[0],
+        json!({"rule": "denied", "task": "outer", "run": nested_event["run"]}),
+    );
+    guard.await_event(json!({"run": nested_event["run"], "task": "inner"}));
     events::assert_has(&outer[1], json!({"rule": "full", "task": "outer"}));
     assert_ne!(outer[0]["run"], outer[1]["run"]);
 }

@@ -28,16 +28,19 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn ready_means_proven() {
-    // With an ordinary file in the place of /dev/zero, the hooks attach but cap nothing.
-    let (setup, host) = (Setup::new(), Probe::unguarded());
-    host.must(Request::Bind {
-        from: setup.scratch.write("zeros", vec![0; 1 << 20]),
-        on: ZERO.into(),
-    });
-    let refused = host
-        .finish_as(&setup.run(&[]))
-        .fails(3, "host.not-enforced");
-    assert!(!refused.stderr.contains("ready"), "{refused:?}");
+    // With an ordinary file in the place of one that it tries, the hooks attach but stop nothing.
+    for (tried, code) in [
+        (ZERO, "host.not-counted"),
+        ("/proc/self/limits", "host.not-enforced"),
+    ] {
+        let (setup, host) = (Setup::new(), Probe::unguarded());
+        host.must(Request::Bind {
+            from: setup.scratch.write("zeros", vec![0; 1 << 20]),
+            on: tried.into(),
+        });
+        let refused = host.finish_as(&setup.run(&[])).fails(3, code);
+        assert!(!refused.stderr.contains("ready"), "{refused:?}");
+    }
 
     let guard = Shared::guard();
     let status = guard.status();
