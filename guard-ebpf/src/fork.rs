@@ -35,15 +35,12 @@ pub fn judge(child: Task) -> i32 {
         Reach::Audited(policy) | Reach::Enforced(policy) => policy,
     };
     let is_paused = maps::control(Control::Paused) != 0;
-    report::no_room_for_thread(policy, !is_audited && !is_paused);
-    if is_audited {
-        ALLOW
-    } else if is_paused {
-        // It is only audited for now, and should still be tagged after `resume`.
-        marks::hand_down(parent, child, true);
-        ALLOW
-    } else {
-        // A child that would escape an enforced policy must not be born.
-        -EAGAIN
+    // It is only audited for now, and should still be tagged after `resume`.
+    if is_paused && !is_audited && marks::hand_down(parent, child, true) {
+        return ALLOW;
     }
+    // A child that would escape an enforced policy must not be born.
+    let is_refused = !is_audited && !is_paused;
+    report::no_room_for_thread(policy, is_refused);
+    if is_refused { -EAGAIN } else { ALLOW }
 }

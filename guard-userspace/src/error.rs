@@ -86,7 +86,7 @@ impl Problem {
             (before, Some(failure)) if *before != now => {
                 tracing::error!("{}", text::printable(&failure.one_line()));
             }
-            (Some(before), None) => tracing::info!("{}: no longer so", before.code),
+            (Some(before), None) => tracing::info!("the problem [{}] has passed", before.code),
             _ => {}
         }
         self.0 = now;

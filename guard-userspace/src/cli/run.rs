@@ -7,7 +7,7 @@ use crate::{
     daemon::{self, Config},
     engine::bpf::Capacities,
     event::{
-        log_file::{LogFile, Rotation},
+        log_file::{Anchor, LogFile, Rotation},
         outlet::Outlet,
     },
     logging, policy,
@@ -125,7 +125,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             args.output.renderer(),
         )?];
         if let Some(path) = &args.events {
-            outlets.push(LogFile::outlet(path, rotation)?);
+            outlets.push(LogFile::outlet(path, rotation, Anchor::Path)?);
         }
         Ok(outlets)
     })?;

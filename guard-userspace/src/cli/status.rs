@@ -196,11 +196,12 @@ fn leaker_line(leaker: &Leaker) -> String {
         leaker.task.as_ref().map(|task| format!("task {task}")),
     ];
     format!(
-        "leaker      run {} holds {} {}, which is all of its share ({})",
+        "leaker      run {} holds {} {}, which is all of its share ({}). {}",
         leaker.run,
         leaker.slots,
         leaker.table.name(),
-        details.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        details.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        leaker.table.advice()
     )
 }
 

@@ -17,7 +17,7 @@ use super::{
     protocol::{Reply, Request, VERSION},
     state_dir,
 };
-use crate::{error::Failure, text};
+use crate::{error::Failure, sys::host, text};
 
 /// How long a stopped or hung guard is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -47,7 +47,9 @@ impl Client {
             Err(error)
                 if matches!(
                     error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                    io::ErrorKind::NotFound
+                        | io::ErrorKind::NotADirectory
+                        | io::ErrorKind::ConnectionRefused
                 ) =>
             {
                 return Ok(None);
@@ -57,7 +59,7 @@ impl Client {
         };
         // rustix refuses the credentials of a guard outside our pid namespace, whose pid shows as 0.
         let server = getsockopt(&stream, sockopt::PeerCredentials)?.uid();
-        if server != 0 && server != rustix::process::geteuid().as_raw() && !is_unmapped(server) {
+        if !host::is_root_or_self(server) && !is_unmapped(server) {
             return Err(Failure::new(
                 "guard.untrusted",
                 format_args!(

@@ -72,6 +72,7 @@ impl StateDir {
 
     /// Opens the control socket to every user. Each request is judged by its caller.
     pub fn listen(&mut self) -> Result<UnixListener> {
+        self.check_private()?;
         let socket = within(&self.folder, SOCKET);
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(&socket).context("cannot create the control socket")?;
@@ -79,6 +80,10 @@ impl StateDir {
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
         self.socket = file::identity(&socket);
         Ok(listener)
+    }
+
+    pub fn check_private(&self) -> Result<()> {
+        Ok(check_private(&self.path, &self.folder.metadata()?)?)
     }
 
     /// Puts back whatever has been deleted. Returns the new socket, if it had to make one.
@@ -146,9 +151,8 @@ fn unusable(path: &Path, error: &io::Error) -> Failure {
 
 /// Whoever can write the folder can pause the guard, or stand in for it.
 fn check_private(path: &Path, folder: &fs::Metadata) -> Result<(), Failure> {
-    let is_ours = folder.uid() == 0 || folder.uid() == rustix::process::geteuid().as_raw();
     let others = if folder.gid() == 0 { 0o002 } else { 0o022 };
-    if is_ours && folder.mode() & others == 0 {
+    if host::is_root_or_self(folder.uid()) && folder.mode() & others == 0 {
         return Ok(());
     }
     let path = path.display();

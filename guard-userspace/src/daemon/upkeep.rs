@@ -29,28 +29,30 @@ const PROOF_LIFETIME: Duration = Duration::from_secs(1);
 pub struct Upkeep {
     path: PathBuf,
     state_dir: StateDir,
-    deletions: Option<AsyncFd<OwnedFd>>,
+    watcher: Option<AsyncFd<OwnedFd>>,
     due: Option<Instant>,
     proven_at: Instant,
     pins: Problem,
     folder: Problem,
+    privacy: Problem,
     proof: Problem,
 }
 
 impl Upkeep {
     pub fn new(path: PathBuf, state_dir: StateDir) -> Self {
-        let deletions = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+        let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .map_err(Into::into)
             .and_then(wait::readable)
             .inspect_err(|error| warn!("the pins and the state folder will be polled, as they cannot be watched: {error}"));
         Self {
             path,
             state_dir,
-            deletions: deletions.ok(),
+            watcher: watcher.ok(),
             due: Some(Instant::now()),
             proven_at: Instant::now(),
             pins: Problem::default(),
             folder: Problem::default(),
+            privacy: Problem::default(),
             proof: Problem::default(),
         }
     }
@@ -59,7 +61,7 @@ impl Upkeep {
     pub async fn due(&mut self) {
         loop {
             tokio::select! {
-                () = wait::hint(&self.deletions) => drop(self.due.get_or_insert(Instant::now() + SETTLE)),
+                () = wait::hint(&self.watcher) => drop(self.due.get_or_insert(Instant::now() + SETTLE)),
                 () = wait::until(self.due) => return,
             }
         }
@@ -85,9 +87,11 @@ impl Upkeep {
             Failure::new(
                 "guard.unreachable",
                 format_args!("the control socket is gone and cannot be put back, so `exec` and `status` find no guard: {}", Failure::from_error(error).cause),
-                "restart the guard",
+                "mend that, and the guard will put it back",
             )
         }));
+        let exposure = self.state_dir.check_private().err();
+        (self.privacy).set(exposure.map(|error| Failure::from_error(&error)));
         self.due = match (pins, folder) {
             (Ok(false), Ok(false)) if is_watched => None,
             // What has been made anew is not watched yet.
@@ -115,7 +119,7 @@ impl Upkeep {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = &Failure> {
-        [&self.proof, &self.pins, &self.folder]
+        [&self.proof, &self.pins, &self.folder, &self.privacy]
             .into_iter()
             .filter_map(Problem::get)
     }
@@ -142,10 +146,13 @@ impl Upkeep {
     }
 
     fn watch(&self, guard: &Guard) -> bool {
-        let losses = WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF;
-        self.deletions.as_ref().is_some_and(|deletions| {
+        let changes = WatchFlags::ATTRIB
+            | WatchFlags::DELETE
+            | WatchFlags::MOVED_FROM
+            | WatchFlags::MOVE_SELF;
+        self.watcher.as_ref().is_some_and(|watcher| {
             (guard.pin_folders().iter().chain([&self.path]))
-                .all(|folder| inotify::add_watch(deletions, folder, losses).is_ok())
+                .all(|folder| inotify::add_watch(watcher, folder, changes).is_ok())
         })
     }
 }

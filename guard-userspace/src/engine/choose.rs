@@ -65,7 +65,7 @@ pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dy
     }
     let obstacle = match Standalone::guard_this_thread(&scope) {
         Ok(engine) => {
-            if is_built_in && switch::is_loaded(&state_dir) {
+            if is_built_in && switch::activity(&state_dir).is_some() {
                 tracing::warn!(
                     "this host's guard is not running or cannot be reached, so this command gets the built-in policy and not that guard's"
                 );

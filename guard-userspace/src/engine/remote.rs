@@ -11,13 +11,15 @@ use anyhow::{Result, bail};
 
 use super::{
     Engine,
-    bpf::{pins::Pins, switch},
+    bpf::{
+        pins::Pins,
+        switch::{self, Activity},
+    },
 };
 use crate::{
     control::{
         client::Client,
         protocol::{Reply, Request, TagRequest},
-        state_dir,
     },
     error::Failure,
     event::{RunEvent, Sink},
@@ -117,15 +119,23 @@ pub fn connect(state_dir: &Path) -> Result<Client> {
 }
 
 pub fn not_running(state_dir: &Path) -> Failure {
-    // Only root can see the pins, but anyone can see that a guard has run here.
-    let leftover = if Pins::of(state_dir).exist() {
-        "; what `--persist` pinned stays in force until `readguard unload`"
-    } else if switch::is_loaded(state_dir) && !state_dir::has_been_used(state_dir) {
-        " that can be reached: one has lost that folder, and still enforces"
-    } else if state_dir.exists() && !rustix::process::geteuid().is_root() {
-        "; if the last one had `--persist`, its rules stay in force until `readguard unload`"
-    } else {
-        ""
+    // Only root can see the hooks, but anyone can see that a guard has run here.
+    let is_guess = state_dir.exists() && !rustix::process::geteuid().is_root();
+    let leftover = match (switch::activity(state_dir), Pins::of(state_dir).exist()) {
+        (Some(Activity::Paused), _) => {
+            "; its hooks are PAUSED, so nothing is refused until `readguard resume`"
+        }
+        (Some(Activity::Enforcing), true) => {
+            "; what `--persist` pinned stays in force until `readguard unload`"
+        }
+        (Some(Activity::Enforcing), false) => {
+            " that can be reached: one has lost its socket, and still enforces"
+        }
+        (None, true) => "; `--persist` has left pins, which `readguard unload` removes",
+        (None, false) if is_guess && !switch::is_pause_noted(state_dir) => {
+            "; if the last one had `--persist`, its rules stay in force until `readguard unload`"
+        }
+        (None, false) => "",
     };
     Failure::new(
         "guard.not-running",

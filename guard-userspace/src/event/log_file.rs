@@ -5,7 +5,6 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Write},
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +14,7 @@ use rustix::{
 };
 
 use super::{outlet::Outlet, render};
-use crate::error::Failure;
+use crate::{error::Failure, sys::file};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -35,12 +34,22 @@ impl Default for Rotation {
     }
 }
 
+/// What the log stays with when its folder is moved or unmounted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Anchor {
+    /// Where a collector looks for it.
+    Path,
+    /// A guarded command may well rename the folder that it works in.
+    Folder,
+}
+
 /// Each `write` must be one line.
 pub struct LogFile {
     /// Held open, so that rotation cannot be led elsewhere.
-    folder: OwnedFd,
-    /// Where to look for another, should that one be deleted.
+    folder: File,
+    /// Where to look for another, should that one be gone.
     folder_path: Option<PathBuf>,
+    anchor: Anchor,
     name: OsString,
     file: File,
     rotation: Rotation,
@@ -48,12 +57,15 @@ pub struct LogFile {
 
 impl LogFile {
     /// Writes events to the file, as JSON lines.
-    pub fn outlet(path: &Path, rotation: Rotation) -> anyhow::Result<Outlet> {
-        let (name, file) = (path.display().to_string(), Self::open(path, rotation)?);
+    pub fn outlet(path: &Path, rotation: Rotation, anchor: Anchor) -> anyhow::Result<Outlet> {
+        let (name, file) = (
+            path.display().to_string(),
+            Self::open(path, rotation, anchor)?,
+        );
         Ok(Outlet::open(&name, file, render::json)?)
     }
 
-    fn open(path: &Path, rotation: Rotation) -> Result<Self, Failure> {
+    fn open(path: &Path, rotation: Rotation, anchor: Anchor) -> Result<Self, Failure> {
         let open = || -> io::Result<Self> {
             let name = path
                 .file_name()
@@ -63,11 +75,12 @@ impl LogFile {
                 .parent()
                 .filter(|parent| !parent.as_os_str().is_empty())
                 .unwrap_or(Path::new("."));
-            let folder = fs::open(parent, FOLDER, Mode::empty())?;
+            let folder = fs::open(parent, FOLDER, Mode::empty())?.into();
             Ok(Self {
                 file: append(&folder, &name)?,
                 folder,
                 folder_path: parent.canonicalize().ok(),
+                anchor,
                 name,
                 rotation,
             })
@@ -101,15 +114,27 @@ impl LogFile {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        self.file = match (append(&self.folder, &self.name), &self.folder_path) {
-            (Err(error), Some(path)) if error.kind() == io::ErrorKind::NotFound => {
-                let direct = ResolveFlags::NO_SYMLINKS;
-                self.folder = fs::openat2(fs::CWD, path, FOLDER, Mode::empty(), direct)?;
+        self.file = match append(&self.folder, &self.name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.reopen_folder()?;
                 append(&self.folder, &self.name)?
             }
-            (opened, _) => opened?,
+            opened => opened?,
         };
         Ok(())
+    }
+
+    fn reopen_folder(&mut self) -> io::Result<()> {
+        if let Some(path) = &self.folder_path {
+            let direct = ResolveFlags::NO_SYMLINKS;
+            self.folder = fs::openat2(fs::CWD, path, FOLDER, Mode::empty(), direct)?.into();
+        }
+        Ok(())
+    }
+
+    fn has_strayed(&self) -> bool {
+        self.anchor == Anchor::Path
+            && (self.folder_path.as_ref()).is_some_and(|path| !file::is_at(&self.folder, path))
     }
 
     fn is_current(&self) -> io::Result<bool> {
@@ -146,7 +171,7 @@ impl LogFile {
     }
 }
 
-fn append(folder: &OwnedFd, name: &OsString) -> io::Result<File> {
+fn append(folder: &File, name: &OsString) -> io::Result<File> {
     // Without NONBLOCK, opening a FIFO that nobody reads would hang.
     let flags = OFlags::WRONLY
         | OFlags::APPEND
@@ -161,6 +186,9 @@ fn append(folder: &OwnedFd, name: &OsString) -> io::Result<File> {
 
 impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.has_strayed() {
+            self.reopen_folder()?;
+        }
         if !self.is_current()? {
             self.reopen()?;
         }
@@ -192,7 +220,7 @@ mod tests {
             max_bytes: 5,
             keep: 2,
         };
-        let mut log = LogFile::open(&folder.path().join("log"), rotation).unwrap();
+        let mut log = LogFile::open(&folder.path().join("log"), rotation, Anchor::Path).unwrap();
         for line in 1..=9 {
             log.write_all(format!("{line}\n").as_bytes()).unwrap();
         }
@@ -214,6 +242,7 @@ mod tests {
                     max_bytes: 6,
                     keep: 1,
                 },
+                Anchor::Path,
             )
             .unwrap()
         };
@@ -232,7 +261,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let (folder, path) = (top.path().join("logs"), top.path().join("logs/log"));
         std::fs::create_dir(&folder).unwrap();
-        let mut log = LogFile::open(&path, Rotation::default()).unwrap();
+        let mut log = LogFile::open(&path, Rotation::default(), Anchor::Path).unwrap();
         let mut write = |line: &str| {
             log.write_all(line.as_bytes())?;
             std::fs::read_to_string(&path)
@@ -252,11 +281,29 @@ mod tests {
     }
 
     #[test]
+    fn a_log_stays_with_its_anchor_when_its_folder_is_moved() {
+        let top = tempfile::tempdir().unwrap();
+        let [folder, moved] = ["logs", "moved"].map(|name| top.path().join(name));
+        std::fs::create_dir(&folder).unwrap();
+        let [mut at_path, mut in_folder] = [Anchor::Path, Anchor::Folder]
+            .map(|anchor| LogFile::open(&folder.join("log"), Rotation::default(), anchor).unwrap());
+        std::fs::rename(&folder, &moved).unwrap();
+        assert!(at_path.write_all(b"nowhere\n").is_err());
+        std::fs::create_dir(&folder).unwrap();
+        at_path.write_all(b"path\n").unwrap();
+        in_folder.write_all(b"folder\n").unwrap();
+        let read = |folder: PathBuf| std::fs::read_to_string(folder.join("log")).unwrap();
+        assert_eq!([folder, moved].map(read), ["path\n", "folder\n"]);
+    }
+
+    #[test]
     fn a_symlink_is_refused_even_when_it_dangles() {
         let folder = tempfile::tempdir().unwrap();
         let (link, target) = (folder.path().join("log"), folder.path().join("target"));
         std::os::unix::fs::symlink(&target, &link).unwrap();
-        let refusal = LogFile::open(&link, Rotation::default()).err().unwrap();
+        let refusal = LogFile::open(&link, Rotation::default(), Anchor::Path)
+            .err()
+            .unwrap();
         assert_eq!(refusal.code, "events.symlink");
         assert!(!target.exists());
     }

@@ -173,7 +173,15 @@ impl<W: Write> Scribe<W> {
             Failure::new(
                 "events.cannot-write",
                 format_args!("cannot write events to {}: {error}", self.name),
-                "make room for them, or put back what is missing; they are counted as lost meanwhile",
+                match error.kind() {
+                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                        "make room for them; they are counted as lost meanwhile"
+                    }
+                    io::ErrorKind::NotFound => {
+                        "put its folder back; they are counted as lost meanwhile"
+                    }
+                    _ => "mend that; they are counted as lost meanwhile",
+                },
             )
         });
         (self

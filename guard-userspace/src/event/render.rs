@@ -26,7 +26,7 @@ pub fn sentence(event: &Event) -> String {
         (Action::Deny, false) => write!(line, "denied {path} to"),
         (Action::Deny, true) => write!(line, "would deny {path} to"),
         (Action::Cap, false) if event.table.is_some() => write!(line, "refused {path} to"),
-        (Action::Cap, true) if event.table.is_some() => write!(line, "would refuse {path} to"),
+        (Action::Cap, true) if event.table.is_some() => write!(line, "left {path} unwatched for"),
         (Action::Cap, false) => write!(line, "capped {path} after {read} for"),
         (Action::Cap, true) => write!(line, "would cap {path} after {read} for"),
         (Action::Total, _) => write!(line, "in all, {path} gave {read} to"),

@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 use super::Plan;
 use crate::event::{
     RunEvent, Sink,
-    log_file::{LogFile, Rotation},
+    log_file::{Anchor, LogFile, Rotation},
     model::Event,
     outlet::Outlet,
     render,
@@ -28,7 +28,7 @@ pub struct Output {
 impl Output {
     pub fn open(plan: &Plan) -> Result<Self> {
         let outlet = match &plan.events {
-            Some(path) => LogFile::outlet(path, Rotation::default())?,
+            Some(path) => LogFile::outlet(path, Rotation::default(), Anchor::Folder)?,
             // A line in the middle of a full-screen program would garble it.
             None if io::stderr().is_terminal() => {
                 Outlet::open_held("stderr", io::stderr(), signed)?

@@ -17,6 +17,8 @@ use crate::event::model::{Action, Event};
 const SERIES: usize = 1000;
 /// No namespace, policy or rule can have this name.
 const OTHER: &str = "(other)";
+/// Stands for the rule where a run has used up its share, which no rule decides.
+const LEAK: &str = "(leak)";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Series {
@@ -48,7 +50,10 @@ impl Refusals {
         let mut series = Series {
             namespace: (event.pod.as_ref()).map_or_else(String::new, |pod| pod.namespace.clone()),
             policy: event.policy.clone().unwrap_or_default(),
-            rule: event.rule.clone().unwrap_or_default(),
+            rule: match event.table {
+                Some(_) => LEAK.into(),
+                None => event.rule.clone().unwrap_or_default(),
+            },
             action,
             enforced: event.enforced.unwrap_or(true),
         };
@@ -85,6 +90,7 @@ mod tests {
     use serde_json::json;
 
     use super::{super::Snapshot, *};
+    use crate::event::model::Table;
 
     fn event(action: &str, namespace: &str, rule: &str) -> Event {
         serde_json::from_value(json!({
@@ -107,6 +113,17 @@ mod tests {
             "{text}"
         );
         assert!(text.contains("readguard_events_lost_total 3\n"));
+    }
+
+    #[test]
+    fn a_leak_is_not_laid_to_a_rule() {
+        let mut refusals = Refusals::default();
+        refusals.count(&Event {
+            table: Some(Table::Files),
+            ..event("cap", "a", "zero")
+        });
+        let text = Snapshot::default().render(&refusals);
+        assert!(text.contains(r#"rule="(leak)""#) && !text.contains("zero"));
     }
 
     #[test]

@@ -95,10 +95,10 @@ fn cells(key: &Key, tally: &Tally) -> [String; HEADINGS.len()] {
         key.workload.as_str(),
         &format!("{}/{}", key.policy, key.rule),
         &key.file,
-        if key.action == Action::Cap {
-            "cap"
-        } else {
-            "deny"
+        match key.action {
+            _ if tally.is_leak() => "leak",
+            Action::Cap => "cap",
+            _ => "deny",
         },
         if key.enforced { "refused" } else { "audited" },
         &tally.count.to_string(),

@@ -29,8 +29,15 @@ pub fn check_root() -> Result<(), Failure> {
     if held.is_ok_and(|held| held.contains(CapabilitySet::SYS_ADMIN)) {
         Ok(())
     } else {
-        Err(no_privilege())
+        Err(Failure {
+            cure: "run it with sudo, or in a privileged container".into(),
+            ..no_privilege()
+        })
     }
+}
+
+pub fn is_root_or_self(uid: u32) -> bool {
+    uid == 0 || uid == rustix::process::geteuid().as_raw()
 }
 
 pub fn release() -> String {

@@ -390,8 +390,9 @@ fn a_leak_is_warned_of_and_loosens_nothing() {
     ];
     let suggestion = Suggestion::new(Some(&minimal("p")), &log);
     assert_eq!(suggestion.rules(0), [""; 0]);
-    assert!(
-        suggestion.warnings.contains("leaked"),
+    assert_eq!(
+        suggestion.warnings.matches("leaked").count(),
+        1,
         "{}",
         suggestion.warnings
     );

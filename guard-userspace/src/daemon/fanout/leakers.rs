@@ -26,14 +26,15 @@ impl Leakers {
     pub fn list(&self, ledger: &impl Ledger, may_see: impl Fn(&Event) -> bool) -> Vec<Leaker> {
         let leaker = |(run, event): &(u64, Arc<Event>)| {
             let (table, user) = (event.table?, event.uid?);
-            let slots = [false, true].into_iter().find_map(|audited| {
-                let (run, pool) = (*run, Pool::of(table.into(), audited));
-                let held = ledger.held(pool, run);
+            let pools = [false, true].map(|audited| Pool::of(table.into(), audited));
+            let is_filled = |&pool: &Pool| {
+                let (run, held) = (*run, ledger.held(pool, *run));
                 // Where others have left nothing, a small run is refused too, but is no leaker.
                 let least = ledger.cell(pool.room_cell()) / 256;
-                (held > least && held >= ledger.allowance(&Charge { run, user, pool }) / 2)
-                    .then_some(held)
-            })?;
+                held > least && held >= ledger.allowance(&Charge { run, user, pool }) / 2
+            };
+            let slots = (pools.iter().any(is_filled))
+                .then(|| pools.iter().map(|&pool| ledger.held(pool, *run)).sum())?;
             let seen = Some(event).filter(|event| may_see(event));
             Some(Leaker {
                 run: event.run.clone()?,

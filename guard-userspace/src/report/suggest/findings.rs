@@ -26,15 +26,18 @@ impl<'a> Findings<'a> {
     pub fn new(summary: &'a Summary, policies: &[Policy]) -> Self {
         let mut findings = Self::default();
         let (mut walkers, mut weighed) = (BTreeSet::new(), Vec::new());
+        let mut leaky = BTreeSet::new();
         for (key, tally) in summary.rows() {
             if tally.is_leak() {
-                findings.warnings.push(Warning {
-                    code: INCOMPLETE,
-                    text: format!(
-                        "a run of {} leaked threads or descriptors, so some of its reads may be missing",
-                        key.workload
-                    ),
-                });
+                if leaky.insert(&key.workload) {
+                    findings.warnings.push(Warning {
+                        code: INCOMPLETE,
+                        text: format!(
+                            "a run of {} leaked threads or descriptors, so some of its reads may be missing",
+                            key.workload
+                        ),
+                    });
+                }
                 continue;
             }
             let workloads = findings.reporters.entry(&key.policy).or_default();

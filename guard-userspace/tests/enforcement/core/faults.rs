@@ -1,6 +1,12 @@
 //! What is taken from under a guard is put back, or else reported everywhere.
 
-use std::{fs, os::unix::net::UnixStream};
+use std::{
+    fs::{self, Permissions},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        net::UnixStream,
+    },
+};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -8,7 +14,7 @@ use serde_json::json;
 use crate::{
     probe::{Outcome, Probe},
     support::{
-        Case, Guard, Launch, Mount, Setup,
+        Case, Guard, Launch, Mount, NOBODY, Setup,
         events::{self, assert_has},
         host, kernel,
         metrics::{self, get, metric},
@@ -32,6 +38,8 @@ pub fn cases() -> Vec<Case> {
             Case::new(an_events_file_that_is_taken_away_is_made_anew),
             Case::new(idle_connections_fail_no_reload),
             Case::dangerous(deleted_pins_are_put_back),
+            Case::dangerous(a_dead_guards_hooks_are_described_as_they_are),
+            Case::dangerous(a_folder_that_others_can_write_is_reported),
             Case::dangerous(pins_that_cannot_be_put_back_are_reported),
             Case::dangerous(a_socket_that_cannot_be_put_back_is_reported),
             Case::dangerous(a_full_events_disk_is_reported),
@@ -62,7 +70,7 @@ fn assert_reported(guard: &Guard, code: &str) {
 
 #[track_caller]
 fn await_recovery(guard: &Guard, code: &str) {
-    guard.await_log(&format!("{code}: no longer so"));
+    guard.await_log(&format!("[{code}] has passed"));
     assert_has(&guard.status(), json!({"problems": null}));
     assert_eq!(problem_metric(code), None);
 }
@@ -134,6 +142,55 @@ fn deleted_pins_are_put_back() {
     kernel::await_return_to(&before);
 }
 
+fn a_dead_guards_hooks_are_described_as_they_are() {
+    let mut guard = Guard::start(&["--persist"]);
+    let reader = guard.probe();
+    guard.kill();
+    let status = || {
+        guard
+            .command("status")
+            .finish()
+            .fails(1, "guard.not-running")
+    };
+    status().says("stays in force");
+    guard.command("pause").finish().succeeds();
+    assert!(!status().says("PAUSED").stderr.contains("in force"));
+    guard.command("resume").finish().succeeds();
+
+    fs::remove_dir_all(PINS).unwrap();
+    wait_until("the hooks to go", || {
+        reader.sample(DENIED) == Outcome::SAMPLED
+    });
+    guard.command("resume").finish().says("no guard is loaded");
+    fs::remove_dir_all(guard.scratch.path("state")).unwrap();
+    assert!(!status().stderr.contains("force"));
+}
+
+fn a_folder_that_others_can_write_is_reported() {
+    let mut guard = Guard::start(&METRICS);
+    let (folder, marker) = (
+        guard.scratch.path("state"),
+        guard.scratch.path("state/paused"),
+    );
+    let set_mode = |mode| fs::set_permissions(&folder, Permissions::from_mode(mode)).unwrap();
+    set_mode(0o777);
+    guard.await_log("guard.state-dir");
+    assert_reported(&guard, "guard.state-dir");
+    assert_pause_works(&guard, &guard.probe());
+    fs::write(&marker, "").unwrap();
+    chown(&marker, Some(NOBODY), None).unwrap();
+    set_mode(0o755);
+    await_recovery(&guard, "guard.state-dir");
+
+    guard.kill();
+    guard.restart(host::readguard(), &[]);
+    assert_eq!(
+        guard.probe().sample(DENIED),
+        Outcome::DENIED,
+        "another user's pause"
+    );
+}
+
 fn pins_that_cannot_be_put_back_are_reported() {
     let guard = Guard::start(&["--persist", METRICS[0], METRICS[1]]);
     let reader = guard.probe();
@@ -163,7 +220,7 @@ fn a_socket_that_cannot_be_put_back_is_reported() {
     guard
         .command("pause")
         .finish()
-        .says("a restart will undo this");
+        .says("it has taken effect, but a restart will undo this");
     assert_eq!(reader.sample(DENIED), Outcome::SAMPLED);
     drop(cover);
     await_recovery(&guard, "guard.unreachable");

@@ -1,6 +1,6 @@
 //! Starting, reloading, pausing and stopping a guard.
 
-use std::env;
+use std::{env, fs};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -29,13 +29,17 @@ pub fn cases() -> Vec<Case> {
 
 fn ready_means_proven() {
     // With an ordinary file in the place of one that it tries, the hooks attach but stop nothing.
-    for (tried, code) in [
-        (ZERO, "host.not-counted"),
-        ("/proc/self/limits", "host.not-enforced"),
+    for (tried, content, code) in [
+        (ZERO, vec![0; 1 << 20], "host.not-counted"),
+        (
+            "/proc/self/limits",
+            fs::read("/proc/self/limits").unwrap(),
+            "host.not-enforced",
+        ),
     ] {
         let (setup, host) = (Setup::new(), Probe::unguarded());
         host.must(Request::Bind {
-            from: setup.scratch.write("zeros", vec![0; 1 << 20]),
+            from: setup.scratch.write("ordinary", content),
             on: tried.into(),
         });
         let refused = host.finish_as(&setup.run(&[])).fails(3, code);

@@ -7,13 +7,14 @@ use std::{
 };
 
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
+use serde_json::json;
 
 use crate::{
     probe::{Outcome, Probe, Request},
     support::{
-        Case, Cgroup, Guard, Launch, MIB, PATIENCE,
+        Case, Cgroup, Guard, Launch, MIB, PATIENCE, Setup,
         metrics::{self, get},
-        policy::URANDOM,
+        policy::{self, URANDOM},
         scratch, wait_until,
     },
 };
@@ -21,11 +22,20 @@ use crate::{
 const SLOTS: u64 = 65_536;
 const FIRST_USER: u32 = 50_000;
 
+#[derive(Clone, Copy, Debug)]
+enum Selectors {
+    One = 1,
+    Most = 4096,
+}
+
 pub fn cases() -> Vec<Case> {
-    vec![
-        Case::dangerous(no_leak_takes_the_guard_past_a_limit_of_16_mib),
-        Case::dangerous(full_tables_and_16_scrapers_fail_no_request),
-    ]
+    Case::each(
+        full_tables_and_16_scrapers_fail_no_request,
+        [Selectors::One, Selectors::Most],
+    )
+    .chain([Case::new(no_leak_takes_the_guard_past_a_limit_of_16_mib)])
+    .map(Case::guest_only)
+    .collect()
 }
 
 /// Each of these users leaks all that it may, and so a third of what the last one left.
@@ -84,9 +94,19 @@ fn no_leak_takes_the_guard_past_a_limit_of_16_mib() {
 }
 
 /// It prints the times, and asserts nothing about them.
-fn full_tables_and_16_scrapers_fail_no_request() {
+fn full_tables_and_16_scrapers_fail_no_request(selectors: Selectors) {
     const THREADS: u64 = 8192;
-    let guard = Guard::start(&[
+    let setup = Setup::new();
+    let workloads: Vec<_> = (1..selectors as u32)
+        .map(|number| format!("unused-{number}"))
+        .chain([setup.tag.clone()])
+        .map(|tag| json!({"tag": tag}))
+        .collect();
+    setup.set_policy(&policy::document(
+        &setup.tag,
+        json!({"workloads": workloads, "rules": policy::rules()}),
+    ));
+    let guard = setup.start(&[
         "--max-threads",
         &THREADS.to_string(),
         "--metrics",

@@ -5,8 +5,6 @@ use std::{
     net::TcpStream,
 };
 
-use super::wait_until;
-
 pub const ADDRESS: &str = "127.0.0.1:9464";
 
 /// The status and body of an answer from the guard.
@@ -26,9 +24,10 @@ pub fn metric(series: &str) -> Option<u64> {
         .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
 }
 
+#[cfg(feature = "kubernetes")]
 #[track_caller]
 pub fn await_metric(series: &str, value: u64) {
-    wait_until(&format!("{series} to be {value}"), || {
+    super::wait_until(&format!("{series} to be {value}"), || {
         metric(series) == Some(value)
     });
 }
