@@ -108,8 +108,11 @@ fn one_users_events_do_not_push_out_anothers() {
     // In audit mode, each file has a line of its own.
     guard.await_reload(|| guard.set_rules(json!([policy::deny("sysctls", "/proc/sys/**")])));
     let script = "for file in /proc/sys/net/*/*/*/*; do true <$file; done";
-    guard.exec(&["--audit"]).args(["sh", "-c", script]).finish();
-    wait_until("more events than are kept", || guard.events().len() > 256);
+    // One burst may fill the ring, and its remainder is then a single `lost` line.
+    wait_until("more events than are kept", || {
+        guard.exec(&["--audit"]).args(["sh", "-c", script]).finish();
+        events::with(&guard.events(), json!({"uid": 0})).len() > 256
+    });
 
     let mut recent = guard.command("events");
     Probe::as_user(NOBODY)
