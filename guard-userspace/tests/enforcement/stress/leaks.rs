@@ -138,19 +138,11 @@ fn full_tables_and_16_scrapers_fail_no_request(selectors: Selectors) {
 /// The median of each.
 fn time_requests(guard: &Guard) -> [(&'static str, Duration); 3] {
     let exec = || drop(guard.exec(&[]).arg("true").finish().succeeds());
+    let reloads = || guard.process.stderr().matches("INFO reloaded").count();
     let reload = || {
-        let logged = guard.process.stderr_size();
+        let before = reloads();
         guard.process.signal(Signal::HUP);
-        wait_until("the reload", || guard.process.stderr_size() > logged);
-        assert!(
-            guard
-                .process
-                .stderr()
-                .lines()
-                .last()
-                .unwrap()
-                .contains("reloaded")
-        );
+        wait_until("the reload", || reloads() > before);
     };
     let health = || assert_eq!(get("/healthz").unwrap().0, 200);
     let requests: [(_, &dyn Fn()); 3] =
