@@ -82,6 +82,10 @@ impl StateDir {
         Ok(listener)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn check_private(&self) -> Result<()> {
         Ok(check_private(&self.path, &self.folder.metadata()?)?)
     }

@@ -50,7 +50,7 @@ pub struct Daemon<'a> {
 }
 
 /// How far the start has been made known.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Announced {
     Nothing,
     /// To systemd, so that an engine that is ordered after the guard can start.
@@ -95,7 +95,7 @@ pub async fn serve(
         ),
         fanout,
         socket: Socket::serve(listener),
-        upkeep: Upkeep::new(config.state_dir.clone(), state_dir),
+        upkeep: Upkeep::new(state_dir),
         adoption: Adoption::default(),
         surveys: JoinSet::new(),
         announced: Announced::Nothing,

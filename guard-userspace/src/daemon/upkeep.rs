@@ -3,7 +3,6 @@
 
 use std::{
     os::fd::OwnedFd,
-    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -27,7 +26,6 @@ const RETRY: Duration = Duration::from_secs(2);
 const PROOF_LIFETIME: Duration = Duration::from_secs(1);
 
 pub struct Upkeep {
-    path: PathBuf,
     state_dir: StateDir,
     watcher: Option<AsyncFd<OwnedFd>>,
     due: Option<Instant>,
@@ -39,13 +37,12 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(path: PathBuf, state_dir: StateDir) -> Self {
+    pub fn new(state_dir: StateDir) -> Self {
         let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .map_err(Into::into)
             .and_then(wait::readable)
             .inspect_err(|error| warn!("the pins and the state folder will be polled, as they cannot be watched: {error}"));
         Self {
-            path,
             state_dir,
             watcher: watcher.ok(),
             due: Some(Instant::now()),
@@ -135,11 +132,11 @@ impl Upkeep {
             .mend()?
             .map(|listener| socket.move_to(listener))
             .is_some();
-        let has_mended = guard.republish(&self.path, paused_by_cluster)? || has_moved;
+        let has_mended = guard.republish(self.state_dir.path(), paused_by_cluster)? || has_moved;
         if has_mended {
             warn!(
                 "files in {} had been deleted, and have been put back",
-                self.path.display()
+                self.state_dir.path().display()
             );
         }
         Ok(has_mended)
@@ -151,7 +148,8 @@ impl Upkeep {
             | WatchFlags::MOVED_FROM
             | WatchFlags::MOVE_SELF;
         self.watcher.as_ref().is_some_and(|watcher| {
-            (guard.pin_folders().iter().chain([&self.path]))
+            (guard.pin_folders().iter().map(AsRef::as_ref))
+                .chain([self.state_dir.path()])
                 .all(|folder| inotify::add_watch(watcher, folder, changes).is_ok())
         })
     }

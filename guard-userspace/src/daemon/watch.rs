@@ -4,17 +4,14 @@ use std::{
     fs, io,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::{
     fs::inotify::{self, CreateFlags, WatchFlags},
     net::{self, AddressFamily, SocketFlags, SocketType, netlink},
 };
-use tokio::{
-    io::unix::AsyncFd,
-    time::{self, Instant},
-};
+use tokio::io::unix::AsyncFd;
 
 use crate::{policy::files::is_policy_name, sys::wait};
 
@@ -71,7 +68,7 @@ impl Watch {
             tokio::select! {
                 () = wait::hint(&self.files) => drop(self.look_at.get_or_insert(Instant::now() + SETTLE)),
                 () = wait::hint(&self.devices) => return Change::Devices,
-                () = time::sleep_until(self.look_at.unwrap_or_else(Instant::now)), if self.look_at.is_some() => {
+                () = wait::until(self.look_at) => {
                     self.look_at = None;
                     if self.refresh() {
                         return Change::Policies;

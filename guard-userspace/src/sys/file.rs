@@ -1,6 +1,6 @@
-//! Telling whether a path still leads to a file that we hold.
+//! Coping with files that others may move or delete.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 /// A file's device and inode.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
@@ -12,4 +12,12 @@ pub fn identity(path: &Path) -> Option<(u64, u64)> {
 pub fn is_at(file: &fs::File, path: &Path) -> bool {
     file.metadata()
         .is_ok_and(|held| identity(path) == Some((held.dev(), held.ino())))
+}
+
+/// Takes a path that has gone for a success.
+pub fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
 }

@@ -22,7 +22,7 @@ use super::{
     object::Programs,
     syscall::{self, Target},
 };
-use crate::control::status::Mechanism;
+use crate::{control::status::Mechanism, sys::file::unless_gone};
 
 /// A program that visits every thread. With many threads that is slow, so any of ours can run it.
 #[derive(Clone)]
@@ -174,18 +174,11 @@ impl Hooks {
         let link =
             syscall::attach(program.as_fd()).map_err(|error| host::attach_failure(name, &error))?;
         if let Some(folder) = &self.pin_folder {
+            // Deleted pins are put back as a whole, and must not hold up a reload.
             unless_gone(syscall::pin(link.as_fd(), &folder.join(name)))
                 .context("cannot pin a hook")?;
         }
         self.attached.insert(name, Attached { program, link });
         Ok(())
-    }
-}
-
-/// Pins that somebody has deleted are put back as a whole, and must not hold up a reload.
-fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
     }
 }

@@ -7,7 +7,6 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io,
     os::{
         fd::BorrowedFd,
         unix::{ffi::OsStrExt, fs::DirBuilderExt},
@@ -160,10 +159,7 @@ impl Pins {
             self.root.join(v1::VERSION),
             self.root.join(VERSION).join("retired"),
         );
-        match fs::rename(old, retired) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            renamed => renamed.context("cannot retire the pins of version 1"),
-        }
+        file::unless_gone(fs::rename(old, retired)).context("cannot retire the pins of version 1")
     }
 
     /// Removes every pin, of any version.
@@ -206,10 +202,8 @@ pub(super) fn pin_missing<'a>(
 }
 
 fn remove_folder(folder: &Path) -> Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("cannot remove {}", folder.display())),
-    }
+    file::unless_gone(fs::remove_dir_all(folder))
+        .with_context(|| format!("cannot remove {}", folder.display()))
 }
 
 fn make_folder(folder: &Path) -> Result<()> {

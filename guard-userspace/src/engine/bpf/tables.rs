@@ -116,34 +116,30 @@ impl Tables {
 
     /// What a fact selects now.
     pub fn selection(&self, fact: u64) -> Selection {
-        let key = Plain(SelectionKey {
-            slot: self.slot,
-            fact,
-        });
+        let key = Plain(self.key_of(fact));
         (self.selections.get(&key, 0)).map_or_else(|_| Selection::default(), |found| found.0)
     }
 
     pub fn select(&mut self, fact: u64, selection: Selection) -> Result<()> {
-        self.insert(
-            SelectionKey {
-                slot: self.slot,
-                fact,
-            },
-            selection,
-        )
+        self.insert(self.key_of(fact), selection)
     }
 
     pub fn forget(&mut self, fact: u64) {
-        let key = SelectionKey {
-            slot: self.slot,
-            fact,
-        };
+        let key = self.key_of(fact);
         let _ = self.selections.remove(&Plain(key));
         self.keys.remove(&key);
     }
 
     pub fn selections_used(&self) -> usize {
         self.keys.len()
+    }
+
+    /// In the slot that is in force.
+    fn key_of(&self, fact: u64) -> SelectionKey {
+        SelectionKey {
+            slot: self.slot,
+            fact,
+        }
     }
 
     fn fill(
