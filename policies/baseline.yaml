@@ -13,6 +13,7 @@ spec:
       paths: [/proc/*/pagemap]
       action: cap
       maxSequential: 1MiB
+      maxWalked: 64MiB
       maxBytes: 1GiB
       message: >-
         pagemap reports a size of 0 but holds hundreds of GiB of binary data.
@@ -21,7 +22,7 @@ spec:
     - name: page-frames
       paths: [/proc/kpagecount, /proc/kpageflags, /proc/kpagecgroup]
       action: cap
-      maxSequential: 1MiB
+      maxMemoryShare: 30%
       maxBytes: 1GiB
       message: >-
         This binary table has an entry for every page of physical memory.
@@ -31,10 +32,22 @@ spec:
     - name: endless-devices
       paths: [/dev/zero, /dev/full, /dev/random, /dev/urandom]
       action: cap
-      maxRetained: 256MiB
+      maxMemoryShare: 30%
+      maxDiskShare: 90%
+      maxDiscarded: 4GiB
+      # The kernel checks this one by itself, so it holds while the guard is down.
+      maxRetained: 1GiB
       message: >-
-        This device never ends, so reading all of it fills memory.
-        Ask for a fixed amount, as `head -c` does, and check where symlinks lead.
+        This device never ends, so reading all of it fills memory or a disk, or runs for ever.
+        Check where symlinks lead. Ask for a fixed amount that fits, and put a large one in a file.
+
+    - name: trace-buffer
+      paths: [/sys/kernel/tracing/**/trace]
+      action: cap
+      maxBytes: 64MiB
+      message: >-
+        While tracing is on, this file grows as fast as it is read.
+        Write 0 to `tracing_on` beside it first, or take a part of it with `head`.
 
     # Denied, not capped: after a failed read, tar and rsync pad to the stated size.
     - name: kernel-memory
@@ -66,7 +79,7 @@ spec:
       action: deny
       message: >-
         Reading a trace pipe waits for ever, and consumes the trace.
-        Read the file `trace` beside it.
+        Write 0 to `tracing_on` beside it, and read the file `trace`.
 
     - name: apparmor-revision
       paths:
@@ -91,6 +104,59 @@ spec:
         Opening a watchdog starts a timer that reboots the machine.
         Its state is in /sys/class/watchdog.
 
+    # Programs that talk to a terminal open it for writing too, or with O_NONBLOCK.
+    # Even the open may wait, and the reader's own terminal is exempt.
+    - name: terminals
+      paths: [/dev/tty*, /dev/console, /dev/ptmx, /dev/pts/*, /dev/hvc*, /dev/rfcomm*, /dev/vport*]
+      action: deny
+      when: blocking
+      message: >-
+        Reading a terminal or a serial port waits until something is sent, which may be never.
+        To listen for a while, open it for writing too: `timeout 5 cat 0<>DEVICE`.
+        For its settings, use `stty -F DEVICE`.
+
+    - name: kernel-log-device
+      paths: [/dev/kmsg]
+      action: deny
+      when: blockingRead
+      message: >-
+        After the last message, reading /dev/kmsg waits for ever.
+        Use `dmesg`, without `--follow`.
+
+    # Only the read is refused: `hwclock` and others open these in the same way, for an ioctl.
+    - name: waiting-devices
+      paths:
+        - /dev/input/*
+        - /dev/psaux
+        - /dev/hidraw*
+        - /dev/uinput
+        - /dev/uhid
+        - /dev/rtc*
+        - /dev/hpet
+        - /dev/ptp*
+        - /dev/pps*
+        - /dev/gpiochip*
+        - /dev/uio*
+        - /dev/rfkill
+        - /dev/usbmon*
+        - /dev/vhci
+        - /dev/vhost-*
+        - /dev/dri/*
+        - /dev/snd/*
+      action: deny
+      when: blockingRead
+      message: >-
+        Reading this device waits for an event that may never come.
+        Leave /dev out of searches and copies; to poll it, open it with O_NONBLOCK.
+
+    - name: repeating-devices
+      paths: [/dev/hwrng, /dev/vga_arbiter, /dev/cpu/*/cpuid]
+      action: deny
+      when: blockingRead
+      message: >-
+        This device never ends. Leave /dev out of searches and copies.
+        To take a fixed amount, use `dd iflag=nonblock count=1`.
+
     - name: hibernation
       paths: [/dev/snapshot]
       action: deny
@@ -104,13 +170,6 @@ spec:
       message: >-
         Files in debugfs run drivers' debugging code, which can block or crash the kernel.
         Leave /sys out of searches; a policy can allow the one file that you need.
-
-    - name: zram-hot-add
-      paths: [/sys/class/zram-control/hot_add]
-      action: deny
-      message: >-
-        Each read of this file creates a block device.
-        `zramctl` lists the ones that exist.
 
     - name: pci-firmware
       paths: [/sys/devices/**/vpd, /sys/devices/**/rom]

@@ -32,7 +32,16 @@ spec:
       paths: [/dev/zero, /dev/full, /dev/random, /dev/urandom]
       action: cap
       maxBytes: 64MiB
+      maxMemoryShare: 30%
+      maxDiskShare: 90%
       message: >-
         This device never ends. Ask for a fixed amount, as `head -c` does;
         make large files with `fallocate` or `truncate`.
+
+    - name: zram-hot-add
+      paths: [/sys/class/zram-control/hot_add]
+      action: deny
+      message: >-
+        Each read of this file creates a block device.
+        `zramctl` without `--find` lists the ones that exist.
   include: [baseline]

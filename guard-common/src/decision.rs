@@ -12,11 +12,35 @@ use crate::{
 const EACCES: i32 = 13;
 const ENFILE: i32 = 23;
 const EFBIG: i32 = 27;
+const O_ACCMODE: u32 = 3;
+const O_NONBLOCK: u32 = 0o4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Open,
     Read,
+}
+
+/// Whether the descriptor is read-only and lacks `O_NONBLOCK`, and if so, what is done with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u32)]
+pub enum Blocking {
+    No,
+    Open,
+    Read,
+}
+
+impl Blocking {
+    pub const ALL: [Self; 3] = [Self::No, Self::Open, Self::Read];
+
+    #[inline(always)]
+    pub const fn of(open_flags: u32, access: Access) -> Self {
+        match access {
+            _ if open_flags & (O_ACCMODE | O_NONBLOCK) != 0 => Self::No,
+            Access::Open => Self::Open,
+            Access::Read => Self::Read,
+        }
+    }
 }
 
 /// A finding and its [`flag`]s in one word, which is never 0, so that a BPF
@@ -36,9 +60,9 @@ impl Decision {
         usage: Option<Usage>,
     ) -> Option<Self> {
         let (usage, flags) = usage.map_or((Usage::EXHAUSTED, flag::TABLE_FULL), |usage| (usage, 0));
-        let strictest = verdict::decide(table, ruling, &subject.selected, &usage)?;
+        let strictest = verdict::decide(table, ruling, &subject.selected, &usage, 0)?;
         Some(
-            match verdict::decide(table, ruling, &subject.enforced, &usage) {
+            match verdict::decide(table, ruling, &subject.enforced, &usage, flag::AUDITED_RULE) {
                 Some(refusal) => Self::new(refusal, flags | flag::ENFORCED),
                 None => Self::new(strictest, flags),
             },
@@ -58,10 +82,24 @@ impl Decision {
         }
     }
 
-    /// Its [`flag`]s, with the [`Kind`] of the limit beneath them.
+    /// Its [`flag`]s, with the [`Kind`] of the limit.
     #[inline(always)]
     pub fn flags(self, table: &(impl Table + ?Sized)) -> u32 {
-        (self.0 >> 48) as u32 | self.finding().kind(table) as u32
+        let (own, rules) = ((self.0 >> 48) as u32, self.finding().flags(table));
+        let heeded = if own & flag::TABLE_FULL != 0 && rules & flag::KIND != 0 {
+            // The cap itself has not been reached.
+            0
+        } else if self.is_enforced() {
+            flag::QUIET | flag::KILL
+        } else {
+            flag::QUIET
+        };
+        own | rules & (flag::KIND | heeded)
+    }
+
+    #[inline(always)]
+    pub fn kills(self, table: &(impl Table + ?Sized)) -> bool {
+        self.flags(table) & flag::KILL != 0
     }
 
     #[inline(always)]
@@ -88,6 +126,9 @@ impl Decision {
     #[inline(always)]
     pub fn note(self, table: &(impl Table + ?Sized), open: &OpenFile, position: u64) -> bool {
         open.latch(position);
+        if self.is_enforced() {
+            open.stream.note_refusal(open.bytes.get());
+        }
         let finding = self.finding();
         let id = u64::from(finding.policy_id(table)) << 32 | u64::from(finding.rule_id(table));
         self.is_enforced() || open.is_news(id)
@@ -105,12 +146,15 @@ mod tests {
     const RULING: u32 = header::LEN;
     const LIST: u32 = RULING + ruling::LEN;
 
-    /// Policy 1 denies, policy 2 caps at 10 bytes, and policy 3 at 20.
+    /// Policy 1 denies, policy 2 caps at 10 bytes, and policy 3 at 20, where it kills.
+    /// Policy 4 has a rule in audit mode that would kill at 30.
     fn table() -> Vec<u64> {
         let mut words = vec![0; LIST as usize];
         words[(RULING + ruling::LISTS) as usize] = LIST.into();
         let bytes = (Kind::Bytes as u64) << 32;
-        words.extend([0, 1 << 1, 1, 10, 1 << 2, bytes | 2, 20, 1 << 3, bytes | 3]);
+        let kill = bytes | u64::from(flag::KILL) << 32;
+        words.extend([0, 1 << 1, 1, 10, 1 << 2, bytes | 2, 20, 1 << 3, kill | 3]);
+        words.extend([30, 1 << 4, kill | u64::from(flag::AUDITED_RULE) << 32 | 4]);
         words.push(u64::MAX);
         words
     }
@@ -145,6 +189,18 @@ mod tests {
             (decision.finding().policy, decision.errno(&*table()))
         };
         assert_eq!([told(10), told(20)], [(2, 0), (3, EFBIG)]);
+    }
+
+    #[test]
+    fn only_a_limit_that_is_enforced_and_really_reached_kills() {
+        let outcome = |selected, enforced, bytes| {
+            let decision = decide(selected, enforced, bytes).unwrap();
+            (decision.errno(&*table()), decision.kills(&*table()))
+        };
+        assert_eq!(outcome(0b1000, 0b1000, Some(20)), (EFBIG, true));
+        assert_eq!(outcome(0b1000, 0, Some(20)), (0, false));
+        assert_eq!(outcome(0b1000, 0b1000, None), (ENFILE, false));
+        assert_eq!(outcome(0b1_0000, 0b1_0000, Some(30)), (0, false));
     }
 
     #[test]

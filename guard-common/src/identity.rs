@@ -146,10 +146,12 @@ pub enum Meter {
     Sysctl,
     /// `/proc/*/mem`, `environ` and `cmdline`.
     ProcessMemory,
+    /// The files of tracefs, which need no hook: their position tells.
+    Tracing,
 }
 
 impl Meter {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Zero,
         Self::Random,
         Self::Pagemap,
@@ -158,6 +160,7 @@ impl Meter {
         Self::Kernfs,
         Self::Sysctl,
         Self::ProcessMemory,
+        Self::Tracing,
     ];
 
     /// Its place in a set of meters.

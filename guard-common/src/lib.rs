@@ -18,6 +18,8 @@ pub mod names;
 pub mod record;
 pub mod share;
 pub mod slot;
+pub mod stream;
 pub mod subject;
 pub mod table;
 pub mod verdict;
+pub mod walk;

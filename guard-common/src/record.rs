@@ -2,7 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::subject::{MAX_CGROUP_IDS, Marks, Subject};
+use crate::{
+    stream::Gauge,
+    subject::{MAX_CGROUP_IDS, Marks, Subject},
+};
 
 /// The size of the ring of records.
 pub const RING_BYTES: usize = 512 << 10;
@@ -11,15 +14,21 @@ pub const WINDOW_SHIFT: u32 = 30;
 /// The most bytes that one name takes, with its terminating zero.
 pub const NAME_BYTES: usize = 256;
 
-/// Bits of [`FoldKey::flags`], above the two of a [`Kind`](crate::verdict::Kind).
+/// Bits of [`FoldKey::flags`], and of an [`entry`](crate::table::entry).
 pub mod flag {
     use crate::verdict::Kind;
 
+    /// The bits that hold a [`Kind`].
+    pub const KIND: u32 = 0x43;
     pub const ENFORCED: u32 = 1 << 2;
     pub const OWN: u32 = 1 << 3;
     /// The run had no room left in the table of open files, or with `THREAD` in that of threads.
     pub const TABLE_FULL: u32 = 1 << 4;
     pub const THREAD: u32 = 1 << 5;
+    pub const QUIET: u32 = 1 << 7;
+    pub const KILL: u32 = 1 << 8;
+    /// Only in an entry: its rule is in audit mode.
+    pub const AUDITED_RULE: u32 = 1 << 9;
 
     /// Whether it is an audited cap, whose file's total is reported when it is closed.
     #[inline(always)]
@@ -81,6 +90,8 @@ pub struct Record {
     pub cgroup: [u8; 512],
     /// The value of the policy's `taskEnv`, zero-terminated.
     pub task: [u8; NAME_BYTES],
+    /// For a limit by harm, the measurement behind it; else zeros.
+    pub gauge: Gauge,
 }
 
 /// A file that passed its cap in audit mode was closed.

@@ -10,14 +10,16 @@
 //!   [`Root`]. The payload of the last state is a class for a file, and a
 //!   selection for a cgroup, where it is read after every component.
 //! * A **class** is one word, `own << 32 | other`: the rulings for a reader
-//!   that the `/proc/PID` folder belongs to, and for any other reader.
-//! * A **ruling** is the [`ruling`] record.
+//!   whose own `/proc/PID` folder or terminal it is, and for any other reader.
+//!   With [`BY_BLOCKING`] set, it has such a word for each kind of [`Blocking`].
+//! * A **ruling** is the [`ruling`] record, and may have an [`annex`].
 //! * A **list** holds the [`entry`] records of one group of 64 policies, in
 //!   rising order of limit, and ends with a limit of `u64::MAX`.
 //! * A **selection** is a [`Selection`](crate::subject::Selection): the words
 //!   of `include`, then those of `exclude`.
 
 use crate::{
+    decision::Blocking,
     identity::Root,
     subject::GROUPS,
     verdict::{self, Usage},
@@ -25,6 +27,8 @@ use crate::{
 
 /// Marks the word that holds a state, as opposed to an edge.
 pub const STATE: u64 = 1 << 63;
+/// Marks a class on which some rule's `when` bears.
+pub const BY_BLOCKING: u64 = 1 << 63;
 
 /// Offsets of the words that open a table.
 pub mod header {
@@ -69,22 +73,36 @@ pub mod ruling {
     pub const LOWEST_RETAINED: u32 = 0;
     /// The set of policies that deny or cap it.
     pub const WATCHERS: u32 = 1;
-    /// The list of each group.
+    /// The list of each group. The first word is `annex << 32 | list`.
     pub const LISTS: u32 = WATCHERS + GROUPS as u32;
     pub const LEN: u32 = LISTS + GROUPS as u32;
 }
 
+/// What a ruling needs if it has a limit by harm or on a walk, or a rule that only reports.
+pub mod annex {
+    use super::GROUPS;
+
+    /// The lowest limit of each [`Harm`](crate::stream::Harm), or `u64::MAX`.
+    pub const LOWEST_HARMS: u32 = 0;
+    /// The lowest `maxWalked`, or `u64::MAX`.
+    pub const LOWEST_WALKED: u32 = 3;
+    /// The set of policies with a rule that does more than report.
+    pub const REFUSERS: u32 = 4;
+    pub const LEN: u32 = REFUSERS + GROUPS as u32;
+}
+
 /// One limit of one rule, shared by the policies that have it in common.
 pub mod entry {
-    /// In bytes; 0 for a denial.
+    /// In bytes, or a share; 0 for a denial.
     pub const LIMIT: u32 = 0;
     /// The policies of this group that impose it.
     pub const POLICIES: u32 = 1;
-    /// `kind << 32 | rule id`, with a [`Kind`](crate::verdict::Kind).
+    /// `flags << 32 | rule id`, with the rule's [`flag`](crate::record::flag)s.
     pub const RULE: u32 = 2;
     pub const LEN: u32 = 3;
-    /// A policy gives a class at most one limit of each of three kinds.
-    pub const MAX_PER_LIST: u32 = 3 * 64;
+    /// A policy gives a class at most one limit of each of seven kinds, and
+    /// as many that only report.
+    pub const MAX_PER_LIST: u32 = 2 * 7 * 64;
 }
 
 /// Read access to a table, and the matching built on it.
@@ -131,21 +149,37 @@ pub trait Table {
 
     /// The rulings for the file that led to `state`: own reader, other reader.
     #[inline(always)]
-    fn rulings(&self, state: u32) -> (u32, u32) {
-        match self.payload(state) {
-            0 => (0, 0),
-            class => {
-                let rulings = self.word(class);
-                ((rulings >> 32) as u32, rulings as u32)
-            }
+    fn rulings(&self, state: u32, blocking: impl FnOnce() -> Blocking) -> (u32, u32) {
+        let class = self.payload(state);
+        let rulings = match self.word(class) {
+            _ if class == 0 => 0,
+            rulings if rulings & BY_BLOCKING == 0 => rulings,
+            _ => self.word(class + blocking() as u32) & !BY_BLOCKING,
+        };
+        ((rulings >> 32) as u32, rulings as u32)
+    }
+
+    /// The offset of a ruling's [`annex`], or 0.
+    #[inline(always)]
+    fn annex(&self, ruling: u32) -> u32 {
+        (self.word(ruling + ruling::LISTS) >> 32) as u32
+    }
+
+    /// One of the lowest limits in a ruling's [`annex`], or `u64::MAX`.
+    #[inline(always)]
+    fn lowest(&self, ruling: u32, field: u32) -> u64 {
+        match self.annex(ruling) {
+            0 => u64::MAX,
+            annex => self.word(annex + field),
         }
     }
 
     /// See [`verdict::first_reached`].
     #[inline(always)]
-    fn first_reached(&self, list: u32, policies: u64, usage: &Usage) -> u64 {
+    fn first_reached(&self, list: u32, policies: u64, usage: &Usage, skipped: u32) -> u64 {
+        let used = |kind| usage.of(kind);
         verdict::first_reached(self, list, policies, |at| {
-            verdict::judge_entry(self, at, policies, usage)
+            verdict::judge_entry(self, at, policies, skipped, usage.bound(), used)
         })
     }
 

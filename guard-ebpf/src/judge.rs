@@ -15,8 +15,9 @@ use guard_common::{
 use crate::{
     cgroup,
     kernel::{File, Task},
-    marks, matcher, meter, report, request, retention, subject,
+    marks, matcher, meter, report, request, retention, stream, subject,
     table::Policies,
+    walk,
 };
 
 pub const ALLOW: i32 = 0;
@@ -38,6 +39,9 @@ pub fn judge(file: File, root: Root, access: Access) -> i32 {
         return ALLOW;
     }
     report::finding(table, file, root, decision);
+    if decision.kills(&table) {
+        Task::kill_current();
+    }
     -decision.errno(&table)
 }
 
@@ -73,11 +77,11 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
         .is_some_and(|facts| subject::add_cgroup(gathered, table, facts));
     let subject = subject::settle(gathered, table)?;
 
-    let ruling = matcher::ruling(table, file, root);
+    let ruling = matcher::ruling(table, file, root, access);
     if ruling == 0 || !verdict::is_watched(&table, ruling, &subject.selected) {
         return None;
     }
-    let audited = !verdict::is_watched(&table, ruling, &subject.enforced);
+    let audited = !verdict::may_refuse(&table, ruling, &subject.enforced);
     let usage = match meter::track(table, file, access, audited) {
         // Its open has been reported, and there is nowhere to note that a read has.
         None if audited && access == Access::Read => return None,
@@ -89,8 +93,14 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
             if access == Access::Open {
                 Some(Usage::default())
             } else {
+                let request = request::of(file, root);
+                meter::count_by_position(file, root, request);
+                stream::follow(table, file, ruling, request);
                 retention::observe(file, table.word(ruling + ruling::LOWEST_RETAINED));
-                Some(open.usage(file.position(), request::of(file, root)))
+                Some(Usage {
+                    walked: walk::step(table, file, ruling, request),
+                    ..open.usage(file.position(), request)
+                })
             }
         }
     };

@@ -30,9 +30,11 @@ mod report;
 mod request;
 mod retention;
 mod share;
+mod stream;
 mod subject;
 mod table;
 mod task_env;
+mod walk;
 
 use aya_ebpf::{
     macros::{fentry, fexit, lsm},
@@ -110,11 +112,14 @@ pub fn rg_count_iter(ctx: FExitContext) -> i32 {
     0
 }
 
-/// Follows `seq_read_iter`, which sysfs also calls from its own, counted operation.
+/// Follows `seq_read_iter`, which sysfs and tracefs also call. They are counted in other ways.
 #[fexit]
 pub fn rg_count_seq(ctx: FExitContext) -> i32 {
     let (file, position) = File::of_request(argument(&ctx, 0));
-    if !file.is_kernfs() {
+    if !matches!(
+        file.filesystem(),
+        Some(Root::Sys | Root::CgroupFiles | Root::Tracing)
+    ) {
         meter::count(file, position, ctx.arg(2));
     }
     0

@@ -13,7 +13,9 @@ use guard_common::{
     record::{FoldKey, RING_BYTES, Record},
     share,
     slot::{FileSlot, ThreadSlot, TicketSlot},
+    stream::{Gauge, Harm, MAX_STREAMS, Notice},
     subject::{CgroupFacts, Selection, SelectionKey},
+    walk::Walk,
 };
 
 type LazyHashMap<K, V, const N: usize> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
@@ -60,6 +62,17 @@ pub static FOLDS: LazyHashMap<FoldKey, Cell<u64>, 4096> = HashMap::new();
 #[btf_map]
 pub static RECORDS: RingBuf<Record, RING_BYTES> = RingBuf::new();
 
+/// A ring of their own, so that no flood of records delays them.
+#[btf_map]
+pub static NOTICES: RingBuf<Notice, { 128 << 10 }> = RingBuf::new();
+
+/// By the address of the open file, and the harm. Only user space writes them.
+#[btf_map]
+pub static GAUGES: LazyHashMap<[u64; 2], Gauge, { Harm::ALL.len() * MAX_STREAMS }> = HashMap::new();
+
+#[btf_map]
+pub static WALKS: LruHashMap<u64, Walk, 2048> = LruHashMap::new();
+
 /// A map's value, for the rest of this hook. It can be changed only through its cells.
 ///
 /// # Safety
@@ -90,14 +103,16 @@ lookup!(file: FILES[u64] -> FileSlot);
 lookup!(ticket: TICKETS[u64] -> TicketSlot);
 lookup!(cgroup: CGROUPS[[u64; 2]] -> CgroupFacts);
 lookup!(hold: HOLDS[u64] -> u64);
+lookup!(gauge: GAUGES[[u64; 2]] -> Gauge);
+lookup!(walk: WALKS[u64] -> Walk);
 lookup!(fold: FOLDS[&FoldKey] -> Cell<u64>);
 
 /// Adds a value of zeros, which is too large to build on the stack. False if the
 /// key is taken, or there is no room.
 #[inline(always)]
 pub fn insert_zeroed<V, const N: usize>(map: &LazyHashMap<u64, V, N>, key: u64) -> bool {
-    static ZEROS: [u64; 32] = [0; 32];
-    const { assert!(size_of::<V>() <= size_of::<[u64; 32]>()) };
+    static ZEROS: [u64; 40] = [0; 40];
+    const { assert!(size_of::<V>() <= size_of::<[u64; 40]>()) };
     // SAFETY: the helper reads a key and a value, for which there are enough zeros.
     unsafe {
         helper::bpf_map_update_elem(

@@ -1,7 +1,8 @@
 //! Runs a file's identity through the automaton.
 
 use guard_common::{
-    identity::{self, MAX_DEPTH, Root},
+    decision::{Access, Blocking},
+    identity::{self, Device, MAX_DEPTH, Root},
     record::NAME_BYTES,
     table::{Table, header},
 };
@@ -30,8 +31,9 @@ pub fn may_match(table: Policies, file: File, root: u64) -> bool {
 
 /// What the policies say about the file, for the current reader; 0 for nothing.
 #[inline(always)]
-pub fn ruling(table: Policies, file: File, root: u64) -> u32 {
-    rg_ruling(table.slot, file.0, root) as u32
+pub fn ruling(table: Policies, file: File, root: u64, access: Access) -> u32 {
+    let state = rg_state(table.slot, file.0, root);
+    rg_ruling(table.place(state as u32), file.0, root, access as u64) as u32
 }
 
 /// Whether the file lies in the `/proc` folder of the current process.
@@ -51,26 +53,47 @@ pub fn step_ancestor(tree: Tree, state: u64, node: u64, generations: u64) -> u64
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_ruling(slot: u64, file: u64, root: u64) -> u64 {
+extern "C" fn rg_state(slot: u64, file: u64, root: u64) -> u64 {
     let Some(table) = Policies::in_slot(slot) else {
         return 0;
     };
-    let (file, start) = (
-        File(file),
-        table.place(table.word(header::STARTS + root as u32) as u32),
-    );
-    let state = if root == DEVICE {
-        rg_step_chunk(start, identity::device_chunk(file.device()))
+    let start = table.place(table.word(header::STARTS + root as u32) as u32);
+    if root == DEVICE {
+        rg_step_chunk(start, identity::device_chunk(File(file).device()))
     } else {
-        rg_step_path(start, file.dentry())
-    };
-    let (own, other) = table.rulings(state as u32);
-    if own != other && is_own(file, root) {
-        own
-    } else {
-        other
+        rg_step_path(start, File(file).dentry())
     }
-    .into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_ruling(state: u64, file: u64, root: u64, access: u64) -> u64 {
+    let Some((table, state)) = Policies::at(state) else {
+        return 0;
+    };
+    let access = match access == Access::Open as u64 {
+        true => Access::Open,
+        false => Access::Read,
+    };
+    let file = File(file);
+    let (own, other) = table.rulings(state, || Blocking::of(file.flags(), access));
+    let is_own = || match root {
+        DEVICE => rg_is_own_terminal(file.device().0.into()) != 0,
+        _ => is_own(file, root),
+    };
+    if own != other && is_own() { own } else { other }.into()
+}
+
+/// Whether the device is the current process's controlling terminal, or on its stdio.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_is_own_terminal(device: u64) -> u64 {
+    let (task, device) = (Task::current(), Device(device as u32));
+    let is_on = |number| {
+        let file = task.descriptor(number);
+        file.device() == device && file.is_character_device()
+    };
+    (task.terminal() == device || (0..3).any(is_on)).into()
 }
 
 /// Feeds a path from its root. Climbing anew for each name needs no buffer,

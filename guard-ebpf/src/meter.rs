@@ -1,9 +1,10 @@
 //! Counts what each watched file delivers, from its open to its close.
 
 use guard_common::{
-    budget::OpenFile,
+    budget::{OpenFile, Request},
     control::Control,
     decision::Access,
+    identity::Root,
     record::Total,
     share::{Charge, Pool, SharedTable},
 };
@@ -87,9 +88,41 @@ pub fn count(file: File, position: u64, delivered: i64) {
     let Some(open) = of(file).filter(|_| is_ours_to_count()) else {
         return;
     };
-    open.extend_prefix(read(position), delivered as u64);
-    if open.cgroup.get() == Task::current_cgroup_id() || marks::of(Task::current()).is_some() {
-        maps::add(&open.bytes, delivered as u64);
+    let offset = read::<u64>(position).wrapping_sub(delivered as u64);
+    charge(open, offset, delivered as u64, file.position());
+}
+
+/// Charges the last read of a file of tracefs, now that the next shows where it ended.
+/// Its files have too many operations to hook each.
+#[inline(always)]
+pub fn count_by_position(file: File, root: u64, request: Request) {
+    if root == Root::Tracing as u64 {
+        rg_count_to(file.0, request.offset.unwrap_or_else(|| file.position()));
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_count_to(file: u64, end: u64) -> u64 {
+    if let Some(open) = of(File(file)) {
+        let offset = open.move_to(end);
+        charge(open, offset, end.saturating_sub(offset), offset);
+    }
+    0
+}
+
+#[inline(always)]
+fn charge(open: &OpenFile, offset: u64, delivered: u64, position: u64) {
+    let streamed = open.extend_prefix(offset, delivered, position);
+    if open.cgroup.get() != Task::current_cgroup_id() && marks::of(Task::current()).is_none() {
+        return;
+    }
+    maps::add(&open.bytes, delivered);
+    if streamed != 0
+        && open.walk.get() != 0
+        && let Some(walk) = maps::walk(open.walk.get())
+    {
+        maps::add(&walk.bytes, streamed);
     }
 }
 

@@ -1,6 +1,6 @@
-//! The size of the call that is about to read.
+//! The size and the offset of the call that is about to read.
 //!
-//! No hook is told it, so it comes from the saved registers, and is trusted
+//! No hook is told them, so they come from the saved registers, and are trusted
 //! only if they show a reading call on this very file. That also rules out
 //! io_uring workers, and 32-bit programs, whose calls of these numbers read nothing.
 
@@ -16,28 +16,68 @@ use crate::{
     matcher::DEVICE,
 };
 
-const FROM_POSITION: u64 = 1 << 63;
+/// An offset that is not known. The kernel refuses one as large.
+const UNKNOWN: u64 = u64::MAX;
 
 #[inline(always)]
 pub fn of(file: File, root: u64) -> Request {
-    let packed = rg_request(file.0, root);
+    unpack(rg_size(file.0, root), rg_offset(file.0, root))
+}
+
+/// A request's offset as one word, which a global function can take.
+#[inline(always)]
+pub fn packed_offset(request: Request) -> u64 {
+    request.offset.unwrap_or(UNKNOWN)
+}
+
+#[inline(always)]
+pub fn unpack(bytes: u64, offset: u64) -> Request {
     Request {
-        bytes: packed & !FROM_POSITION,
-        from_position: packed & FROM_POSITION != 0,
+        bytes,
+        offset: (offset != UNKNOWN).then_some(offset),
+    }
+}
+
+/// The address of the saved registers, and the number of the call.
+#[inline(always)]
+fn registers() -> Option<(u64, u64)> {
+    // A constant to the verifier, which skips the rest where the helpers are missing.
+    if layout!(regs_call) == u64::from(ABSENT) {
+        return None;
+    }
+    // SAFETY: the helpers have no preconditions.
+    let registers = unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) } as u64;
+    Some((
+        registers,
+        read::<u32>(registers + layout!(regs_call)).into(),
+    ))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_offset(file: u64, root: u64) -> u64 {
+    let Some((registers, call)) = registers().filter(|_| root != DEVICE) else {
+        return UNKNOWN;
+    };
+    let argument = |offset: u64| read::<u64>(registers + offset);
+    if Task::current().descriptor(argument(layout!(regs_arguments[0]))) != File(file) {
+        UNKNOWN
+    } else if call == layout!(call_read) {
+        File(file).position()
+    } else if call == layout!(call_pread) {
+        argument(layout!(regs_arguments[3]))
+    } else {
+        UNKNOWN
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_request(file: u64, root: u64) -> u64 {
-    // A constant to the verifier, which skips the rest where the helpers are missing.
-    if layout!(regs_call) == u64::from(ABSENT) {
+extern "C" fn rg_size(file: u64, root: u64) -> u64 {
+    let Some((registers, call)) = registers() else {
         return 0;
-    }
-    // SAFETY: the helpers have no preconditions.
-    let registers = unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) } as u64;
+    };
     let argument = |offset: u64| read::<u64>(registers + offset);
-    let call = u64::from(read::<u32>(registers + layout!(regs_call)));
     let (first, third) = (
         argument(layout!(regs_arguments[0])),
         argument(layout!(regs_arguments[2])),
@@ -59,14 +99,9 @@ extern "C" fn rg_request(file: u64, root: u64) -> u64 {
     if bytes <= TOLERATED_EXCESS || task.descriptor(source) != file || !always_fills(file, root) {
         return 0;
     }
-    let bytes = bytes
+    bytes
         .min(MAX_CALL_BYTES)
-        .min(task.descriptor(target).capacity());
-    if call == layout!(call_read) {
-        bytes | FROM_POSITION
-    } else {
-        bytes
-    }
+        .min(task.descriptor(target).capacity())
 }
 
 /// A seq file returns about a page whatever is asked; these return all of it.

@@ -7,7 +7,10 @@ use guard_common::{
     verdict::{self, Usage},
 };
 
-use crate::maps::{self, TABLES, Words};
+use crate::{
+    kernel::{opaque, read},
+    maps::{self, TABLES, Words},
+};
 
 /// One table. A hook picks its slot once, so a reload never shows it a mixture.
 #[derive(Clone, Copy)]
@@ -62,13 +65,18 @@ impl Table for Policies {
     }
 
     #[inline(always)]
-    fn first_reached(&self, list: u32, policies: u64, usage: &Usage) -> u64 {
+    fn first_reached(&self, list: u32, policies: u64, usage: &Usage, skipped: u32) -> u64 {
+        if policies == 0 {
+            return 0;
+        }
+        // A global function takes five integers at most, so it reads the usage where it lies.
+        let address = opaque(core::ptr::from_ref(usage).expose_provenance() as u64);
         rg_first_reached(
             self.place(list),
             policies,
-            usage.bytes,
-            usage.sequential,
-            usage.retained,
+            skipped.into(),
+            usage.bound(),
+            address,
         )
     }
 
@@ -83,17 +91,14 @@ impl Table for Policies {
 extern "C" fn rg_first_reached(
     list: u64,
     policies: u64,
-    bytes: u64,
-    sequential: u64,
-    retained: u64,
+    skipped: u64,
+    bound: u64,
+    usage: u64,
 ) -> u64 {
-    if policies == 0 {
-        return 0;
-    }
     let Some((table, list)) = Policies::at(list) else {
         return 0;
     };
-    let judge = |at| rg_judge_entry(table.place(at), policies, bytes, sequential, retained) as u32;
+    let judge = |at| rg_judge_entry(table.place(at), policies, skipped, bound, usage) as u32;
     verdict::first_reached(&table, list, policies, judge)
 }
 
@@ -111,22 +116,13 @@ extern "C" fn rg_stricter(slot: u64, first: u64, second: u64) -> u64 {
 extern "C" fn rg_judge_entry(
     entry: u64,
     policies: u64,
-    bytes: u64,
-    sequential: u64,
-    retained: u64,
+    skipped: u64,
+    bound: u64,
+    usage: u64,
 ) -> u64 {
     let Some((table, at)) = Policies::at(entry) else {
         return verdict::judgement::END.into();
     };
-    verdict::judge_entry(
-        &table,
-        at,
-        policies,
-        &Usage {
-            bytes,
-            sequential,
-            retained,
-        },
-    )
-    .into()
+    let used = |kind| read(usage + Usage::offset_of(kind) as u64);
+    verdict::judge_entry(&table, at, policies, skipped as u32, bound, used).into()
 }

@@ -14,6 +14,7 @@ mod logging;
 mod metrics;
 mod policy;
 mod report;
+mod stream;
 mod sys;
 mod text;
 mod workload;

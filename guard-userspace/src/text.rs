@@ -17,6 +17,12 @@ pub fn decode(bytes: &[u8]) -> String {
     text
 }
 
+/// Decodes a name that ends at a zero, unless it is empty.
+pub fn terminated(bytes: &[u8]) -> Option<String> {
+    let name = bytes.split(|&byte| byte == 0).next();
+    name.filter(|name| !name.is_empty()).map(decode)
+}
+
 /// Whether a terminal or a log viewer would act on a character, not show it.
 pub fn is_active(letter: char) -> bool {
     letter.is_control()

@@ -7,7 +7,10 @@ use core::cell::Cell;
 
 use bytemuck::Zeroable;
 
-use crate::verdict::Usage;
+use crate::{
+    stream::{Harm, Stream},
+    verdict::Usage,
+};
 
 const MIB: u64 = 1 << 20;
 const MINUTE_NS: u64 = 60_000_000_000;
@@ -35,46 +38,86 @@ pub struct OpenFile {
     /// The record that awaits this file's total, or 0.
     pub total_for: Cell<u64>,
     pub retention: Retention,
+    /// Where the last read ended, if it brought its own offset and lay in the prefix.
+    positioned_end: Cell<u64>,
+    /// For a file that is counted by its position, where the last read began.
+    last_offset: Cell<u64>,
+    /// The key of the [`Walk`](crate::walk::Walk) that the file is part of, or 0.
+    pub walk: Cell<u64>,
+    pub stream: Stream,
 }
 
-/// The call that is about to read, when its size is known and will be met.
+/// The call that is about to read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Request {
+    /// Its size, if that is known and will be met; else 0.
     pub bytes: u64,
-    pub from_position: bool,
+    /// Where it starts, if that is known.
+    pub offset: Option<u64>,
 }
 
 impl OpenFile {
-    /// Notes a read of `len` bytes that ended at offset `end`.
+    /// Notes a read of `len` bytes that began at `offset`, with the file position
+    /// at `position`. Returns how much it adds to the prefix.
     #[inline(always)]
-    pub fn extend_prefix(&self, end: u64, len: u64) {
-        let prefix = self.prefix.get();
-        if end > prefix && end.wrapping_sub(len) <= prefix {
-            self.prefix.set(end);
+    pub fn extend_prefix(&self, offset: u64, len: u64, position: u64) -> u64 {
+        let (prefix, end) = (self.prefix.get(), offset.saturating_add(len));
+        let is_positioned = offset <= prefix && offset != position;
+        self.positioned_end.set(if is_positioned { end } else { 0 });
+        if offset > prefix || end <= prefix {
+            return 0;
         }
+        self.prefix.set(end);
+        end - prefix
+    }
+
+    /// Where the last read began, given that the next begins at `offset`.
+    #[inline(always)]
+    pub fn move_to(&self, offset: u64) -> u64 {
+        self.last_offset.replace(offset)
+    }
+
+    /// Whether the read follows on, without a gap, from offset 0.
+    #[inline(always)]
+    pub fn is_sequential(&self, position: u64, request: Request) -> bool {
+        let prefix = self.prefix.get();
+        request.offset.unwrap_or(position.max(self.bytes.get())) <= prefix
     }
 
     /// What has been used, with the file position at `position`.
     ///
-    /// `pread` leaves the position behind, and a seek takes it past the
-    /// prefix, so only a stream from the start counts as sequential.
+    /// A seek or a `pread` past the prefix is not sequential. A read whose offset
+    /// is unknown is taken to go on from the last one.
     #[inline(always)]
     pub fn usage(&self, position: u64, request: Request) -> Usage {
         let excess = request.bytes.saturating_sub(TOLERATED_EXCESS + 1);
-        let streamed = match (position <= self.prefix.get(), request.from_position) {
-            (true, true) => position + excess,
-            (true, false) => position,
-            (false, _) => 0,
+        let streamed = match (request.offset, self.prefix.get()) {
+            (Some(offset), prefix) if offset <= prefix => offset + excess,
+            (None, prefix) if position <= prefix => position.max(self.positioned_end.get()),
+            _ => 0,
         };
         let bytes = self.bytes.get();
         Usage {
             bytes: bytes + excess,
             sequential: streamed.max(self.latched_sequential.get()),
             retained: self.retention.used(bytes).max(self.latched_retained.get()),
+            walked: 0,
+            memory: self.stream.level(Harm::Memory),
+            disk: self.stream.level(Harm::Disk),
+            discarded: self.stream.level(Harm::Discarded),
         }
     }
 
-    /// Keeps what has been used from ever falling again.
+    /// Notes that a read is coming. If the last stream has ended, so have its trips.
+    #[inline(always)]
+    pub fn follow_stream(&self, now_ns: u64) {
+        let bytes = self.bytes.get();
+        if self.stream.begins(now_ns, bytes) && self.latched_retained.replace(0) != 0 {
+            self.retention.restart(bytes);
+        }
+    }
+
+    /// Keeps what has been used from falling again.
     #[inline(always)]
     pub fn latch(&self, position: u64) {
         let usage = self.usage(position, Request::default());
@@ -143,6 +186,12 @@ impl Retention {
         self.growth.set(0);
     }
 
+    #[inline(always)]
+    fn restart(&self, bytes: u64) {
+        self.origin.set(bytes);
+        self.forget_growth();
+    }
+
     /// Notes a read by the address space `reader`, and says whether the
     /// holders must be sampled now. `limit` is the lowest that may apply.
     ///
@@ -155,8 +204,7 @@ impl Retention {
             self.minute_started_ns.set(now_ns);
             let trickle = bytes.saturating_sub(self.bytes_before_minute.replace(bytes)) < MIB;
             if trickle || elapsed >= 2 * MINUTE_NS {
-                self.origin.set(bytes);
-                self.forget_growth();
+                self.restart(bytes);
             }
         }
         if self.reader.replace(reader) != reader {

@@ -8,9 +8,9 @@ use super::*;
 const LIMIT: u64 = 256 * MIB;
 const SECOND_NS: u64 = 1_000_000_000;
 
-fn deliver(file: &OpenFile, offset: u64, len: u64) {
+fn deliver(file: &OpenFile, offset: u64, len: u64, position: u64) {
     file.bytes.update(|bytes| bytes + len);
-    file.extend_prefix(offset + len, len);
+    file.extend_prefix(offset, len, position);
 }
 
 fn sequential(file: &OpenFile, position: u64) -> u64 {
@@ -70,7 +70,7 @@ fn a_slow_slurp_trips_across_minutes() {
 #[test]
 fn a_seek_ends_the_run_unless_it_has_tripped() {
     let file = OpenFile::default();
-    deliver(&file, 0, MIB);
+    deliver(&file, 0, MIB, 0);
     assert_eq!(sequential(&file, 1 << 37), 0);
     assert_eq!(sequential(&file, 0), 0);
     file.latch(MIB);
@@ -79,19 +79,42 @@ fn a_seek_ends_the_run_unless_it_has_tripped() {
 
 #[test]
 fn a_call_may_cross_a_limit_by_exactly_one_mebibyte() {
-    let usage = |bytes, from_position| {
-        OpenFile::default().usage(
-            0,
-            Request {
-                bytes,
-                from_position,
-            },
-        )
+    let usage = |bytes, offset| OpenFile::default().usage(0, Request { bytes, offset });
+    assert!(usage(2 * MIB, Some(0)).bytes < MIB);
+    assert_eq!(usage(2 * MIB + 1, Some(0)).bytes, MIB);
+    assert_eq!(usage(2 * MIB + 1, Some(0)).sequential, MIB);
+    assert_eq!(usage(2 * MIB + 1, Some(8)).sequential, 0);
+    assert_eq!(usage(2 * MIB + 1, None).sequential, 0);
+}
+
+#[test]
+fn preads_without_a_gap_are_sequential_whether_or_not_their_offset_is_known() {
+    let file = OpenFile::default();
+    let at = |offset| file.usage(0, Request { bytes: 0, offset }).sequential;
+    (0..4).for_each(|block| deliver(&file, block * MIB, MIB, 0));
+    assert_eq!([at(Some(4 * MIB)), at(None)], [4 * MIB; 2]);
+    assert_eq!([at(Some(0)), at(Some(5 * MIB))], [0; 2]);
+    deliver(&file, 1 << 37, 8, 0);
+    assert_eq!(at(None), 0);
+    assert!(!file.is_sequential(0, Request::default()));
+}
+
+#[test]
+fn a_trip_of_max_retained_ends_with_its_stream() {
+    let file = OpenFile::default();
+    let retained = |now| {
+        file.follow_stream(now);
+        file.usage(0, Request::default()).retained
     };
-    assert!(usage(2 * MIB, true).bytes < MIB);
-    assert_eq!(usage(2 * MIB + 1, true).bytes, MIB);
-    assert_eq!(usage(2 * MIB + 1, true).sequential, MIB);
-    assert_eq!(usage(2 * MIB + 1, false).sequential, 0);
+    retained(SECOND_NS);
+    file.bytes.set(LIMIT);
+    file.retention.growth.set(LIMIT);
+    assert_eq!(retained(2 * SECOND_NS), LIMIT);
+    file.latch(0);
+    file.stream.note_refusal(LIMIT);
+    file.retention.growth.set(0);
+    assert_eq!(retained(3 * SECOND_NS), LIMIT);
+    assert_eq!(retained(6 * SECOND_NS), 0);
 }
 
 #[test]
@@ -105,16 +128,18 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn preads_never_disturb_a_stream(
+    fn preads_never_hide_a_stream(
         calls in prop::collection::vec((prop::option::of(0..4 * MIB), 1..MIB), 1..50),
     ) {
         let (file, mut position) = (OpenFile::default(), 0);
         for (pread_at, len) in calls {
-            deliver(&file, pread_at.unwrap_or(position), len);
+            deliver(&file, pread_at.unwrap_or(position), len, position);
             if pread_at.is_none() {
                 position += len;
             }
-            prop_assert_eq!(sequential(&file, position), position);
+            let known = Request { bytes: 0, offset: Some(position) };
+            prop_assert_eq!(file.usage(position, known).sequential, position);
+            prop_assert!(sequential(&file, position) >= position);
         }
     }
 }

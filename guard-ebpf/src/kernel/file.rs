@@ -89,10 +89,19 @@ impl File {
     }
 
     #[inline(always)]
-    pub fn is_kernfs(self) -> bool {
+    pub fn flags(self) -> u32 {
+        read(self.0 + layout!(file_flags))
+    }
+
+    #[inline(always)]
+    pub fn filesystem(self) -> Option<Root> {
         let superblock: u64 = read(self.inode() + layout!(inode_superblock));
-        let root = Root::of_magic(read(superblock + layout!(superblock_magic)));
-        matches!(root, Some(Root::Sys | Root::CgroupFiles))
+        Root::of_magic(read(superblock + layout!(superblock_magic)))
+    }
+
+    #[inline(always)]
+    pub fn is_character_device(self) -> bool {
+        self.file_type() == CHARACTER_DEVICE
     }
 
     #[inline(always)]

@@ -1,11 +1,13 @@
 //! Threads and their address spaces.
 
 use aya_ebpf::helpers::generated as helper;
+use guard_common::identity::Device;
 
 use super::{File, MountedPath, layout, read};
 
 const MAX_PID_NAMESPACE_DEPTH: u64 = 32;
 const NO_NEW_PRIVS: u64 = 1;
+const SIGKILL: u32 = 9;
 
 /// The address of a `struct task_struct`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +74,26 @@ impl Task {
     #[inline(always)]
     pub fn descriptor(self, number: u64) -> File {
         File(rg_descriptor(self.0, number))
+    }
+
+    /// Its controlling terminal, or 0:0.
+    #[inline(always)]
+    pub fn terminal(self) -> Device {
+        let terminal: u64 =
+            read(read::<u64>(self.0 + layout!(task_signal)) + layout!(signal_terminal));
+        let driver: u64 = read(terminal + layout!(terminal_driver));
+        let first_minor: u32 = read(driver + layout!(driver_first_minor));
+        Device::new(
+            read(driver + layout!(driver_major)),
+            first_minor.wrapping_add(read(terminal + layout!(terminal_index))),
+        )
+    }
+
+    /// Ends the current thread's process.
+    #[inline(always)]
+    pub fn kill_current() {
+        // SAFETY: the helper has no preconditions.
+        unsafe { helper::bpf_send_signal(SIGKILL) };
     }
 
     /// Its node in the cgroup v2 tree.

@@ -5,12 +5,14 @@ use core::mem::offset_of;
 use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated as helper};
 use guard_common::{
     record::{NAME_BYTES, PathHeader, Record},
+    stream::{Gauge, Harm},
     subject::Marks,
+    verdict::Kind,
 };
 
 use crate::{
     kernel::{File, Step, Task, Tree},
-    marks,
+    maps, marks,
 };
 
 /// The most names and mounts that a path in an event is followed through.
@@ -65,6 +67,21 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
             record.task.as_mut_ptr().cast(),
             NAME_BYTES as u32,
             task_value as _,
+        )
+    };
+}
+
+/// Adds the measurement that the record's limit was judged by.
+#[inline(always)]
+pub fn copy_gauge(record: &mut Record, file: File) {
+    let harm = Harm::of(Kind::from_bits(record.key.flags));
+    let gauge = harm.and_then(|harm| maps::gauge([file.0, harm as u64]));
+    // SAFETY: the helper writes exactly the field, and zeros it if there is no gauge.
+    unsafe {
+        helper::bpf_probe_read_kernel(
+            (&raw mut record.gauge).cast(),
+            size_of::<Gauge>() as u32,
+            gauge.map_or(core::ptr::null(), |gauge| core::ptr::from_ref(gauge).cast()),
         )
     };
 }

@@ -158,6 +158,7 @@ fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value
     let record: &mut Record = unsafe { slot.assume_init_mut() };
     (record.key, record.time_ns, record.limit, record.bytes) = (*key, now, limit, bytes);
     describe::describe(record, file, root, task_value);
+    describe::copy_gauge(record, file);
     slot.submit(0);
 }
 

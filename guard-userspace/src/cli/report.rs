@@ -9,7 +9,10 @@ use std::{
 use super::Format;
 use crate::{
     policy::{self, model::Policy, tables},
-    report::{self, Summary, suggest::Suggestion},
+    report::{
+        self, Summary,
+        suggest::{Suggestion, Wishes},
+    },
 };
 
 /// Sum up event logs, or suggest a policy under which the recorded work would pass
@@ -35,6 +38,10 @@ pub struct Args {
     #[arg(long, value_name = "PATH", requires = "suggest")]
     policy: Vec<PathBuf>,
 
+    /// Allow what this rule of a built-in set denied, where the default only makes it quiet; may repeat
+    #[arg(long, value_name = "RULE", requires = "suggest")]
+    lift: Vec<String>,
+
     /// With --suggest, text is YAML with the evidence in comments
     #[arg(long, value_enum, default_value_t)]
     output: Format,
@@ -49,9 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
-        _ if args.suggest => {
-            out.write_all(suggest(&summary, &policies, args.output)?.as_bytes())?
-        }
+        _ if args.suggest => out.write_all(suggest(&summary, &policies, &args)?.as_bytes())?,
         Format::Text => report::write_text(&summary, &mut out)?,
         Format::Json => report::write_json(&summary, &mut out)?,
     }
@@ -59,9 +64,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn suggest(summary: &Summary, policies: &[Policy], format: Format) -> anyhow::Result<String> {
-    let suggestion = Suggestion::new(summary, policies);
-    let text = match format {
+fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Result<String> {
+    let wishes = Wishes {
+        lifts: &args.lift,
+        has_given_policies: !args.policy.is_empty(),
+    };
+    let suggestion = Suggestion::new(summary, policies, &wishes);
+    let text = match args.output {
         Format::Text => suggestion.to_yaml()?,
         Format::Json => suggestion.to_json(),
     };

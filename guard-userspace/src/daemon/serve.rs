@@ -69,7 +69,7 @@ pub async fn serve(
     let loaded = prepare::load_files(config)?;
     loaded.warnings.print();
     // A bad policy is refused before anything is attached.
-    let known = Catalog::of(&prepare::prepare(&loaded.policies, config)?.compiled);
+    let known = Catalog::of(&prepare::prepare(&loaded.policies, config)?);
     let mut state_dir = StateDir::claim(&config.state_dir)?;
     let fanout = Fanout::new(open_outlets()?);
     // Callers queue from here on, so that an `exec` during a restart waits for this guard.
@@ -194,7 +194,7 @@ impl Daemon<'_> {
     fn learn_names(&mut self) {
         let in_force = self.reconciler.in_force();
         self.pipeline
-            .learn(in_force.catalog.clone(), in_force.watchdog_major);
+            .learn(in_force.catalog.clone(), in_force.devices.clone());
     }
 
     fn announce(&mut self) -> Result<()> {

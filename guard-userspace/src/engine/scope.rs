@@ -3,6 +3,7 @@
 use crate::{
     error::Failure,
     policy::{
+        devices::Inventory,
         model::{Policy, Selector},
         tables::{self, Compiled, Options},
     },
@@ -13,7 +14,6 @@ use crate::{
 pub struct Scope {
     pub tag: String,
     pub compiled: Compiled,
-    pub watchdog_major: Option<u32>,
 }
 
 impl Scope {
@@ -35,14 +35,13 @@ impl Scope {
             drop_unknowable_exclusions(policy);
         }
         let options = Options {
-            watchdog_major: host::watchdog_major(),
+            devices: Inventory::of_host(),
             audit_all: audit,
             ..Options::default()
         };
         Ok(Self {
             tag: tag.to_owned(),
             compiled: tables::compile(&applying, &options)?,
-            watchdog_major: options.watchdog_major,
         })
     }
 }

@@ -2,13 +2,21 @@
 
 use std::{mem, time::SystemTime};
 
-use guard_common::{record::flag, subject::Marks, verdict::Kind};
+use guard_common::{
+    record::flag,
+    stream::Gauge,
+    subject::Marks,
+    verdict::{Kind, WHOLE},
+};
 
 use super::{
     RunEvent,
-    model::{self, Action, Event, LimitKind, Table},
+    model::{self, Action, Event, LimitKind, Resource, Table},
 };
-use crate::policy::catalog::Catalog;
+use crate::{
+    policy::{catalog::Catalog, share},
+    text,
+};
 
 /// One open or read that reached a limit, or one thread for which there was no room.
 pub struct Sighting {
@@ -19,6 +27,8 @@ pub struct Sighting {
     pub flags: u32,
     pub limit: u64,
     pub bytes: u64,
+    /// For a limit by harm, the measurement behind it; else zeros.
+    pub gauge: Gauge,
     /// Where the file conventionally lives.
     pub path: String,
     pub reader: Reader,
@@ -60,13 +70,11 @@ impl Describer {
 
     pub fn describe(&self, sighting: Sighting) -> RunEvent {
         let Sighting { flags, reader, .. } = sighting;
-        let limit_kind = match Kind::from_bits(flags) {
-            Kind::Deny => None,
-            _ if flags & flag::TABLE_FULL != 0 => Some(LimitKind::TableFull),
-            Kind::Bytes => Some(LimitKind::Bytes),
-            Kind::Sequential => Some(LimitKind::Sequential),
-            Kind::Retained => Some(LimitKind::Retained),
-        };
+        let kind = Kind::from_bits(flags);
+        let limit_kind = LimitKind::of(kind).map(|kind| match flags & flag::TABLE_FULL {
+            0 => kind,
+            _ => LimitKind::TableFull,
+        });
         let is_metered = limit_kind.is_some_and(|kind| kind != LimitKind::TableFull);
         // A sighting may be older than this process, and name a rule that is gone.
         let (policy_id, catalogs) = (sighting.policy_id, || self.catalogs.iter());
@@ -78,7 +86,7 @@ impl Describer {
         } else {
             Table::Files
         });
-        let event = Event {
+        let mut event = Event {
             time: model::timestamp(sighting.time),
             action: if limit_kind.is_some() {
                 Action::Cap
@@ -97,6 +105,7 @@ impl Describer {
             bytes: is_metered.then_some(sighting.bytes),
             limit: is_metered.then_some(sighting.limit),
             limit_kind,
+            killed: (flags & flag::KILL != 0).then_some(true),
             table,
             run: Some(model::run_name(reader.run)),
             count: Some(1),
@@ -114,10 +123,30 @@ impl Describer {
             },
             ..Event::default()
         };
+        if is_metered {
+            add_harm(&mut event, kind, sighting.limit, &sighting.gauge);
+        }
         RunEvent {
             event,
             run: reader.run,
             outer: reader.marks.outer,
+            quiet: flags & flag::QUIET != 0,
         }
     }
+}
+
+/// Says what was running out, and how fast.
+fn add_harm(event: &mut Event, kind: Kind, limit: u64, gauge: &Gauge) {
+    event.rate = Some(gauge.rate).filter(|&rate| rate != 0);
+    event.resource = match kind {
+        Kind::Memory => Some(Resource::Memory),
+        Kind::Disk => Some(Resource::Disk),
+        _ => return,
+    };
+    event.share = Some(share::per_cent(limit));
+    // A guard that has just taken over has no gauge for a trip that it inherits.
+    event.room = Some(gauge.room).filter(|&room| room != 0);
+    event.left = event.room.and(Some(gauge.left));
+    event.limit = event.room.map(|room| room / WHOLE * limit);
+    event.place = text::terminated(&gauge.place);
 }

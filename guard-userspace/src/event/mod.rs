@@ -23,6 +23,8 @@ pub struct RunEvent {
     pub run: u64,
     /// The runs around that one, then zeros.
     pub outer: [u64; OUTER_RUNS],
+    /// Its rule wants it counted, but not written.
+    pub quiet: bool,
 }
 
 impl RunEvent {

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use guard_common::share::SharedTable;
+use guard_common::{share::SharedTable, verdict::Kind};
 use serde::{Deserialize, Serialize};
 
 /// One line of the log. A field that does not apply is left out.
@@ -41,6 +41,26 @@ pub struct Event {
     pub limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_kind: Option<LimitKind>,
+    /// For a limit that is a share: that, in per cent. `limit` has what it came to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    /// With `share`, what was running out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Resource>,
+    /// The cgroup whose limit was nearest, or the file that was being written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+    /// How many bytes of it were free when the stream began, and when it was last measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left: Option<u64>,
+    /// How many bytes were being used up, or discarded, each second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<u64>,
+    /// Present and true when the reader was sent `SIGKILL`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub killed: Option<bool>,
     /// With `tableFull`, the table in which the run had used up its share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<Table>,
@@ -126,9 +146,53 @@ pub enum LimitKind {
     Sequential,
     #[serde(rename = "maxRetained")]
     Retained,
+    #[serde(rename = "maxWalked")]
+    Walked,
+    #[serde(rename = "maxMemoryShare")]
+    Memory,
+    #[serde(rename = "maxDiskShare")]
+    Disk,
+    #[serde(rename = "maxDiscarded")]
+    Discarded,
     /// The run had no room left in a table, so a capped file or a thread was refused outright.
     #[serde(rename = "tableFull")]
     TableFull,
+}
+
+impl LimitKind {
+    const OF_POLICIES: [(Self, Kind); 7] = [
+        (Self::Bytes, Kind::Bytes),
+        (Self::Sequential, Kind::Sequential),
+        (Self::Retained, Kind::Retained),
+        (Self::Walked, Kind::Walked),
+        (Self::Memory, Kind::Memory),
+        (Self::Disk, Kind::Disk),
+        (Self::Discarded, Kind::Discarded),
+    ];
+
+    /// `None` for a denial.
+    pub fn of(kind: Kind) -> Option<Self> {
+        Self::OF_POLICIES
+            .iter()
+            .find(|it| it.1 == kind)
+            .map(|it| it.0)
+    }
+
+    /// `None` for `tableFull`, which no policy sets.
+    pub fn kind(self) -> Option<Kind> {
+        Self::OF_POLICIES
+            .iter()
+            .find(|it| it.0 == self)
+            .map(|it| it.1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Resource {
+    Memory,
+    Disk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

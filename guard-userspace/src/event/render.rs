@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::model::{Action, Event, LimitKind, Table};
-use crate::text;
+use super::model::{Action, Event, LimitKind, Resource, Table};
+use crate::{policy::caps, text};
 
 pub type Render = fn(&Event) -> String;
 
@@ -37,17 +37,16 @@ pub fn sentence(event: &Event) -> String {
         event.comm.as_deref().unwrap_or("a process"),
         reader(event)
     );
+    if event.killed == Some(true) {
+        line += ", and killed it";
+    }
     if count > 1 {
         let _ = write!(line, ", {count} times");
     }
     if let (Some(rule), Some(policy)) = (&event.rule, &event.policy) {
         let _ = write!(line, ": rule `{rule}` of policy `{policy}`");
     }
-    let limit = text::size(event.limit.unwrap_or(0));
     let _ = match event.limit_kind {
-        Some(LimitKind::Bytes) => write!(line, ", maxBytes {limit}"),
-        Some(LimitKind::Sequential) => write!(line, ", maxSequential {limit}"),
-        Some(LimitKind::Retained) => write!(line, ", maxRetained {limit}"),
         Some(LimitKind::TableFull) => write!(
             line,
             "; its run has used up its share of the table of {}",
@@ -56,12 +55,40 @@ pub fn sentence(event: &Event) -> String {
                 _ => "open files",
             }
         ),
+        Some(kind) => write!(line, ", {}", limit(event, kind)),
         None => Ok(()),
     };
     if let Some(message) = &event.message {
         let _ = write!(line, ". {}", message.trim());
     }
     format!("{}\n", text::printable(&line))
+}
+
+/// The limit, and for one by harm what was running out.
+fn limit(event: &Event, kind: LimitKind) -> String {
+    let key = kind.kind().and_then(caps::key).unwrap_or_default();
+    let mut words = match event.share {
+        Some(share) => format!("{key} {share}%"),
+        None => format!("{key} {}", text::size(event.limit.unwrap_or(0))),
+    };
+    if let (Some(resource), Some(room), Some(left)) = (event.resource, event.room, event.left) {
+        let what = match (resource, &event.place) {
+            (Resource::Memory, None) => "the host's memory".to_owned(),
+            (Resource::Memory, Some(cgroup)) => format!("memory in cgroup {cgroup}"),
+            (Resource::Disk, file) => format!("space for {}", file.as_deref().unwrap_or("a file")),
+        };
+        words += &format!(
+            ": {what} fell from {} to {} free",
+            text::size(room),
+            text::size(left)
+        );
+    }
+    words.extend(
+        event
+            .rate
+            .map(|rate| format!(", at {}/s", text::size(rate))),
+    );
+    words
 }
 
 fn unseen(event: &Event) -> String {
@@ -135,6 +162,27 @@ mod tests {
             sentence(&capped("dd")),
             "T capped /dev/zero after 1 MiB for dd (pid 7), 3 times: \
              rule `zero` of policy `agents`, maxBytes 1 MiB. It never ends.\n"
+        );
+    }
+
+    #[test]
+    fn a_share_says_what_was_running_out_and_how_fast() {
+        let event = Event {
+            limit_kind: Some(LimitKind::Disk),
+            share: Some(90.0),
+            resource: Some(Resource::Disk),
+            place: Some("/tmp/log".into()),
+            room: Some(10 << 30),
+            left: Some(1 << 30),
+            rate: Some(500 << 20),
+            killed: Some(true),
+            ..capped("cat")
+        };
+        assert_eq!(
+            sentence(&event),
+            "T capped /dev/zero after 1 MiB for cat (pid 7), and killed it, 3 times: rule `zero` of \
+             policy `agents`, maxDiskShare 90%: space for /tmp/log fell from 10 GiB to 1 GiB free, \
+             at 500 MiB/s. It never ends.\n"
         );
     }
 

@@ -89,7 +89,7 @@ impl Sink for Output {
 
     fn publish(&mut self, found: RunEvent) {
         self.unseen += found.event.calls.unwrap_or(0);
-        if let Some(outlet) = &self.outlet {
+        if let Some(outlet) = self.outlet.as_ref().filter(|_| !found.quiet) {
             outlet.send(&Arc::new(found.event));
         }
     }

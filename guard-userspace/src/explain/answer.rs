@@ -4,11 +4,18 @@ use std::{fmt, os::unix::ffi::OsStrExt, path::Path};
 
 use guard_common::verdict::Kind;
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use super::{Decision, Explainer};
 use crate::{
     identity::{File, Located},
-    policy::{model::Action, pattern::Fault, size},
+    policy::{
+        caps,
+        model::{Action, When},
+        pattern::Fault,
+        precedence::Decider,
+        share,
+    },
     text::{self, printable},
 };
 
@@ -41,7 +48,13 @@ struct Outcome<'a> {
 struct Grounds<'a> {
     enforced: bool,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_object")]
-    limits: Vec<(&'static str, u64)>,
+    limits: Vec<(Kind, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    when: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    kill: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    quiet: bool,
     /// For a cap: whether this file's reads can be counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     counted: Option<bool>,
@@ -53,12 +66,16 @@ struct Grounds<'a> {
     message: Option<&'a str>,
 }
 
-fn as_object<S: Serializer>(pairs: &[(&str, u64)], out: S) -> Result<S::Ok, S::Error> {
-    out.collect_map(pairs.iter().copied())
+/// A size is in bytes, and a share in per cent.
+fn as_object<S: Serializer>(limits: &[(Kind, u64)], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(limits.iter().map(|&(kind, limit)| match kind.is_share() {
+        true => (caps::key(kind), Value::from(share::per_cent(limit))),
+        false => (caps::key(kind), Value::from(limit)),
+    }))
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(explainer: &'a Explainer, typed: &Path, located: &Located) -> Self {
+    pub fn new(explainer: &Explainer<'a>, typed: &Path, located: &Located) -> Self {
         let file = located.file.as_ref().ok();
         let mut outcomes = file.into_iter().flat_map(|file| {
             let decisions = explainer.decisions(file).into_iter();
@@ -79,6 +96,9 @@ impl<'a> Answer<'a> {
             Ok(_) if strictest.rule.is_none() => notes.push("no rule matches it"),
             Ok(_) => {}
         }
+        if file.is_some_and(File::may_be_terminal) && strictest.rule.is_some() {
+            notes.push("no rule applies while it is the reader's terminal, or on its stdio");
+        }
         if !located.seen {
             notes.push("it is missing here or out of reach, so it was judged by its name");
         }
@@ -98,35 +118,40 @@ impl<'a> Answer<'a> {
 fn why_unguarded(fault: &Fault) -> &'static str {
     match fault {
         Fault::Folder => "it is a folder, and rules apply to files",
-        Fault::Terminal | Fault::UnknownDevice => "it is not a device that rules can name",
+        Fault::Terminal => "it is the caller's own terminal, which is left alone",
+        Fault::Disk | Fault::DeviceAlias | Fault::DeviceNumber | Fault::Misspelled(_) => {
+            "it is not a device that rules can name"
+        }
         _ => "it is not on a pseudo-filesystem that rules can cover",
     }
 }
 
 impl<'a> Outcome<'a> {
     fn new(decision: Decision<'a>, file: &File) -> Self {
-        let named = |(kind, bytes)| match kind {
-            Kind::Deny => None,
-            Kind::Bytes => Some(("maxBytes", bytes)),
-            Kind::Sequential => Some(("maxSequential", bytes)),
-            Kind::Retained => Some(("maxRetained", bytes)),
-        };
+        let Decider {
+            set,
+            rule,
+            pattern,
+            action,
+        } = decision.decider;
         Self {
-            action: match decision.action {
-                Action::Allow => "allow",
-                Action::Deny => "deny",
-                Action::Cap(_) => "cap",
-            },
+            action: action.name(),
             policy: Some(&decision.policy.name),
-            rule: Some(&decision.rule.name),
+            rule: Some(&rule.name),
             grounds: Some(Grounds {
                 enforced: decision.is_enforced(),
-                limits: decision.action.limits().filter_map(named).collect(),
-                counted: matches!(decision.action, Action::Cap(_)).then(|| file.is_counted()),
-                set: decision.set,
-                pattern: decision.pattern.to_string(),
-                place: decision.rule.place.to_string(),
-                message: decision.rule.message.as_deref(),
+                limits: action
+                    .limits()
+                    .filter(|limit| limit.0 != Kind::Deny)
+                    .collect(),
+                when: rule.manner.when.map(When::name),
+                kill: rule.manner.kill,
+                quiet: rule.manner.quiet,
+                counted: matches!(action, Action::Cap(_)).then(|| file.is_counted()),
+                set,
+                pattern: pattern.to_string(),
+                place: rule.place.to_string(),
+                message: rule.message.as_deref(),
             }),
         }
     }
@@ -158,9 +183,26 @@ impl fmt::Display for Outcome<'_> {
         else {
             return writeln!(out);
         };
-        for (index, (name, bytes)) in grounds.limits.iter().enumerate() {
-            let joint = if index == 0 { " at" } else { "," };
-            write!(out, "{joint} {name} {}", size::spell(*bytes))?;
+        for (index, &(kind, limit)) in grounds.limits.iter().enumerate() {
+            let (joint, key) = (if index == 0 { " at" } else { "," }, caps::key(kind));
+            write!(
+                out,
+                "{joint} {} {}",
+                key.unwrap_or_default(),
+                caps::spell(kind, limit)
+            )?;
+        }
+        if let Some(when) = grounds.when {
+            write!(
+                out,
+                " when {when}, that is, if opened read-only without O_NONBLOCK"
+            )?;
+        }
+        if grounds.kill && grounds.enforced {
+            out.write_str(", and kill the reader")?;
+        }
+        if grounds.quiet {
+            out.write_str(", with no event")?;
         }
         if grounds.counted == Some(false) {
             out.write_str(

@@ -1,14 +1,13 @@
-//! A pseudo-file, known both as the kernel knows it and as policies name it.
+//! A pseudo-file, as policies name it.
 
 use std::fmt;
 
 use guard_common::identity::{Device, Root};
 
-use super::WATCHDOG_MAJOR;
 use crate::{
     policy::{
-        pattern::{self, Fault},
-        tables::{Identity, devices},
+        devices::{self, Inventory},
+        pattern::{self, Fault, Pattern},
     },
     text,
 };
@@ -19,7 +18,8 @@ const SOME_PID: &str = "0";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
-    pub identity: Identity,
+    /// For a device of this host.
+    number: Option<Device>,
     /// Whether it is in the reader's own `/proc/PID` folder.
     pub own: bool,
     /// Where it conventionally lives.
@@ -46,19 +46,18 @@ impl File {
         if is_self {
             names[1] = SOME_PID;
         }
-        let path: Vec<Vec<u8>> = names.into_iter().map(Vec::from).collect();
         Ok(Self {
-            identity: identify(&path).ok_or(Fault::UnknownDevice)?,
+            number: None,
             own: own || is_self,
-            path,
+            path: names.into_iter().map(Vec::from).collect(),
         })
     }
 
     /// A character device of this host.
-    pub(super) fn device(device: Device, watchdog_major: Option<u32>) -> Self {
-        let path = devices::name(device, watchdog_major);
+    pub(super) fn device(device: Device, host: &Inventory) -> Self {
+        let path = host.path_of(device);
         Self {
-            identity: Identity::Device(device),
+            number: Some(device),
             own: false,
             path: path.split('/').skip(1).map(Vec::from).collect(),
         }
@@ -75,16 +74,26 @@ impl File {
             }
             *pid = SOME_PID.into();
         }
-        let path = mount_names(root).map(Vec::from).chain(inside.clone());
+        let path = mount_names(root).map(Vec::from).chain(inside);
         Self {
             path: path.collect(),
-            identity: Identity::File(root, inside),
+            number: None,
             own,
         }
     }
 
     pub fn names(&self) -> Vec<&[u8]> {
         self.path.iter().map(Vec::as_slice).collect()
+    }
+
+    pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
+        pattern.matches(&self.names(), self.own)
+            || self.number.is_some_and(|it| pattern.has_number(it))
+    }
+
+    /// Whether it is a device that rules spare while it is the reader's own.
+    pub fn may_be_terminal(&self) -> bool {
+        matches!(&self.path[..], [dev, name, ..] if dev == b"dev" && devices::core_named(name).is_none())
     }
 
     /// Whether a cap can count its reads.
@@ -95,24 +104,6 @@ impl File {
 
 fn mount_names(root: Root) -> impl Iterator<Item = &'static [u8]> {
     root.mount_point().split('/').skip(1).map(str::as_bytes)
-}
-
-fn identify(path: &[Vec<u8>]) -> Option<Identity> {
-    let holds = |root: &Root| {
-        path.iter()
-            .take(mount_names(*root).count())
-            .eq(mount_names(*root))
-    };
-    let roots = Root::ALL.into_iter().filter(holds);
-    let root = roots.max_by_key(|root| root.mount_point().len())?;
-    match (root, &path[mount_names(root).count()..]) {
-        (Root::Device, [name]) => {
-            let number = devices::named(name)?.number(Some(WATCHDOG_MAJOR))?;
-            Some(Identity::Device(number))
-        }
-        (Root::Device | Root::Cgroup, _) => None,
-        (root, inside) => Some(Identity::File(root, inside.to_vec())),
-    }
 }
 
 /// The conventional path, as a rule would spell it.

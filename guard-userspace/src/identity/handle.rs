@@ -23,11 +23,8 @@ pub fn may_be_pseudo_file(status: &Stat) -> bool {
     }
 }
 
-pub fn device(status: &Stat) -> Device {
-    Device::new(
-        rustix::fs::major(status.st_rdev),
-        rustix::fs::minor(status.st_rdev),
-    )
+pub fn device(number: u64) -> Device {
+    Device::new(rustix::fs::major(number), rustix::fs::minor(number))
 }
 
 /// The pseudo-filesystem that it is on, if any.

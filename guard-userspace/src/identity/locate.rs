@@ -16,8 +16,10 @@ use rustix::fs::{FileType, Mode, OFlags};
 use super::{File, MAX_LINKS, handle, mounts::Mount};
 use crate::{
     error::Failure,
-    policy::{pattern::Fault, tables::devices},
-    sys::host::watchdog_major,
+    policy::{
+        devices::{CONTROLLING_TERMINAL, Inventory},
+        pattern::Fault,
+    },
     text,
 };
 
@@ -44,7 +46,7 @@ pub fn locate(typed: &Path) -> Result<Located, Failure> {
     }
     let path = follow(path).map_err(|error| unresolved(&error))?;
     match File::named(&spelled(&path), false) {
-        Err(Fault::DeviceLink(_) | Fault::ProcessLink) => Err(unresolved(
+        Err(Fault::DeviceLink(_) | Fault::DeviceAlias | Fault::ProcessLink) => Err(unresolved(
             &"it goes through a link that cannot be followed here",
         )),
         file => Ok(Located { file, seen: false }),
@@ -63,11 +65,11 @@ fn open_path(path: &Path) -> io::Result<OwnedFd> {
 fn existing(handle: &OwnedFd, path: &Path) -> io::Result<Result<File, Fault>> {
     let status = rustix::fs::fstat(handle)?;
     Ok(match FileType::from_raw_mode(status.st_mode) {
-        FileType::CharacterDevice => File::named(
-            &devices::name(handle::device(&status), watchdog_major()),
-            false,
-        ),
-        FileType::BlockDevice => Err(Fault::UnknownDevice),
+        FileType::CharacterDevice => match handle::device(status.st_rdev) {
+            CONTROLLING_TERMINAL => Err(Fault::Terminal),
+            device => Ok(File::device(device, &Inventory::of_host())),
+        },
+        FileType::BlockDevice => Err(Fault::Disk),
         FileType::Directory => Err(Fault::Folder),
         _ => on_pseudo_filesystem(handle, path)?.ok_or(Fault::Foreign),
     })

@@ -12,13 +12,10 @@ pub use self::{
     file::File,
     handle::{may_be_pseudo_file, real_path},
     locate::{Located, locate},
+    mounts::Mount,
     target::Target,
     walk::{Lookup, Route, Step},
 };
-
-/// Stands for the watchdogs' major, which the host in question may not share
-/// with this one. No fixed device has it.
-pub const WATCHDOG_MAJOR: u32 = 4095;
 
 /// As many symlinks as the kernel follows in one path.
 const MAX_LINKS: usize = 40;

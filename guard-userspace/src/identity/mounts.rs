@@ -9,7 +9,7 @@ use std::{
 
 pub struct Mount {
     /// The part of the filesystem that is mounted: `/`, unless it is a bind mount.
-    root: PathBuf,
+    pub root: PathBuf,
     /// As our own links to its files spell it.
     point: PathBuf,
     /// The mount point, by a path that works from any mount namespace.
@@ -18,13 +18,39 @@ pub struct Mount {
 
 impl Mount {
     /// The mount with this id, as the process with this `/proc` folder sees it.
-    ///
-    /// Mount points are any bytes, escaped, and the `procfs` crate keeps neither.
     pub fn find(process: &Path, id: u64) -> Option<Self> {
-        let table = fs::read(process.join("mountinfo")).ok()?;
         let start = format!("{id} ");
-        let mut lines = table.split(|&byte| byte == b'\n');
-        let line = lines.find(|line| line.starts_with(start.as_bytes()))?;
+        Self::all(process, |line| line.starts_with(start.as_bytes())).pop()
+    }
+
+    /// The mounts of the cgroup v1 hierarchy with this controller, or with `""` of v2.
+    pub fn of_cgroups(process: &Path, controller: &str) -> Vec<Self> {
+        Self::all(process, |line| {
+            let mut fields = line
+                .split(|&byte| byte == b' ')
+                .skip_while(|it| *it != b"-");
+            match (fields.nth(1), fields.nth(1)) {
+                (Some(b"cgroup2"), _) => controller.is_empty(),
+                (Some(b"cgroup"), Some(options)) => {
+                    (options.split(|&byte| byte == b',')).any(|it| it == controller.as_bytes())
+                }
+                _ => false,
+            }
+        })
+    }
+
+    /// Mount points are any bytes, escaped, and the `procfs` crate keeps neither.
+    fn all(process: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Self> {
+        let table = fs::read(process.join("mountinfo")).unwrap_or_default();
+        let lines = table
+            .split(|&byte| byte == b'\n')
+            .filter(|line| is_wanted(line));
+        lines
+            .filter_map(|line| Self::parse(process, line))
+            .collect()
+    }
+
+    fn parse(process: &Path, line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|&byte| byte == b' ').skip(3);
         let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
         let (top, point) = (process.join("root"), point.strip_prefix("/").ok()?);

@@ -7,16 +7,20 @@ use std::{
     path::Path,
 };
 
-use guard_common::identity::{Root, device_bit, leaf_bit};
+use guard_common::identity::{Device, Root, device_bit, leaf_bit};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 
 use super::{File, handle, mounts::Mount, pids};
-use crate::{policy::tables::Identity, sys::thread::Thread};
+use crate::{
+    policy::{devices::Inventory, tables::Identity},
+    sys::thread::Thread,
+};
 
 #[derive(Clone, Debug)]
 pub struct Target {
     /// Under its real process id, even if that is the thread's own.
     pub file: File,
+    pub identity: Identity,
     /// Whether it is in the `/proc` folder of the thread's process.
     pub own: bool,
 }
@@ -28,7 +32,7 @@ impl Target {
         file: &OwnedFd,
         thread: Thread,
         typed: &[u8],
-        watchdog_major: Option<u32>,
+        host: &Inventory,
         may_match: impl Fn(Root, u8) -> bool,
     ) -> io::Result<Option<Self>> {
         let status = fs::fstat(file)?;
@@ -36,9 +40,10 @@ impl Target {
             return Ok(None);
         }
         if FileType::from_raw_mode(status.st_mode).is_char_device() {
-            let device = handle::device(&status);
+            let device = handle::device(status.st_rdev);
             return Ok(may_match(Root::Device, device_bit(device)).then(|| Self {
-                file: File::device(device, watchdog_major),
+                file: File::device(device, host),
+                identity: Identity::Device(device),
                 own: false,
             }));
         }
@@ -64,18 +69,39 @@ impl Target {
                 )
             });
         Ok(Some(Self {
-            file: File::within(root, names, false),
+            file: File::within(root, names.clone(), false),
+            identity: Identity::File(root, names),
             own,
         }))
     }
 
+    /// Whether it is in the thread's own `/proc` folder, or is its terminal.
+    pub fn belongs_to(&self, thread: Thread) -> bool {
+        match self.identity {
+            Identity::Device(device) => is_terminal_of(thread, device),
+            Identity::File(..) => self.own,
+        }
+    }
+
     /// Its filesystem and its names within that, unless it is a device.
     pub fn place(&self) -> Option<(Root, &[Vec<u8>])> {
-        match &self.file.identity {
+        match &self.identity {
             Identity::File(root, names) => Some((*root, names)),
             Identity::Device(_) => None,
         }
     }
+}
+
+/// Its controlling terminal, or a device on its stdio.
+fn is_terminal_of(thread: Thread, device: Device) -> bool {
+    let is_on = |link: &&str| {
+        thread.stat(link).is_ok_and(|status| {
+            FileType::from_raw_mode(status.st_mode).is_char_device()
+                && handle::device(status.st_rdev) == device
+        })
+    };
+    ["fd/0", "fd/1", "fd/2"].iter().any(is_on)
+        || thread.terminal().map(handle::device) == Some(device)
 }
 
 fn is_bound_under_another_name(file: &OwnedFd) -> io::Result<bool> {

@@ -1,7 +1,9 @@
 //! From text to a validated model to the tables that the kernel reads.
 
 pub mod builtin;
+pub mod caps;
 pub mod catalog;
+pub mod devices;
 mod diagnostic;
 pub mod document;
 pub mod files;
@@ -11,8 +13,10 @@ pub mod marks;
 pub mod model;
 pub mod names;
 pub mod pattern;
+pub mod precedence;
 mod read;
 mod schema;
+pub mod share;
 pub mod size;
 pub mod tables;
 mod yaml;

@@ -2,6 +2,9 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use guard_common::{decision::Blocking, record::flag, verdict::Kind};
+
+pub use super::caps::Limits;
 use super::pattern::{CgroupPattern, Pattern};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,8 +31,9 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Enforce,
     Audit,
 }
@@ -55,6 +59,7 @@ pub struct Rule {
     pub name: String,
     pub paths: Vec<Pattern>,
     pub action: Action,
+    pub manner: Manner,
     /// Why the files are dangerous, and what to do instead.
     pub message: Option<String>,
     pub place: Place,
@@ -67,12 +72,84 @@ pub enum Action {
     Cap(Limits),
 }
 
-/// In bytes. At least one is set, and each lies in `1..=i64::MAX`.
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Cap(_) => "cap",
+        }
+    }
+
+    /// Its limits as the kernel has them, where a denial is a limit of zero.
+    pub fn limits(self) -> impl Iterator<Item = (Kind, u64)> {
+        let caps = match self {
+            Self::Cap(limits) => limits,
+            _ => Limits::default(),
+        };
+        let denial = (self == Self::Deny).then_some((Kind::Deny, 0));
+        denial.into_iter().chain(caps.iter())
+    }
+
+    /// The action that has just these [`limits`](Self::limits).
+    pub fn with_limits(limits: impl IntoIterator<Item = (Kind, u64)>) -> Self {
+        let limits: Vec<_> = limits.into_iter().collect();
+        match limits[..] {
+            [] => Self::Allow,
+            _ if limits.contains(&(Kind::Deny, 0)) => Self::Deny,
+            _ => Self::Cap(limits.into_iter().collect()),
+        }
+    }
+}
+
+/// When and how a rule acts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Limits {
-    pub max_bytes: Option<u64>,
-    pub max_sequential: Option<u64>,
-    pub max_retained: Option<u64>,
+pub struct Manner {
+    pub when: Option<When>,
+    pub mode: Mode,
+    pub kill: bool,
+    pub quiet: bool,
+}
+
+impl Manner {
+    pub fn applies(self, blocking: Blocking) -> bool {
+        match self.when {
+            None => true,
+            Some(When::Blocking) => blocking != Blocking::No,
+            Some(When::BlockingRead) => blocking == Blocking::Read,
+        }
+    }
+
+    /// Whether a later rule for the same files would be left with nothing to decide.
+    pub fn hides(self, later: Self) -> bool {
+        (self.when.is_none() || self.when == later.when)
+            && (self.mode == Mode::Enforce || later.mode == Mode::Audit)
+    }
+
+    /// The [`flag`]s of its entries in a table.
+    pub fn flags(self) -> u32 {
+        let only_if = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
+        only_if(self.mode == Mode::Audit, flag::AUDITED_RULE)
+            | only_if(self.kill, flag::KILL)
+            | only_if(self.quiet, flag::QUIET)
+    }
+}
+
+/// Confines a denial to descriptors that are read-only and lack `O_NONBLOCK`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    Blocking,
+    /// Such a descriptor may still be opened, as for an `ioctl`.
+    BlockingRead,
+}
+
+impl When {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Blocking => "blocking",
+            Self::BlockingRead => "blockingRead",
+        }
+    }
 }
 
 pub type Labels = BTreeMap<String, String>;

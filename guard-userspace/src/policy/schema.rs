@@ -3,17 +3,25 @@
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-use super::{API_VERSION, KIND, document::ReadPolicy};
+use super::{API_VERSION, KIND, caps, document::ReadPolicy};
 
 pub fn schema() -> Value {
     let mut schema = generate(|_| {});
     schema["properties"]["status"] = status();
-    let any_limit =
-        ["maxBytes", "maxSequential", "maxRetained"].map(|key| json!({ "required": [key] }));
+    let required = |key| json!({ "required": [key] });
+    let any_limit = caps::KEYS.map(|(_, key)| required(key));
+    let refused_with = |action, keys: &[&'static str]| {
+        let any: Vec<_> = keys.iter().copied().map(required).collect();
+        json!({ "not": { "properties": { "action": { "const": action } }, "anyOf": any } })
+    };
     let rule = rule(&mut schema);
     rule["if"] = json!({ "properties": { "action": { "const": "cap" } } });
     rule["then"] = json!({ "anyOf": any_limit });
     rule["else"] = json!({ "not": { "anyOf": any_limit } });
+    rule["allOf"] = json!([
+        refused_with("allow", &["when", "kill", "quiet"]),
+        refused_with("cap", &["when"]),
+    ]);
     schema
 }
 
@@ -67,9 +75,15 @@ fn structural_schema() -> Value {
     properties["metadata"] = json!({ "type": "object" });
     properties["status"] = status();
     properties["spec"]["required"] = json!(["workloads"]);
+    let any_limit = caps::KEYS
+        .map(|(_, key)| format!("has(self.{key})"))
+        .join(" || ");
     rule(&mut schema)["x-kubernetes-validations"] = json!([{
-        "rule": "(self.action == 'cap') == (has(self.maxBytes) || has(self.maxSequential) || has(self.maxRetained))",
+        "rule": format!("(self.action == 'cap') == ({any_limit})"),
         "message": "`cap` needs a limit, and `allow` and `deny` take none",
+    }, {
+        "rule": "(self.action == 'deny' || !has(self.when)) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))",
+        "message": "only `deny` takes `when`, and `allow` takes neither `kill` nor `quiet`",
     }]);
     schema
 }

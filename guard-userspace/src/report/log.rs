@@ -41,6 +41,8 @@ pub struct Line<'a> {
     pub bytes: Option<u64>,
     pub limit: Option<u64>,
     pub limit_kind: Option<LimitKind>,
+    pub share: Option<f64>,
+    pub room: Option<u64>,
     pub count: Option<u64>,
     pub calls: Option<u64>,
 }

@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
 };
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::summary::{Key, Summary, Tally};
@@ -82,15 +83,16 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn as_in_events(time: Timestamp) -> String {
+    format!("{time:.3}")
+}
+
 fn cells(key: &Key, tally: &Tally) -> [String; HEADINGS.len()] {
     let is_lower_bound = !key.enforced && !tally.has_total;
     let bytes = tally.bytes.filter(|_| key.action == Action::Cap);
     let most = bytes.map(|bytes| text::size(bytes) + if is_lower_bound { "+" } else { "" });
-    let to_the_second = |time: &str| {
-        time.split_once('.')
-            .filter(|_| time.ends_with('Z'))
-            .map_or(time.to_owned(), |(whole, _)| format!("{whole}Z"))
-    };
+    let to_the_second =
+        |time: Option<Timestamp>| time.map_or_else(String::new, |it| format!("{it:.0}"));
     [
         key.workload.as_str(),
         &format!("{}/{}", key.policy, key.rule),
@@ -103,8 +105,8 @@ fn cells(key: &Key, tally: &Tally) -> [String; HEADINGS.len()] {
         if key.enforced { "refused" } else { "audited" },
         &tally.count.to_string(),
         &most.unwrap_or_default(),
-        &to_the_second(&tally.first),
-        &to_the_second(&tally.last),
+        &to_the_second(tally.first),
+        &to_the_second(tally.last),
     ]
     .map(|cell: &str| {
         if cell.is_empty() {
@@ -139,10 +141,10 @@ struct Row<'a> {
     count: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    first: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    last: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last: Option<String>,
     programs: &'a BTreeSet<String>,
 }
 
@@ -156,8 +158,8 @@ pub fn write_json(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         enforced: key.enforced,
         count: tally.count,
         bytes: tally.bytes,
-        first: &tally.first,
-        last: &tally.last,
+        first: tally.first.map(as_in_events),
+        last: tally.last.map(as_in_events),
         programs: &tally.programs,
     });
     let Summary {

@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
+
 use super::log::Line;
-use crate::event::{
-    model::{Action, LimitKind},
-    path,
+use crate::{
+    event::{
+        model::{Action, LimitKind},
+        path,
+    },
+    policy::share,
 };
 
 /// Past this many rows, a rule's further files share one row.
@@ -40,14 +45,16 @@ pub struct Key {
 #[derive(Debug, Default)]
 pub struct Tally {
     pub count: u64,
-    pub first: String,
-    pub last: String,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
     /// The most that one open file delivered.
     pub bytes: Option<u64>,
     /// Whether the latest line is a total, so that `bytes` is more than a lower bound.
     pub has_total: bool,
     /// The lowest limit that was reached, of each kind.
     pub limits: Vec<(LimitKind, u64)>,
+    /// The least that was free when a stream that reached a share began.
+    pub room: Option<u64>,
     pub programs: BTreeSet<String>,
     /// One of the paths behind the row's file, as it was logged.
     pub example: String,
@@ -149,20 +156,21 @@ impl Tally {
         self.count = self.count.saturating_add(count);
         self.bytes = self.bytes.max(line.bytes);
 
-        // The guard's times are all in UTC and of one width, so they sort as text.
-        let time = &line.time[..line.time.floor_char_boundary(40)];
-        if !time.is_empty() && (self.first.is_empty() || time < self.first.as_str()) {
-            assign(&mut self.first, time);
-        }
+        self.room = self.room.into_iter().chain(line.room).min();
+        let time = line.time.parse().ok();
+        self.first = self.first.into_iter().chain(time).min();
         let is_total = line.action == Some(Action::Total);
         if time == self.last {
             self.has_total |= is_total;
-        } else if time > self.last.as_str() {
-            self.has_total = is_total;
-            assign(&mut self.last, time);
+        } else if time > self.last {
+            (self.has_total, self.last) = (is_total, time);
         }
         if let Some(kind) = line.limit_kind {
-            let limit = line.limit.unwrap_or(0);
+            let limit = line
+                .share
+                .map(share::of_per_cent)
+                .or(line.limit)
+                .unwrap_or(0);
             match self.limits.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, lowest)) => *lowest = limit.min(*lowest),
                 None => self.limits.push((kind, limit)),

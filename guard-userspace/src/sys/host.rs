@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use procfs::Current;
 use rustix::{
     thread::CapabilitySet,
     time::{ClockId, clock_gettime},
@@ -58,16 +57,6 @@ pub fn check_cgroup_v2() -> Result<(), Failure> {
         "this host has only cgroup v1, so `cgroup`, `container` and `pod` selectors cannot work",
         "boot with `systemd.unified_cgroup_hierarchy=1`; `tag` and `executable` selectors work without it",
     ))
-}
-
-/// The major of `/dev/watchdogN`, which the kernel picks when the driver loads.
-pub fn watchdog_major() -> Option<u32> {
-    let devices = procfs::Devices::current().ok()?;
-    devices
-        .char_devices
-        .iter()
-        .find(|device| device.name == "watchdog")
-        .map(|device| device.major)
 }
 
 pub fn monotonic_ns() -> u64 {

@@ -49,8 +49,21 @@ impl Thread {
         self.read("status").map(Fields)
     }
 
+    /// How much its whole process has read and written.
+    pub fn io(self) -> io::Result<Fields> {
+        self.read("io").map(Fields)
+    }
+
     pub fn process(self) -> io::Result<u32> {
         self.status()?.first("Tgid")
+    }
+
+    /// The device number of its controlling terminal, or 0.
+    pub fn terminal(self) -> Option<u64> {
+        let line = self.read("stat").ok()?;
+        let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let number: i32 = after_name.split_whitespace().nth(4)?.parse().ok()?;
+        Some(number.cast_unsigned().into())
     }
 
     /// The numbers of its descriptors, lowest first.
@@ -157,6 +170,17 @@ impl Fields {
     pub fn numbers<T: FromStr>(&self, name: &str) -> Vec<T> {
         let words = self.all(name).take(1).flat_map(str::split_whitespace);
         words.filter_map(|word| word.parse().ok()).collect()
+    }
+
+    /// The anonymous and swapped memory in a `status`.
+    pub fn private_bytes(&self) -> u64 {
+        let kibibytes = |name| self.first::<u64>(name).unwrap_or(0);
+        (kibibytes("RssAnon") + kibibytes("VmSwap")) << 10
+    }
+
+    /// The `flags` of a file in `fdinfo`, which are octal.
+    pub fn open_flags(&self) -> Option<u32> {
+        u32::from_str_radix(self.all("flags").next()?.trim(), 8).ok()
     }
 
     pub fn first<T: FromStr>(&self, name: &str) -> io::Result<T> {

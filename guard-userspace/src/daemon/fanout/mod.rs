@@ -143,6 +143,10 @@ impl Sink for Fanout {
 
     fn publish(&mut self, mut found: RunEvent) {
         let event = Arc::new(std::mem::take(&mut found.event));
+        self.refusals.count(&event);
+        if found.quiet {
+            return;
+        }
         for client in self.clients.values_mut() {
             // A loss names nobody, and whoever it may concern must know that their log is short.
             let is_allowed = event.action == Action::Lost || may_see(client.peer.uid, &event);
@@ -151,7 +155,6 @@ impl Sink for Fanout {
             }
         }
         self.outlets.iter().for_each(|outlet| outlet.send(&event));
-        self.refusals.count(&event);
         self.leakers.note(found.run, &event);
         self.recent.push(found.run, event);
     }
@@ -167,6 +170,7 @@ impl Sink for WithSources<'_> {
 
     fn publish(&mut self, found: RunEvent) {
         if let Some(cluster) = &mut self.1.cluster
+            && !found.quiet
             && let Some(notice) = Notice::of_refusal(&found.event)
         {
             cluster.warn(notice);

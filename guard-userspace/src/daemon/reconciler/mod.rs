@@ -24,10 +24,11 @@ use crate::{
     error::{Blame, Failure},
     policy::{
         catalog::Catalog,
+        devices::Inventory,
         marks,
         model::{Mode, Policy},
     },
-    sys::{host, process},
+    sys::process,
     workload::containers::Selectors,
 };
 
@@ -53,7 +54,7 @@ pub struct InForce {
     pub catalog: Catalog,
     /// What each `executable` selector's key selects.
     pub executables: HashMap<u64, Selection>,
-    pub watchdog_major: Option<u32>,
+    pub devices: Inventory,
 }
 
 pub struct Reconciler<'a, K> {
@@ -90,7 +91,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             },
             in_force: InForce {
                 catalog: inherited,
-                watchdog_major: host::watchdog_major(),
+                devices: Inventory::of_host(),
                 ..InForce::default()
             },
             files: Files {
@@ -181,9 +182,9 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
         }
     }
 
-    /// A watchdog driver gets its device number only when it loads.
+    /// Many devices get their numbers only when they appear.
     pub fn follow_devices(&mut self, now: Instant) {
-        if self.phase == Phase::Live && host::watchdog_major() != self.in_force.watchdog_major {
+        if self.phase == Phase::Live && Inventory::of_host() != self.in_force.devices {
             self.switch_again(now);
         }
     }
@@ -233,7 +234,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             (None, Some(failure)) if files.admitted.is_empty() => return Err(failure.clone()),
             (None, _) => prepare(&files.admitted, self.config)?,
         };
-        let (compiled, mut executables) = (&prepared.compiled, HashMap::<_, Selection>::new());
+        let (compiled, mut executables) = (&prepared, HashMap::<_, Selection>::new());
         let programs = marks::executables(compiled);
         (self.sources.registry)
             .switch(Selectors::new(compiled.loaded()), |workloads| {
@@ -246,7 +247,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
         self.in_force = InForce {
             catalog: Catalog::of(compiled),
             executables,
-            watchdog_major: prepared.watchdog_major,
+            devices: compiled.devices.clone(),
         };
         (self.files, self.switch_error, self.sources.has_new_policies) = (files, None, false);
         drop(prepared);

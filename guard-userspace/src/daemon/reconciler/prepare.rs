@@ -5,16 +5,12 @@ use crate::{
     error::Failure,
     policy::{
         self, Diagnostics, Loaded,
+        devices::Inventory,
         model::{Policy, Selector},
         tables::{self, Compiled, Options},
     },
     sys::host,
 };
-
-pub struct Prepared {
-    pub compiled: Compiled,
-    pub watchdog_major: Option<u32>,
-}
 
 /// A cluster brings its own policies, so there the built-in default does not apply.
 pub fn load_files(config: &Config) -> Result<Loaded, Diagnostics> {
@@ -27,7 +23,7 @@ pub fn load_files(config: &Config) -> Result<Loaded, Diagnostics> {
     policy::load(&config.policy_paths)
 }
 
-pub fn prepare(policies: &[Policy], config: &Config) -> Result<Prepared, Failure> {
+pub fn prepare(policies: &[Policy], config: &Config) -> Result<Compiled, Failure> {
     let containers = config.docker.is_some() || config.kubernetes.is_some();
     if containers {
         host::check_cgroup_v2()?;
@@ -36,15 +32,12 @@ pub fn prepare(policies: &[Policy], config: &Config) -> Result<Prepared, Failure
         .iter()
         .try_for_each(|policy| check_servable(policy, config))?;
     let options = Options {
-        watchdog_major: host::watchdog_major(),
+        devices: Inventory::of_host(),
         audit_all: config.audit,
         hold: config.hold,
         containers,
     };
-    Ok(Prepared {
-        compiled: tables::compile(policies, &options)?,
-        watchdog_major: options.watchdog_major,
-    })
+    tables::compile(policies, &options)
 }
 
 /// Refuses a policy that would load, and then guard less than it says.

@@ -9,12 +9,12 @@ use guard_common::{
 
 use crate::{
     event::{Reader, Sighting},
-    policy::tables::devices,
+    policy::devices::Inventory,
     sys::host::monotonic_ns,
     text,
 };
 
-pub fn decode(record: &Record, watchdog_major: Option<u32>) -> Sighting {
+pub fn decode(record: &Record, devices: &Inventory) -> Sighting {
     let age = Duration::from_nanos(monotonic_ns().saturating_sub(record.time_ns));
     Sighting {
         time: SystemTime::now() - age,
@@ -23,29 +23,22 @@ pub fn decode(record: &Record, watchdog_major: Option<u32>) -> Sighting {
         flags: record.key.flags,
         limit: record.limit,
         bytes: record.bytes,
+        gauge: record.gauge,
         path: match Root::ALL.get(record.root as usize) {
-            Some(Root::Device) | None => devices::name(Device(record.device), watchdog_major),
+            Some(Root::Device) | None => devices.path_of(Device(record.device)),
             Some(root) => root.mount_point().to_owned() + &path(&record.path_header, &record.path),
         },
         reader: Reader {
             pid: (record.pid != 0).then_some(record.pid),
             uid: Some(record.uid),
-            comm: terminated(&record.comm),
+            comm: text::terminated(&record.comm),
             exe: (record.exe_header.len != 0).then(|| path(&record.exe_header, &record.exe)),
             cgroup: path(&record.cgroup_header, &record.cgroup),
-            task: terminated(&record.task),
+            task: text::terminated(&record.task),
             marks: record.marks,
             run: record.key.run,
         },
     }
-}
-
-fn terminated(bytes: &[u8]) -> Option<String> {
-    bytes
-        .split(|&byte| byte == 0)
-        .next()
-        .filter(|name| !name.is_empty())
-        .map(text::decode)
 }
 
 /// Joins names that came leaf first. `/...` stands for those that did not fit.

@@ -6,6 +6,7 @@ mod capacities;
 mod counters;
 mod decode;
 mod format;
+mod gauges;
 mod guard;
 mod hook_points;
 mod hooks;

@@ -20,7 +20,7 @@ use crate::{
         Coalescer, Describer, RunEvent, Sink,
         model::{self, Event},
     },
-    policy::catalog::Catalog,
+    policy::{catalog::Catalog, devices::Inventory},
     sys::host::monotonic_ns,
 };
 
@@ -33,7 +33,7 @@ const MAX_AWAITED_TOTALS: usize = 2048;
 pub struct Pipeline {
     records: Records,
     describer: Describer,
-    watchdog_major: Option<u32>,
+    devices: Inventory,
     coalescer: Coalescer,
     /// The record behind each of the kernel's folds.
     folds: HashMap<FoldKey, RunEvent>,
@@ -53,7 +53,7 @@ impl Pipeline {
         Self {
             records,
             describer: Describer::new(),
-            watchdog_major: None,
+            devices: Inventory::default(),
             coalescer: Coalescer::default(),
             folds: HashMap::new(),
             flushed: HashMap::new(),
@@ -65,9 +65,9 @@ impl Pipeline {
         }
     }
 
-    pub fn learn(&mut self, catalog: Catalog, watchdog_major: Option<u32>) {
+    pub fn learn(&mut self, catalog: Catalog, devices: Inventory) {
         self.describer.learn(catalog);
-        self.watchdog_major = watchdog_major;
+        self.devices = devices;
     }
 
     pub fn fold_use(&self) -> TableUse {
@@ -149,7 +149,7 @@ impl Pipeline {
     }
 
     fn finding(&mut self, record: &Record, sink: &mut dyn Sink) -> RunEvent {
-        let mut found = self.describer.describe(decode(record, self.watchdog_major));
+        let mut found = self.describer.describe(decode(record, &self.devices));
         sink.enrich(&mut found);
         if flag::awaits_total(record.key.flags) {
             if self.awaited_totals.len() >= MAX_AWAITED_TOTALS {

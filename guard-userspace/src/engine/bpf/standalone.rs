@@ -31,7 +31,7 @@ impl Standalone {
             guard.apply(compiled, executables)?;
         }
         let mut pipeline = Pipeline::new(guard.records()?);
-        pipeline.learn(Catalog::of(compiled), scope.watchdog_major);
+        pipeline.learn(Catalog::of(compiled), compiled.devices.clone());
 
         let marks = marks::of_run(&scope.tag, false, process::random()?);
         let ticket = guard.issue_ticket(marks, false)?;

@@ -47,6 +47,9 @@ impl Journal {
     }
 
     pub fn record(&self, event: RunEvent) {
+        if event.quiet {
+            return;
+        }
         let mut entries = lock(&self.entries);
         if let Some(line) = entries.coalescer.offer(event, Instant::now()) {
             self.make_ready(&mut entries, line);

@@ -13,6 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use guard_common::decision::{Access, Blocking};
+
 use super::{lock, meter::Meter};
 use crate::sys::{
     process,
@@ -41,6 +43,7 @@ pub enum Key {
 pub struct Descriptor {
     pub key: Key,
     pub position: u64,
+    pub blocking: Blocking,
 }
 
 impl Descriptor {
@@ -60,6 +63,7 @@ impl Descriptor {
         Ok(Self {
             key,
             position: info.first::<i64>("pos")? as u64,
+            blocking: Blocking::of(info.open_flags().unwrap_or(0), Access::Read),
         })
     }
 }

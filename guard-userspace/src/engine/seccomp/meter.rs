@@ -1,21 +1,31 @@
 //! Counts what one open file delivers. The kernel does the reading, after the
 //! supervisor has answered, so each result must be foreseen or inferred.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use guard_common::{
     budget::{OpenFile, Request},
     decision::Decision,
     identity::{Root, is_page_table},
     record::flag,
+    table::annex,
     verdict::Usage,
+    walk::Walk,
 };
 
 use super::{
+    harms::Harms,
     lineage::Lineage,
+    lock,
+    refusal::Refusal,
     run::{Interest, Run},
 };
-use crate::{event::RunEvent, identity::Target, sys::thread::Thread};
+use crate::{
+    event::RunEvent,
+    identity::Target,
+    stream::Hierarchy,
+    sys::{host::monotonic_ns, thread::Thread},
+};
 
 /// A call that reads.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +47,9 @@ pub struct Meter {
     pub process: u32,
     /// A read whose result will show in where the next one starts.
     unsettled: Option<Reading>,
+    harms: Harms,
+    /// The walk that its last sequential read was part of.
+    walk: Option<Arc<Mutex<Walk>>>,
     /// The audited cap that the file has passed, and who has heard of it.
     awaited_total: Option<(RunEvent, Vec<Arc<Run>>)>,
 }
@@ -51,6 +64,8 @@ impl Meter {
             open: OpenFile::default(),
             reader,
             unsettled: None,
+            harms: Harms::default(),
+            walk: None,
             awaited_total: None,
         }
     }
@@ -81,38 +96,64 @@ impl Meter {
         } else {
             next.offset
         };
-        self.count(last.offset, inferred_result(last, end));
+        self.count(last, inferred_result(last, end), position);
     }
 
-    pub fn usage(&self, position: u64, next: Reading) -> Usage {
-        let bytes = if self.always_fills() { next.len } else { 0 };
-        self.open.usage(
-            position,
-            Request {
-                bytes,
-                from_position: next.moves_position,
-            },
-        )
+    fn request(&self, next: Reading) -> Request {
+        Request {
+            bytes: if self.always_fills() { next.len } else { 0 },
+            offset: Some(next.offset).filter(|_| self.target.place().is_some()),
+        }
+    }
+
+    pub fn follow_stream(&mut self, interests: &[Interest], next: Reading, cgroups: &Hierarchy) {
+        let request = self.request(next).bytes;
+        (self.harms).follow(&self.open, self.process, request, interests, cgroups);
+    }
+
+    pub fn usage(
+        &mut self,
+        lineage: &Lineage,
+        interests: &[Interest],
+        position: u64,
+        next: Reading,
+    ) -> Usage {
+        let request = self.request(next);
+        let mut usage = self.open.usage(position, request);
+        if let (Some((_, [.., name])), Some(run)) = (self.target.place(), lineage.runs.last())
+            && (interests.iter()).any(|it| it.lowest(annex::LOWEST_WALKED) != u64::MAX)
+            && self.open.is_sequential(position, request)
+        {
+            usage.walked = lock(self.walk.insert(run.walk(name))).step(monotonic_ns());
+        }
+        usage
     }
 
     /// Notes a read that has been let through.
-    pub fn charge(&mut self, reading: Reading) {
+    pub fn charge(&mut self, position: u64, reading: Reading) {
         if self.always_fills() {
-            self.count(reading.offset, reading.len);
+            self.count(reading, reading.len, position);
         } else if self.target.file.is_counted() {
             self.unsettled = Some(reading);
         }
     }
 
-    fn count(&mut self, offset: u64, delivered: u64) {
-        self.open
-            .bytes
-            .update(|bytes| bytes.saturating_add(delivered));
-        self.open
-            .extend_prefix(offset.saturating_add(delivered), delivered);
+    fn count(&mut self, read: Reading, delivered: u64, position: u64) {
+        (self.open.bytes).update(|bytes| bytes.saturating_add(delivered));
+        let position = if read.moves_position {
+            read.offset
+        } else {
+            position
+        };
+        let streamed = self.open.extend_prefix(read.offset, delivered, position);
+        if let Some(walk) = &self.walk {
+            lock(walk)
+                .bytes
+                .update(|bytes| bytes.saturating_add(streamed));
+        }
     }
 
-    /// Returns the errno of the innermost run that refuses, if any. Each of the
+    /// Returns the refusal of the innermost run that refuses, if any. Each of the
     /// reader's runs hears of that, or else of the innermost new audit finding.
     pub fn judge(
         &mut self,
@@ -120,7 +161,7 @@ impl Meter {
         interests: &[Interest],
         usage: Usage,
         position: u64,
-    ) -> Option<i32> {
+    ) -> Option<Refusal> {
         let decide = |interest| Some((interest, Interest::decide(interest, usage)?));
         let mut decisions: Vec<(&Interest, Decision)> =
             interests.iter().rev().filter_map(decide).collect();
@@ -130,8 +171,9 @@ impl Meter {
                 decision.note(interest.run.table(), &self.open, position)
             })?;
         if let Some(innermost) = lineage.runs.last().filter(|_| lineage.runs.contains(run)) {
-            let bytes = self.open.bytes.get();
-            let event = run.describe(decision, &self.target, bytes, self.reader, innermost);
+            let gauge = self.harms.gauge(decision.finding().kind(run.table()));
+            let progress = (self.open.bytes.get(), gauge);
+            let event = run.describe(decision, &self.target, progress, self.reader, innermost);
             lineage
                 .runs
                 .iter()
@@ -140,7 +182,10 @@ impl Meter {
                 self.awaited_total = Some((event, lineage.runs.clone()));
             }
         }
-        decision.is_enforced().then(|| decision.errno(run.table()))
+        decision.is_enforced().then(|| Refusal {
+            errno: decision.errno(run.table()),
+            kills: decision.kills(run.table()),
+        })
     }
 
     pub fn awaits_total(&self) -> bool {

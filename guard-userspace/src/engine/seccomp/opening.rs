@@ -5,7 +5,10 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use guard_common::verdict::Usage;
+use guard_common::{
+    decision::{self, Blocking},
+    verdict::Usage,
+};
 use rustix::{
     fs::{self, Access, AtFlags, OFlags, ResolveFlags},
     io::Errno,
@@ -47,16 +50,21 @@ pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     let Some(target) = target.map_err(|_| Gap::Unidentified)? else {
         return Ok(Answer::Proceed);
     };
-    let interests = supervisor.interests(&target, trap.thread, &lineage);
-    if interests.is_empty() || is_closed_to_caller(supervisor, trap, &route) {
+    let interests_if = |blocking| supervisor.interests(&target, trap.thread, &lineage, blocking);
+    let blocking = Blocking::of(flags.bits(), decision::Access::Open);
+    let interests = interests_if(blocking);
+    let denies_only_reads = blocking == Blocking::Open && interests_if(Blocking::Read) != interests;
+    if interests.is_empty() && !denies_only_reads || is_closed_to_caller(supervisor, trap, &route) {
         return Ok(Answer::Proceed);
     }
+
     let mut meter = Meter::new(target, trap.thread);
-    if let Some(errno) = meter.judge(&lineage, &interests, Usage::default(), 0) {
-        return Ok(Answer::Fail(errno));
+    if let Some(refusal) = meter.judge(&lineage, &interests, Usage::default(), 0) {
+        return Ok(refusal.carry_out(trap));
     }
-    // So no device is ever opened here but the endless ones.
-    if !meter.target.file.is_counted() || !interests.iter().any(Interest::has_cap) {
+    // So no device is opened here unless its reads must be seen.
+    let is_capped = meter.target.file.is_counted() && interests.iter().any(Interest::has_cap);
+    if !is_capped && !denies_only_reads {
         return Ok(Answer::Proceed);
     }
     let path = Some(meter.target.file.to_string());
@@ -129,7 +137,7 @@ fn hand_over(
         &supervisor.credentials,
         target,
         &route.steps,
-        flags - OFlags::CREATE,
+        (flags - OFlags::CREATE) | OFlags::NOCTTY,
     );
     let file = match opened.map_err(|_| Gap::Confined)? {
         Ok(file) => file,

@@ -8,6 +8,7 @@ use std::{
 
 use guard_common::{
     budget::MAX_CALL_BYTES,
+    decision::Blocking,
     table::{Table, ruling},
 };
 use rustix::fs::{Mode, OFlags};
@@ -30,6 +31,7 @@ const DEFAULT_PIPE_BYTES: u64 = 64 << 10;
 struct Watched {
     meter: Arc<Mutex<Meter>>,
     position: u64,
+    blocking: Blocking,
     lineage: Arc<Lineage>,
 }
 
@@ -39,19 +41,31 @@ fn find(supervisor: &Supervisor, thread: Thread, number: u32) -> Result<Option<W
         if !identity::may_be_pseudo_file(&thread.stat(&link)?) {
             return Ok(None);
         }
-        let (lineage, Descriptor { key, position }) = (
+        let (
+            lineage,
+            Descriptor {
+                key,
+                position,
+                blocking,
+            },
+        ) = (
             supervisor.lineages.of(thread),
             Descriptor::of(thread, number)?,
         );
         let meter = match supervisor.ledger.find(key) {
             None => (supervisor.identify(&thread.handle(&link)?, thread, b"", &lineage)?)
-                .filter(|target| !supervisor.interests(target, thread, &lineage).is_empty())
+                .filter(|target| {
+                    !supervisor
+                        .interests(target, thread, &lineage, blocking)
+                        .is_empty()
+                })
                 .map(|target| supervisor.ledger.add(key, Meter::new(target, thread))),
             known => known,
         };
         Ok(meter.map(|meter| Watched {
             meter,
             position,
+            blocking,
             lineage,
         }))
     };
@@ -67,6 +81,7 @@ pub fn read(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     let Some(Watched {
         meter,
         position,
+        blocking,
         lineage,
     }) = find(supervisor, trap.thread, number)?
     else {
@@ -81,11 +96,12 @@ pub fn read(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     };
     let mut meter = lock(&meter);
     meter.pass_to(trap.thread);
-    let interests = supervisor.interests(&meter.target, trap.thread, &lineage);
+    let interests = supervisor.interests(&meter.target, trap.thread, &lineage, blocking);
     if interests.is_empty() {
         return Ok(Answer::Proceed);
     }
     meter.settle(position, reading);
+    meter.follow_stream(&interests, reading, &supervisor.cgroups);
     let retained = interests
         .iter()
         .map(|it| it.run.table().word(it.ruling + ruling::LOWEST_RETAINED));
@@ -96,16 +112,16 @@ pub fn read(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
         process,
         retained.min().unwrap_or(u64::MAX),
     );
-    let usage = meter.usage(position, reading);
-    if let Some(errno) = meter.judge(&lineage, &interests, usage, position) {
-        return Ok(Answer::Fail(errno));
+    let usage = meter.usage(&lineage, &interests, position, reading);
+    if let Some(refusal) = meter.judge(&lineage, &interests, usage, position) {
+        return Ok(refusal.carry_out(trap));
     }
     if meter.awaits_total() {
         supervisor.ledger.await_total();
     }
     // An interrupted call is made again, and must be charged once.
     if trap.answer(Answer::Proceed) {
-        meter.charge(reading);
+        meter.charge(position, reading);
     }
     Ok(Answer::Given)
 }

@@ -24,7 +24,7 @@ pub fn observe(open: &OpenFile, reader: Thread, process: u32, limit: u64) {
             break;
         };
         let number = |name| status.first::<u64>(name).unwrap_or(0);
-        growth += holder.growth(number("Tgid"), (number("RssAnon") + number("VmSwap")) << 10);
+        growth += holder.growth(number("Tgid"), status.private_bytes());
         next = Thread(number("PPid") as u32);
         // Every process beneath this one is guarded.
         if !may_be_captured || next.0 == std::process::id() {

@@ -1,23 +1,30 @@
 //! One `exec`: its policies, and what they say about a reader and a file.
 
-use std::{collections::HashMap, io, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
 
 use guard_common::{
-    decision::Decision,
+    decision::{Blocking, Decision},
     gather::Gathered,
     identity::Root,
     record::{NAME_BYTES, flag},
+    stream::Gauge,
     subject::{Marks, Selection, Subject},
     table::{Table, header},
     verdict::{self, Kind, Usage},
+    walk::Walk,
 };
 
-use super::journal::Journal;
+use super::{journal::Journal, lock};
 use crate::{
     engine::Scope,
     event::{Describer, Reader, RunEvent, Sighting},
     identity::Target,
-    policy::{catalog::Catalog, marks, tables::Compiled},
+    policy::{catalog::Catalog, devices::Inventory, marks, tables::Compiled},
     sys::thread::Thread,
     text,
 };
@@ -27,6 +34,8 @@ pub struct Run {
     selections: HashMap<u64, Selection>,
     marks: Marks,
     describer: Describer,
+    /// By the name of their files.
+    walks: Mutex<HashMap<Vec<u8>, Arc<Mutex<Walk>>>>,
     pub journal: Journal,
 }
 
@@ -37,6 +46,7 @@ impl PartialEq for Run {
 }
 
 /// A run whose policies deny or cap a file, for one reader.
+#[derive(PartialEq)]
 pub struct Interest {
     pub run: Arc<Run>,
     pub ruling: u32,
@@ -56,12 +66,21 @@ impl Run {
             compiled,
             marks,
             describer,
+            walks: Mutex::default(),
             journal: Journal::new()?,
         })
     }
 
     pub fn table(&self) -> &[u64] {
         &self.compiled.words
+    }
+
+    pub fn devices(&self) -> &Inventory {
+        &self.compiled.devices
+    }
+
+    pub fn walk(&self, name: &[u8]) -> Arc<Mutex<Walk>> {
+        Arc::clone(lock(&self.walks).entry(name.to_vec()).or_default())
     }
 
     /// Whether its policies have this kind of selector, one of the `SELECTS_*` bits.
@@ -83,9 +102,12 @@ impl Run {
         target: &Target,
         reader: Thread,
         executables: &[u64],
+        blocking: Blocking,
     ) -> Option<Interest> {
-        let ruling = Some(self.compiled.ruling(&target.file.identity, target.own))
-            .filter(|&ruling| ruling != 0)?;
+        let [own, other] =
+            [true, false].map(|own| self.compiled.ruling(&target.identity, own, blocking));
+        let is_own = own != other && target.belongs_to(reader);
+        let ruling = Some(if is_own { own } else { other }).filter(|&ruling| ruling != 0)?;
         let mut gathered = Gathered::default();
         gathered.add_marks(self.marks.facts, |key| self.selections.get(&key));
         for selection in executables
@@ -112,7 +134,7 @@ impl Run {
         &self,
         decision: Decision,
         target: &Target,
-        bytes: u64,
+        (bytes, gauge): (u64, Gauge),
         reader: Thread,
         innermost: &Self,
     ) -> RunEvent {
@@ -127,6 +149,7 @@ impl Run {
             flags: decision.flags(table) | if target.own { flag::OWN } else { 0 },
             limit: finding.limit(table),
             bytes,
+            gauge,
             path: target.file.to_string(),
             reader: Reader {
                 pid: id("Tgid"),
@@ -147,6 +170,11 @@ impl Run {
 impl Interest {
     pub fn decide(&self, usage: Usage) -> Option<Decision> {
         Decision::of(self.run.table(), self.ruling, &self.subject, Some(usage))
+    }
+
+    /// One of the lowest limits in the ruling's [`annex`](guard_common::table::annex).
+    pub fn lowest(&self, field: u32) -> u64 {
+        self.run.table().lowest(self.ruling, field)
     }
 
     /// Whether reading could reach a limit, beyond a denial that was met at the open.

@@ -53,9 +53,8 @@ struct Supervised {
 impl Supervised {
     fn start(scope: Scope, id: u64) -> Result<Self> {
         check_proc()?;
-        let watchdog_major = scope.watchdog_major;
         let run = Arc::new(Run::new(scope, id)?);
-        let supervisor = Arc::new(Supervisor::new(&run, watchdog_major)?);
+        let supervisor = Arc::new(Supervisor::new(&run)?);
         let pool = pool::start(Arc::clone(&supervisor))?;
         let filter = filter::assemble(&supervisor.window, supervisor.follows_exec);
         let listener = Listener::install(&filter).map_err(|error| cannot_install(&error))?;

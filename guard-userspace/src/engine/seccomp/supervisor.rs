@@ -8,7 +8,12 @@ use std::{
 };
 
 use anyhow::Result;
-use guard_common::{names::PROBE_KEY, subject::Marks, table::header};
+use guard_common::{
+    decision::{Access, Blocking},
+    names::PROBE_KEY,
+    subject::Marks,
+    table::header,
+};
 
 use super::{
     ledger::{self, Descriptor, Key, Ledger},
@@ -20,7 +25,11 @@ use super::{
 use crate::{
     event::{Sink, model::Gap},
     identity::Target,
-    policy::tables::{self, Options},
+    policy::{
+        devices::Inventory,
+        tables::{self, Options},
+    },
+    stream::Hierarchy,
     sys::thread::{Fields, Thread},
 };
 
@@ -33,7 +42,8 @@ pub struct Supervisor {
     pub follows_exec: bool,
     /// The runs of `exec`s beneath this one, by id.
     pub nested: Mutex<HashMap<u64, Arc<Run>>>,
-    watchdog_major: Option<u32>,
+    pub cgroups: Hierarchy,
+    devices: Inventory,
     probe: Arc<Run>,
 }
 
@@ -59,7 +69,7 @@ impl From<Gap> for Unseen {
 }
 
 impl Supervisor {
-    pub fn new(run: &Arc<Run>, watchdog_major: Option<u32>) -> Result<Self> {
+    pub fn new(run: &Arc<Run>) -> Result<Self> {
         let us = Thread(std::process::id());
         let mut probe = Marks::default();
         probe.facts[0] = PROBE_KEY;
@@ -70,7 +80,8 @@ impl Supervisor {
             credentials: Credentials::of(us)?,
             follows_exec: run.selects(header::SELECTS_EXECUTABLES),
             nested: Mutex::default(),
-            watchdog_major,
+            cgroups: Hierarchy::default(),
+            devices: run.devices().clone(),
             probe: Arc::new(Run::with_marks(
                 tables::compile(&[], &Options::default())?,
                 probe,
@@ -100,12 +111,19 @@ impl Supervisor {
     ) -> io::Result<Option<Target>> {
         // Every table has the probe's rules too.
         let may_match = |root, bit| lineage.runs.iter().any(|run| run.may_match(root, bit));
-        Target::of(file, thread, typed, self.watchdog_major, may_match)
+        Target::of(file, thread, typed, &self.devices, may_match)
     }
 
     /// The runs that deny or cap the file, outermost first.
-    pub fn interests(&self, target: &Target, thread: Thread, lineage: &Lineage) -> Vec<Interest> {
-        let interest = |run: &Arc<Run>| run.interest(target, thread, &lineage.executables);
+    pub fn interests(
+        &self,
+        target: &Target,
+        thread: Thread,
+        lineage: &Lineage,
+        blocking: Blocking,
+    ) -> Vec<Interest> {
+        let interest =
+            |run: &Arc<Run>| run.interest(target, thread, &lineage.executables, blocking);
         // The proof must not depend on what a policy says about its two files.
         match lineage.is_probe.then(|| interest(&self.probe)).flatten() {
             Some(probes) => vec![probes],
@@ -125,13 +143,15 @@ impl Supervisor {
             .flatten()
             .filter_map(move |number| {
                 let info = Fields(keeper.read(&format!("fdinfo/{number}")).ok()?);
-                let flags = i32::from_str_radix(info.all("flags").next()?.trim(), 8).ok()?;
-                if flags & (libc::O_CLOEXEC | libc::O_WRONLY | libc::O_PATH) != 0 {
+                let flags = info.open_flags()?;
+                if flags as i32 & (libc::O_CLOEXEC | libc::O_WRONLY | libc::O_PATH) != 0 {
                     return None;
                 }
                 let file = keeper.handle(&format!("fd/{number}")).ok()?;
                 let target = self.identify(&file, keeper, b"", &lineage).ok()??;
-                run.interest(&target, keeper, &[]).map(|_| (number, target))
+                let blocking = Blocking::of(flags, Access::Read);
+                run.interest(&target, keeper, &[], blocking)
+                    .map(|_| (number, target))
             })
     }
 

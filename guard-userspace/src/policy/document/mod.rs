@@ -16,6 +16,7 @@ use super::{
 };
 
 const WORD: &str = "^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$";
+const SHARE: &str = r"^[0-9]{1,2}(\.[0-9]{1,2})? *%$";
 
 /// Which pseudo-files some workloads may read, and how much of them.
 #[derive(Serialize, JsonSchema)]
@@ -156,12 +157,40 @@ pub struct Rule {
     /// The most that one open file may deliver.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_bytes: Option<Size>,
-    /// The longest unbroken run from offset 0. A reader that seeks is not counted.
+    /// The longest unbroken run from offset 0. A reader that skips ahead is not counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_sequential: Option<Size>,
     /// Trips once this much was delivered and the reader's memory has grown by as much.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_retained: Option<Size>,
+    /// The most that one run may read sequentially from all the files of one name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_walked: Option<Size>,
+    /// Trips when a stream has used up this share of the memory that was left to its reader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SHARE))]
+    max_memory_share: Option<String>,
+    /// Trips when a stream has used up this share of the free space where its reader writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(SHARE))]
+    max_disk_share: Option<String>,
+    /// Trips when a stream has delivered this much, and its reader has written next to none of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_discarded: Option<Size>,
+    /// Denies only a read-only descriptor without O_NONBLOCK. `blockingRead` still lets it be opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["blocking", "blockingRead"]))]
+    when: Option<&'static str>,
+    /// The reader also gets SIGKILL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kill: Option<bool>,
+    /// Refusals are counted, but written as no event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quiet: Option<bool>,
+    /// With `audit` this rule only reports, and the rules after it decide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["enforce", "audit"]))]
+    mode: Option<&'static str>,
     /// Shown with each event: why the files are dangerous, and what to do instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_MESSAGE_CHARS))]

@@ -1,10 +1,11 @@
 //! From the model back to the written shape.
 
+use guard_common::verdict::Kind;
+
 use super::{Container, Expression, Metadata, Pod, ReadPolicy, Rule, Selector, Size, Spec};
 use crate::policy::{
-    API_VERSION, KIND,
-    model::{self, Action, Limits, Mode, Operator},
-    size,
+    API_VERSION, KIND, caps,
+    model::{self, Mode, Operator, When},
 };
 
 impl From<&model::Policy> for ReadPolicy {
@@ -16,10 +17,7 @@ impl From<&model::Policy> for ReadPolicy {
                 name: policy.name.clone(),
             },
             spec: Spec {
-                mode: match policy.mode {
-                    Mode::Enforce => "enforce",
-                    Mode::Audit => "audit",
-                },
+                mode: policy.mode.name(),
                 workloads: policy.workloads.iter().map(Selector::from).collect(),
                 exclude: policy.exclude.iter().map(Selector::from).collect(),
                 node_selector: policy.node_selector.clone(),
@@ -89,19 +87,26 @@ impl From<model::LabelExpression> for Expression {
 
 impl From<&model::Rule> for Rule {
     fn from(rule: &model::Rule) -> Self {
-        let (action, limits) = match rule.action {
-            Action::Allow => ("allow", Limits::default()),
-            Action::Deny => ("deny", Limits::default()),
-            Action::Cap(limits) => ("cap", limits),
+        let spell = |wanted| {
+            let (kind, limit) = rule.action.limits().find(|limit| limit.0 == wanted)?;
+            Some(caps::spell(kind, limit))
         };
-        let spell = |limit: Option<u64>| limit.map(size::spell).map(Size);
+        let manner = rule.manner;
         Self {
             name: rule.name.clone(),
             paths: rule.paths.iter().map(ToString::to_string).collect(),
-            action,
-            max_bytes: spell(limits.max_bytes),
-            max_sequential: spell(limits.max_sequential),
-            max_retained: spell(limits.max_retained),
+            action: rule.action.name(),
+            max_bytes: spell(Kind::Bytes).map(Size),
+            max_sequential: spell(Kind::Sequential).map(Size),
+            max_retained: spell(Kind::Retained).map(Size),
+            max_walked: spell(Kind::Walked).map(Size),
+            max_memory_share: spell(Kind::Memory),
+            max_disk_share: spell(Kind::Disk),
+            max_discarded: spell(Kind::Discarded).map(Size),
+            when: manner.when.map(When::name),
+            kill: manner.kill.then_some(true),
+            quiet: manner.quiet.then_some(true),
+            mode: (manner.mode == Mode::Audit).then(|| manner.mode.name()),
             message: rule.message.clone(),
         }
     }

@@ -2,14 +2,17 @@
 
 use std::sync::LazyLock;
 
-use guard_common::identity::{Device, Meter, Root};
+use guard_common::{
+    identity::{Device, Meter, Root},
+    verdict::Kind,
+};
 
 use super::{Glob, Pattern, PatternError};
-use crate::policy::model::Limits;
+use crate::policy::{caps, devices, model::Limits};
 
 /// The files that are not counted as the rest of `/proc` or `/sys` is, each
 /// with its own meter or with none. The first match decides.
-const FAMILIES: [(&str, Option<Meter>); 29] = [
+const FAMILIES: [(&str, Option<Meter>); 32] = [
     ("/proc/sys/**", Some(Meter::Sysctl)),
     ("/proc/**/pagemap", Some(Meter::Pagemap)),
     ("/proc/kpage*", Some(Meter::PageFrames)),
@@ -36,7 +39,10 @@ const FAMILIES: [(&str, Option<Meter>); 29] = [
     ("/proc/**/oom_adj", None),
     ("/proc/**/oom_score_adj", None),
     ("/proc/**/sessionid", None),
-    ("/sys/kernel/tracing/**", None),
+    ("/sys/kernel/tracing/**/trace_pipe", None),
+    ("/sys/kernel/tracing/**/trace_pipe_raw", None),
+    ("/sys/kernel/tracing/**/snapshot_raw", None),
+    ("/sys/kernel/tracing/**", Some(Meter::Tracing)),
     ("/sys/kernel/debug/**", None),
     ("/sys/kernel/security/**", None),
 ];
@@ -58,7 +64,7 @@ pub fn meter_of(path: &[&[u8]]) -> Option<Meter> {
         (_, Some((_, meter))) => *meter,
         ([b"proc", ..], _) => Some(Meter::Seq),
         ([b"sys", ..], _) => Some(Meter::Kernfs),
-        ([b"dev", name], _) => device_meter(super::devices::named(name)?.number(None)?),
+        ([b"dev", name], _) => device_meter(devices::core_named(name)?.number(None)?),
         _ => None,
     }
 }
@@ -76,6 +82,7 @@ impl Pattern {
             written: text.into(),
             glob: Glob::fixed(text),
             own_only: false,
+            core_only: false,
         }
     }
 
@@ -95,7 +102,7 @@ impl Pattern {
     pub fn meters(&self) -> u64 {
         let bit = |meter: Option<Meter>| meter.map_or(0, Meter::bit);
         if self.is_device() {
-            let numbers = self.devices().filter_map(|device| device.number(None));
+            let numbers = self.core_devices().filter_map(|device| device.number(None));
             return numbers.fold(0, |all, device| all | bit(device_meter(device)));
         }
         let mut families = FAMILY_PATTERNS.iter();
@@ -121,11 +128,15 @@ impl Pattern {
                 "use `action: deny`",
             ));
         }
-        if self.is_device() && limits.max_sequential.is_some() {
+        let positional = [Kind::Sequential, Kind::Walked].into_iter();
+        let mut keys = positional
+            .filter(|&kind| limits.get(kind).is_some())
+            .filter_map(caps::key);
+        if let Some(key) = keys.next().filter(|_| self.is_device()) {
             return Err(PatternError::new(
                 CODE,
-                format_args!("`maxSequential` follows a file position, and `{self}` has none"),
-                "use `maxBytes` or `maxRetained`",
+                format_args!("`{key}` follows a file position, and `{self}` has none"),
+                "use `maxBytes` or `maxMemoryShare`",
             ));
         }
         Ok(())

@@ -85,7 +85,7 @@ impl Glob {
     }
 
     /// A glob written in this program, which needs no checking.
-    pub(super) fn fixed(pattern: &str) -> Self {
+    pub fn fixed(pattern: &str) -> Self {
         Self::new(&pattern.split('/').skip(1).collect::<Vec<_>>())
     }
 
@@ -105,7 +105,7 @@ impl Glob {
         })
     }
 
-    pub(super) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         fits(&self.0, &other.0, is_deep, |name, other| {
             !is_deep(other)
                 && fits(

@@ -5,7 +5,7 @@
 
 mod cgroup;
 mod coverage;
-pub mod devices;
+mod device;
 mod glob;
 mod routes;
 #[cfg(test)]
@@ -19,6 +19,7 @@ pub use self::{
     glob::{DEEP, Glob, may_be_pid},
     routes::{Fault, fault, resolve_aliases},
 };
+use super::devices;
 
 /// Why a pattern, or a limit on it, is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,12 +54,23 @@ pub struct Pattern {
     /// With aliases resolved, and `self` replaced by `*`.
     glob: Glob,
     own_only: bool,
+    /// It names [`Core`](super::devices::Core) devices, and then stands for no others.
+    core_only: bool,
 }
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, PatternError> {
         let names = glob::split(text)?;
         let mut names = resolve_aliases(&names);
+        let fixed_name = match names[..] {
+            ["dev", "char", _] => {
+                devices::fixed_number(&names[1..].join("/")).and_then(devices::fixed_name)
+            }
+            _ => None,
+        };
+        if let Some(name) = &fixed_name {
+            names.splice(1.., name.split('/'));
+        }
         if let Some(fault) = fault(&names).or(text.ends_with('/').then_some(Fault::Folder)) {
             return Err(fault.explained(text));
         }
@@ -66,9 +78,11 @@ impl Pattern {
         if own_only {
             names[1] = "*";
         }
+        let glob = Glob::new(&names);
         Ok(Self {
             written: text.into(),
-            glob: Glob::new(&names),
+            core_only: glob.is_under("dev") && device::core_in(&glob).next().is_some(),
+            glob,
             own_only,
         })
     }
@@ -87,8 +101,11 @@ impl Pattern {
     }
 
     /// Whether it matches the file with these names; `own` says that the file
-    /// is in the reader's own `/proc/PID` folder.
+    /// is in the reader's own `/proc/PID` folder, or is its terminal.
     pub fn matches(&self, path: &[&[u8]], own: bool) -> bool {
+        if let [b"dev", names @ ..] = path {
+            return self.is_device() && self.matches_device(names, own);
+        }
         (own || !self.own_only)
             && (self.glob.matches(path)
                 || matches!(path, [proc @ b"proc", pid, b"task", _, rest @ ..]
@@ -98,7 +115,8 @@ impl Pattern {
     /// Whether this is sure to match every file that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         if self.is_device() && other.is_device() {
-            return other.devices().all(|device| device.is_in(&self.glob));
+            return other.core_devices().all(|core| self.has_core(core))
+                && (other.core_only || !self.core_only && self.glob.covers(&other.glob));
         }
         (other.own_only || !self.own_only) && other.is_within(&self.glob)
     }
@@ -106,7 +124,8 @@ impl Pattern {
     /// Whether some path, of a file that may or may not exist, matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
         if self.is_device() && other.is_device() {
-            return other.devices().any(|device| device.is_in(&self.glob));
+            return other.core_devices().any(|core| self.has_core(core))
+                || !self.core_only && !other.core_only && self.glob.overlaps(&other.glob);
         }
         self.reaches(&other.glob) && other.reaches(&self.glob)
     }
@@ -125,13 +144,8 @@ impl Pattern {
             || glob.for_threads().is_some_and(|it| it.overlaps(&self.glob))
     }
 
-    pub fn is_device(&self) -> bool {
-        self.glob.is_under("dev")
-    }
-
-    /// The devices of the catalogue that it names.
-    pub fn devices(&self) -> impl Iterator<Item = &'static devices::Known> {
-        devices::matching(&self.glob)
+    fn has_core(&self, core: &devices::Core) -> bool {
+        self.glob.matches(&[b"dev", core.name.as_bytes()])
     }
 }
 

@@ -5,7 +5,7 @@
 
 use guard_common::identity::Root;
 
-use super::{DEEP, Glob, PatternError, devices, may_be_pid};
+use super::{DEEP, Glob, PatternError, device, may_be_pid};
 
 /// Symlinks and second mounts that lead to the same place on every host.
 const ALIASES: [(&str, &str); 7] = [
@@ -59,7 +59,7 @@ const CGROUP_V1: [&str; 16] = [
 const DEVICE_LINKS: [&str; 5] = ["device", "driver", "firmware_node", "of_node", "subsystem"];
 
 const GUARDABLE: &str = "rules cover proc, sysfs, tracefs, debugfs, securityfs, cgroup v2 and \
-     some devices; for other files use permissions, mounts or Landlock";
+     character devices; for other files use permissions, mounts or Landlock";
 
 fn beneath<'a, 'n>(names: &'a [&'n str], folder: &str) -> Option<&'a [&'n str]> {
     let mut folder = folder.split('/').skip(1);
@@ -86,7 +86,7 @@ pub fn fault(names: &[&str]) -> Option<Fault> {
         [_, ..] if is_mount_point(names) => Some(Fault::Folder),
         ["proc", inside @ ..] => in_proc(inside),
         ["sys", inside @ ..] => in_sys(inside),
-        ["dev", inside @ ..] => in_dev(inside, &Glob::new(names)),
+        ["dev", inside @ ..] => device::fault(inside, &Glob::new(names)),
         [top, ..] if top.contains(['*', '?']) => Some(Fault::Unrooted),
         _ => Some(Fault::Foreign),
     }
@@ -107,7 +107,11 @@ pub enum Fault {
     /// With the part of the pattern that follows the link.
     DeviceLink(String),
     Terminal,
-    UnknownDevice,
+    Disk,
+    DeviceAlias,
+    DeviceNumber,
+    /// With the name of the device that it resembles.
+    Misspelled(&'static str),
 }
 
 impl Fault {
@@ -141,15 +145,24 @@ impl Fault {
                 format!("write `/sys/devices/**{rest}`, or the path that `realpath` prints"),
             ),
             Self::Terminal => (
-                "is a terminal, and terminals are left alone",
+                "is the caller's own terminal, which is left alone",
                 "to stop a read that waits for ever, use `readguard exec --timeout`".to_owned(),
             ),
-            Self::UnknownDevice => (
-                "matches no device that can be guarded",
-                format!(
-                    "those are {}; for disks and the rest, use the device cgroup",
-                    devices::summary()
-                ),
+            Self::Disk => (
+                "names disks, and rules cover only character devices",
+                "use permissions, or the device cgroup".to_owned(),
+            ),
+            Self::DeviceAlias => (
+                "goes through a symlink, and a device is known by the kernel's name for it",
+                "write the path that `realpath` prints, such as `/dev/ttyUSB*`".to_owned(),
+            ),
+            Self::DeviceNumber => (
+                "is not a device number",
+                "write `/dev/char/MAJOR:MINOR` or `/dev/char/MAJOR:*`".to_owned(),
+            ),
+            Self::Misspelled(name) => (
+                "names no known device",
+                format!("did you mean `/dev/{name}`? If not, write `/dev/char/MAJOR:MINOR`"),
             ),
         };
         PatternError::unmatchable(format_args!("`{written}` {cause}"), cure)
@@ -206,15 +219,5 @@ fn in_sys(names: &[&str]) -> Option<Fault> {
             link(&names[at + 2..])
         }
         _ => None,
-    }
-}
-
-fn in_dev(names: &[&str], glob: &Glob) -> Option<Fault> {
-    match names {
-        _ if devices::matching(glob).next().is_some() => None,
-        ["fd" | "stdin" | "stdout" | "stderr", ..] => Some(Fault::ProcessLink),
-        ["pts" | "ptmx" | "console", ..] => Some(Fault::Terminal),
-        [name] if name.starts_with("tty") => Some(Fault::Terminal),
-        _ => Some(Fault::UnknownDevice),
     }
 }

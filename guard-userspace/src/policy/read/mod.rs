@@ -1,6 +1,7 @@
 //! Turns YAML documents into policies, and keeps the totals that span files.
 
 mod field;
+mod limit;
 mod lint;
 pub mod rule;
 pub mod selector;

@@ -1,14 +1,16 @@
 //! Reads one of a policy's `rules`.
 
-use super::field::{Field, Mapping};
+use super::{
+    field::{Field, Mapping},
+    limit,
+};
 use crate::policy::{
-    diagnostic::{Problem, Source, Span, quote},
+    caps,
+    diagnostic::{Problem, Source, Span},
     limits::MAX_MESSAGE_CHARS,
-    model::{Action, Limits, Rule},
+    model::{Action, Limits, Manner, Mode, Rule, When},
     names,
     pattern::{Pattern, PatternError},
-    size::{self, SizeError},
-    yaml::Value,
 };
 
 pub const KEYS: &[&str] = &[
@@ -18,9 +20,16 @@ pub const KEYS: &[&str] = &[
     "maxBytes",
     "maxSequential",
     "maxRetained",
+    "maxWalked",
+    "maxMemoryShare",
+    "maxDiskShare",
+    "maxDiscarded",
+    "when",
+    "kill",
+    "quiet",
+    "mode",
     "message",
 ];
-const LIMIT_KEYS: [&str; 3] = ["maxBytes", "maxSequential", "maxRetained"];
 
 /// A rule, and where its parts were written.
 pub struct WrittenRule {
@@ -41,45 +50,61 @@ pub fn count_paths(field: Field) -> usize {
         .map_or(0, |items| items.len())
 }
 
-pub fn read(source: &Source, field: Field) -> Result<WrittenRule, Problem> {
+/// Every bad path is an error of its own.
+pub fn read(source: &Source, field: Field) -> Result<WrittenRule, Vec<Problem>> {
+    let (mut written, paths) = without_paths(source, field).map_err(|problem| vec![problem])?;
+    let mut problems = Vec::new();
+    for path in paths {
+        match pattern(path, &written.rule) {
+            Ok(pattern) => written.rule.paths.push(pattern),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if problems.is_empty() {
+        Ok(written)
+    } else {
+        Err(problems)
+    }
+}
+
+fn without_paths<'a>(
+    source: &Source,
+    field: Field<'a>,
+) -> Result<(WrittenRule, Vec<Field<'a>>), Problem> {
     let fields = field.mapping(KEYS)?;
     let name = fields.required("name", "no-pagemap")?;
     let paths = fields.required("paths", "[/proc/*/pagemap]")?;
     let action = action(&fields)?;
     let rule = Rule {
         name: name.name(&names::WORD)?,
-        paths: paths
-            .items()?
-            .map(|path| pattern(path, action))
-            .collect::<Result<_, _>>()?,
+        paths: Vec::new(),
         action,
+        manner: manner(&fields, action)?,
         message: fields
             .optional("message", message)?
             .filter(|message| !message.is_empty()),
         place: source.place(field.span()),
     };
-    if rule.paths.is_empty() {
+    if paths.items()?.len() == 0 {
         return Err(paths.span().problem(
             "policy.no-paths",
             "this rule names no file",
             "list at least one, such as `/dev/zero`",
         ));
     }
-    Ok(WrittenRule {
+    let written = WrittenRule {
         rule,
         name_span: name.span(),
         path_spans: paths.items()?.map(Field::span).collect(),
-    })
+    };
+    Ok((written, paths.items()?.collect()))
 }
 
 fn action(fields: &Mapping) -> Result<Action, Problem> {
-    let limit = |key| fields.optional(key, limit);
-    let [max_bytes, max_sequential, max_retained] = LIMIT_KEYS.map(limit);
-    let limits = Limits {
-        max_bytes: max_bytes?,
-        max_sequential: max_sequential?,
-        max_retained: max_retained?,
-    };
+    let mut limits = Limits::default();
+    for (kind, key) in caps::KEYS {
+        limits.extend(fields.optional(key, |field| Ok((kind, limit::read(kind, field)?)))?);
+    }
     let field = fields.required("action", "deny")?;
     let choices = [
         ("allow", Action::Allow),
@@ -87,11 +112,14 @@ fn action(fields: &Mapping) -> Result<Action, Problem> {
         ("cap", Action::Cap(limits)),
     ];
     let action = field.one_of("policy.invalid-value", &choices)?;
-    match (action, LIMIT_KEYS.iter().find_map(|key| fields.get(key))) {
+    match (
+        action,
+        caps::KEYS.iter().find_map(|(_, key)| fields.get(key)),
+    ) {
         (Action::Cap(_), None) => Err(field.span().problem(
             "policy.missing-limit",
             "`action: cap` needs a limit",
-            "add `maxBytes`, `maxSequential` or `maxRetained`, such as `maxBytes: 1MiB`",
+            "add one, such as `maxBytes: 1MiB` or `maxMemoryShare: 30%`",
         )),
         (Action::Allow | Action::Deny, Some(limit)) => Err(limit.key_span.problem(
             "policy.unexpected-limit",
@@ -106,55 +134,52 @@ fn action(fields: &Mapping) -> Result<Action, Problem> {
     }
 }
 
-fn limit(field: Field) -> Result<u64, Problem> {
-    const FORMS: &str =
-        "write a whole number of bytes, or a number with B, KiB, MiB, GiB, kB, MB or GB";
-    let text = match &field.node.value {
-        Value::Scalar(text) => text,
-        _ => "",
+fn manner(fields: &Mapping, action: Action) -> Result<Manner, Problem> {
+    const CODE: &str = "policy.invalid-value";
+    let misplaced = match action {
+        Action::Allow => &["when", "kill", "quiet"][..],
+        Action::Cap(_) => &["when"],
+        Action::Deny => &[],
     };
-    size::parse(text).map_err(|error| {
-        let (fault, cure) = match error {
-            SizeError::NotASize => ("must be a size, such as `1MiB`", FORMS.to_owned()),
-            SizeError::UnknownUnit => ("has an unknown unit", FORMS.to_owned()),
-            SizeError::PartOfAByte => (
-                "must be a whole number of bytes",
-                "a fraction needs a larger unit, as in `1.5MiB`".to_owned(),
-            ),
-            SizeError::LeadingZero => (
-                "starts with 0, which some YAML readers take for octal",
-                "remove the leading zeros".to_owned(),
-            ),
-            SizeError::TooSmall => (
-                "must be at least one byte",
-                "to refuse every read, use `action: deny`".to_owned(),
-            ),
-            SizeError::TooLarge => (
-                "must be less than 8 EiB",
-                "for no limit, use `action: allow`".to_owned(),
-            ),
-            SizeError::Ambiguous(number, unit) => (
-                "has an ambiguous unit: Docker counts it in 1024s, Kubernetes in 1000s",
-                format!(
-                    "write {} or {}",
-                    quote(&format!("{number}{unit}iB")),
-                    quote(&format!("{number}{unit}B"))
-                ),
-            ),
-        };
-        field.span().problem(
-            "policy.invalid-size",
-            format_args!("`{}` {fault}", field.key),
-            cure,
-        )
+    if let Some(field) = misplaced.iter().find_map(|key| fields.get(key)) {
+        let cause = format!(
+            "`{}` has no effect with `action: {}`",
+            field.key,
+            action.name()
+        );
+        let cure = "use `action: deny`, or remove it";
+        return Err(field.key_span.problem("policy.unexpected-key", cause, cure));
+    }
+    let whens = [When::Blocking, When::BlockingRead].map(|when| (when.name(), when));
+    let switch = |key| {
+        fields.optional(key, |it| {
+            it.one_of(CODE, &[("true", true), ("false", false)])
+        })
+    };
+    Ok(Manner {
+        when: fields.optional("when", |when| when.one_of(CODE, &whens))?,
+        mode: mode(fields)?,
+        kill: switch("kill")? == Some(true),
+        quiet: switch("quiet")? == Some(true),
     })
 }
 
-fn pattern(field: Field, action: Action) -> Result<Pattern, Problem> {
+/// The `mode` of a rule or of a policy.
+pub fn mode(fields: &Mapping) -> Result<Mode, Problem> {
+    let modes = [Mode::Enforce, Mode::Audit].map(|mode| (mode.name(), mode));
+    let mode = fields.optional("mode", |mode| mode.one_of("policy.invalid-value", &modes))?;
+    Ok(mode.unwrap_or_default())
+}
+
+fn pattern(field: Field, rule: &Rule) -> Result<Pattern, Problem> {
     let at_field = |error: PatternError| field.span().problem(error.code, error.cause, error.cure);
-    let pattern = Pattern::parse(field.text()?).map_err(at_field)?;
-    if let Action::Cap(limits) = action {
+    let mut pattern = Pattern::parse(field.text()?).map_err(at_field)?;
+    if let Action::Cap(limits) = rule.action {
         pattern.check_limits(&limits).map_err(at_field)?;
+    }
+    // Any other rule would take GPUs, FUSE and terminals from those who need them.
+    if rule.action == Action::Allow || rule.manner.when.is_some() {
+        pattern.widen();
     }
     Ok(pattern)
 }

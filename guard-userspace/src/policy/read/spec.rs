@@ -12,7 +12,7 @@ use crate::policy::{
     builtin,
     diagnostic::{Problem, Source, quote},
     limits::{MAX_PATTERNS, MAX_SELECTORS},
-    model::{Mode, Place, Policy, RuleSet, Selector},
+    model::{Place, Policy, RuleSet, Selector},
     names,
 };
 
@@ -35,8 +35,7 @@ impl Reader {
         place: Place,
     ) -> Result<Policy, Problem> {
         let fields = spec.mapping(KEYS)?;
-        let modes = [Mode::Enforce, Mode::Audit].map(|mode| (mode.name(), mode));
-        let mode = fields.optional("mode", |mode| mode.one_of("policy.invalid-value", &modes))?;
+        let mode = rule::mode(&fields)?;
         let node_selector = fields.optional("nodeSelector", |labels| {
             labels.labels(&names::LABEL_KEY, &names::LABEL_VALUE)
         })?;
@@ -58,7 +57,7 @@ impl Reader {
         }
         Ok(Policy {
             name,
-            mode: mode.unwrap_or(Mode::Enforce),
+            mode,
             workloads,
             exclude,
             node_selector: node_selector.unwrap_or_default(),
@@ -130,8 +129,12 @@ impl Reader {
                 item.span(),
                 ("policy.too-many-patterns", "path patterns"),
             )?;
-            let Some(written) = self.accept(source, rule::read(source, item)) else {
-                continue;
+            let written = match rule::read(source, item) {
+                Ok(written) => written,
+                Err(problems) => {
+                    (problems.into_iter()).for_each(|it| self.diagnostics.error(source, it));
+                    continue;
+                }
             };
             let name = &written.rule.name;
             if let Some(line) = lines.insert(name.clone(), written.name_span.line) {

@@ -1,7 +1,7 @@
 //! Puts every rule's paths into the automaton, the leaf filters and the meters.
 
 use guard_common::{
-    identity::{Root, device_bit, device_chunk, leaf_bit},
+    identity::{Device, Root, device_bit, device_chunk, leaf_bit},
     table::header,
 };
 
@@ -9,11 +9,12 @@ use super::{
     dfa::{Dfa, StateId},
     nfa::Nfa,
     records::Records,
-    rulings::{Match, Rulings},
+    rulings::{Match, Readers, Rulings},
 };
 use crate::{
     error::Failure,
     policy::{
+        devices::{Inventory, Numbers},
         model::{Action, Policy},
         pattern::Pattern,
     },
@@ -22,7 +23,7 @@ use crate::{
 /// Returns the start state of each root that holds files.
 pub fn add(
     policies: &[Policy],
-    watchdog_major: Option<u32>,
+    host: &Inventory,
     dfa: &mut Dfa,
     records: &mut Records,
 ) -> Result<[StateId; Root::ALL.len()], Failure> {
@@ -32,20 +33,29 @@ pub fn add(
     for (id, rule) in rulings.rules() {
         for pattern in &rule.paths {
             nfa.begin(&rule.place, pattern)?;
-            let found = Match {
-                rule: id,
-                own_only: pattern.is_own_only(),
-            };
+            let found = |readers| Match { rule: id, readers };
             let restricts = rule.action != Action::Allow;
             if pattern.is_device() {
-                for device in pattern.devices().filter_map(|it| it.number(watchdog_major)) {
-                    nfa.add_bytes(devices, &device_chunk(device).to_le_bytes(), found);
+                let core = (pattern
+                    .core_devices()
+                    .filter_map(|it| it.number(host.watchdog_major)))
+                .map(|device| (Numbers::one(device), Readers::All));
+                let others = pattern.other_devices(host).into_iter();
+                for (numbers, readers) in core.chain(others.map(|it| (it, Readers::Others))) {
+                    for name in spell(numbers) {
+                        nfa.add_name(devices, &name, found(readers));
+                    }
                     if restricts {
-                        admit(records, Root::Device, device_bit(device));
+                        admit(records, Root::Device, device_bit(numbers.first));
                     }
                 }
             } else {
-                nfa.add_file(paths, pattern.glob().names(), found);
+                let readers = if pattern.is_own_only() {
+                    Readers::Owner
+                } else {
+                    Readers::All
+                };
+                nfa.add_file(paths, pattern.glob().names(), found(readers));
                 if restricts {
                     admit_leaves(records, pattern);
                 }
@@ -61,6 +71,19 @@ pub fn add(
         _ => (paths, root.mount_point()),
     });
     dfa.add(&nfa, starts, &mut rulings, records)
+}
+
+/// The fewest names that spell just these devices, where `?` stands for any four bits.
+fn spell(numbers: Numbers) -> Vec<String> {
+    let (mut next, mut left, mut names) = (numbers.first.0, numbers.count, Vec::new());
+    while left != 0 {
+        let wild = next.trailing_zeros().min(left.ilog2()) / 4;
+        let letters = device_chunk(Device(next)).to_le_bytes().map(char::from);
+        let fixed: String = letters[..letters.len() - wild as usize].iter().collect();
+        names.push(format!("{fixed:?<8}"));
+        (next, left) = (next.wrapping_add(1 << (4 * wild)), left - (1 << (4 * wild)));
+    }
+    names
 }
 
 /// Lets through the leaf filters every name that the pattern's last can match.

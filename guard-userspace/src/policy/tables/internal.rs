@@ -1,10 +1,12 @@
 //! The policies that the guard adds to the operator's.
 
+use guard_common::verdict::Kind;
+
 use crate::{
     error::Failure,
     policy::{
         builtin,
-        model::{Action, Labels, Limits, Mode, Place, Policy, Rule},
+        model::{Action, Labels, Limits, Manner, Mode, Place, Policy, Rule},
         pattern::Pattern,
     },
 };
@@ -18,10 +20,7 @@ pub mod probe {
 
 /// What start-up runs into on purpose, to prove that an engine enforces.
 pub fn probe_policy() -> Result<Policy, Failure> {
-    let one_page = Limits {
-        max_bytes: Some(probe::CAP as u64),
-        ..Limits::default()
-    };
+    let one_page = Limits::from_iter([(Kind::Bytes, probe::CAP as u64)]);
     // The brackets keep the name from any that an operator can choose.
     let mut probe = empty("(probe)");
     probe.rules = vec![
@@ -65,6 +64,7 @@ fn rule(name: &str, path: &str, action: Action) -> Result<Rule, Failure> {
         name: name.to_owned(),
         paths: vec![path],
         action,
+        manner: Manner::default(),
         message: None,
         place: place(),
     })

@@ -1,6 +1,7 @@
 //! Walks a compiled table as the kernel does.
 
 use guard_common::{
+    decision::Blocking,
     identity::{Device, Root, device_bit, device_chunk, leaf_bit},
     subject::{GROUPS, PolicySet, Selection},
     table::Table,
@@ -18,8 +19,8 @@ pub enum Identity {
 
 impl Compiled {
     /// The offset of the file's ruling, or 0 when nobody denies or caps it.
-    /// `own` says that it is in the reader's own `/proc/PID` folder.
-    pub fn ruling(&self, file: &Identity, own: bool) -> u32 {
+    /// `own` says that it is in the reader's own `/proc/PID` folder, or is its terminal.
+    pub fn ruling(&self, file: &Identity, own: bool, blocking: Blocking) -> u32 {
         let (root, bit, text) = match file {
             Identity::Device(device) => {
                 let text = device_chunk(*device).to_le_bytes().to_vec();
@@ -39,7 +40,7 @@ impl Compiled {
             return 0;
         }
         let step = |state, byte| table.step(state, byte);
-        let rulings = table.rulings(text.into_iter().fold(table.start(root), step));
+        let rulings = table.rulings(text.into_iter().fold(table.start(root), step), || blocking);
         if own { rulings.0 } else { rulings.1 }
     }
 

@@ -10,6 +10,7 @@ mod dfa;
 mod files;
 mod ids;
 mod internal;
+mod lists;
 mod lookup;
 mod nfa;
 mod pack;
@@ -33,15 +34,16 @@ pub use self::{
     internal::probe,
     lookup::Identity,
 };
-use super::model::{Mode, Policy};
-pub use super::pattern::devices;
+use super::{
+    devices::Inventory,
+    model::{Mode, Policy},
+};
 use crate::error::Failure;
 
 /// What the table depends on besides the policies.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The major of `/dev/watchdogN`, if this host has one.
-    pub watchdog_major: Option<u32>,
+    pub devices: Inventory,
     pub audit_all: bool,
     /// How long an unknown container is held to `baseline`.
     pub hold: Option<Duration>,
@@ -57,6 +59,8 @@ pub struct Compiled {
     /// By index and in their effective mode: the probe's, the operator's, and
     /// then the hold's.
     pub policies: Vec<Policy>,
+    /// The host's devices, as the table knows them.
+    pub devices: Inventory,
     loaded: usize,
 }
 
@@ -84,7 +88,7 @@ pub fn compile(loaded: &[Policy], options: &Options) -> Result<Compiled, Failure
     ids::check_distinct(&policies)?;
 
     let (mut records, mut dfa) = (Records::new(), Dfa::new());
-    let mut starts = files::add(&policies, options.watchdog_major, &mut dfa, &mut records)?;
+    let mut starts = files::add(&policies, &options.devices, &mut dfa, &mut records)?;
     starts[Root::Cgroup as usize] = selectors::add_cgroups(&policies, &mut dfa, &mut records)?;
     describe(&policies, &mut records)?;
     records.set(header::SELECTS, selectors::kinds(&policies));
@@ -110,6 +114,7 @@ pub fn compile(loaded: &[Policy], options: &Options) -> Result<Compiled, Failure
         words,
         selections: selectors::by_key(&policies),
         policies,
+        devices: options.devices.clone(),
         loaded: loaded.len(),
     })
 }

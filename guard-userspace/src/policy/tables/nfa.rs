@@ -67,8 +67,8 @@ impl<'a, M: Copy> Nfa<'a, M> {
         Ok(())
     }
 
-    pub fn add_bytes(&mut self, root: NodeId, bytes: &[u8], mark: M) {
-        let end = bytes.iter().fold(root, |at, &byte| self.literal(at, byte));
+    pub fn add_name(&mut self, root: NodeId, name: &str, mark: M) {
+        let end = self.name(root, name);
         self.mark(end, mark);
     }
 

@@ -3,42 +3,71 @@
 use std::sync::Arc;
 
 use guard_common::{
+    decision::Blocking,
     subject::{GROUPS, PolicySet},
-    table::ruling,
+    table::BY_BLOCKING,
     verdict::Kind,
 };
 use indexmap::IndexMap;
 
-use super::{dfa::Judge, records::Records, rule_id};
-use crate::policy::model::{Action, Policy, Rule, RuleSet};
+use super::{
+    dfa::Judge,
+    lists::{self, Limit},
+    records::Records,
+    rule_id,
+};
+use crate::policy::{
+    model::{Policy, Rule, RuleSet},
+    precedence::{self, Say},
+};
 
 /// A rule whose pattern ends in a state.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Match {
     /// An index into [`Rulings::rules`].
     pub rule: u32,
-    pub own_only: bool,
+    pub readers: Readers,
 }
 
-/// The list that a rule stands in. Within one, the first match decides.
-#[derive(Clone, Copy, PartialEq)]
-enum Owner {
+/// For whom a pattern matches. A process owns its `/proc` folder and its terminal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readers {
+    All,
+    Owner,
+    Others,
+}
+
+/// The list that a rule stands in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum List {
     Policy(u32),
     Set(usize),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Limit {
-    bytes: u64,
-    kind: Kind,
-    rule_id: u32,
+#[derive(Clone, Copy)]
+struct Listed<'a> {
+    list: List,
+    rule: &'a Rule,
+    id: u32,
+}
+
+impl AsRef<Rule> for Listed<'_> {
+    fn as_ref(&self) -> &Rule {
+        self.rule
+    }
+}
+
+impl Listed<'_> {
+    fn limit(&self, kind: Kind, value: u64) -> Limit {
+        Limit::new(kind, value, self.rule.manner.flags(), self.id)
+    }
 }
 
 pub struct Rulings<'a> {
-    /// With their ids: each policy's own rules in order, then each set's, once.
-    rules: Vec<(Owner, &'a Rule, u32)>,
+    /// Each policy's own rules in order, then each set's, once.
+    rules: Vec<Listed<'a>>,
     /// The policies that include each combination of sets.
-    includers: IndexMap<Vec<usize>, PolicySet>,
+    includers: IndexMap<Vec<List>, PolicySet>,
 }
 
 impl<'a> Rulings<'a> {
@@ -47,76 +76,64 @@ impl<'a> Rulings<'a> {
         let mut includers = IndexMap::<_, PolicySet>::new();
         let mut lists = Vec::new();
         for (index, policy) in (0..).zip(policies) {
-            lists.push((Owner::Policy(index), &policy.rules));
+            lists.push((List::Policy(index), &policy.rules));
             let included = policy.include.iter().map(|set| {
                 let is_it = |known: &&Arc<RuleSet>| Arc::ptr_eq(known, set) || *known == set;
-                sets.iter().position(is_it).unwrap_or_else(|| {
+                List::Set(sets.iter().position(is_it).unwrap_or_else(|| {
                     sets.push(set);
                     sets.len() - 1
-                })
+                }))
             });
             includers
                 .entry(included.collect())
                 .or_default()
                 .insert(index);
         }
-        lists.extend(
-            (0..)
-                .zip(sets)
-                .map(|(at, set)| (Owner::Set(at), &set.rules)),
-        );
-        let rules = lists
-            .into_iter()
-            .flat_map(|(owner, rules)| rules.iter().map(move |rule| (owner, rule, rule_id(rule))))
-            .collect();
+        lists.extend((0..).zip(sets).map(|(at, set)| (List::Set(at), &set.rules)));
+        let listed = |(list, rules): (List, &'a Vec<Rule>)| {
+            rules.iter().map(move |rule| Listed {
+                list,
+                rule,
+                id: rule_id(rule),
+            })
+        };
+        let rules = lists.into_iter().flat_map(listed).collect();
         Self { rules, includers }
     }
 
     /// Every rule, with the number that a [`Match`] knows it by.
     pub fn rules(&self) -> impl Iterator<Item = (u32, &'a Rule)> {
-        (0..).zip(self.rules.iter().map(|(_, rule, _)| *rule))
+        (0..).zip(self.rules.iter().map(|listed| listed.rule))
     }
 
-    /// Each limit that applies, lowest first, with policies that impose it.
-    /// `matches` must come in rising order.
-    fn limits<'m>(&self, matches: impl Iterator<Item = &'m Match>) -> Vec<(Limit, PolicySet)> {
-        let mut deciders: Vec<_> = matches.map(|it| self.rules[it.rule as usize]).collect();
-        deciders.dedup_by_key(|(owner, ..)| *owner);
-
-        let mut imposed = Vec::new();
-        let mut decided = PolicySet::EMPTY;
-        let mut from_sets = Vec::new();
-        for (owner, rule, id) in deciders {
-            match owner {
-                Owner::Policy(index) => {
-                    let mut policy = PolicySet::EMPTY;
-                    policy.insert(index);
-                    decided.insert(index);
-                    imposed.extend(limits_of(rule, id).map(|limit| (limit, policy)));
-                }
-                Owner::Set(set) => from_sets.extend(limits_of(rule, id).map(|it| (it, set))),
+    /// Each limit that applies, with policies that impose it. `matching` must be in order.
+    fn limits(&self, matching: &[Listed], blocking: Blocking) -> Vec<(Limit, PolicySet)> {
+        let (mut imposed, mut decided, mut from_sets) = (Vec::new(), PolicySet::EMPTY, Vec::new());
+        for rules in matching.chunk_by(|one, two| one.list == two.list) {
+            let Say { reporter, decider } = Say::of(rules.iter().copied(), blocking);
+            let List::Policy(index) = rules[0].list else {
+                from_sets.extend(decider);
+                continue;
+            };
+            let mut policy = PolicySet::EMPTY;
+            policy.insert(index);
+            if decider.is_some() {
+                decided.insert(index);
+            }
+            for listed in reporter.iter().chain(&decider) {
+                let limits = listed.rule.action.limits();
+                imposed.extend(limits.map(|(kind, value)| (listed.limit(kind, value), policy)));
             }
         }
-        from_sets.sort_unstable();
         for (sets, &(mut policies)) in &self.includers {
             policies.remove_all(&decided);
-            // A denial leaves nothing to cap, and the lowest cap of a kind trips first.
-            let mut seen = [false; 4];
-            for (limit, _) in from_sets.iter().filter(|(_, set)| sets.contains(set)) {
-                if !seen[Kind::Deny as usize] && !seen[limit.kind as usize] {
-                    seen[limit.kind as usize] = true;
-                    imposed.push((*limit, policies));
-                }
-            }
+            let decider_of = |set: &List| from_sets.iter().find(|it| it.list == *set);
+            let deciders: Vec<_> = sets.iter().filter_map(decider_of).collect();
+            let limits = precedence::strictest(&deciders).into_iter();
+            imposed.extend(
+                limits.map(|(kind, value, at)| (deciders[at].limit(kind, value), policies)),
+            );
         }
-        imposed.retain(|(_, policies)| !policies.is_empty());
-        imposed.sort_unstable_by_key(|(limit, _)| *limit);
-        imposed.dedup_by(|later, earlier| {
-            later.0 == earlier.0 && {
-                earlier.1.add_all(&later.1);
-                true
-            }
-        });
         imposed
     }
 }
@@ -124,63 +141,29 @@ impl<'a> Rulings<'a> {
 impl Judge<Match> for Rulings<'_> {
     fn payload(&mut self, matches: &mut [Match], records: &mut Records, steps: &mut usize) -> u32 {
         matches.sort_unstable();
-        let mut ruling = |own: bool| {
-            let limits = self.limits(matches.iter().filter(|it| own || !it.own_only));
-            *steps += GROUPS * limits.len();
-            write_ruling(&limits, records)
+        let all_but = |excluded: Readers| -> Vec<_> {
+            let kept = matches.iter().filter(|it| it.readers != excluded);
+            kept.map(|it| self.rules[it.rule as usize]).collect()
         };
-        let other = ruling(false);
-        let differs = matches.iter().any(|it| it.own_only);
-        let own = if differs { ruling(true) } else { other };
-        match u64::from(own) << 32 | u64::from(other) {
+        let (for_owner, for_others) = (all_but(Readers::Others), all_but(Readers::Owner));
+        let differs = matches.iter().any(|it| it.readers != Readers::All);
+        let mut class = |blocking| {
+            let mut ruling = |matching| {
+                let limits = self.limits(matching, blocking);
+                *steps += GROUPS * limits.len();
+                lists::write_ruling(limits, records)
+            };
+            let other = ruling(&for_others);
+            let own = if differs { ruling(&for_owner) } else { other };
+            u64::from(own) << 32 | u64::from(other)
+        };
+        if (for_owner.iter().chain(&for_others)).any(|it| it.rule.manner.when.is_some()) {
+            let words = Blocking::ALL.map(|blocking| class(blocking) | BY_BLOCKING);
+            return records.intern(&words);
+        }
+        match class(Blocking::No) {
             0 => 0,
             class => records.intern(&[class]),
         }
     }
-}
-
-fn limits_of(rule: &Rule, rule_id: u32) -> impl Iterator<Item = Limit> {
-    rule.action.limits().map(move |(kind, bytes)| Limit {
-        bytes,
-        kind,
-        rule_id,
-    })
-}
-
-impl Action {
-    /// Its limits as the kernel has them, where a denial is a limit of zero.
-    pub fn limits(self) -> impl Iterator<Item = (Kind, u64)> {
-        let bytes = match self {
-            Self::Allow => [None; 4],
-            Self::Deny => [Some(0), None, None, None],
-            Self::Cap(it) => [None, it.max_bytes, it.max_sequential, it.max_retained],
-        };
-        let kinds = [Kind::Deny, Kind::Bytes, Kind::Sequential, Kind::Retained];
-        let pairs = kinds.into_iter().zip(bytes);
-        pairs.filter_map(|(kind, bytes)| Some((kind, bytes?)))
-    }
-}
-
-/// The offset of the ruling, or 0 when nobody denies or caps.
-fn write_ruling(limits: &[(Limit, PolicySet)], records: &mut Records) -> u32 {
-    if limits.is_empty() {
-        return 0;
-    }
-    let mut record = [0; ruling::LEN as usize];
-    let retained = limits.iter().find(|(it, _)| it.kind == Kind::Retained);
-    record[ruling::LOWEST_RETAINED as usize] = retained.map_or(u64::MAX, |(it, _)| it.bytes);
-    let mut list = Vec::new();
-    for group in 0..GROUPS {
-        list.clear();
-        for (limit, policies) in limits.iter().filter(|(_, it)| it.0[group] != 0) {
-            let rule = (limit.kind as u64) << 32 | u64::from(limit.rule_id);
-            list.extend([limit.bytes, policies.0[group], rule]);
-            record[ruling::WATCHERS as usize + group] |= policies.0[group];
-        }
-        if !list.is_empty() {
-            list.push(u64::MAX);
-            record[ruling::LISTS as usize + group] = records.intern(&list).into();
-        }
-    }
-    records.intern(&record)
 }

@@ -1,14 +1,15 @@
 //! Adds to a policy the one rule that lets one file through.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem, ptr};
 
-use super::evidence::{Evidence, LONGEST_HONEST_RUN};
-use crate::{
-    event::model::LimitKind,
-    policy::{
-        model::{Action, Limits, Policy, Rule},
-        names,
-    },
+use guard_common::decision::Blocking;
+
+use super::{evidence::Evidence, loosen::loosened};
+use crate::policy::{
+    model::{Action, Manner, Mode, Policy, Rule},
+    names,
+    pattern::Pattern,
+    precedence::Decider,
 };
 
 /// A policy that is being amended.
@@ -17,6 +18,20 @@ pub struct Draft {
     /// The comment for each new rule, by its name.
     pub comments: HashMap<String, Vec<String>>,
     pub notes: Vec<String>,
+}
+
+pub enum Change {
+    Loosened,
+    /// With the built-in denial.
+    Lifted(Rule),
+    Quietened(Rule),
+}
+
+/// A rule that has a say about a file, and where among the policy's own rules it has it.
+struct Standing {
+    position: usize,
+    rule: Rule,
+    is_included: bool,
 }
 
 impl Draft {
@@ -28,87 +43,145 @@ impl Draft {
         }
     }
 
-    /// Returns whether the policy had to change.
-    pub fn make_way_for(&mut self, evidence: &Evidence) -> bool {
-        let (position, old) = self.deciding_rule(evidence);
-        let before = old.as_ref().map_or(Action::Allow, |rule| rule.action);
-        let is_new_rule = old
-            .as_ref()
-            .is_some_and(|rule| self.comments.contains_key(&rule.name));
-        // Without the policy that reported it, the events are all that is known of its rule.
-        let before = if evidence.is_from_unknown_policy && !is_new_rule {
-            strictest(before, as_reported(evidence))
-        } else {
-            before
-        };
-        let action = loosened(before, evidence);
-        let is_enforceable = match action {
-            Action::Cap(limits) => evidence.pattern.check_limits(&limits).is_ok(),
-            _ => true,
-        };
-        if action == before || !is_enforceable {
-            return false;
-        }
+    /// `lifts` names the built-in denials that may be lifted. Any other is only made quiet.
+    pub fn make_way_for(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Change> {
+        let change = self.amend_decider(evidence, lifts);
+        let trial = self.amend_trial(evidence);
+        change.or(trial)
+    }
 
-        // Just ahead of the rule that decided: rules before that keep their say.
-        if let Some(own) = self.policy.rules.get_mut(position) {
-            own.paths
-                .retain(|pattern| !evidence.pattern.covers(pattern));
-            self.policy.rules.retain(|rule| !rule.paths.is_empty());
+    fn amend_decider(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Change> {
+        let Standing {
+            position,
+            mut rule,
+            is_included,
+        } = self.standing(evidence, Mode::Enforce)?;
+        let (before, action) = (rule.action, loosened(rule.action, evidence));
+        if action == before || !is_enforceable(action, evidence) {
+            return None;
         }
-        let name = self.free_name(old.as_ref().map_or(&evidence.rule, |rule| &rule.name));
-        let mut comment = vec![format!("Evidence: {}.", evidence.describe())];
+        let mut comment = Vec::new();
+        let mut change = Change::Loosened;
+        if before == Action::Deny && (is_included || evidence.danger().is_some()) {
+            if !lifts.contains(&rule.name) {
+                return self.quieten(position, rule, evidence);
+            }
+            change = Change::Lifted(rule.clone());
+        }
         if before == Action::Deny {
             comment.push("It was denied, so how much is read is not known.".to_owned());
-        }
-        if let (Action::Cap(old), Action::Cap(new)) = (before, action)
-            && old.max_retained.is_none()
-            && new.max_retained.is_some()
-        {
+            rule.manner = Manner::default();
+        } else if action.limits().count() > before.limits().count() {
             comment.push(
-                "`maxRetained` is new, and stops a reader that keeps all this in memory."
+                "The new limits stop a reader that keeps all this, or fills a disk with it."
                     .to_owned(),
             );
         }
-        self.comments.insert(name.clone(), comment);
-        let message = old
-            .and_then(|rule| rule.message)
-            .filter(|_| action != Action::Allow);
-        let (paths, place) = (vec![evidence.pattern.clone()], self.policy.place.clone());
-        self.policy.rules.insert(
-            position,
-            Rule {
-                name,
-                paths,
+        self.insert(position, Rule { action, ..rule }, evidence, comment);
+        Some(change)
+    }
+
+    fn quieten(&mut self, position: usize, mut rule: Rule, evidence: &Evidence) -> Option<Change> {
+        if mem::replace(&mut rule.manner.quiet, true) {
+            return None;
+        }
+        let exemption = self.exemption_of_own_file(evidence);
+        let comment = "It stays denied, and now makes no event.".to_owned();
+        self.insert(position, rule.clone(), evidence, vec![comment]);
+        if let Some(mut own) = exemption {
+            own.name = self.free_name(&own.name);
+            let comment = "As in the included set, which the next rule would override.".to_owned();
+            self.comments.insert(own.name.clone(), vec![comment]);
+            self.policy.rules.insert(position, own);
+        }
+        Some(Change::Quietened(rule))
+    }
+
+    /// The included rule that spares the reader's own copy of a denied file in `/proc`.
+    fn exemption_of_own_file(&self, evidence: &Evidence) -> Option<Rule> {
+        let written = evidence.pattern.to_string();
+        let (_, inside) = written.strip_prefix("/proc/")?.split_once('/')?;
+        let matches = |pattern: &Pattern| evidence.would_be_matched_by(pattern, true);
+        let own = *self.policy.deciders(Blocking::Read, matches).last()?;
+        let paths = vec![Pattern::parse(&format!("/proc/self/{inside}")).ok()?];
+        (own.set.is_some() && own.action != Action::Deny).then(|| Rule {
+            paths,
+            ..own.rule.clone()
+        })
+    }
+
+    /// A rule in audit mode stays so. It is raised, or else the file is kept out of its reach.
+    fn amend_trial(&mut self, evidence: &Evidence) -> Option<Change> {
+        let Standing { position, rule, .. } = self.standing(evidence, Mode::Audit)?;
+        let action = Some(loosened(rule.action, evidence)).filter(|&it| it != rule.action)?;
+        let new = match self.standing(evidence, Mode::Enforce) {
+            _ if rule.action != Action::Deny => Rule { action, ..rule },
+            Some(in_force) => in_force.rule,
+            None => Rule {
                 action,
-                message,
-                place,
+                manner: Manner::default(),
+                ..rule
             },
-        );
-        true
+        };
+        is_enforceable(new.action, evidence).then(|| {
+            self.insert(position, new, evidence, Vec::new());
+            Change::Loosened
+        })
+    }
+
+    /// Just ahead of the rule that decided: rules before that keep their say.
+    fn insert(
+        &mut self,
+        position: usize,
+        mut rule: Rule,
+        evidence: &Evidence,
+        mut comment: Vec<String>,
+    ) {
+        for later in &mut self.policy.rules[position..] {
+            if rule.manner.hides(later.manner) {
+                later
+                    .paths
+                    .retain(|pattern| !evidence.pattern.covers(pattern));
+            }
+        }
+        self.policy.rules.retain(|rule| !rule.paths.is_empty());
+        rule.name = self.free_name(&rule.name);
+        rule.paths = vec![evidence.pattern.clone()];
+        rule.message.take_if(|_| rule.action == Action::Allow);
+        comment.insert(0, format!("Evidence: {}.", evidence.describe()));
+        self.comments.insert(rule.name.clone(), comment);
+        self.policy.rules.insert(position, rule);
     }
 
     pub fn would_refuse(&self, evidence: &Evidence) -> bool {
-        (self.deciding_rule(evidence).1)
-            .is_some_and(|rule| loosened(rule.action, evidence) != rule.action)
+        (self.standing(evidence, Mode::Enforce))
+            .is_some_and(|it| loosened(it.rule.action, evidence) != it.rule.action)
     }
 
-    /// What the policy does to the file now, and where among its own rules that is settled.
-    fn deciding_rule(&self, evidence: &Evidence) -> (usize, Option<Rule>) {
-        let rules = &self.policy.rules;
-        if let Some(position) = rules.iter().position(|rule| evidence.is_matched_by(rule)) {
-            return (position, Some(rules[position].clone()));
-        }
-        let included = self
+    /// What the policy's rules in this mode do to the file now.
+    fn standing(&self, evidence: &Evidence, mode: Mode) -> Option<Standing> {
+        let blocking = if evidence.was_denied {
+            Blocking::Read
+        } else {
+            Blocking::No
+        };
+        let mut deciders = self
             .policy
-            .include
-            .iter()
-            .filter_map(|set| set.rules.iter().find(|rule| evidence.is_matched_by(rule)));
-        let combined = included.cloned().reduce(|first, other| Rule {
-            action: strictest(first.action, other.action),
-            ..first
-        });
-        (rules.len(), combined)
+            .deciders(blocking, |pattern| evidence.is_matched_by(pattern));
+        deciders.retain(|it| it.rule.manner.mode == mode);
+        let &Decider { set, rule, .. } = deciders.first()?;
+        let own = &self.policy.rules;
+        Some(Standing {
+            position: own
+                .iter()
+                .position(|it| ptr::eq(it, rule))
+                .unwrap_or(own.len()),
+            rule: Rule {
+                action: Action::with_limits(deciders.iter().flat_map(|it| it.action.limits())),
+                ..rule.clone()
+            },
+            is_included: set.is_some(),
+        })
     }
 
     fn free_name(&self, wanted: &str) -> String {
@@ -127,107 +200,6 @@ impl Draft {
     }
 }
 
-fn as_reported(evidence: &Evidence) -> Action {
-    let actions = evidence.limits_reached.iter().map(|&(kind, limit)| {
-        let limit = Some(limit.max(1));
-        match kind {
-            LimitKind::Bytes => Action::Cap(Limits {
-                max_bytes: limit,
-                ..Limits::default()
-            }),
-            LimitKind::Sequential => Action::Cap(Limits {
-                max_sequential: limit,
-                ..Limits::default()
-            }),
-            LimitKind::Retained => Action::Cap(Limits {
-                max_retained: limit,
-                ..Limits::default()
-            }),
-            LimitKind::TableFull => Action::Allow,
-        }
-    });
-    actions.fold(
-        if evidence.was_denied {
-            Action::Deny
-        } else {
-            Action::Allow
-        },
-        strictest,
-    )
-}
-
-fn strictest(one: Action, other: Action) -> Action {
-    let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
-    match (one, other) {
-        (Action::Deny, _) | (_, Action::Deny) => Action::Deny,
-        (Action::Allow, action) | (action, Action::Allow) => action,
-        (Action::Cap(one), Action::Cap(other)) => Action::Cap(Limits {
-            max_bytes: lower(one.max_bytes, other.max_bytes),
-            max_sequential: lower(one.max_sequential, other.max_sequential),
-            max_retained: lower(one.max_retained, other.max_retained),
-        }),
-    }
-}
-
-fn loosened(action: Action, evidence: &Evidence) -> Action {
-    let backstop = match evidence.baseline_rule().map(|rule| rule.action) {
-        Some(Action::Cap(limits)) => Some(limits),
-        _ => None,
-    };
-    match action {
-        Action::Allow => Action::Allow,
-        // A denial is the strictest finding: had this one applied, it would have been reported.
-        Action::Deny if !evidence.was_denied => Action::Deny,
-        // No size is known, but an endless file must still not run free.
-        Action::Deny => backstop.map_or(Action::Allow, |limits| {
-            let max_sequential = limits.max_sequential.and(Some(LONGEST_HONEST_RUN));
-            Action::Cap(raised(
-                Limits {
-                    max_sequential,
-                    ..limits
-                },
-                evidence,
-            ))
-        }),
-        Action::Cap(limits) => {
-            let mut raised = raised(limits, evidence);
-            // A ceiling high enough for a swap file no longer stops a reader that keeps it all.
-            let retained = backstop.and_then(|backstop| backstop.max_retained);
-            if raised != limits && raised.max_retained.is_none() && raised.max_bytes > retained {
-                raised.max_retained = retained;
-            }
-            Action::Cap(raised)
-        }
-    }
-}
-
-fn raised(limits: Limits, evidence: &Evidence) -> Limits {
-    let raise = |limit: Option<u64>, applies: bool| {
-        limit.map(|limit| {
-            if applies && limit <= evidence.bytes {
-                with_headroom(evidence.bytes)
-            } else {
-                limit
-            }
-        })
-    };
-    let may_be_hidden = limits.max_sequential >= Some(evidence.lowest_limit());
-    Limits {
-        max_bytes: raise(limits.max_bytes, true),
-        max_sequential: raise(
-            limits.max_sequential,
-            may_be_hidden || evidence.reached(LimitKind::Sequential),
-        ),
-        max_retained: raise(limits.max_retained, evidence.reached(LimitKind::Retained)),
-    }
-}
-
-/// Half as much again, rounded up to a whole KiB, MiB or GiB.
-fn with_headroom(bytes: u64) -> u64 {
-    let wanted = bytes + bytes.div_ceil(2);
-    let unit = [1 << 30, 1 << 20]
-        .into_iter()
-        .find(|&unit| wanted >= unit)
-        .unwrap_or(1 << 10);
-    wanted.next_multiple_of(unit)
+fn is_enforceable(action: Action, evidence: &Evidence) -> bool {
+    !matches!(action, Action::Cap(limits) if evidence.pattern.check_limits(&limits).is_err())
 }

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use guard_common::verdict::{Kind, WHOLE};
+use jiff::Timestamp;
+
 use super::{ACCIDENT, INCOMPLETE, Warning};
 use crate::{
-    event::model::{self as event, LimitKind},
+    event::model as event,
     policy::{
         builtin,
-        model::{Action, Rule, RuleSet},
+        model::{Action, Limits, Rule, RuleSet},
         pattern::Pattern,
     },
     report::{
-        render::counted,
+        render::{as_in_events, counted},
         summary::{CUT, Key, OTHERS, Tally, is_walker},
     },
     text,
@@ -25,6 +28,14 @@ const LARGEST_HONEST_READ: u64 = 64 << 30;
 
 /// Built-in rules whose files can take the host down. Only a person lifts these.
 const NEVER_LIFTED: [&str; 4] = ["kernel-memory", "raw-memory", "watchdog", "hibernation"];
+/// The limits that no suggestion raises past `baseline`'s, and what reaching that means.
+pub const HARMS: [(Kind, &str); 5] = [
+    (Kind::Retained, "an endless device was read into memory"),
+    (Kind::Memory, "the stream was using up memory"),
+    (Kind::Disk, "the stream was filling a disk"),
+    (Kind::Discarded, "the stream went nowhere"),
+    (Kind::Walked, "one such file after another was streamed"),
+];
 const MAX_NAMES: usize = 4;
 
 #[derive(Clone)]
@@ -35,15 +46,14 @@ pub struct Evidence {
     pub was_denied: bool,
     /// The most that one open file delivered.
     pub bytes: u64,
-    pub limits_reached: Vec<(LimitKind, u64)>,
-    /// The name of a rule that reported it.
-    pub rule: String,
+    limits_reached: Vec<(Kind, u64)>,
+    room: Option<u64>,
     pub is_from_unknown_policy: bool,
     pub has_total: bool,
     count: u64,
     workloads: BTreeSet<String>,
     programs: BTreeSet<String>,
-    seen: (String, String),
+    seen: Option<(Timestamp, Timestamp)>,
 }
 
 impl Evidence {
@@ -61,8 +71,10 @@ impl Evidence {
             example: (tally.example.clone(), key.file.starts_with("/proc/self/")),
             was_denied: key.action == event::Action::Deny,
             bytes: tally.bytes.unwrap_or(0),
-            limits_reached: tally.limits.clone(),
-            rule: key.rule.clone(),
+            limits_reached: (tally.limits.iter())
+                .filter_map(|&(kind, limit)| Some((kind.kind()?, limit)))
+                .collect(),
+            room: tally.room,
             is_from_unknown_policy,
             has_total: tally.has_total,
             count: tally.count,
@@ -71,7 +83,7 @@ impl Evidence {
                 .filter(|name| !name.is_empty())
                 .collect(),
             programs: tally.programs.clone(),
-            seen: (tally.first.clone(), tally.last.clone()),
+            seen: tally.first.zip(tally.last),
         };
         if let Some(sign) = evidence.sign_of_accident() {
             let advice = evidence.built_in_rule().and_then(|rule| rule.message);
@@ -104,22 +116,45 @@ impl Evidence {
         self.limits_reached.extend(other.limits_reached);
         self.workloads.extend(other.workloads);
         self.programs.extend(other.programs);
-        self.seen = (
-            other.seen.0.min(self.seen.0.clone()),
-            other.seen.1.max(self.seen.1.clone()),
-        );
+        self.room = self.room.into_iter().chain(other.room).min();
+        let spans = self.seen.into_iter().chain(other.seen);
+        self.seen = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
     }
 
-    pub fn is_matched_by(&self, rule: &Rule) -> bool {
-        let (path, own) = &self.example;
-        let names: Vec<&[u8]> = path.split('/').skip(1).map(str::as_bytes).collect();
-        rule.paths
-            .iter()
-            .any(|pattern| pattern.matches(&names, *own))
+    pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
+        self.would_be_matched_by(pattern, self.example.1)
     }
 
-    pub fn baseline_rule(&self) -> Option<Rule> {
-        self.rule_in(&builtin::baseline())
+    /// Like [`is_matched_by`](Self::is_matched_by), were it the reader's own file or not.
+    pub fn would_be_matched_by(&self, pattern: &Pattern, own: bool) -> bool {
+        let names: Vec<_> = self
+            .example
+            .0
+            .split('/')
+            .skip(1)
+            .map(str::as_bytes)
+            .collect();
+        pattern.matches(&names, own)
+    }
+
+    /// None, if `baseline` does not cap the file.
+    pub fn baseline_limits(&self) -> Limits {
+        let rule = self.rule_in(&builtin::baseline());
+        rule.into_iter()
+            .flat_map(|rule| rule.action.limits())
+            .collect()
+    }
+
+    /// How much of a limit of this kind the work is known to have used, if it reached one.
+    pub fn used(&self, kind: Kind) -> Option<u64> {
+        let reached = self.limits_reached.iter().filter(|limit| limit.0 == kind);
+        let measured = match kind {
+            Kind::Memory | Kind::Disk => self
+                .room
+                .map_or(0, |room| self.bytes / (room / WHOLE).max(1)),
+            _ => self.bytes,
+        };
+        reached.map(|limit| limit.1.max(measured)).max()
     }
 
     /// `baseline`'s rule for the file, or else `strict`'s.
@@ -132,7 +167,7 @@ impl Evidence {
     fn rule_in(&self, set: &RuleSet) -> Option<Rule> {
         set.rules
             .iter()
-            .find(|rule| self.is_matched_by(rule))
+            .find(|rule| rule.paths.iter().any(|pattern| self.is_matched_by(pattern)))
             .cloned()
     }
 
@@ -143,16 +178,15 @@ impl Evidence {
             .message
     }
 
-    pub fn reached(&self, kind: LimitKind) -> bool {
-        self.limits_reached
-            .iter()
-            .any(|&(reached, _)| reached == kind)
+    pub fn reached(&self, kind: Kind) -> bool {
+        self.used(kind).is_some()
     }
 
     /// Only the lowest limit that a read reaches is reported: it hides those above it.
     pub fn lowest_limit(&self) -> u64 {
         self.limits_reached
             .iter()
+            .filter(|(kind, _)| !kind.is_share())
             .map(|&(_, limit)| limit)
             .min()
             .unwrap_or(0)
@@ -163,6 +197,9 @@ impl Evidence {
             return Some("nothing needs that much of a pseudo-file");
         }
         let rule = self.built_in_rule()?;
+        let harm = HARMS.iter().find(|&&(kind, _)| {
+            (self.baseline_limits().get(kind)).is_some_and(|limit| self.used(kind) >= Some(limit))
+        });
         match rule.action {
             _ if self.programs.iter().any(|program| is_walker(program)) => {
                 Some("a search or a copy ran into the file")
@@ -170,21 +207,17 @@ impl Evidence {
             Action::Deny if NEVER_LIFTED.contains(&rule.name.as_str()) => {
                 Some("opening the file can harm the host")
             }
-            Action::Cap(limits) if limits.max_sequential.is_some() => {
+            _ if harm.is_some() => harm.map(|&(_, sign)| sign),
+            Action::Cap(limits) if limits.get(Kind::Sequential).is_some() => {
                 if self.bytes <= LONGEST_HONEST_RUN {
                     None
-                } else if self.reached(LimitKind::Sequential) {
+                } else if self.reached(Kind::Sequential) {
                     Some("the file was streamed, not looked up")
                 } else {
                     (self.lowest_limit() <= LONGEST_HONEST_RUN).then_some(
                         "the file may have been streamed, which an audit under `maxSequential` alone would tell",
                     )
                 }
-            }
-            Action::Cap(limits) => {
-                let is_large = limits.max_retained.is_some_and(|limit| self.bytes >= limit);
-                (is_large && self.reached(LimitKind::Retained))
-                    .then_some("an endless device was read into memory")
             }
             _ => None,
         }
@@ -213,10 +246,13 @@ impl Evidence {
             let bound = if self.has_total { "up to" } else { "at least" };
             text += &format!(", reading {bound} {}", text::size(self.bytes));
         }
-        match &self.seen {
-            (first, _) if first.is_empty() => text,
-            (first, last) if first == last => format!("{text}, at {first}"),
-            (first, last) => format!("{text}, from {first} to {last}"),
+        match self
+            .seen
+            .map(|(first, last)| (as_in_events(first), as_in_events(last)))
+        {
+            None => text,
+            Some((first, last)) if first == last => format!("{text}, at {first}"),
+            Some((first, last)) => format!("{text}, from {first} to {last}"),
         }
     }
 }

@@ -104,6 +104,11 @@ impl<'a> Findings<'a> {
         findings
     }
 
+    pub fn drop_unknown(&mut self) {
+        self.work
+            .retain(|(_, evidence)| !evidence.is_from_unknown_policy);
+    }
+
     pub fn names(&self, policy: &Policy) -> bool {
         self.reporters.contains_key(policy.name.as_str())
     }

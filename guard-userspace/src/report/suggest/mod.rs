@@ -3,13 +3,18 @@
 mod amend;
 mod evidence;
 mod findings;
+mod loosen;
 mod write;
 
 use std::collections::BTreeSet;
 
-use self::{amend::Draft, evidence::Evidence, findings::Findings};
+use self::{
+    amend::{Change, Draft},
+    evidence::Evidence,
+    findings::Findings,
+};
 use super::{Summary, render};
-use crate::policy::model::{Mode, Policy};
+use crate::policy::model::{Mode, Policy, Rule};
 
 const ACCIDENT: &str = "report.accident";
 const INCOMPLETE: &str = "report.incomplete";
@@ -26,10 +31,22 @@ pub struct Warning {
     pub text: String,
 }
 
+/// What the user has asked for.
+pub struct Wishes<'a> {
+    /// The rules whose built-in denials may be lifted.
+    pub lifts: &'a [String],
+    /// If not, the policies are the built-in default, which is amended only for its own events.
+    pub has_given_policies: bool,
+}
+
 impl Suggestion {
     /// Amends `policies`. A second policy would not do: it cannot loosen the first.
-    pub fn new(summary: &Summary, policies: &[Policy]) -> Self {
+    pub fn new(summary: &Summary, policies: &[Policy], wishes: &Wishes) -> Self {
         let mut findings = Findings::new(summary, policies);
+        if !wishes.has_given_policies {
+            findings.drop_unknown();
+        }
+        let mut unused: BTreeSet<_> = wishes.lifts.iter().collect();
         let mut suggestion = Self {
             drafts: Vec::new(),
             warnings: Vec::new(),
@@ -43,8 +60,11 @@ impl Suggestion {
             let mut draft = Draft::new(policy.clone());
             let [own, others] = findings.by_file(policy, policies);
             for evidence in own.values() {
-                if draft.make_way_for(evidence) {
-                    suggestion.warn_of_change(policy, evidence, findings.names(policy));
+                if let Some(change) = draft.make_way_for(evidence, wishes.lifts) {
+                    if let Change::Lifted(rule) = &change {
+                        unused.remove(&rule.name);
+                    }
+                    suggestion.warn_of_change(policy, evidence, change, findings.names(policy));
                 }
             }
             // A policy that reported other workloads would have reported these, had it selected them.
@@ -66,6 +86,12 @@ impl Suggestion {
             }
             suggestion.drafts.push(draft);
         }
+        for name in unused {
+            let text = format!(
+                "`--lift {name}` changed nothing: no honest work met a built-in denial by a rule of that name"
+            );
+            suggestion.warn("report.nothing-lifted", text);
+        }
         suggestion
     }
 
@@ -73,12 +99,36 @@ impl Suggestion {
         self.drafts.iter().map(|draft| &draft.policy)
     }
 
-    fn warn_of_change(&mut self, policy: &Policy, evidence: &Evidence, is_named: bool) {
+    fn warn_of_change(
+        &mut self,
+        policy: &Policy,
+        evidence: &Evidence,
+        change: Change,
+        is_named: bool,
+    ) {
         let (name, file) = (&policy.name, &evidence.pattern);
-        if let Some(danger) = evidence.danger() {
-            let text =
-                format!("`{name}` now allows {file}; be sure that the work needs it. {danger}");
-            self.warn("report.lifts-denial", text);
+        let danger = |rule: Rule| {
+            rule.message
+                .or_else(|| evidence.danger())
+                .unwrap_or_default()
+        };
+        match change {
+            Change::Loosened => {}
+            Change::Lifted(rule) => {
+                let text = format!(
+                    "`{name}` now allows {file}; be sure that the work needs it. {}",
+                    danger(rule)
+                );
+                self.warn("report.lifts-denial", text);
+            }
+            Change::Quietened(rule) => {
+                let cure = format!("if the work fails without it, add `--lift {}`", rule.name);
+                let text = format!(
+                    "`{name}` still denies {file}, now quietly; {cure}. {}",
+                    danger(rule)
+                );
+                return self.warn("report.keeps-denial", text);
+            }
         }
         if !is_named && !evidence.is_from_unknown_policy {
             let text = format!(

@@ -10,9 +10,11 @@ use aya::maps::MapError;
 use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST};
 use bytemuck::{Pod, Zeroable};
 use guard_common::{
+    budget::OpenFile,
     control::Control,
     record::Record,
     share::{Charge, Pool, SharedTable},
+    stream::Gauge,
     subject::{MAX_MARKS, Marks, OUTER_RUNS, Selection, SelectionKey},
 };
 
@@ -32,6 +34,8 @@ const MAX_TRIES: usize = 16;
 /// The facts, and the run.
 type OldMarks = [u64; MAX_MARKS + 1];
 type OpenFileWords = [u64; 24];
+/// The counters that follow those of format 1.
+type AddedWords = [u64; (size_of::<OpenFile>() - size_of::<OpenFileWords>()) / 8];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -39,7 +43,7 @@ struct NewThread(Marks, Charge);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct NewFile(OpenFileWords, Charge);
+struct NewFile(OpenFileWords, AddedWords, Charge);
 
 pub struct State {
     words: Vec<u64>,
@@ -135,10 +139,14 @@ impl State {
                     break;
                 };
                 let (charge, mode) = match new.get(&file, 0) {
-                    Ok(Plain(NewFile(_, charge))) => (charge, BPF_EXIST),
+                    Ok(Plain(NewFile(_, _, charge))) => (charge, BPF_EXIST),
                     Err(_) => (carried(SharedTable::Files), BPF_NOEXIST),
                 };
-                if is_written(new.insert(file, Plain(NewFile(counts, charge)), mode.into()))? {
+                if is_written(new.insert(
+                    file,
+                    Plain(NewFile(counts, Zeroable::zeroed(), charge)),
+                    mode.into(),
+                ))? {
                     (last, is_added) = (Some(counts), is_added || mode == BPF_NOEXIST);
                 }
             }
@@ -180,10 +188,13 @@ fn widen([facts @ .., run]: OldMarks) -> Marks {
     }
 }
 
-/// A record that the old hooks left in the ring. It lacks only the outer runs.
+/// A record that the old hooks left in the ring. It lacks only the outer runs and the gauge.
 pub fn record(bytes: &[u8]) -> Option<Record> {
     let (head, tail) = bytes.split_at_checked(offset_of!(Record, marks) + size_of::<OldMarks>())?;
-    bytemuck::try_pod_read_unaligned(&[head, &[0; 8 * OUTER_RUNS], tail].concat()).ok()
+    bytemuck::try_pod_read_unaligned(
+        &[head, &[0; 8 * OUTER_RUNS], tail, &[0; size_of::<Gauge>()]].concat(),
+    )
+    .ok()
 }
 
 #[cfg(test)]

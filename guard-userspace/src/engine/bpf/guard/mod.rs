@@ -15,6 +15,7 @@ use guard_common::{
 pub use self::start::Settings;
 use super::{
     counters::{Counter, Sample},
+    gauges::Gauges,
     hooks::{Hooks, Visitor},
     maps::MapSet,
     meters::{Bench, Count, Meters},
@@ -45,6 +46,7 @@ pub struct Guard {
     tables: Tables,
     shares: Shares,
     prover: Prover,
+    _gauges: Gauges,
     /// With `--persist`.
     pins: Option<Pins>,
 }

@@ -12,6 +12,7 @@ use crate::{
     engine::bpf::{
         Capacities, bpffs,
         format::v1,
+        gauges::Gauges,
         hook_points::Functions,
         hooks::Hooks,
         host, layout,
@@ -102,6 +103,7 @@ impl Guard {
         let mut hooks = hooks_that_refuse(&object, &maps, &layout, &functions, &mut prover)?;
         hooks.complete()?;
         let mut guard = Self {
+            _gauges: Gauges::start(&maps)?,
             maps,
             hooks,
             meters: Meters::default(),

@@ -1,11 +1,16 @@
 //! Warnings for rules that are valid but unlikely to do what was meant.
 
-use std::sync::Arc;
+mod paths;
+
+use std::{cell::OnceCell, sync::Arc};
+
+use guard_common::verdict::Kind;
 
 use super::rule::WrittenRule;
 use crate::policy::{
+    devices::Inventory,
     diagnostic::{Problem, Span},
-    model::{Action, Rule, RuleSet},
+    model::{Action, Mode, Rule, RuleSet},
     pattern::Pattern,
 };
 
@@ -16,6 +21,7 @@ const MAX_COMPARISONS: usize = 50_000;
 #[derive(Default)]
 pub struct Lint {
     comparisons: usize,
+    devices: OnceCell<Inventory>,
 }
 
 /// A pattern, with the literal text that the names of its files start and end with.
@@ -44,17 +50,30 @@ impl<'a> Path<'a> {
     }
 
     fn may_cover(&self, other: &Self) -> bool {
-        other.leaf_start.starts_with(&self.leaf_start) && other.leaf_end.ends_with(&self.leaf_end)
+        self.rule.manner.hides(other.rule.manner)
+            && other.leaf_start.starts_with(&self.leaf_start)
+            && other.leaf_end.ends_with(&self.leaf_end)
     }
 }
 
 impl Lint {
     pub fn warnings(&mut self, rules: &[WrittenRule], include: &[Arc<RuleSet>]) -> Vec<Problem> {
         let (mut warnings, mut earlier) = (Vec::new(), Vec::new());
+        let mut null_is_decided = false;
         for WrittenRule {
-            rule, path_spans, ..
+            rule,
+            name_span,
+            path_spans,
         } in rules
         {
+            if (rule.action, rule.manner.mode) == (Action::Allow, Mode::Audit) {
+                warnings.push(name_span.problem(
+                    "policy.idle-rule",
+                    "in audit mode a rule only reports, and `allow` has nothing to report",
+                    "remove `mode`, or the rule",
+                ));
+                continue;
+            }
             let paths: Vec<_> = rule
                 .paths
                 .iter()
@@ -65,6 +84,13 @@ impl Lint {
                     Some(shadow) => Some(shadowed(path, shadow, span)),
                     None => self.lifted(path, &earlier, include, span),
                 });
+                warnings.extend(paths::folder(path.pattern, span));
+                warnings.extend(paths::unknown_device(path.pattern, &self.devices, span));
+                if !null_is_decided {
+                    warnings.extend(paths::denied_null(rule, path.pattern, span));
+                    null_is_decided =
+                        rule.manner.mode == Mode::Enforce && paths::has_null(path.pattern);
+                }
             }
             earlier.extend(paths);
         }
@@ -90,7 +116,7 @@ impl Lint {
         include: &[Arc<RuleSet>],
         span: Span,
     ) -> Option<Problem> {
-        if !path.pattern.has_wildcard() {
+        if !path.pattern.has_wildcard() || path.rule.manner.mode == Mode::Audit {
             return None;
         }
         let rules = include
@@ -141,13 +167,14 @@ fn is_looser(own: Action, included: Action) -> bool {
         (Action::Deny, _) | (_, Action::Allow) => false,
         (Action::Allow, _) | (_, Action::Deny) => true,
         (Action::Cap(own), Action::Cap(included)) => {
-            let or_none = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
             // `maxBytes` counts all that the other two count, so it bounds them too.
-            let exceeds =
-                |limit, theirs| or_none(limit).min(or_none(own.max_bytes)) > or_none(theirs);
-            exceeds(own.max_bytes, included.max_bytes)
-                || exceeds(own.max_sequential, included.max_sequential)
-                || exceeds(own.max_retained, included.max_retained)
+            let bound = own.get(Kind::Bytes).unwrap_or(u64::MAX);
+            included.iter().any(|(kind, theirs)| match kind {
+                Kind::Bytes | Kind::Sequential | Kind::Retained => {
+                    own.get(kind).unwrap_or(u64::MAX).min(bound) > theirs
+                }
+                _ => own.get(kind) > Some(theirs),
+            })
         }
     }
 }

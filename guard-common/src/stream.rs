@@ -1,0 +1,264 @@
+//! A stream: an open file that is being read in bulk, until the reading pauses or
+//! slows to a trickle.
+//!
+//! No hook can see what a stream does to memory or a disk. So a stream asks for a
+//! measurement with a [`Notice`], and reads on. The answer is a [`Gauge`], which later
+//! reads are judged by, and which says how many bytes may pass before the next notice.
+
+use core::cell::Cell;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::verdict::{Kind, WHOLE};
+
+/// A stream is measured once it has delivered this much, and lives while it delivers it again.
+pub const BULK: u64 = 1 << 20;
+const SECOND_NS: u64 = 1_000_000_000;
+/// How long that may take.
+pub const PAUSE_NS: u64 = 10 * SECOND_NS;
+/// The same after a refusal, so that a program which has given up soon recovers.
+const PAUSE_WHEN_REFUSED_NS: u64 = 2 * SECOND_NS;
+/// What a refused read counts for, so that a program which retries for ever stays refused.
+const REFUSAL_BYTES: u64 = 4096;
+const LEAST_NOTICE_GAP_NS: u64 = 5_000_000;
+pub const LONGEST_NOTICE_GAP_NS: u64 = 5 * SECOND_NS;
+/// The most streams that are measured at once.
+pub const MAX_STREAMS: usize = 1024;
+pub const PLACE_BYTES: usize = 128;
+
+/// What a stream can do that only user space can measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Harm {
+    Memory,
+    Disk,
+    Discarded,
+}
+
+impl Harm {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Disk, Self::Discarded];
+
+    #[inline(always)]
+    pub const fn kind(self) -> Kind {
+        match self {
+            Self::Memory => Kind::Memory,
+            Self::Disk => Kind::Disk,
+            Self::Discarded => Kind::Discarded,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn of(kind: Kind) -> Option<Self> {
+        match kind {
+            Kind::Memory => Some(Self::Memory),
+            Kind::Disk => Some(Self::Disk),
+            Kind::Discarded => Some(Self::Discarded),
+            _ => None,
+        }
+    }
+}
+
+/// A stream's request to be measured.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    /// Stands for the open file.
+    pub file: u64,
+    /// Tells the stream from the file's earlier ones.
+    pub started_ns: u64,
+    /// The file's byte count when the stream began, and now.
+    pub origin: u64,
+    pub bytes: u64,
+    /// The reader, in the guard's pid namespace; 0 when it has none there.
+    pub pid: u64,
+    /// The lowest limit of each [`Harm`], or `u64::MAX`.
+    pub limits: [u64; 3],
+}
+
+/// One harm of one stream, as it was last measured. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gauge {
+    pub started_ns: u64,
+    /// How much of the harm is put down to the stream, as of the byte count `at_bytes`.
+    pub used: u64,
+    pub at_bytes: u64,
+    /// Non-zero when each byte that is read adds one to that.
+    pub follows: u64,
+    /// The byte count at which to measure again.
+    pub next_at: u64,
+    /// For a share: what was free when the stream began, and what is free now.
+    pub room: u64,
+    pub left: u64,
+    /// How fast the harm has grown, each second.
+    pub rate: u64,
+    /// The cgroup whose limit is nearest, or the file that is written. Zero-terminated.
+    pub place: [u8; PLACE_BYTES],
+}
+
+impl Gauge {
+    /// What will have been used of the limit once `request` more bytes are read.
+    #[inline(always)]
+    pub fn level(&self, harm: Harm, bytes: u64, request: u64) -> u64 {
+        let since = bytes.saturating_sub(self.at_bytes);
+        let follows = u64::from(self.follows != 0);
+        match harm {
+            Harm::Discarded => self.used + follows * since,
+            _ => (self.used + follows * (since + request)) / (self.room / WHOLE).max(1),
+        }
+    }
+}
+
+#[derive(Debug, Default, Zeroable)]
+#[repr(C)]
+pub struct Stream {
+    pub started_ns: Cell<u64>,
+    /// The file's byte count when it began.
+    pub origin: Cell<u64>,
+    /// When it last completed a [`BULK`], and its progress then.
+    paced_ns: Cell<u64>,
+    paced_progress: Cell<u64>,
+    refusals: Cell<u64>,
+    /// One more than the byte count at the last refusal, or 0.
+    refused_after: Cell<u64>,
+    noticed_ns: Cell<u64>,
+    levels: [Cell<u64>; 3],
+}
+
+impl Stream {
+    /// Notes that a read is coming, and says whether it begins a new stream.
+    #[inline(always)]
+    pub fn begins(&self, now_ns: u64, bytes: u64) -> bool {
+        let pause = match self.is_refused(bytes) {
+            true => PAUSE_WHEN_REFUSED_NS,
+            false => PAUSE_NS,
+        };
+        let progress = bytes + self.refusals.get() * REFUSAL_BYTES;
+        let is_new =
+            self.started_ns.get() == 0 || now_ns.saturating_sub(self.paced_ns.get()) > pause;
+        if is_new || progress.saturating_sub(self.paced_progress.get()) >= BULK {
+            self.paced_ns.set(now_ns);
+            self.paced_progress.set(progress);
+        }
+        if is_new {
+            self.started_ns.set(now_ns);
+            self.origin.set(bytes);
+            self.refused_after.set(0);
+            self.noticed_ns.set(0);
+            self.levels.iter().for_each(|level| level.set(0));
+        }
+        is_new
+    }
+
+    #[inline(always)]
+    pub fn note_refusal(&self, bytes: u64) {
+        self.refusals.update(|refusals| refusals + 1);
+        self.refused_after.set(bytes + 1);
+    }
+
+    #[inline(always)]
+    fn is_refused(&self, bytes: u64) -> bool {
+        self.refused_after.get() == bytes + 1
+    }
+
+    #[inline(always)]
+    pub fn is_bulk(&self, bytes: u64) -> bool {
+        bytes.saturating_sub(self.origin.get()) >= BULK
+    }
+
+    #[inline(always)]
+    pub fn level(&self, harm: Harm) -> u64 {
+        self.levels[harm as usize].get()
+    }
+
+    /// Takes the level for the coming read from the latest gauge, and says whether a
+    /// new one is due. A stream that is being refused keeps its levels, and so its trip.
+    #[inline(always)]
+    pub fn consult(&self, harm: Harm, gauge: Option<&Gauge>, bytes: u64, request: u64) -> bool {
+        let Some(gauge) = gauge.filter(|gauge| gauge.started_ns == self.started_ns.get()) else {
+            return true;
+        };
+        if !self.is_refused(bytes) {
+            self.levels[harm as usize].set(gauge.level(harm, bytes, request));
+        }
+        bytes >= gauge.next_at
+    }
+
+    /// Whether to send a [`Notice`] now. A young stream may send them faster, since it
+    /// has not shown yet how quickly it does harm.
+    #[inline(always)]
+    pub fn wants_notice(&self, now_ns: u64, is_due: bool) -> bool {
+        let gap = match is_due {
+            true => LEAST_NOTICE_GAP_NS.min(now_ns.saturating_sub(self.started_ns.get()) / 2),
+            false => LONGEST_NOTICE_GAP_NS,
+        };
+        let is_wanted = now_ns.saturating_sub(self.noticed_ns.get()) >= gap;
+        if is_wanted {
+            self.noticed_ns.set(now_ns);
+        }
+        is_wanted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLISECOND_NS: u64 = SECOND_NS / 1000;
+
+    /// How many streams a minute of reads makes, at one every `gap_ms`.
+    fn streams(gap_ms: u64, len: u64, is_refused: bool) -> usize {
+        let (stream, mut bytes) = (Stream::default(), 0);
+        let read = |&count: &u64| {
+            let is_new = stream.begins(count * gap_ms * MILLISECOND_NS, bytes);
+            match is_refused {
+                true => stream.note_refusal(bytes),
+                false => bytes += len,
+            }
+            is_new
+        };
+        (1..=60_000 / gap_ms).filter(read).count()
+    }
+
+    #[test]
+    fn a_stream_lives_while_it_is_read_in_bulk() {
+        assert_eq!(streams(1, 4096, false), 1);
+        assert_eq!(streams(9000, BULK, false), 1);
+        assert_eq!(streams(12_000, BULK, false), 5);
+        assert_eq!(streams(1, 32, false), 6, "a trickle");
+    }
+
+    #[test]
+    fn a_refused_stream_lives_only_while_it_is_retried_without_a_pause() {
+        assert_eq!(streams(1, 0, true), 1);
+        assert_eq!(streams(100, 0, true), 29);
+    }
+
+    #[test]
+    fn a_level_follows_the_reading_and_holds_through_a_trip() {
+        let stream = Stream::default();
+        stream.begins(1, 0);
+        let mut gauge = Gauge {
+            started_ns: 1,
+            used: 1_000_000,
+            at_bytes: 2_000_000,
+            follows: 1,
+            next_at: 3_000_000,
+            room: 10_000_000,
+            ..Gauge::zeroed()
+        };
+        let consult = |gauge: &Gauge, bytes, request| {
+            let is_due = stream.consult(Harm::Memory, Some(gauge), bytes, request);
+            (stream.level(Harm::Memory), is_due)
+        };
+        assert_eq!(consult(&gauge, 2_500_000, 0), (1500, false));
+        assert_eq!(consult(&gauge, 3_000_000, 1_000_000), (3000, true));
+        stream.note_refusal(3_000_000);
+        (gauge.used, gauge.follows) = (0, 0);
+        assert_eq!(consult(&gauge, 3_000_000, 0).0, 3000);
+
+        gauge.used = 9_000_000;
+        assert!(stream.begins(3 * SECOND_NS, 3_000_000));
+        assert_eq!(consult(&gauge, 3_000_000, 0), (0, true), "an old gauge");
+    }
+}

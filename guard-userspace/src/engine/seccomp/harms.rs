@@ -1,0 +1,69 @@
+//! Measures a stream while its reader waits, so no read is judged by a stale gauge.
+
+use bytemuck::Zeroable;
+use guard_common::{
+    budget::OpenFile,
+    stream::{Gauge, Harm, Notice},
+    table::annex,
+    verdict::Kind,
+};
+
+use super::run::Interest;
+use crate::{
+    stream::{Hierarchy, Watch},
+    sys::host::monotonic_ns,
+};
+
+/// Most open files never become a stream, and so stay small.
+#[derive(Default)]
+pub struct Harms(Option<Box<[Watch; Harm::ALL.len()]>>);
+
+impl Harms {
+    /// Sets the stream's levels for a read of `request` bytes by `process`.
+    pub fn follow(
+        &mut self,
+        open: &OpenFile,
+        process: u32,
+        request: u64,
+        interests: &[Interest],
+        cgroups: &Hierarchy,
+    ) {
+        open.follow_stream(monotonic_ns());
+        let (stream, bytes) = (&open.stream, open.bytes.get());
+        if !stream.is_bulk(bytes) {
+            return;
+        }
+        let lowest = |harm| {
+            interests
+                .iter()
+                .map(|it| it.lowest(annex::LOWEST_HARMS + harm as u32))
+                .min()
+        };
+        let notice = Notice {
+            file: 0,
+            started_ns: stream.started_ns.get(),
+            origin: stream.origin.get(),
+            bytes,
+            pid: process.into(),
+            limits: Harm::ALL.map(|harm| lowest(harm).unwrap_or(u64::MAX)),
+        };
+        for harm in Harm::ALL
+            .into_iter()
+            .filter(|&harm| notice.limits[harm as usize] != u64::MAX)
+        {
+            let watch = &mut self
+                .0
+                .get_or_insert_with(|| Box::new(Harm::ALL.map(Watch::new)))[harm as usize];
+            watch.update(&notice, cgroups);
+            stream.consult(harm, Some(watch.gauge()), bytes, request);
+        }
+    }
+
+    /// The measurement behind a limit of this kind, or zeros.
+    pub fn gauge(&self, kind: Kind) -> Gauge {
+        let found = self.0.as_ref().zip(Harm::of(kind));
+        found.map_or_else(Gauge::zeroed, |(watches, harm)| {
+            *watches[harm as usize].gauge()
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! The memory limits of the cgroups around a process, under v1 or v2.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::{Component, Path, PathBuf},
+    sync::OnceLock,
+};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::{identity::Mount, sys::thread::Thread};
+
+/// cgroup v1 spells "no limit" as a number near `i64::MAX`.
+const UNLIMITED: u64 = 1 << 62;
+
+#[derive(Debug, PartialEq)]
+struct Version {
+    controller: &'static str,
+    limits: &'static [&'static str],
+    /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
+    /// tmpfs on the lists of anonymous memory.
+    held: &'static [&'static str],
+}
+
+/// On a hybrid host the controller is in v1, so that comes first.
+const VERSIONS: [Version; 2] = [
+    Version {
+        controller: "memory",
+        limits: &["memory.limit_in_bytes"],
+        held: &[
+            "total_active_anon",
+            "total_inactive_anon",
+            "total_unevictable",
+        ],
+    },
+    Version {
+        controller: "",
+        limits: &["memory.max", "memory.high"],
+        held: &[
+            "active_anon",
+            "inactive_anon",
+            "unevictable",
+            "slab_unreclaimable",
+            "kernel_stack",
+            "pagetables",
+            "sock",
+        ],
+    },
+];
+
+/// Where the memory controller is mounted. It is sought when it is first needed.
+#[derive(Default)]
+pub struct Hierarchy(OnceLock<Option<(&'static Version, Vec<Mount>)>>);
+
+/// A cgroup that limits memory.
+#[derive(Debug, PartialEq)]
+pub struct Bound {
+    pub cgroup: PathBuf,
+    pub limit: u64,
+    statistics: PathBuf,
+    version: &'static Version,
+}
+
+impl Hierarchy {
+    /// In a container of its own, the calling thread would see no cgroup but the guard's.
+    pub fn enter_the_hosts_namespace() {
+        if !Thread(1).shares_namespace("cgroup")
+            && let Ok(namespace) = fs::File::open("/proc/1/ns/cgroup")
+        {
+            let _ =
+                move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::ControlGroup));
+        }
+    }
+
+    /// The limits around a process, innermost first; `None` if it cannot be seen.
+    pub fn bounds(&self, process: Thread) -> Option<Vec<Bound>> {
+        let views = [Path::new("/proc/self"), Path::new("/proc/1")];
+        let Some((version, mounts)) = self.0.get_or_init(|| find(&views)) else {
+            return Some(Vec::new());
+        };
+        let cgroup = process.cgroup(version.controller)?;
+        Some(bounds(
+            version,
+            mounts,
+            Path::new(OsStr::from_bytes(&cgroup)),
+        ))
+    }
+}
+
+/// `views` are the `/proc` folders of the processes whose mounts may be used.
+fn find(views: &[&Path]) -> Option<(&'static Version, Vec<Mount>)> {
+    VERSIONS.iter().find_map(|version| {
+        let all = (views.iter()).flat_map(|view| Mount::of_cgroups(view, version.controller));
+        let mounts: Vec<_> = all.filter(|mount| mount.way_in.is_dir()).collect();
+        (!mounts.is_empty()).then_some((version, mounts))
+    })
+}
+
+fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> Vec<Bound> {
+    let bound = |cgroup: &Path| {
+        let folder = mounts.iter().find_map(|mount| {
+            let inside = cgroup.strip_prefix(&mount.root).ok()?;
+            let stays_inside = inside.components().all(|it| it != Component::ParentDir);
+            stays_inside.then(|| mount.way_in.join(inside))
+        })?;
+        let read = |name: &&str| {
+            fs::read_to_string(folder.join(name))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        Some(Bound {
+            cgroup: cgroup.to_owned(),
+            limit: (version.limits.iter().filter_map(read).min()).filter(|&it| it < UNLIMITED)?,
+            statistics: folder.join("memory.stat"),
+            version,
+        })
+    };
+    cgroup.ancestors().filter_map(bound).collect()
+}
+
+impl Bound {
+    /// The room under the limit, not counting cache that can be dropped.
+    pub fn left(&self) -> Option<u64> {
+        let statistics = fs::read_to_string(&self.statistics).ok()?;
+        let held = (statistics.lines().filter_map(|line| line.split_once(' ')))
+            .filter(|(name, _)| self.version.held.contains(name))
+            .filter_map(|(_, bytes)| bytes.parse::<u64>().ok());
+        Some(self.limit.saturating_sub(held.sum()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is left in each cgroup around `cgroup`, for a process with these mounts and files.
+    fn left(mounts: &str, files: &[(&str, &str)], cgroup: &str) -> Vec<(String, u64)> {
+        let process = tempfile::tempdir().unwrap();
+        fs::write(process.path().join("mountinfo"), mounts).unwrap();
+        for (name, text) in files {
+            let path = process.path().join("root").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let (version, mounts) = find(&[process.path()]).unwrap();
+        let bounds = bounds(version, &mounts, Path::new(cgroup)).into_iter();
+        bounds
+            .map(|it| (it.cgroup.display().to_string(), it.left().unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn every_limit_above_counts_and_cache_does_not() {
+        let statistics = "file 900\nactive_anon 100\ninactive_anon 50\nactive_file 800\n";
+        let files = [
+            ("cg/pod/memory.max", "2000\n"),
+            ("cg/pod/memory.stat", statistics),
+            ("cg/pod/a/memory.max", "max\n"),
+            ("cg/pod/a/b/memory.max", "5000\n"),
+            ("cg/pod/a/b/memory.high", "1000\n"),
+            ("cg/pod/a/b/memory.stat", statistics),
+        ];
+        let mounts = "1 0 0:1 / /cg rw shared:4 - cgroup2 none rw\n";
+        let expected = [("/pod/a/b".into(), 850), ("/pod".into(), 1850)];
+        assert_eq!(left(mounts, &files, "/pod/a/b"), expected);
+        assert_eq!(left(mounts, &files, "/../cg/pod"), []);
+    }
+
+    #[test]
+    fn a_container_on_a_hybrid_host_finds_its_own_limit() {
+        let files = [
+            ("v2/memory.max", "1\n"),
+            ("v1/memory.limit_in_bytes", "1000\n"),
+            (
+                "v1/memory.stat",
+                "active_anon 1\ntotal_active_anon 300\ntotal_cache 600\n",
+            ),
+            ("v1/job/memory.limit_in_bytes", "9223372036854771712\n"),
+        ];
+        let mounts = "1 0 0:1 / /v2 rw - cgroup2 none rw\n\
+                      2 0 0:2 /docker/c /v1 ro - cgroup cgroup rw,memory\n";
+        assert_eq!(
+            left(mounts, &files, "/docker/c/job"),
+            [("/docker/c".into(), 700)]
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! How much of the free space where a reader writes its stream has used up.
+
+use std::{collections::HashMap, io, os::unix::ffi::OsStrExt};
+
+use guard_common::stream::BULK;
+use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
+
+use super::{Measure, Progress};
+use crate::sys::thread::{Fields, Thread};
+
+/// How many of a reader's descriptors are looked at.
+const MAX_DESCRIPTORS: usize = 256;
+/// After this much, free space has had time to show whether it follows the stream.
+const PROVEN: u64 = 4 * BULK;
+
+#[derive(Default)]
+pub struct Disk {
+    /// By device.
+    filesystems: HashMap<(u32, u32), Filesystem>,
+}
+
+/// One that is written to, as it was when it was first seen.
+struct Filesystem {
+    room: u64,
+    streamed: u64,
+    reader: Thread,
+    written: u64,
+}
+
+/// A regular file that the reader has open for writing.
+struct Output {
+    link: String,
+    device: (u32, u32),
+    /// Its size on disk, if the reader writes at its end; else 0.
+    appended: u64,
+}
+
+impl Disk {
+    pub fn measure(&mut self, Progress { reader, streamed }: Progress) -> io::Result<Measure> {
+        let numbers = reader.descriptors()?.take(MAX_DESCRIPTORS);
+        let mut outputs: Vec<_> = numbers.filter_map(|it| Output::of(reader, it)).collect();
+        outputs.sort_by_key(|output| (output.device, u64::MAX - output.appended));
+        outputs.dedup_by_key(|output| output.device);
+
+        let mut measures = Vec::new();
+        for output in outputs {
+            let Some(left) = free_space(reader, &output.link) else {
+                continue;
+            };
+            let written = (reader.io().and_then(|io| io.first("wchar"))).unwrap_or(0);
+            let first = (self.filesystems.entry(output.device)).or_insert(Filesystem {
+                room: left,
+                streamed,
+                reader,
+                written,
+            });
+            first.room = first.room.max(left);
+            let (fall, read) = (first.room - left, streamed.saturating_sub(first.streamed));
+            // A dump in hex is larger than what it was made from.
+            let made = if first.reader == reader {
+                written.saturating_sub(first.written)
+            } else {
+                0
+            };
+            let place = reader.target(&output.link).unwrap_or_default();
+            measures.push(Measure {
+                used: if 2 * streamed.max(made) >= fall {
+                    fall
+                } else {
+                    0
+                },
+                follows: 2 * output.appended >= streamed && (read < PROVEN || 2 * fall >= read),
+                room: first.room,
+                left,
+                place: place.as_os_str().as_bytes().to_vec(),
+            });
+        }
+        let share = |it: &Measure| (u128::from(it.used) << 32) / u128::from(it.room.max(1));
+        let worst = (measures.into_iter()).max_by_key(|it| (share(it), it.follows));
+        Ok(worst.unwrap_or_default())
+    }
+}
+
+impl Output {
+    fn of(reader: Thread, number: u32) -> Option<Self> {
+        let link = format!("fd/{number}");
+        // What is cached will do, so no server is asked about a file that is only read.
+        let wanted = StatxFlags::TYPE | StatxFlags::SIZE | StatxFlags::BLOCKS;
+        let path = reader.folder().join(&link);
+        let status = fs::statx(fs::CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+        if !FileType::from_raw_mode(status.stx_mode.into()).is_file() {
+            return None;
+        }
+        let info = Fields(reader.read(&format!("fdinfo/{number}")).ok()?);
+        let flags = OFlags::from_bits_retain(info.open_flags()?);
+        let is_at_end =
+            flags.contains(OFlags::APPEND) || info.first::<u64>("pos").ok()? >= status.stx_size;
+        flags
+            .intersects(OFlags::WRONLY | OFlags::RDWR)
+            .then_some(Self {
+                link,
+                device: (status.stx_dev_major, status.stx_dev_minor),
+                appended: if is_at_end {
+                    status.stx_blocks.saturating_mul(512)
+                } else {
+                    0
+                },
+            })
+    }
+}
+
+/// What an ordinary user may still write. `None` where there is no such bound, as in `/proc`.
+fn free_space(reader: Thread, link: &str) -> Option<u64> {
+    let status = fs::statvfs(reader.folder().join(link)).ok()?;
+    (status.f_blocks != 0).then(|| status.f_bavail.saturating_mul(status.f_frsize))
+}
