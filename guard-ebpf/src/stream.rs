@@ -63,8 +63,8 @@ extern "C" fn rg_notice(ruling: u64, file: u64) -> u64 {
     let notice: &mut Notice = unsafe { slot.assume_init_mut() };
     (notice.file, notice.pid, notice.bytes) = (file, pid, open.bytes.get());
     (notice.started_ns, notice.origin) = (open.stream.started_ns.get(), open.stream.origin.get());
-    for harm in Harm::ALL {
-        notice.limits[harm as usize] = table.lowest(ruling, annex::LOWEST_HARMS + harm as u32);
+    for (limit, harm) in notice.limits.iter_mut().zip(0..) {
+        *limit = table.lowest(ruling, annex::LOWEST_HARMS + harm);
     }
     slot.submit(0);
     0

@@ -46,7 +46,7 @@ impl Watch {
             )
         });
         let devices = readable(uevent_socket()).inspect_err(|error| {
-            tracing::warn!("a watchdog driver that loads later needs a SIGHUP: {error}")
+            tracing::warn!("rules take in a device that appears later only after a SIGHUP: {error}")
         });
         let mut watch = Self {
             paths: paths

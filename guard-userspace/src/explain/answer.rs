@@ -68,10 +68,12 @@ struct Grounds<'a> {
 
 /// A size is in bytes, and a share in per cent.
 fn as_object<S: Serializer>(limits: &[(Kind, u64)], out: S) -> Result<S::Ok, S::Error> {
-    out.collect_map(limits.iter().map(|&(kind, limit)| match kind.is_share() {
-        true => (caps::key(kind), Value::from(share::per_cent(limit))),
-        false => (caps::key(kind), Value::from(limit)),
-    }))
+    let value = |kind: Kind, limit| match kind.is_share() {
+        true => Value::from(share::per_cent(limit)),
+        false => Value::from(limit),
+    };
+    let keyed = |&(kind, limit)| Some((caps::key(kind)?, value(kind, limit)));
+    out.collect_map(limits.iter().filter_map(keyed))
 }
 
 impl<'a> Answer<'a> {

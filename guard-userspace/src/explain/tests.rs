@@ -1,5 +1,6 @@
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, path::Path};
 
+use guard_common::verdict::Kind;
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 
@@ -135,17 +136,24 @@ proptest! {
             let Ok(file) = File::named(&path, own) else { continue };
             let decisions = explainer.decisions(&file);
             for policy in &policies {
-                let rules = naive::deciders(policy, &path, own);
-                let mut expected: Vec<_> = rules.iter().flat_map(|it| naive::limits(it)).collect();
-                expected.sort_unstable();
-                expected.dedup_by(|later, kept| kept.0 == later.0 || kept.0 == Kind::Deny);
+                let (mut rules, mut expected) = (Vec::new(), Vec::new());
+                for blocking in Blocking::ALL {
+                    let deciders = naive::deciders(policy, &path, own, blocking);
+                    for mode in [Mode::Enforce, Mode::Audit] {
+                        let in_mode = deciders.iter().filter(|it| it.manner.mode == mode);
+                        let mut limits: Vec<_> = in_mode.flat_map(|it| it.action.limits()).collect();
+                        limits.sort_unstable();
+                        limits.dedup_by(|later, kept| kept.0 == later.0 || kept.0 == Kind::Deny);
+                        expected.extend(limits);
+                    }
+                    rules.extend(deciders);
+                }
 
                 let its = || decisions.iter().filter(|it| it.policy.name == policy.name);
-                let mut limits: Vec<_> = its().flat_map(|it| it.action.limits()).collect();
-                limits.sort_unstable();
-                prop_assert_eq!(limits, expected, "{}", path);
+                let limits: BTreeSet<_> = its().flat_map(|it| it.decider.action.limits()).collect();
+                prop_assert_eq!(limits, BTreeSet::from_iter(expected), "{}", path);
                 prop_assert_eq!(its().count() == 0, rules.is_empty(), "{}", path);
-                prop_assert!(its().all(|it| rules.contains(&it.rule)), "{}", path);
+                prop_assert!(its().all(|it| rules.contains(&it.decider.rule)), "{}", path);
             }
         }
     }

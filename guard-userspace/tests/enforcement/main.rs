@@ -7,6 +7,7 @@
 //! | `programs::` | the real programs in `packages.txt`; a missing one is a skip |
 //! | `seccomp::` | the seccomp engine, whose peculiarities it tests |
 //! | `stress::` | minutes, and 3 GiB of memory |
+//! | `hazards::` | the same, the real programs, and a guest |
 //! | `upgrade::` | the last release, in `READGUARD_RELEASED` |
 //! | `boot::` | a guest booted as `READGUARD_BOOT` says |
 //!
@@ -22,6 +23,7 @@
 
 mod boot;
 mod core;
+mod hazards;
 mod probe;
 mod programs;
 mod seccomp;
@@ -52,12 +54,18 @@ fn main() -> ExitCode {
     host::become_test_user();
 
     let groups = if host::tests_seccomp() {
-        vec![core::cases(), programs::cases(), seccomp::cases()]
+        vec![
+            core::cases(),
+            programs::cases(),
+            seccomp::cases(),
+            hazards::cases(),
+        ]
     } else {
         vec![
             core::cases(),
             programs::cases(),
             stress::cases(),
+            hazards::cases(),
             boot::cases(),
             upgrade::cases(),
         ]

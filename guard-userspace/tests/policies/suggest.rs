@@ -12,16 +12,18 @@ struct Suggestion {
 }
 
 impl Suggestion {
-    /// Every suggestion must pass `check` without a warning.
     fn new(policies: Option<&str>, log: &[String]) -> Self {
-        let args = if policies.is_some() {
-            "report --suggest --policy p.yaml -"
-        } else {
-            "report --suggest -"
-        };
+        Self::lifting(&[], policies, log)
+    }
+
+    /// Every suggestion must pass `check` without a warning.
+    fn lifting(rules: &[&str], policies: Option<&str>, log: &[String]) -> Self {
+        let mut args = String::from("report --suggest -");
+        args.extend(policies.map(|_| " --policy p.yaml"));
+        args.extend(rules.iter().map(|rule| format!(" --lift {rule}")));
         let outcome = Folder::new()
             .with("p.yaml", policies.unwrap_or_default())
-            .feed(args, log.concat().as_bytes());
+            .feed(&args, log.concat().as_bytes());
         assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
         check(&outcome.stdout).clean();
         let documents = serde_yaml::Deserializer::from_str(&outcome.stdout);
@@ -47,7 +49,12 @@ impl Suggestion {
             let limits = ["maxBytes", "maxSequential", "maxRetained"]
                 .into_iter()
                 .filter_map(|key| Some(format!("{key}={}", rule[key].as_str()?)));
-            paths.chain(limits).collect::<Vec<_>>().join(" ")
+            let manner = ["when", "mode"]
+                .into_iter()
+                .filter_map(|key| rule[key].as_str());
+            let manner = manner.chain((rule["quiet"] == true).then_some("quiet"));
+            let words = paths.chain(limits).chain(manner.map(str::to_owned));
+            words.collect::<Vec<_>>().join(" ")
         };
         self.specs[policy]["rules"]
             .as_array()
@@ -66,6 +73,12 @@ fn passed(path: &str, kind: &str, limit: u64, total: u64) -> String {
     ) + &event(
         json!({ "action": "total", "rule": "pagemap", "path": path, "own": own, "bytes": total, "count": null }),
     )
+}
+
+/// The same for a share of 3000 MiB, on `/dev/zero`.
+fn passed_share(kind: &str, share: u64, total: u64) -> String {
+    let fields = format!(r#""share":{share},"room":{},"limitKind""#, 3000 * MIB);
+    passed("/dev/zero", kind, share * 30 * MIB, total).replace(r#""limitKind""#, &fields)
 }
 
 fn denied(path: &str) -> String {
@@ -176,9 +189,10 @@ fn an_endless_file_is_never_set_free() {
         denied("/proc/7/pagemap"),
         passed("/dev/zero", "maxBytes", 64 * MIB, 16384 * MIB),
     ];
-    let suggestion = Suggestion::new(Some(&minimal("p").replace("baseline", "strict")), &log);
+    let strict = minimal("p").replace("baseline", "strict");
+    let suggestion = Suggestion::lifting(&["pagemap"], Some(&strict), &log);
     let expected = [
-        "/dev/zero cap maxBytes=24GiB maxRetained=256MiB",
+        "/dev/zero cap maxBytes=24GiB maxRetained=1GiB",
         "/proc/*/pagemap cap maxBytes=1GiB maxSequential=64MiB",
     ];
     assert_eq!(suggestion.rules(0), expected);
@@ -198,6 +212,10 @@ fn the_accident_is_warned_of_and_not_blessed() {
         denied("/proc/7/environ").replace("python3", "grep"),
         passed("/dev/urandom", "maxRetained", 256 * MIB, 2048 * MIB),
         passed("/dev/zero", "maxBytes", MIB, u64::MAX),
+        passed("/dev/zero", "maxDiscarded", 4096 * MIB, 9000 * MIB),
+        passed("/proc/7/pagemap", "maxWalked", 64 * MIB, MIB),
+        passed_share("maxMemoryShare", 30, 900 * MIB),
+        passed_share("maxDiskShare", 90, 2900 * MIB),
         denied("/proc/kcore"),
         denied("/dev/watchdog0"),
     ] {
@@ -213,8 +231,61 @@ fn the_accident_is_warned_of_and_not_blessed() {
 }
 
 #[test]
+fn a_share_is_raised_but_never_past_the_built_in_one() {
+    let policy =
+        with_rules(&["name: pagemap, paths: [/dev/zero], action: cap, maxMemoryShare: 5%"]);
+    for (total, expected) in [(300, "15%"), (750, "30%")] {
+        let log = [passed_share("maxMemoryShare", 5, total * MIB)];
+        let suggestion = Suggestion::new(Some(&policy), &log);
+        assert_eq!(suggestion.specs[0]["rules"][0]["maxMemoryShare"], expected);
+    }
+}
+
+#[test]
+fn a_built_in_denial_is_only_made_quiet() {
+    let strict = minimal("p").replace("baseline", "strict");
+    let log = [
+        denied("/proc/7/environ").replace("python3", "ps"),
+        denied("/dev/ttyS0"),
+    ];
+    let suggestion = Suggestion::lifting(&["typo"], Some(&strict), &log);
+    let expected = [
+        "/dev/ttyS0 deny blocking quiet",
+        "/proc/self/environ allow",
+        "/proc/*/environ deny quiet",
+    ];
+    assert_eq!(suggestion.rules(0), expected);
+    for text in [
+        "`--lift other-processes`",
+        "warning[report.nothing-lifted]: `--lift typo`",
+    ] {
+        assert!(
+            suggestion.warnings.contains(text),
+            "{}",
+            suggestion.warnings
+        );
+    }
+}
+
+#[test]
+fn a_rule_on_trial_stays_on_trial() {
+    let policy = with_rules(&[
+        "name: pagemap, paths: [/dev/zero], action: cap, maxBytes: 1MiB, mode: audit",
+    ]);
+    let suggestion = Suggestion::new(
+        Some(&policy),
+        &[passed("/dev/zero", "maxBytes", MIB, 2 * MIB)],
+    );
+    assert_eq!(suggestion.rules(0), ["/dev/zero cap maxBytes=3MiB audit"]);
+}
+
+#[test]
 fn lifting_a_built_in_denial_repeats_its_reason() {
-    let suggestion = Suggestion::new(Some(&minimal("p")), &[denied("/proc/kmsg")]);
+    let suggestion = Suggestion::lifting(
+        &["kernel-log"],
+        Some(&minimal("p")),
+        &[denied("/proc/kmsg")],
+    );
     assert_eq!(suggestion.rules(0), ["/proc/kmsg allow"]);
     assert!(
         suggestion
@@ -247,12 +318,9 @@ fn missing_evidence_is_said_to_be_missing() {
 }
 
 #[test]
-fn without_the_policy_the_events_supply_its_limits() {
+fn without_the_policy_nothing_else_is_amended() {
     let suggestion = Suggestion::new(None, &[passed("/dev/zero", "maxBytes", MIB, 2 * MIB)]);
-    assert_eq!(
-        suggestion.rules(0),
-        ["/dev/zero cap maxBytes=3MiB maxRetained=256MiB"]
-    );
+    assert_eq!(suggestion.rules(0), [""; 0]);
     assert!(
         suggestion
             .warnings
@@ -274,7 +342,7 @@ fn text_from_events_stays_text() {
         denied(&format!("/sys/kernel/debug/{forged}")),
     ];
     let suggestion = Suggestion::new(Some(&minimal("p").replace("baseline", "strict")), &log);
-    assert_eq!(suggestion.rules(0), ["/sys/kernel/debug/a: #b' allow"]);
+    assert_eq!(suggestion.rules(0), ["/sys/kernel/debug/a: #b' deny quiet"]);
     assert!(
         suggestion
             .warnings
@@ -319,7 +387,8 @@ fn one_workloads_needs_loosen_no_other_workloads_policy() {
         by("dev", denied("/proc/7/environ") + &zero(160)),
         by("untrusted", zero(80)),
     ];
-    let suggestion = Suggestion::new(
+    let suggestion = Suggestion::lifting(
+        &["other-processes"],
         Some(&["dev", "untrusted", "silent"].map(strict).join("---\n")),
         &log,
     );

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 use super::archive::Archive;
+use sha2::{Digest, Sha256};
+
 use super::modules;
 use crate::arch::Arch;
 use crate::process::CommandExt;
@@ -59,7 +61,9 @@ impl Kernel {
     }
 
     pub fn fetch(self) -> Result<Files> {
-        let folder = cache::entry(&format!("linux-{self}"), |folder| self.download(folder))?;
+        let recipe = hex::encode(&Sha256::digest(modules::WANTED.join(" "))[..4]);
+        let name = format!("linux-{self}-{recipe}");
+        let folder = cache::entry(&name, |folder| self.download(folder))?;
         Ok(Files {
             release: fs::read_to_string(folder.join("release"))?,
             image: folder.join("image"),

@@ -12,7 +12,7 @@ use crate::host;
 use crate::process::CommandExt;
 
 /// What `init.sh` loads, then what tests may load. One that is built in has no file.
-const WANTED: &[&str] = &[
+pub const WANTED: &[&str] = &[
     "virtio_pci",
     "virtio_console",
     "9pnet_virtio",
@@ -21,6 +21,9 @@ const WANTED: &[&str] = &[
     "softdog",
     "loop",
     "zram",
+    "lzo_rle",
+    "ext4",
+    "crc32c_generic",
 ];
 
 /// Copies the wanted modules and their dependencies, decompressed, and writes `modules.dep`.

@@ -26,6 +26,7 @@ const NOBODY: u32 = 65534;
   cargo xtask test --engine seccomp
   cargo xtask test --matrix
   cargo xtask test --stress
+  cargo xtask test --hazards
   cargo xtask test --upgrade
   cargo xtask test --kernel 5.10 --no-bpf-lsm core::")]
 pub struct Test {
@@ -41,6 +42,9 @@ pub struct Test {
     /// Run the `stress` tests: floods, restarts and crowds
     #[arg(long, conflicts_with_all = ["matrix", "kernel", "no_bpf_lsm"])]
     stress: bool,
+    /// Run the `hazards` tests: real programs have each known accident, and do honest jobs that resemble them
+    #[arg(long, conflicts_with_all = ["matrix", "stress", "upgrade", "no_bpf_lsm"])]
+    hazards: bool,
     /// Run the `upgrade` tests, which start from a build of the last release
     #[arg(long, conflicts_with_all = ["engine", "matrix", "stress", "kernel", "no_bpf_lsm"])]
     upgrade: bool,
@@ -104,7 +108,9 @@ impl Test {
     }
 
     fn is_standard(&self) -> bool {
-        !self.matrix && !self.stress && !self.upgrade && self.kernel.is_none() && !self.no_bpf_lsm
+        !(self.matrix || self.stress || self.hazards || self.upgrade)
+            && self.kernel.is_none()
+            && !self.no_bpf_lsm
     }
 
     fn sessions(&self) -> Vec<Session> {
@@ -117,6 +123,9 @@ impl Test {
         }
         if self.stress {
             return vec![plan::stress()];
+        }
+        if self.hazards {
+            return plan::hazards(self.kernel.unwrap_or_default());
         }
         if self.upgrade {
             return plan::upgrade();

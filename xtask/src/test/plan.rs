@@ -8,12 +8,13 @@ use crate::guest::{Cgroups, Guest, Kernel};
 const TIMEOUT_SECONDS: u64 = 1800;
 
 /// A part of the suite. Test names start with their group: `core`, `programs`,
-/// `seccomp`, `stress`, `upgrade` or `boot`.
+/// `seccomp`, `stress`, `hazards`, `upgrade` or `boot`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Core,
     Programs,
     Stress,
+    Hazards(Engine),
     /// What needs the released binary too.
     Upgrade,
     /// Everything that a host can run.
@@ -54,6 +55,7 @@ impl Part {
     pub fn engine(self) -> Engine {
         match self {
             Self::Seccomp | Self::SeccompSafe => Engine::Seccomp,
+            Self::Hazards(engine) => engine,
             _ => Engine::Bpf,
         }
     }
@@ -63,6 +65,8 @@ impl Part {
         let lockdown = case.name.contains("lockdown");
         match (self, group) {
             _ if case.engine != self.engine() => false,
+            (Self::Hazards(_), _) => group == "hazards",
+            (_, "hazards") => false,
             (Self::Seccomp, _) => group != "programs",
             (Self::SeccompSafe, _) => case.runs_on_host,
             (Self::Lockdown, "boot") => lockdown,
@@ -81,6 +85,7 @@ impl Part {
         match self {
             Self::Core | Self::Seccomp => "core",
             Self::Stress => "stress",
+            Self::Hazards(_) => "hazards",
             Self::Upgrade => "upgrade",
             Self::Programs => "programs",
             Self::Safe | Self::SeccompSafe => "safe",
@@ -101,7 +106,7 @@ impl Session {
         let mut guest = Guest::new(kernel);
         guest.no_bpf_lsm = !bpf_lsm;
         guest.cgroups = cgroups;
-        let is_long = matches!(part, Part::Stress | Part::Everything);
+        let is_long = matches!(part, Part::Stress | Part::Hazards(_) | Part::Everything);
         guest.timeout = if is_long {
             3 * TIMEOUT_SECONDS
         } else {
@@ -228,4 +233,9 @@ mod tests {
         };
         assert!(Part::Seccomp.includes(&case) && !Part::SeccompSafe.includes(&case));
     }
+}
+
+pub fn hazards(kernel: Kernel) -> Vec<Session> {
+    let session = |engine| Session::new(kernel, true, Cgroups::V2, Part::Hazards(engine));
+    [Engine::Seccomp, Engine::Bpf].map(session).into()
 }

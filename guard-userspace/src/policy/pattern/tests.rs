@@ -1,4 +1,7 @@
-use guard_common::identity::{Device, Meter, Root};
+use guard_common::{
+    identity::{Meter, Root},
+    verdict::Kind,
+};
 
 use super::*;
 use crate::policy::model::Limits;
@@ -30,11 +33,8 @@ fn what_could_never_match_is_refused_with_its_cure() {
             "/ /etc/passwd /dev/shm/x /sys/fs/bpf/** /sys/fs/cgroup/memory/tasks /host/proc/kcore",
         ),
         ("start it with", "/** /**/.env /*/kcore"),
-        (
-            "device cgroup",
-            "/dev/sda /dev/nvme* /dev/kvm /dev/watchdog32",
-        ),
-        ("--timeout", "/dev/tty /dev/ttyS* /dev/pts/* /dev/console"),
+        ("device cgroup", "/dev/sda /dev/nvme* /dev/mapper/root"),
+        ("--timeout", "/dev/tty /dev/char/5:0"),
         (
             "that file itself",
             "/proc/*/fd/* /proc/1/root/etc/x /proc/thread-self/cwd/x /proc/**/exe /dev/stdin",
@@ -116,16 +116,10 @@ fn covering_and_overlapping() {
 
 #[test]
 fn a_cap_must_be_able_to_trip() {
-    let bytes = Limits {
-        max_bytes: Some(1),
-        ..Limits::default()
-    };
-    let sequential = Limits {
-        max_sequential: Some(1),
-        ..Limits::default()
-    };
+    let [bytes, sequential] =
+        [Kind::Bytes, Kind::Sequential].map(|it| Limits::from_iter([(it, 1)]));
     let uncounted = "/proc/kcore /dev/core /proc/kmsg /sys/kernel/debug/** /dev/mem /dev/watchdog* \
-                     /sys/kernel/tracing/trace /proc/self/auxv /proc/thread-self/attr/current";
+                     /sys/kernel/tracing/trace_pipe /dev/ttyS0 /proc/self/auxv /proc/thread-self/attr/current";
     for text in uncounted.split(' ') {
         let error = pattern(text).check_limits(&bytes).expect_err(text);
         assert_eq!(error.code, "policy.unenforceable-limit");
@@ -147,6 +141,7 @@ fn a_narrow_cap_needs_only_its_own_meter() {
         ("/proc/*/task/*/cmdline", Meter::ProcessMemory),
         ("/proc/sys/vm/*", Meter::Sysctl),
         ("/sys/fs/cgroup/**", Meter::Kernfs),
+        ("/sys/kernel/tracing/trace", Meter::Tracing),
         ("/dev/full", Meter::Zero),
         ("/dev/*random", Meter::Random),
     ] {
@@ -178,12 +173,4 @@ fn a_cgroup_pattern_may_not_take_in_the_host() {
     let units = CgroupPattern::parse(r"/system.slice/a\x2d*.service/").unwrap();
     assert!(units.selects(br"/system.slice/a\x2db.service/child"));
     assert!(!units.selects(b"/system.slice"));
-}
-
-#[test]
-fn devices_are_named_by_number() {
-    let name = |major, minor| devices::name(Device::new(major, minor), Some(247));
-    assert_eq!(name(1, 5), "/dev/zero");
-    assert_eq!(name(247, 3), "/dev/watchdog3");
-    assert_eq!(name(4, 1), "/dev/char/4:1");
 }

@@ -14,7 +14,13 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     let streams = Case::each(
         streaming_pagemap_is_stopped,
-        [Way::Read, Way::Readv, Way::TellAndRead],
+        [
+            Way::Read,
+            Way::Readv,
+            Way::TellAndRead,
+            Way::Pread,
+            Way::Preadv2,
+        ],
     );
     streams
         .chain([
@@ -48,7 +54,7 @@ fn seeking_in_pagemap_is_untouched() {
     let guard = Shared::guard();
     let (reader, other) = (guard.probe_in(Role::Baseline), Probe::unguarded());
     for path in [PAGEMAP, &format!("/proc/{}/pagemap", other.pid)] {
-        for offset in [0, 170 * GIB, 255 * GIB] {
+        for offset in [8, 170 * GIB, 255 * GIB] {
             let plan = Plan {
                 offset,
                 ..Plan::STREAM
@@ -101,7 +107,7 @@ fn ordinary_pseudo_files_are_untouched() {
             "{name}: {outcome:?}"
         );
     }
-    for path in ["/proc/self/mem", "/dev/null", "/dev/ptmx"] {
+    for path in ["/proc/self/mem", "/dev/null", "/dev/tty"] {
         assert_eq!(
             reader.try_open(path).errno,
             control.try_open(path).errno,

@@ -5,15 +5,18 @@ mod audit;
 mod baseline;
 mod control;
 mod descriptors;
+mod devices;
 mod doctor;
 mod events;
 mod exclusions;
 mod exec;
 mod exec_alone;
 mod faults;
+mod harms;
 mod identity;
 mod invisible;
 mod lifecycle;
+mod manners;
 mod persist;
 mod retained;
 mod selectors;
@@ -41,6 +44,9 @@ pub fn cases() -> Vec<Case> {
         descriptors::cases(),
         baseline::cases(),
         retained::cases(),
+        harms::cases(),
+        devices::cases(),
+        manners::cases(),
         exec::cases(),
         exec_alone::cases(),
         invisible::cases(),

@@ -34,7 +34,7 @@ impl Script {
         }
     }
 
-    fn with_file(mut self, name: &'static str, contents: &'static str) -> Self {
+    pub fn with_file(mut self, name: &'static str, contents: &'static str) -> Self {
         self.files.push((name, contents));
         self
     }
@@ -62,9 +62,17 @@ impl Script {
         (self.run(exec), events::parse(&log.read("events")))
     }
 
+    /// Runs it unguarded, with the words that put a command under `baseline` in `$GUARD`.
+    pub fn as_harness(&self) -> (Finished, Vec<Value>) {
+        let (log, mut shell) = (Scratch::new(), Command::new("sh"));
+        let exec = Shared::guard().exec_in(Role::Baseline, &["--events", &log.path("events")]);
+        shell.env("GUARD", exec.words().join(" ".as_ref()));
+        (self.run(shell), events::parse(&log.read("events")))
+    }
+
     /// Succeeds under `baseline`, prints `expected`, and causes no event.
     #[track_caller]
-    fn works(&self, expected: &str) {
+    pub fn works(&self, expected: &str) {
         let (finished, log) = self.guarded(Role::Baseline);
         events::assert_none(&log);
         finished.succeeds().says(expected);

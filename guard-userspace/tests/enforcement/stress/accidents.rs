@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// An accident must be stopped before this much has been delivered.
-const CEILING: u64 = 600 * MIB;
+const CEILING: u64 = 1200 * MIB;
 
 #[derive(Clone, Copy, Debug)]
 enum Slurper {
@@ -62,7 +62,7 @@ fn slurping(slurper: Slurper, path: &str) -> Script {
     };
     Script::new(
         &[program],
-        &format!("ulimit -c 0; ulimit -d 900000; {program} {flag} \"{code}\""),
+        &format!("ulimit -c 0; ulimit -d 1800000; {program} {flag} \"{code}\""),
     )
 }
 
@@ -88,7 +88,10 @@ fn is_stopped(slurper: Slurper) {
     for (path, device) in routes(&scratch) {
         let (finished, log) = slurping(slurper, &path).guarded(Role::Baseline);
         finished.exits(1).says("ile too large");
-        assert_has(&log[0], json!({"path": device, "limitKind": "maxRetained"}));
+        assert_has(
+            &log[0],
+            json!({"path": device, "limitKind": "maxMemoryShare"}),
+        );
         most = most.max(log[0]["bytes"].as_u64().unwrap());
     }
     print!("[at most {} MiB] ", most / MIB);

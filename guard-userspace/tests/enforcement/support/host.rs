@@ -7,6 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
+use procfs::Current;
 use rustix::process::geteuid;
 
 use super::{scratch, skip};
@@ -147,6 +148,15 @@ pub fn is_running(pid: u32) -> bool {
 
 pub fn is_stopped(pid: u32) -> bool {
     process_field(pid, "State").is_some_and(|state| state.starts_with('T'))
+}
+
+/// How many processes the kernel has killed for want of memory since it booted.
+pub fn oom_kills() -> i64 {
+    procfs::vmstat().unwrap()["oom_kill"]
+}
+
+pub fn available_memory() -> u64 {
+    procfs::Meminfo::current().unwrap().mem_available.unwrap()
 }
 
 pub fn resident_bytes(pid: u32) -> u64 {

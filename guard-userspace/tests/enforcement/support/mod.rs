@@ -2,6 +2,7 @@
 
 mod case;
 mod cgroup;
+mod disk;
 mod doctor;
 pub mod events;
 mod finished;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use case::{Case, skip};
 pub use cgroup::Cgroup;
+pub use disk::Disk;
 pub use doctor::Diagnosis;
 pub use finished::Finished;
 pub use guard::Guard;

@@ -39,6 +39,14 @@ pub enum Role {
     Patterns,
     /// `maxRetained: 16MiB` on `/dev/zero`.
     Retained,
+    /// `maxMemoryShare: 2%` on `/dev/zero`, and `maxDiskShare: 50%` on `/dev/full`.
+    Shares,
+    /// The same in audit mode.
+    AuditedShares,
+    /// `maxDiscarded: 32MiB` on `/dev/zero`, `maxWalked: 1MiB` on `pagemap`, and 1 KiB of tracefs.
+    Streams,
+    /// Rules that kill, are quiet, or only report.
+    Manners,
     /// Selected by one policy, and excluded from another.
     Exempt,
     Baseline,
@@ -153,6 +161,14 @@ fn tag_of(setup: &Setup, role: Role) -> String {
 fn policies(setup: &Setup) -> String {
     let select = |role| json!([{"tag": tag_of(setup, role)}]);
     let allow = |name, path| json!({"name": name, "paths": [path], "action": "allow"});
+    let with = |mut rule: Value, key: &str, value: Value| {
+        rule[key] = value;
+        rule
+    };
+    let shares = [
+        cap("memory", ZERO, "maxMemoryShare", "2%"),
+        cap("disk", "/dev/full", "maxDiskShare", "50%"),
+    ];
     let specs = json!({
         "enforced": {"workloads": select(Role::Enforced), "taskEnv": "TEST_TASK", "rules": policy::rules()},
         "audited": {"workloads": select(Role::Audited), "mode": "audit", "rules": policy::rules()},
@@ -177,6 +193,20 @@ fn policies(setup: &Setup) -> String {
             deny("cpu", "/sys/devices/system/*/online"),
         ]},
         "retained": {"workloads": select(Role::Retained), "rules": [cap("zero", ZERO, "maxRetained", "16MiB")]},
+        "shares": {"workloads": select(Role::Shares), "rules": shares},
+        "shares-trial": {"workloads": select(Role::AuditedShares), "mode": "audit", "rules": shares},
+        "streams": {"workloads": select(Role::Streams), "rules": [
+            cap("discarded", ZERO, "maxDiscarded", "32MiB"),
+            cap("walked", "/proc/*/pagemap", "maxWalked", "1MiB"),
+            cap("tracing", "/sys/kernel/tracing/README", "maxBytes", "1KiB"),
+        ]},
+        "manners": {"workloads": select(Role::Manners), "rules": [
+            with(deny("fatal", DENIED), "kill", true.into()),
+            with(cap("fatal-cap", policy::URANDOM, "maxBytes", "1MiB"), "kill", true.into()),
+            with(deny("silent", "/proc/uptime"), "quiet", true.into()),
+            with(cap("trial", ZERO, "maxBytes", "64KiB"), "mode", "audit".into()),
+            cap("zero", ZERO, "maxBytes", "1MiB"),
+        ]},
         "exempt": {"workloads": select(Role::Exempt), "rules": [deny("full", "/dev/full")]},
         "base": {"workloads": select(Role::Baseline), "include": ["baseline"]},
         "untrusted": {"workloads": select(Role::Strict), "include": ["strict"]},

@@ -5,21 +5,24 @@ use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
 use guard_common::{
     control::{self, Control, Ticket, outcome},
+    decision::Blocking,
     identity::{self, Device, Meter, Root},
     names::{self, NameHash},
     record::{self, FoldKey, Record, Total, flag},
     share::{self, Charge, Pool, SharedTable},
     slot::{FileSlot, ThreadSlot},
+    stream::{Gauge, Harm, Notice},
     subject::{self, CgroupFacts, Marks, Selection, SelectionKey},
-    table::{self, entry, header, ruling},
-    verdict::Kind,
+    table::{self, annex, entry, header, ruling},
+    verdict::{self, Kind},
+    walk::Walk,
 };
 
 use super::{VERSION, v1};
 use crate::{
     engine::bpf::object,
     policy::{
-        self,
+        self, caps,
         catalog::Catalog,
         tables::{self, Compiled, Options},
     },
@@ -50,6 +53,20 @@ spec:
   rules:
     - { name: cpus, paths: [/sys/devices/system/cpu/present], action: cap, maxBytes: 1B }
     - { name: watchdog, paths: [/dev/watchdog*], action: deny }
+";
+
+const EXTENDED_SAMPLE: &str = "
+apiVersion: readguard.dev/v1alpha1
+kind: ReadPolicy
+metadata: { name: extended }
+spec:
+  workloads: [{ tag: agent }]
+  rules:
+    - { name: trial, paths: [/dev/zero], action: deny, mode: audit }
+    - { name: zero, paths: [/dev/zero], action: cap, maxMemoryShare: 30%, maxDiskShare: 90%, maxDiscarded: 1GiB }
+    - { name: pagemap, paths: [/proc/*/pagemap], action: cap, maxWalked: 1MiB, kill: true }
+    - { name: ports, paths: [/dev/ttyS*], action: deny, when: blocking, quiet: true }
+    - { name: log, paths: [/dev/kmsg], action: deny, when: blockingRead }
 ";
 
 /// Lines of `name = value`.
@@ -141,12 +158,30 @@ fn state() -> String {
         )
 }
 
+fn compiled(sample: &str) -> Compiled {
+    let mut options = Options::default();
+    options.devices.watchdog_major = Some(243);
+    tables::compile(&policy::parse("sample", sample).unwrap().policies, &options).unwrap()
+}
+
 fn sample() -> Compiled {
-    let options = Options {
-        watchdog_major: Some(243),
-        ..Options::default()
-    };
-    tables::compile(&policy::parse("sample", SAMPLE).unwrap().policies, &options).unwrap()
+    compiled(SAMPLE)
+}
+
+/// The parts of a table that version 1 left unused.
+fn extensions() -> String {
+    let words = compiled(EXTENDED_SAMPLE).words;
+    layouts!(Notice, Gauge, Walk)
+        + &values!(
+            (flag::KIND, flag::QUIET, flag::KILL, flag::AUDITED_RULE),
+            caps::KEYS.map(|(kind, _)| (kind, kind as u32)),
+            Harm::ALL.map(|harm| (harm, harm as u32)),
+            Blocking::ALL.map(|blocking| (blocking, blocking as u32)),
+            (table::BY_BLOCKING, Meter::Tracing.bit(), verdict::WHOLE),
+            (annex::LOWEST_HARMS, annex::LOWEST_WALKED, annex::REFUSERS),
+            Walk::key(6, u64::from_le_bytes(*b"pagemap\0"), 7),
+            (words.len(), NameHash::of(bytemuck::cast_slice(&words))),
+        )
 }
 
 fn table() -> String {
@@ -158,7 +193,8 @@ fn table() -> String {
     };
     let holding = tables::compile(&[], &options).unwrap().words;
     let hex = |words: &[u64]| format!("{words:x?}");
-    values!(
+    let meters = Meter::ALL.map(|meter| (meter, meter.bit()));
+    let text = values!(
         (header::METERS, header::SELECTS, header::HOLD_NS),
         (header::HOLD_POLICY, header::POLICIES, header::GENERATION),
         (header::AUDITED, header::STARTS, header::LEAF_FILTERS),
@@ -179,7 +215,9 @@ fn table() -> String {
         hex(head),
         (rest.len(), NameHash::of(bytemuck::cast_slice(rest))),
         &holding[header::HOLD_NS as usize..=header::HOLD_POLICY as usize],
-    )
+    );
+    // Later meters are among the extensions.
+    text.replace(&format!("{meters:?}"), &format!("{:?}", &meters[..8]))
 }
 
 fn recorded(version: &str) -> String {
@@ -190,9 +228,10 @@ fn recorded(version: &str) -> String {
 #[test]
 fn the_format_changes_only_with_its_version() {
     let now = format!(
-        "[maps]\n{}\n[state]\n{}\n[table]\n{}",
+        "[maps]\n{}\n[state]\n{}\n[extensions]\n{}\n[table]\n{}",
         maps(),
         state(),
+        extensions(),
         table()
     );
     let recorded = recorded(VERSION);
@@ -227,5 +266,5 @@ fn what_is_carried_from_version_1_unchanged_has_not_changed() {
             .unwrap()
             .replace(['{', '}', ' '], "")
     };
-    assert_eq!(plain(&counters), plain(&old));
+    assert!(plain(&counters).starts_with(&plain(&old)), "{counters}");
 }

@@ -4,6 +4,7 @@ mod properties;
 mod scale;
 
 use guard_common::{
+    decision::Blocking,
     identity::{Device, Meter},
     names::{PROBE_KEY, executable_key, tag_key},
     table::{Table, ruling},
@@ -13,7 +14,7 @@ use guard_common::{
 use super::*;
 use crate::policy::{
     builtin,
-    model::{Action, Labels, Limits, Place, Rule, Selector},
+    model::{Action, Labels, Manner, Place, Rule, Selector},
     pattern::{CgroupPattern, Pattern},
 };
 
@@ -29,6 +30,7 @@ fn rule(name: &str, paths: &[&str], action: Action) -> Rule {
         name: name.to_owned(),
         paths: paths.iter().map(|it| Pattern::parse(it).unwrap()).collect(),
         action,
+        manner: Manner::default(),
         message: None,
         place: place(7),
     }
@@ -56,10 +58,7 @@ fn with_baseline(name: &str, rules: Vec<Rule>) -> Policy {
 }
 
 fn max_bytes(bytes: u64) -> Action {
-    Action::Cap(Limits {
-        max_bytes: Some(bytes),
-        ..Limits::default()
-    })
+    Action::with_limits([(Kind::Bytes, bytes)])
 }
 
 fn set(indexes: impl IntoIterator<Item = u32>) -> PolicySet {
@@ -78,10 +77,10 @@ fn reached(it: &Compiled, policy: u32, file: &Identity, own: bool, bytes: u64) -
     let usage = Usage {
         bytes,
         sequential: bytes,
-        retained: 0,
+        ..Usage::default()
     };
-    let ruling = Some(it.ruling(file, own)).filter(|&ruling| ruling != 0)?;
-    decide(table, ruling, &set([policy]), &usage).map(|finding| finding.kind(table))
+    let ruling = Some(it.ruling(file, own, Blocking::Read)).filter(|&ruling| ruling != 0)?;
+    decide(table, ruling, &set([policy]), &usage, 0).map(|finding| finding.kind(table))
 }
 
 #[test]
@@ -138,11 +137,7 @@ fn the_hold_comes_last_and_applies_baseline() {
 
 #[test]
 fn baseline_stops_each_hazard_and_counts_nothing_busy() {
-    let options = Options {
-        watchdog_major: Some(247),
-        ..Options::default()
-    };
-    let compiled = compile(&[with_baseline("a", Vec::new())], &options).unwrap();
+    let compiled = compile(&[with_baseline("a", Vec::new())], &generate::host()).unwrap();
     for hazard in [
         file(Root::Proc, "kmsg"),
         file(Root::Tracing, "trace_pipe"),
@@ -160,16 +155,35 @@ fn baseline_stops_each_hazard_and_counts_nothing_busy() {
     let pagemap = file(Root::Proc, "4/task/5/pagemap");
     let found = reached(&compiled, 1, &pagemap, false, 1 << 20);
     assert_eq!(found, Some(Kind::Sequential));
-    assert_eq!(compiled.ruling(&file(Root::Tracing, "trace"), false), 0);
-    let random = compiled.ruling(&Identity::Device(Device::new(1, 9)), false);
-    assert_eq!(
-        compiled.words.word(random + ruling::LOWEST_RETAINED),
-        256 << 20
-    );
+    let random = compiled.ruling(&generate::identity("/dev/urandom"), false, Blocking::No);
+    let retained = compiled.words.word(random + ruling::LOWEST_RETAINED);
+    assert_eq!(retained, 1 << 30);
+    use Meter::*;
+    let meters = [Zero, Random, Pagemap, PageFrames, Tracing].map(Meter::bit);
     assert_eq!(
         compiled.words.word(header::METERS),
-        Meter::Zero.bit() | Meter::Random.bit() | Meter::Pagemap.bit() | Meter::PageFrames.bit()
+        meters.iter().sum::<u64>()
     );
+}
+
+#[test]
+fn baseline_refuses_only_the_use_of_a_device_that_would_wait() {
+    let compiled = compile(&[with_baseline("a", Vec::new())], &generate::host()).unwrap();
+    for (path, own, refused) in [
+        ("/dev/ttyUSB0", false, [false, true, true]),
+        ("/dev/pts/70000", false, [false, true, true]),
+        ("/dev/pts/70000", true, [false; 3]),
+        ("/dev/kmsg", false, [false, false, true]),
+        ("/dev/rtc0", false, [false, false, true]),
+        ("/dev/char/5:0", false, [false; 3]),
+        ("/dev/fuse", false, [false; 3]),
+        ("/dev/net/tun", false, [false; 3]),
+        ("/dev/kvm", false, [false; 3]),
+        ("/dev/nvidia0", false, [false; 3]),
+    ] {
+        let ruling = |blocking| compiled.ruling(&generate::identity(path), own, blocking);
+        assert_eq!(Blocking::ALL.map(|it| ruling(it) != 0), refused, "{path}");
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! The policy language, read straight from the manual. It works on the text of
 //! patterns and paths, and shares no matching code with the product.
 
-use guard_common::verdict::Kind;
+use guard_common::decision::Blocking;
 
-use crate::policy::model::{Action, Policy, Rule};
+use super::generate::CORE_DEVICES;
+use crate::policy::model::{Action, Mode, Policy, Rule, When};
 
 fn name_matches(pattern: &[u8], name: &[u8]) -> bool {
     match (pattern, name) {
@@ -30,7 +31,17 @@ fn names(path: &str) -> Vec<&str> {
     path.split('/').skip(1).collect()
 }
 
+/// `wide` is for the paths of an `allow`, and of a rule with `when`.
+fn device_matches(pattern: &str, path: &str, own: bool, wide: bool) -> bool {
+    let fits = |path: &str| names_match(&names(pattern), &names(path));
+    let mut core = CORE_DEVICES.split(' ').map(|name| format!("/dev/{name}"));
+    fits(path) && (core.clone().any(|it| it == path) || !own && (wide || !core.any(|it| fits(&it))))
+}
+
 pub fn file_matches(pattern: &str, path: &str, own: bool) -> bool {
+    if path.starts_with("/dev/") {
+        return device_matches(pattern, path, own, false);
+    }
     if let Some(rest) = pattern.strip_prefix("/proc/self/") {
         return own && file_matches(&format!("/proc/*/{rest}"), path, own);
     }
@@ -47,35 +58,35 @@ pub fn cgroup_matches(pattern: &str, path: &str) -> bool {
     (1..=path.len()).any(|depth| names_match(&names(pattern), &path[..depth]))
 }
 
-/// The rules of one policy that decide a file.
-pub fn deciders<'a>(policy: &'a Policy, path: &str, own: bool) -> Vec<&'a Rule> {
-    let first = |rules: &'a [Rule]| {
-        rules.iter().find(|rule| {
-            let mut patterns = rule.paths.iter();
-            patterns.any(|pattern| file_matches(&pattern.to_string(), path, own))
-        })
+fn applies(rule: &Rule, path: &str, own: bool, blocking: Blocking) -> bool {
+    let wide = rule.action == Action::Allow || rule.manner.when.is_some();
+    let matches = |pattern: String| match path.starts_with("/dev/") {
+        true => device_matches(&pattern, path, own, wide),
+        false => file_matches(&pattern, path, own),
     };
-    match first(&policy.rules) {
-        Some(rule) => vec![rule],
-        None => policy
-            .include
-            .iter()
-            .filter_map(|set| first(&set.rules))
-            .collect(),
-    }
+    let is_its_time = match rule.manner.when {
+        Some(When::Blocking) => blocking != Blocking::No,
+        Some(When::BlockingRead) => blocking == Blocking::Read,
+        None => true,
+    };
+    is_its_time && rule.paths.iter().map(ToString::to_string).any(matches)
 }
 
-pub fn limits(rule: &Rule) -> Vec<(Kind, u64)> {
-    match rule.action {
-        Action::Allow => Vec::new(),
-        Action::Deny => vec![(Kind::Deny, 0)],
-        Action::Cap(limits) => [
-            limits.max_bytes.map(|it| (Kind::Bytes, it)),
-            limits.max_sequential.map(|it| (Kind::Sequential, it)),
-            limits.max_retained.map(|it| (Kind::Retained, it)),
-        ]
-        .into_iter()
-        .flatten()
-        .collect(),
+/// The rules of one policy that decide a file, after the first that only reports it.
+pub fn deciders<'a>(
+    policy: &'a Policy,
+    path: &str,
+    own: bool,
+    blocking: Blocking,
+) -> Vec<&'a Rule> {
+    let matching =
+        |rules: &'a [Rule]| (rules.iter()).filter(move |rule| applies(rule, path, own, blocking));
+    let only_reports = |rule: &&Rule| rule.manner.mode == Mode::Audit;
+    let mut reporters = matching(&policy.rules).take_while(only_reports);
+    let mut found = Vec::from_iter(reporters.find(|rule| rule.action != Action::Allow));
+    match matching(&policy.rules).find(|rule| !only_reports(rule)) {
+        Some(rule) => found.push(rule),
+        None => found.extend((policy.include.iter()).filter_map(|set| matching(&set.rules).next())),
     }
+    found
 }

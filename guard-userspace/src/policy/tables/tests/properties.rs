@@ -1,21 +1,24 @@
-use proptest::{collection::vec, prelude::*};
+use guard_common::{record::flag, verdict};
+use proptest::{array::uniform7, collection::vec, prelude::*, sample::select};
 
 use super::{generate::*, naive, *};
 
 fn compiled(policies: &[Policy]) -> Compiled {
-    let options = Options {
-        watchdog_major: Some(WATCHDOG_MAJOR),
-        ..Options::default()
-    };
-    compile(policies, &options).unwrap()
+    compile(policies, &host()).unwrap()
 }
 
 fn usage() -> impl Strategy<Value = Usage> {
-    (0..7_u64, 0..7_u64, 0..7_u64).prop_map(|(bytes, sequential, retained)| Usage {
-        bytes,
-        sequential,
-        retained,
-    })
+    uniform7(0..7_u64).prop_map(
+        |[bytes, sequential, retained, walked, memory, disk, discarded]| Usage {
+            bytes,
+            sequential,
+            retained,
+            walked,
+            memory,
+            disk,
+            discarded,
+        },
+    )
 }
 
 proptest! {
@@ -26,31 +29,39 @@ proptest! {
     #[test]
     fn the_table_decides_as_the_naive_matcher_does(
         policies in policies(),
-        reads in vec((target(), usage(), any::<u64>()), 20),
+        reads in vec((target(), select(&Blocking::ALL[..]), usage(), any::<u64>()), 20),
     ) {
         let compiled = compiled(&policies);
         let table = compiled.words.as_slice();
-        for ((path, own), usage, chosen) in reads {
+        for ((path, own), blocking, usage, chosen) in reads {
             let selected = || compiled.loaded().filter(|(index, _)| chosen >> (index % 61) & 3 != 0);
             let mut limits = Vec::new();
             for (index, policy) in selected() {
-                for rule in naive::deciders(policy, &path, own) {
-                    let found = naive::limits(rule).into_iter();
-                    limits.extend(found.map(|(kind, bytes)| (bytes, kind, index, rule_id(rule))));
+                for rule in naive::deciders(policy, &path, own, blocking) {
+                    let refuses = rule.manner.mode == Mode::Enforce;
+                    let found = rule.action.limits();
+                    limits.extend(found.map(|(kind, bytes)| (bytes, kind, index, rule_id(rule), refuses)));
                 }
             }
             let selected = set(selected().map(|(index, _)| index));
-            let ruling = compiled.ruling(&identity(&path), own);
-            let watched = ruling != 0 && guard_common::verdict::is_watched(table, ruling, &selected);
+            let ruling = compiled.ruling(&identity(&path), own, blocking);
+            let watched = ruling != 0 && verdict::is_watched(table, ruling, &selected);
             prop_assert_eq!(watched, !limits.is_empty(), "{}", path);
             if !watched {
                 continue;
             }
+            let may_refuse = verdict::may_refuse(table, ruling, &selected);
+            prop_assert_eq!(may_refuse, limits.iter().any(|it| it.4), "{}", path);
             limits.retain(|(bytes, kind, ..)| usage.of(*kind) >= *bytes);
-            let found = decide(table, ruling, &selected, &usage)
-                .map(|it| (it.limit(table), it.kind(table), it.policy, it.rule_id(table)));
-            prop_assert_eq!(found.map(|it| it.0), limits.iter().map(|it| it.0).min(), "{}", path);
-            prop_assert!(found.is_none_or(|it| limits.contains(&it)), "{}", path);
+            for skipped in [0, flag::AUDITED_RULE] {
+                limits.retain(|it| it.4 || skipped == 0);
+                let found = decide(table, ruling, &selected, &usage, skipped).map(|it| {
+                    let refuses = it.flags(table) & flag::AUDITED_RULE == 0;
+                    (it.limit(table), it.kind(table), it.policy, it.rule_id(table), refuses)
+                });
+                prop_assert_eq!(found.map(|it| it.0), limits.iter().map(|it| it.0).min(), "{}", path);
+                prop_assert!(found.is_none_or(|it| limits.contains(&it)), "{}", path);
+            }
         }
     }
 

@@ -1,0 +1,101 @@
+//! Devices that wait, under `baseline`.
+
+use std::{fs::File, os::fd::RawFd};
+
+use rustix::pty::{self, OpenptFlags};
+use serde_json::json;
+
+use crate::{
+    probe::{Outcome, Plan, Probe, Request},
+    support::{Case, Launch, Role, Scratch, Shared, Terminal, events::assert_has},
+};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::new(a_terminal_is_denied_only_to_one_who_would_just_wait),
+        Case::new(the_callers_own_terminal_is_never_touched),
+        Case::new(a_terminal_on_stdin_is_the_callers_own),
+        Case::dangerous(a_device_may_be_opened_for_an_ioctl_but_not_waited_on),
+    ]
+}
+
+/// A new terminal's keyboard and name. A line has been typed, so that no read waits.
+fn typed_at() -> (File, String) {
+    let keyboard =
+        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&keyboard).unwrap();
+    rustix::io::write(&keyboard, "a line of text\n".repeat(8).as_bytes()).unwrap();
+    let name = pty::ptsname(&keyboard, []).unwrap().into_string().unwrap();
+    (keyboard.into(), name)
+}
+
+fn open(probe: &Probe, path: &str, flags: i32) -> RawFd {
+    probe.must(Request::Open(path.into(), flags | libc::O_NOCTTY)) as RawFd
+}
+
+fn a_terminal_is_denied_only_to_one_who_would_just_wait() {
+    let (guard, (_keyboard, name)) = (Shared::guard(), typed_at());
+    let (reader, control) = (guard.probe_in(Role::Baseline), Probe::unguarded());
+    for (probe, flags) in [
+        (&control, libc::O_RDONLY),
+        (&reader, libc::O_RDWR),
+        (&reader, libc::O_RDONLY | libc::O_NONBLOCK),
+    ] {
+        assert_eq!(
+            probe.read(open(probe, &name, flags), Plan::once(4)),
+            Outcome::done(4)
+        );
+    }
+    guard.assert_no_event_from(&reader);
+
+    assert_eq!(reader.try_open(&name), Outcome::DENIED);
+    let event = guard.await_event(json!({"task": reader.task}));
+    assert_has(&event, json!({"rule": "terminals", "path": name}));
+    assert_eq!(reader.try_open("/dev/ptmx"), Outcome::DENIED);
+}
+
+fn the_callers_own_terminal_is_never_touched() {
+    let (guard, mut terminal, scratch) = (Shared::guard(), Terminal::new(), Scratch::new());
+    let script = r#"name=$(tty <&2); exec </dev/null 2>&1 >/dev/null 2>&1
+        for path in /dev/tty "$name"; do echo "$(head -n1 "$path") from $path." >/dev/tty; done"#;
+    let mut exec = guard.exec_in(Role::Baseline, &["--events", &scratch.path("events")]);
+    terminal.session.turn_into(exec.args(["sh", "-c", script]));
+    terminal.type_and_await("one\n", "one from /dev/tty.");
+    terminal.type_and_await("two\n", "two from /dev/pts/");
+    terminal.session.process().wait().succeeds();
+    assert_eq!(scratch.read("events"), "");
+}
+
+fn a_terminal_on_stdin_is_the_callers_own() {
+    let (guard, (_keyboard, name)) = (Shared::guard(), typed_at());
+    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY;
+    let stdin = rustix::fs::open(name, flags, rustix::fs::Mode::empty()).unwrap();
+    let mut exec = guard.exec_in(Role::Baseline, &[]);
+    let mut reader = exec
+        .args(["sh", "-c", "head -n1; head -n1 /dev/stdin"])
+        .start_with(stdin.into(), None);
+    assert_eq!(
+        reader.wait().succeeds().stdout,
+        "a line of text\n".repeat(2)
+    );
+}
+
+fn a_device_may_be_opened_for_an_ioctl_but_not_waited_on() {
+    let guard = Shared::guard();
+    let (reader, control) = (guard.probe_in(Role::Baseline), Probe::unguarded());
+    let read = |probe: &Probe, flags| {
+        let plan = Plan {
+            chunk: 8192,
+            ..Plan::up_to(8192)
+        };
+        probe.read(open(probe, "/dev/kmsg", flags), plan)
+    };
+    assert!(read(&control, libc::O_RDONLY).amount > 0);
+    assert!(read(&reader, libc::O_NONBLOCK).amount > 0);
+    assert_eq!(read(&reader, libc::O_RDONLY), Outcome::DENIED);
+
+    // Its major is picked at boot.
+    let clock = reader.open("/dev/rtc0");
+    assert_eq!(reader.read(clock, Plan::SAMPLE), Outcome::DENIED);
+    guard.await_event(json!({"task": reader.task, "path": "/dev/rtc0"}));
+}

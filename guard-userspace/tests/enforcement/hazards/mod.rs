@@ -1,0 +1,70 @@
+//! The accidents that people have reported, and the honest jobs that look like them.
+//! Real programs have them under `baseline`, at full size, so all of this needs a guest.
+
+mod devices;
+mod honest;
+mod streams;
+
+use serde_json::Value;
+
+use crate::{
+    programs::Script,
+    support::{Case, Cgroup, Finished, MIB, host, scratch},
+};
+
+pub fn cases() -> Vec<Case> {
+    let modules = [honest::cases(), devices::cases(), streams::cases()];
+    modules
+        .into_iter()
+        .flatten()
+        .map(Case::guest_only)
+        .collect()
+}
+
+const LIMIT: u64 = 500 * MIB;
+
+/// The memory that a script has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Room {
+    Host,
+    Limited,
+}
+
+impl Room {
+    fn bytes(self) -> u64 {
+        match self {
+            Self::Host => host::available_memory(),
+            Self::Limited => LIMIT,
+        }
+    }
+
+    fn run<T>(self, programs: &[&str], script: &str, run: impl FnOnce(&Script) -> T) -> T {
+        let cgroup = Cgroup::new(&format!("/{}", scratch::unique()));
+        if self == Self::Limited {
+            cgroup.limit_memory(LIMIT);
+        }
+        let entry = cgroup.file("cgroup.procs");
+        let script = format!("ulimit -c 0; echo $$ >{}; {script}", entry.display());
+        let outcome = run(&Script::new(programs, &script));
+        // Whatever a control has left running.
+        std::fs::write(cgroup.file("cgroup.kill"), "1").ok();
+        outcome
+    }
+
+    /// Runs a script that puts `$GUARD` before its commands. Nothing may be OOM-killed.
+    #[track_caller]
+    fn guarded(self, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
+        let before = host::oom_kills();
+        let (finished, log) = self.run(programs, script, Script::as_harness);
+        assert_eq!(
+            host::oom_kills(),
+            before,
+            "an OOM kill: {finished:?} {log:?}"
+        );
+        (finished, log)
+    }
+
+    fn unguarded(self, programs: &[&str], script: &str) -> Finished {
+        self.run(programs, script, Script::unguarded)
+    }
+}

@@ -1,0 +1,180 @@
+//! Endless streams that fill memory or a disk, or run for ever.
+
+use serde_json::json;
+
+use super::Room;
+use crate::support::{
+    Case, Disk, MIB, Mount, Scratch,
+    events::{self, assert_has},
+    host,
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Hoarder {
+    Sort,
+    Tail,
+    Grep,
+    PythonStdin,
+    Harness,
+    HarnessThroughWrappers,
+    Tmpfs,
+    FourSlurpers,
+    LittleToSpare,
+    NodeStreamingPagemap,
+    WalkOverThreads,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Writer {
+    Cat,
+    Dd,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Spinner {
+    Wc,
+    Sha256sum,
+    Jq,
+    CatOfTrace,
+}
+
+fn in_both_rooms<T: Copy>(rows: &[T]) -> impl Iterator<Item = (T, Room)> {
+    rows.iter()
+        .flat_map(|&row| [(row, Room::Limited), (row, Room::Host)])
+}
+
+pub fn cases() -> Vec<Case> {
+    use Hoarder::*;
+    use Spinner::*;
+    let hoarders = [
+        Sort,
+        Tail,
+        Grep,
+        PythonStdin,
+        Harness,
+        HarnessThroughWrappers,
+        Tmpfs,
+        FourSlurpers,
+        LittleToSpare,
+        NodeStreamingPagemap,
+        WalkOverThreads,
+    ];
+    Case::each(memory_is_left, in_both_rooms(&hoarders))
+        .chain(Case::each(
+            a_disk_keeps_some_room,
+            in_both_rooms(&[Writer::Cat, Writer::Dd]),
+        ))
+        .chain(Case::each(
+            it_ends,
+            in_both_rooms(&[Wc, CatOfTrace, Jq, Sha256sum]),
+        ))
+        .collect()
+}
+
+const CAPTURE: &str = "python3 -c 'import subprocess, sys
+exit(subprocess.run(sys.argv[1:], capture_output=True).stderr.decode())'";
+const SLURP: &str = r#"python3 -c 'open("/dev/zero", "rb").read()'"#;
+const NODE: &str = r#"node -e 'const kept = [];
+require("fs").createReadStream("/proc/self/pagemap", { start: 0 }).on("data", it => kept.push(it))'"#;
+const WALK: &str = r#"python3 -c 'import _thread, glob, time
+_thread.stack_size(65536)
+for _ in range(2000): _thread.start_new_thread(time.sleep, [9999])
+kept = []
+for path in glob.glob("/proc/self/task/*/pagemap"):
+    try: kept.append(open(path, "rb", buffering=0).read(1 << 20))
+    except OSError as error: last = error
+exit(str(last))'"#;
+
+/// The program that it needs, its script, and the limit that should end it.
+fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, String, &'static str) {
+    let piped = |sink: &str| format!("$GUARD sh -c \"cat /dev/zero | {sink} >/dev/null\"");
+    let (program, script) = match hoarder {
+        Hoarder::Sort => ("sort", piped("sort")),
+        Hoarder::Tail => ("tail", piped("tail")),
+        Hoarder::Grep => ("grep", piped("grep -a needle")),
+        Hoarder::PythonStdin => (
+            "python3",
+            piped("python3 -c 'import sys; sys.stdin.read()'"),
+        ),
+        Hoarder::Harness => ("python3", format!("{CAPTURE} $GUARD cat /dev/zero")),
+        Hoarder::HarnessThroughWrappers => {
+            let wrapped = "bash -c 'echo /dev/zero | timeout 999 xargs cat; true'";
+            ("python3", format!("{CAPTURE} $GUARD {wrapped}"))
+        }
+        Hoarder::Tmpfs => ("cp", format!("$GUARD cp --sparse=never /dev/zero {tmpfs}")),
+        Hoarder::FourSlurpers => (
+            "python3",
+            format!("for n in 1 2 3 4; do $GUARD {SLURP} & done; wait"),
+        ),
+        Hoarder::LittleToSpare => {
+            let ballast = format!("fallocate -l {} {tmpfs}", room.bytes() - 200 * MIB);
+            ("python3", format!("{ballast}; $GUARD {SLURP}"))
+        }
+        Hoarder::NodeStreamingPagemap => {
+            return ("node", format!("$GUARD {NODE}"), "maxSequential");
+        }
+        Hoarder::WalkOverThreads => return ("python3", format!("$GUARD {WALK}"), "maxWalked"),
+    };
+    (program, script, "maxMemoryShare")
+}
+
+fn memory_is_left((hoarder, room): (Hoarder, Room)) {
+    let folder = Scratch::new();
+    let _tmpfs = Mount::tmpfs(&folder.path(""), c"size=100%");
+    let (program, script, kind) = hoarding(hoarder, room, &folder.path("file"));
+    // Without a limit, the control would endanger the whole guest.
+    if room == Room::Limited {
+        let before = host::oom_kills();
+        let control = room.unguarded(&[program], &script);
+        assert!(host::oom_kills() > before, "{control:?}");
+        std::fs::remove_file(folder.path("file")).ok();
+    }
+
+    let (finished, log) = room.guarded(&[program], &script);
+    finished.says("ile too large");
+    assert_has(&log[0], json!({"limitKind": kind, "enforced": true}));
+    let size = |field: &str| log[0][field].as_u64().unwrap_or(0) / MIB;
+    print!("[{} MiB of {}] ", size("bytes"), size("room"));
+}
+
+fn a_disk_keeps_some_room((writer, room): (Writer, Room)) {
+    let disk = Disk::new(96 * MIB);
+    let (free, file) = (disk.free_bytes(), disk.path("log"));
+    let script = match writer {
+        Writer::Cat => format!("$GUARD sh -c 'cat /dev/zero >{file}'"),
+        Writer::Dd => format!("$GUARD dd if=/dev/zero of={file}"),
+    };
+    room.unguarded(&[], &script).says("No space left");
+    std::fs::remove_file(&file).unwrap();
+
+    let (finished, log) = room.guarded(&[], &script);
+    finished.exits(1).says("File too large");
+    assert_has(
+        events::only(&log),
+        json!({"limitKind": "maxDiskShare", "place": file}),
+    );
+    print!("[{}% left] ", 100 * disk.free_bytes() / free);
+    assert!(disk.free_bytes() > free / 20);
+}
+
+fn it_ends((spinner, room): (Spinner, Room)) {
+    const TRACING: &str = "cd /sys/kernel/tracing; trap 'echo 0 >events/enable' EXIT
+        echo 1 >events/raw_syscalls/enable; echo 1 >events/kmem/enable";
+    let (program, before, command, rule) = match spinner {
+        Spinner::Wc => ("wc", ":", "sh -c 'wc -c </dev/zero'", "endless-devices"),
+        Spinner::Sha256sum => (
+            "sha256sum",
+            "ln -s /dev/urandom notes",
+            "sha256sum notes",
+            "endless-devices",
+        ),
+        Spinner::Jq => ("jq", ":", "jq . /dev/zero", "endless-devices"),
+        Spinner::CatOfTrace => ("cat", TRACING, "cat trace >/dev/null", "trace-buffer"),
+    };
+    let control = room.unguarded(&[program], &format!("{before}; timeout 10 {command}"));
+    control.exits(124);
+
+    let (finished, log) = room.guarded(&[program], &format!("{before}; $GUARD {command}"));
+    finished.says("File too large");
+    assert_has(&log[0], json!({"rule": rule, "enforced": true}));
+}
