@@ -1,13 +1,15 @@
 //! Hosts that only a kernel command line can make.
 
-use std::env;
+use std::{env, fs};
 
 use serde_json::json;
 
 use crate::{
     probe::{Outcome, Probe},
+    programs::Script,
     support::{
-        Case, Diagnosis, Guard, Launch, MIB, Setup,
+        Case, Diagnosis, Guard, Launch, MIB, Role, Setup,
+        events::assert_has,
         policy::{self, DENIED, ZERO},
         skip,
     },
@@ -17,6 +19,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::dangerous(lockdown_is_named_as_the_cause),
         Case::dangerous(with_cgroup_v1_only_tags_still_work),
+        Case::dangerous(a_memory_limit_of_cgroup_v1_is_heeded),
     ]
 }
 
@@ -65,4 +68,19 @@ fn with_cgroup_v1_only_tags_still_work() {
         json!({"workloads": [{"cgroup": format!("/{}", setup.tag)}], "rules": policy::rules()});
     setup.set_policy(&policy::document("by-cgroup", spec));
     setup.run(&[]).finish().fails(3, "host.cgroup-v1");
+}
+
+fn a_memory_limit_of_cgroup_v1_is_heeded() {
+    require_boot("cgroup-v1");
+    let cgroup = "/sys/fs/cgroup/memory/limited";
+    if fs::create_dir(cgroup).is_err() {
+        skip("this kernel has no memory controller for cgroup v1");
+    }
+    fs::write(format!("{cgroup}/memory.limit_in_bytes"), "200M").unwrap();
+    let script = format!("echo $$ >{cgroup}/cgroup.procs; cat /dev/zero | tail >/dev/null");
+    let script = Script::new(&[], &script);
+    script.unguarded().exits(137);
+    let (finished, log) = script.guarded(Role::Baseline);
+    finished.succeeds().says("File too large");
+    assert_has(&log[0], json!({"resource": "memory", "place": "/limited"}));
 }

@@ -21,5 +21,8 @@ spec:
   rules:
     - { name: pagemap, paths: [/proc/self/pagemap], action: cap, maxSequential: 1536KiB }
     - { name: zero, paths: [/dev/zero, /dev/full], action: cap, maxBytes: 1GB, maxRetained: 1MiB }
+    - { name: walk, paths: [/proc/*/pagemap], action: cap, maxWalked: 2MiB, mode: audit }
+    - { name: keys, paths: [/dev/urandom], action: cap, maxMemoryShare: 12.5%, maxDiskShare: 90%, maxDiscarded: 1GiB, kill: true }
+    - { name: ports, paths: [/dev/ttyUSB*], action: deny, when: blocking, quiet: true }
     - { name: symbols, paths: [/proc/kallsyms], action: deny, message: "Très long 😀" }
   include: [baseline]

@@ -87,9 +87,8 @@ fn table(rules: &[Value]) -> String {
             .iter()
             .map(|path| format!("`{}`", path.as_str().unwrap()))
             .collect();
-        let limits = ["maxSequential", "maxRetained", "maxBytes"]
-            .into_iter()
-            .filter(|key| rule.get(key).is_some());
+        let keys = rule.as_object().unwrap().keys();
+        let limits = keys.filter(|key| key.starts_with("max") || *key == "when");
         let limits: String = limits
             .map(|key| format!(", `{key}: {}`", text(key)))
             .collect();

@@ -54,6 +54,13 @@ fn a_newcomers_slips_are_named() {
 }
 
 #[test]
+fn every_bad_path_of_a_rule_is_named() {
+    let rule = "name: r, paths: [/etc/passwd, /proc/kcore, /dev/sda, proc], action: deny";
+    let said = check(with_rules(&[rule])).stderr;
+    assert_eq!(said.matches("error[").count(), 3, "{said}");
+}
+
+#[test]
 fn sizes() {
     for (size, words) in [
         ("0", "at least one byte"),
@@ -90,6 +97,31 @@ fn rules() {
             "name: r, paths: [/dev/zero], action: allow, maxRetained: 1",
             "unexpected-limit",
             "action: cap",
+        ),
+        (
+            "name: r, paths: [/dev/zero], action: cap, maxMemoryShare: 0.3",
+            "invalid-share",
+            "`30%`",
+        ),
+        (
+            "name: r, paths: [/dev/zero], action: cap, maxDiskShare: 100%",
+            "invalid-share",
+            "99.99%",
+        ),
+        (
+            "name: r, paths: [/dev/zero], action: cap, maxBytes: 1, when: blocking",
+            "unexpected-key",
+            "`action: deny`",
+        ),
+        (
+            "name: r, paths: [/dev/zero], action: allow, kill: true",
+            "unexpected-key",
+            "`kill`",
+        ),
+        (
+            "name: r, paths: [/dev/ttyS0], action: deny, when: always",
+            "invalid-value",
+            "`blocking`",
         ),
         (
             "name: r, paths: [/dev/zero], action: block",

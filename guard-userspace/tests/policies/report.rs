@@ -50,6 +50,21 @@ w         p/zero     /dev/zero           cap     audited  1      4 KiB+     2026
 }
 
 #[test]
+fn times_with_an_offset_are_ordered_and_shown_in_utc() {
+    let times = [
+        "2026-01-31T10:00:00+02:00",
+        "2026-01-31T09:00:00.000Z",
+        "2026-01-31T05:30:00-0500",
+    ];
+    let log = times.map(|time| event(json!({ "time": time }))).concat();
+    let table = Folder::new().feed("report -", log.as_bytes()).clean();
+    assert!(
+        table.contains("2026-01-31T08:00:00Z  2026-01-31T10:30:00Z"),
+        "{table}"
+    );
+}
+
+#[test]
 fn events_are_found_among_other_lines() {
     let line = event(json!({}));
     let events = [

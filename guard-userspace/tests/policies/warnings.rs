@@ -54,6 +54,36 @@ fn a_deliberate_exception_or_a_stricter_rule_is_not() {
 }
 
 #[test]
+fn a_rule_that_does_nothing_or_too_much_is_a_warning() {
+    for (rule, code) in [
+        ("paths: [/proc/acpi], action: deny", "folder-path"),
+        ("paths: [/proc/scsi], action: deny", "folder-path"),
+        (
+            "paths: [/sys/devices/virtual/powercap], action: deny",
+            "folder-path",
+        ),
+        ("paths: [/dev/**], action: deny", "denies-null"),
+        ("paths: [/dev/my-udev-link], action: deny", "unknown-device"),
+        (
+            "paths: [/dev/zero], action: allow, mode: audit",
+            "idle-rule",
+        ),
+    ] {
+        let found = warnings(&[&format!("name: r, {rule}")]);
+        let is_it = |only: &str| only.starts_with(&format!("policy.{code}]"));
+        assert!(
+            matches!(&found[..], [only] if is_it(only)),
+            "{rule}: {found:?}"
+        );
+    }
+    let cured = [
+        "name: a, paths: [/dev/null], action: allow",
+        "name: b, paths: [/dev/**, /proc/acpi/**, /dev/ttyUSB*, /dev/char/511:*], action: deny",
+    ];
+    assert_eq!(warnings(&cured), [""; 0]);
+}
+
+#[test]
 fn an_executable_with_arguments_is_a_warning() {
     let said = |program| {
         check(named(

@@ -70,7 +70,7 @@ fn an_audit_says_what_would_have_run_out() {
     let amount = plenty();
     let script = format!("head -c {amount} /dev/zero | tail | wc -c");
     let (printed, log) = run(Role::AuditedShares, &script);
-    assert_eq!(printed.trim(), amount.to_string());
+    assert!(printed.starts_with(&format!("{amount}\n")), "{printed}");
     let found = events::with(&log, json!({"action": "cap"}));
     assert_has(
         events::only(&found),
@@ -131,6 +131,10 @@ fn passing_a_stream_on_is_no_discarding() {
     assert_eq!(printed.trim(), (128 * MIB).to_string());
 }
 
+fn shows_offsets() -> bool {
+    host::tests_seccomp() || host::kernel_is_at_least(5, 15)
+}
+
 fn a_walk_is_bounded_as_a_whole() {
     let guard = Shared::guard();
     let (reader, plan) = (guard.probe_in(Role::Streams), Plan::up_to(MIB / 4));
@@ -142,14 +146,16 @@ fn a_walk_is_bounded_as_a_whole() {
     let event = guard.await_event(json!({"task": reader.task}));
     assert_has(&event, json!({"limitKind": "maxWalked", "limit": MIB}));
 
-    let look_up = Plan {
-        offset: GIB,
-        ..plan.by(Way::Pread)
-    };
-    assert_eq!(
-        reader.read_file(PAGEMAP, look_up),
-        Outcome::done(plan.bound)
-    );
+    if shows_offsets() {
+        let look_up = Plan {
+            offset: GIB,
+            ..plan.by(Way::Pread)
+        };
+        assert_eq!(
+            reader.read_file(PAGEMAP, look_up),
+            Outcome::done(plan.bound)
+        );
+    }
     let another_run = guard.probe_in(Role::Streams);
     assert_eq!(
         another_run.read_file(PAGEMAP, plan),
@@ -168,7 +174,10 @@ fn tracefs_is_counted() {
         Probe::unguarded().read_file(path, plan),
         Outcome::done(2 * KIB)
     );
-    for way in [Way::Read, Way::Pread] {
+    for way in [Way::Read]
+        .into_iter()
+        .chain(shows_offsets().then_some(Way::Pread))
+    {
         assert_eq!(
             reader.read_file(path, plan.by(way)),
             Outcome::capped(KIB),

@@ -2,6 +2,7 @@
 //! Real programs have them under `baseline`, at full size, so all of this needs a guest.
 
 mod devices;
+mod guard;
 mod honest;
 mod streams;
 
@@ -13,7 +14,12 @@ use crate::{
 };
 
 pub fn cases() -> Vec<Case> {
-    let modules = [honest::cases(), devices::cases(), streams::cases()];
+    let modules = [
+        honest::cases(),
+        devices::cases(),
+        guard::cases(),
+        streams::cases(),
+    ];
     modules
         .into_iter()
         .flatten()
