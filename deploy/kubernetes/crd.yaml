@@ -158,6 +158,9 @@ spec:
                       - deny
                       - cap
                       type: string
+                    kill:
+                      description: The reader also gets SIGKILL.
+                      type: boolean
                     maxBytes:
                       anyOf:
                       - type: integer
@@ -166,6 +169,22 @@ spec:
                       minimum: 1
                       pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
                       x-kubernetes-int-or-string: true
+                    maxDiscarded:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Trips when a stream has delivered this much, and its reader has written next to none of it.
+                      minimum: 1
+                      pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
+                      x-kubernetes-int-or-string: true
+                    maxDiskShare:
+                      description: Trips when a stream has used up this share of the free space where its reader writes.
+                      pattern: ^[0-9]{1,2}(\.[0-9]{1,2})? *%$
+                      type: string
+                    maxMemoryShare:
+                      description: Trips when a stream has used up this share of the memory that was left to its reader.
+                      pattern: ^[0-9]{1,2}(\.[0-9]{1,2})? *%$
+                      type: string
                     maxRetained:
                       anyOf:
                       - type: integer
@@ -178,13 +197,27 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: The longest unbroken run from offset 0. A reader that seeks is not counted.
+                      description: The longest unbroken run from offset 0. A reader that skips ahead is not counted.
+                      minimum: 1
+                      pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
+                      x-kubernetes-int-or-string: true
+                    maxWalked:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: The most that one run may read sequentially from all the files of one name.
                       minimum: 1
                       pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
                       x-kubernetes-int-or-string: true
                     message:
                       description: 'Shown with each event: why the files are dangerous, and what to do instead.'
                       maxLength: 1024
+                      type: string
+                    mode:
+                      description: With `audit` this rule only reports, and the rules after it decide.
+                      enum:
+                      - enforce
+                      - audit
                       type: string
                     name:
                       description: Names the rule in events. Unique within the policy.
@@ -199,6 +232,15 @@ spec:
                       maxItems: 4096
                       minItems: 1
                       type: array
+                    quiet:
+                      description: Refusals are counted, but written as no event.
+                      type: boolean
+                    when:
+                      description: Denies only a read-only descriptor without O_NONBLOCK. `blockingRead` still lets it be opened.
+                      enum:
+                      - blocking
+                      - blockingRead
+                      type: string
                   required:
                   - name
                   - paths
@@ -206,7 +248,9 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: '`cap` needs a limit, and `allow` and `deny` take none'
-                    rule: (self.action == 'cap') == (has(self.maxBytes) || has(self.maxSequential) || has(self.maxRetained))
+                    rule: (self.action == 'cap') == (has(self.maxBytes) || has(self.maxSequential) || has(self.maxRetained) || has(self.maxWalked) || has(self.maxMemoryShare) || has(self.maxDiskShare) || has(self.maxDiscarded))
+                  - message: only `deny` takes `when`, and `allow` takes neither `kill` nor `quiet`
+                    rule: (self.action == 'deny' || !has(self.when)) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))
                 maxItems: 4096
                 type: array
               taskEnv:
