@@ -12,7 +12,10 @@ use super::{
     status::{Status, Target},
     ticket::TicketNumber,
 };
-use crate::{error::Failure, event::model::Event};
+use crate::{
+    error::Failure,
+    event::model::{Event, LimitKind},
+};
 
 pub const VERSION: u32 = 2;
 pub const MAX_REQUEST_BYTES: u64 = 4096;
@@ -64,4 +67,19 @@ pub struct Grant {
     #[serde(default)]
     pub paused: bool,
     pub persistent: bool,
+}
+
+impl Reply {
+    /// The same, as far as a client of version 1 can parse it.
+    pub fn for_version_1(self) -> Self {
+        use LimitKind::{Bytes, Retained, Sequential, TableFull};
+
+        let Self::Event(event) = self else {
+            return self;
+        };
+        let mut event = Arc::unwrap_or_clone(event);
+        (event.limit_kind)
+            .take_if(|kind| !matches!(kind, Bytes | Sequential | Retained | TableFull));
+        Self::Event(event.into())
+    }
 }

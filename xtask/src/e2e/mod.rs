@@ -84,6 +84,7 @@ impl Platform {
             ],
             Self::Docker => &[
                 "refusal",
+                "harms",
                 "tasks",
                 "unprivileged_exec",
                 "first_read",

@@ -1,6 +1,10 @@
 //! One client's conversation. It is bounded in what it may send, and in what is kept for it.
 
-use std::{io::Write, time::Duration};
+use std::{
+    io::Write,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -35,7 +39,9 @@ pub async fn converse(
     let pid = stream.peer_cred().ok().and_then(|it| it.pid()).unwrap_or(0);
     let (reader, mut writer) = stream.into_split();
     let (replies, mut outbox) = mpsc::channel(QUEUE);
+    let version = AtomicU32::new(1);
     let mut listener = Listener {
+        version: &version,
         reader: BufReader::with_capacity(512, reader),
         peer: Peer {
             id,
@@ -46,6 +52,10 @@ pub async fn converse(
     };
     let speak = async {
         while let Some(reply) = outbox.recv().await {
+            let reply = match version.load(Relaxed) {
+                ..=1 => reply.for_version_1(),
+                _ => reply,
+            };
             writer.write_all(line(&reply).as_bytes()).await.ok()?;
         }
         Some(())
@@ -78,12 +88,14 @@ fn busy() -> Failure {
 /// Ends a conversation, with a reason if the client should be told one.
 type Parting = Option<Failure>;
 
-struct Listener {
+struct Listener<'a> {
+    /// Of the protocol, as agreed.
+    version: &'a AtomicU32,
     reader: BufReader<OwnedReadHalf>,
     peer: Peer,
 }
 
-impl Listener {
+impl Listener<'_> {
     async fn listen(
         &mut self,
         account: &Account,
@@ -131,9 +143,9 @@ impl Listener {
             }
             match serde_json::from_slice(&line).map_err(|_| unknown_request())? {
                 Request::Hello { version } => {
-                    let hello = Reply::Hello {
-                        version: version.min(VERSION),
-                    };
+                    let version = version.min(VERSION);
+                    self.version.store(version, Relaxed);
+                    let hello = Reply::Hello { version };
                     self.peer.replies.send(hello).await.map_err(|_| None)?;
                 }
                 request => return Ok(request),

@@ -74,6 +74,25 @@ async fn a_client_of_version_1_is_served_without_a_hello() {
 }
 
 #[tokio::test]
+async fn a_client_is_told_of_no_kind_of_limit_that_it_cannot_parse() {
+    let sent = json!({"event": {"action": "cap", "limitKind": "maxMemoryShare"}});
+    let (mut bench, mut clients) = (Bench::new(), Vec::new());
+    for (hello, heard) in [
+        ("", &json!({"event": {"action": "cap"}})),
+        ("{\"hello\":{\"version\":2}}\n", &sent),
+    ] {
+        let mut client = bench.say(0, &format!("{hello}\"recent\"\n")).await;
+        let (question, _) = bench.asked().await;
+        question.answer(Ok(serde_json::from_value(sent.clone()).unwrap()));
+        if !hello.is_empty() {
+            hear(&mut client).await;
+        }
+        assert_eq!(hear(&mut client).await, *heard);
+        clients.push(client);
+    }
+}
+
+#[tokio::test]
 async fn a_later_client_is_told_what_this_guard_speaks() {
     let mut bench = Bench::new();
     let mut client = bench

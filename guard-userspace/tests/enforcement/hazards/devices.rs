@@ -33,7 +33,7 @@ fn cat_is_refused(room: Room) {
         let control = room.unguarded(&[], &format!("timeout 2 {cat}"));
         assert!(
             control.status.code() == Some(124) || path.contains("vport"),
-            "{control:?}"
+            "{path}: {control:?}"
         );
         waiting += usize::from(control.status.code() == Some(124));
 

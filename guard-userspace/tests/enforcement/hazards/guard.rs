@@ -5,12 +5,13 @@ use std::{thread, time::Duration};
 use procfs::process::Process;
 use serde_json::json;
 
+use super::LIMIT;
 use crate::{
     probe::{Outcome, Plan, Request},
     support::{
-        Case, GIB, Guard, Launch, MIB, PATIENCE, Setup,
+        Case, Cgroup, GIB, Guard, Launch, MIB, PATIENCE, Setup, host,
         policy::{self, ZERO},
-        poll, wait_until,
+        poll, scratch, wait_until,
     },
 };
 
@@ -18,16 +19,17 @@ pub fn cases() -> Vec<Case> {
     let cases = [
         Case::new(an_idle_guard_never_wakes),
         Case::new(the_kernel_stops_a_slurp_by_itself),
+        Case::new(a_pod_is_measured_from_the_guards_own_container),
         Case::new(two_hundred_streams_are_followed),
     ];
     cases.map(Case::of_guard).into()
 }
 
-fn under_baseline(flags: &[&str]) -> Guard {
+fn baseline() -> Setup {
     let setup = Setup::new();
     let spec = json!({"workloads": [{"tag": setup.tag}], "include": ["baseline"]});
     setup.set_policy(&policy::document("base", spec));
-    setup.start(flags)
+    setup
 }
 
 fn wakings(guard: &Guard) -> u64 {
@@ -40,7 +42,7 @@ fn wakings(guard: &Guard) -> u64 {
 }
 
 fn an_idle_guard_never_wakes() {
-    let guard = under_baseline(&[]);
+    let guard = baseline().start(&[]);
     let reader = guard.probe();
     let (zero, before) = (reader.open(ZERO), wakings(&guard));
     assert_eq!(reader.read(zero, Plan::up_to(GIB)), Outcome::done(GIB));
@@ -55,7 +57,7 @@ fn an_idle_guard_never_wakes() {
 }
 
 fn the_kernel_stops_a_slurp_by_itself() {
-    let mut guard = under_baseline(&["--persist"]);
+    let mut guard = baseline().start(&["--persist"]);
     let reader = guard.probe();
     reader.set_patience(3 * PATIENCE);
     guard.kill();
@@ -65,8 +67,36 @@ fn the_kernel_stops_a_slurp_by_itself() {
     print!("[{} MiB] ", outcome.amount / MIB);
 }
 
+/// The limit is on the pod, and the guard's mounts and cgroup namespace show only its own cgroup.
+fn a_pod_is_measured_from_the_guards_own_container() {
+    let pod_path = format!("/{}", scratch::unique());
+    let (own, pod) = (
+        Cgroup::new(&format!("{pod_path}-guard")),
+        Cgroup::new(&pod_path),
+    );
+    let container = Cgroup::new(&format!("{pod_path}/main"));
+    pod.limit_memory(LIMIT);
+    let enter = |cgroup: &Cgroup| format!("echo $$ >{}", cgroup.file("cgroup.procs").display());
+
+    let (setup, unshare) = (baseline(), host::program("unshare"));
+    let remount = r#"umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; exec "$@""#;
+    let process = host::shell(&format!("set -e; {}; exec \"$@\"", enter(&own)))
+        .args(["sh".as_ref(), unshare.as_os_str()])
+        .args(["--cgroup", "--mount", "sh", "-ec", remount, "sh"])
+        .args(setup.run(&[]).words())
+        .start();
+    let guard = Guard::when_ready(setup, process);
+
+    let hoard = format!("{}; cat /dev/zero | tail >/dev/null", enter(&container));
+    host::shell(&hoard).finish().exits(137);
+    let mut exec = guard.exec(&[]);
+    exec.args(["sh", "-c", &hoard]);
+    exec.finish().succeeds().says("File too large");
+    guard.await_event(json!({"limitKind": "maxMemoryShare", "place": pod_path}));
+}
+
 fn two_hundred_streams_are_followed() {
-    let guard = under_baseline(&[]);
+    let guard = baseline().start(&[]);
     let busy_ticks = || {
         let stat = Process::new(guard.process.pid as i32)
             .unwrap()

@@ -33,6 +33,7 @@ with open('/dev/urandom', 'rb', buffering=0) as random:
         "python3 keep.py; dd if=/dev/zero of=/dev/null ibs=1M obs=300M count=900 2>&1 | tail -n1";
     Script::new(&["python3"], script)
         .with_file("keep.py", program)
+        .slow()
         .works("314572800\n419430400\n943718400 bytes");
 }
 
@@ -116,17 +117,13 @@ fn terminals_have_their_users() {
 
 fn following_the_kernel_log_takes_an_exception() {
     let (setup, dmesg) = (Setup::new(), host::program("dmesg"));
-    for (exclude, status) in [(vec![], 1), (vec![json!({"executable": "dmesg"})], 124)] {
+    // Refused, it prints the log through syslog(2), and ends.
+    for (exclude, status) in [(vec![], 0), (vec![json!({"executable": "dmesg"})], 124)] {
         let spec =
             json!({"workloads": [{"tag": setup.tag}], "exclude": exclude, "include": ["baseline"]});
         setup.set_policy(&policy::document("p", spec));
         let mut exec = setup.exec_alone(&[]);
         exec.args(["timeout", "5"]).arg(&dmesg).arg("-w");
-        let finished = exec.finish();
-        assert_eq!(
-            finished.stdout.contains("Linux"),
-            status == 124,
-            "{finished:?}"
-        );
+        exec.finish().exits(status).says("Linux");
     }
 }

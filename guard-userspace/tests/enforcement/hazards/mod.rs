@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     programs::Script,
-    support::{Case, Cgroup, Finished, MIB, host, scratch},
+    support::{Case, Cgroup, Finished, MIB, Role, host, scratch},
 };
 
 pub fn cases() -> Vec<Case> {
@@ -51,7 +51,7 @@ impl Room {
         }
         let entry = cgroup.file("cgroup.procs");
         let script = format!("ulimit -c 0; echo $$ >{}; {script}", entry.display());
-        let outcome = run(&Script::new(programs, &script));
+        let outcome = run(&Script::new(programs, &script).slow());
         // Whatever a control has left running.
         std::fs::write(cgroup.file("cgroup.kill"), "1").ok();
         outcome
@@ -60,8 +60,13 @@ impl Room {
     /// Runs a script that puts `$GUARD` before its commands. Nothing may be OOM-killed.
     #[track_caller]
     fn guarded(self, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
+        self.guarded_in(Role::Baseline, programs, script)
+    }
+
+    #[track_caller]
+    fn guarded_in(self, role: Role, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
         let before = host::oom_kills();
-        let (finished, log) = self.run(programs, script, Script::as_harness);
+        let (finished, log) = self.run(programs, script, |it| it.as_harness(role));
         assert_eq!(
             host::oom_kills(),
             before,

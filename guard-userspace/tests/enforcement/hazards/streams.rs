@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Room;
 use crate::support::{
-    Case, Disk, MIB, Mount, Scratch,
+    Case, Disk, MIB, Mount, Role, Scratch,
     events::{self, assert_has},
     host,
 };
@@ -78,7 +78,7 @@ const NODE: &str = r#"node -e 'const kept = [];
 require("fs").createReadStream("/proc/self/pagemap", { start: 0 }).on("data", it => kept.push(it))'"#;
 const WALK: &str = r#"python3 -c 'import _thread, glob, time
 _thread.stack_size(65536)
-for _ in range(2000): _thread.start_new_thread(time.sleep, [9999])
+for _ in range(2000): _thread.start_new_thread(time.sleep, (9999,))
 kept = []
 for path in glob.glob("/proc/self/task/*/pagemap"):
     try: kept.append(open(path, "rb", buffering=0).read(1 << 20))
@@ -160,21 +160,23 @@ fn a_disk_keeps_some_room((writer, room): (Writer, Room)) {
 fn it_ends((spinner, room): (Spinner, Room)) {
     const TRACING: &str = "cd /sys/kernel/tracing; trap 'echo 0 >events/enable' EXIT
         echo 1 >events/raw_syscalls/enable; echo 1 >events/kmem/enable";
-    let (program, before, command, rule) = match spinner {
-        Spinner::Wc => ("wc", ":", "sh -c 'wc -c </dev/zero'", "endless-devices"),
-        Spinner::Sha256sum => (
-            "sha256sum",
-            "ln -s /dev/urandom notes",
-            "sha256sum notes",
-            "endless-devices",
-        ),
-        Spinner::Jq => ("jq", ":", "jq . /dev/zero", "endless-devices"),
-        Spinner::CatOfTrace => ("cat", TRACING, "cat trace >/dev/null", "trace-buffer"),
+    let (program, before, command) = match spinner {
+        Spinner::Wc => ("wc", ":", "sh -c 'wc -c </dev/zero'"),
+        Spinner::Sha256sum => ("sha256sum", "ln -s /dev/urandom notes", "sha256sum notes"),
+        Spinner::Jq => ("jq", ":", "jq . /dev/zero"),
+        Spinner::CatOfTrace => ("cat", TRACING, "cat trace >/dev/null"),
     };
     let control = room.unguarded(&[program], &format!("{before}; timeout 10 {command}"));
     control.exits(124);
 
-    let (finished, log) = room.guarded(&[program], &format!("{before}; $GUARD {command}"));
+    let (role, kind) = match spinner {
+        Spinner::CatOfTrace => (Role::Baseline, "maxBytes"),
+        // Emulated, the million calls that it takes to reach 4 GiB are supervised for an hour.
+        _ if host::tests_seccomp() => (Role::Streams, "maxDiscarded"),
+        _ => (Role::Baseline, "maxDiscarded"),
+    };
+    let script = format!("{before}; $GUARD {command}");
+    let (finished, log) = room.guarded_in(role, &[program], &script);
     finished.says("File too large");
-    assert_has(&log[0], json!({"rule": rule, "enforced": true}));
+    assert_has(&log[0], json!({"limitKind": kind, "enforced": true}));
 }

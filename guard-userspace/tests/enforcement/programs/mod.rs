@@ -4,11 +4,11 @@ mod memory_tools;
 mod runtimes;
 mod utilities;
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use serde_json::Value;
 
-use crate::support::{Case, Finished, Launch, Role, Scratch, Shared, events, host, skip};
+use crate::support::{Case, Finished, Launch, PATIENCE, Role, Scratch, Shared, events, host, skip};
 
 pub fn cases() -> Vec<Case> {
     let modules = [utilities::cases(), runtimes::cases(), memory_tools::cases()];
@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
 pub struct Script {
     text: String,
     files: Vec<(&'static str, &'static str)>,
+    patience: Duration,
 }
 
 impl Script {
@@ -31,7 +32,14 @@ impl Script {
         Self {
             text: format!("set -e; PATH={path}$PATH; {text}"),
             files: Vec::new(),
+            patience: 5 * PATIENCE,
         }
+    }
+
+    /// For one that moves gigabytes.
+    pub fn slow(mut self) -> Self {
+        self.patience *= 4;
+        self
     }
 
     pub fn with_file(mut self, name: &'static str, contents: &'static str) -> Self {
@@ -48,7 +56,8 @@ impl Script {
             .args(["-c", &self.text])
             .current_dir(folder.dir())
             .env("LC_ALL", "C")
-            .finish()
+            .start()
+            .wait_up_to(self.patience)
     }
 
     pub fn unguarded(&self) -> Finished {
@@ -62,10 +71,10 @@ impl Script {
         (self.run(exec), events::parse(&log.read("events")))
     }
 
-    /// Runs it unguarded, with the words that put a command under `baseline` in `$GUARD`.
-    pub fn as_harness(&self) -> (Finished, Vec<Value>) {
+    /// Runs it unguarded, with the words that guard a command in `$GUARD`.
+    pub fn as_harness(&self, role: Role) -> (Finished, Vec<Value>) {
         let (log, mut shell) = (Scratch::new(), Command::new("sh"));
-        let exec = Shared::guard().exec_in(Role::Baseline, &["--events", &log.path("events")]);
+        let exec = Shared::guard().exec_in(role, &["--events", &log.path("events")]);
         shell.env("GUARD", exec.words().join(" ".as_ref()));
         (self.run(shell), events::parse(&log.read("events")))
     }

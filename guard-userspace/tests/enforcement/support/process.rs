@@ -140,8 +140,13 @@ impl Process {
     /// Waits for the end, for longer than a single step may take.
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
+        self.wait_up_to(5 * PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn wait_up_to(&mut self, patience: Duration) -> Finished {
         assert!(
-            self.ends_within(5 * PATIENCE),
+            self.ends_within(patience),
             "{} hangs: {}",
             self.name,
             self.stderr()

@@ -197,6 +197,7 @@ fn policies(setup: &Setup) -> String {
         "shares-trial": {"workloads": select(Role::AuditedShares), "mode": "audit", "rules": shares},
         "streams": {"workloads": select(Role::Streams), "rules": [
             cap("discarded", ZERO, "maxDiscarded", "32MiB"),
+            cap("random", policy::URANDOM, "maxDiscarded", "32MiB"),
             cap("walked", "/proc/*/pagemap", "maxWalked", "1MiB"),
             cap("tracing", "/sys/kernel/tracing/README", "maxBytes", "1KiB"),
         ]},

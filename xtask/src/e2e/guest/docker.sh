@@ -97,6 +97,23 @@ unprivileged_exec() {
         plain 1000 readguard exec -- readguard exec --task inner -- "${STREAM_PAGEMAP[@]}"
 }
 
+harms() {
+    # shellcheck disable=SC2016
+    local limit=(--memory 300m) hoard=(sh -c 'cat /dev/zero | tail >/dev/null; echo ended with $?')
+    local exec=(--user 1000 --volume /payload/bin/readguard:/bin/readguard:ro workload:e2e readguard exec --)
+    check "unguarded, a pipeline that keeps /dev/zero is killed at its memory limit" \
+        prints 'ended with 137' run_once "${limit[@]}" workload:e2e "${hoard[@]}"
+    check "in a labelled container, it gets EFBIG" prints 'File too large' \
+        run_once "${limit[@]}" "${LABEL[@]}" workload:e2e "${hoard[@]}"
+    check "the event names the container's cgroup" \
+        within 10 prints '"resource":"memory","place":"[^"]*docker' guard_events
+    check "a volume is not filled" prints 'File too large' \
+        run_once --tmpfs /small:size=96m "${LABEL[@]}" workload:e2e cp /dev/zero /small/copy
+    check "the event names the file" within 10 prints '"place":"/small/copy"' guard_events
+    check "the seccomp engine finds the limit from inside" prints 'maxMemoryShare.*cgroup' \
+        run_once "${limit[@]}" "${exec[@]}" "${hoard[@]}"
+}
+
 first_read() {
     local lane
     for lane in 1 2 3; do
