@@ -16,10 +16,8 @@ pub const BULK: u64 = 1 << 20;
 const SECOND_NS: u64 = 1_000_000_000;
 /// How long that may take.
 pub const PAUSE_NS: u64 = 10 * SECOND_NS;
-/// The same after a refusal, so that a program which has given up soon recovers.
+/// A refused stream ends once nobody has tried to read it for this long.
 const PAUSE_WHEN_REFUSED_NS: u64 = 2 * SECOND_NS;
-/// What a refused read counts for, so that a program which retries for ever stays refused.
-const REFUSAL_BYTES: u64 = 4096;
 const LEAST_NOTICE_GAP_NS: u64 = 5_000_000;
 pub const LONGEST_NOTICE_GAP_NS: u64 = 5 * SECOND_NS;
 /// The most streams that are measured at once.
@@ -115,10 +113,12 @@ pub struct Stream {
     pub started_ns: Cell<u64>,
     /// The file's byte count when it began.
     pub origin: Cell<u64>,
-    /// When it last completed a [`BULK`], and its progress then.
+    /// When it last completed a [`BULK`] or began to be refused, and the byte count then.
     paced_ns: Cell<u64>,
-    paced_progress: Cell<u64>,
-    refusals: Cell<u64>,
+    paced_bytes: Cell<u64>,
+    tried_ns: Cell<u64>,
+    /// The byte count up to which its trips are suspended, or 0 if they never were.
+    trial_end: Cell<u64>,
     /// One more than the byte count at the last refusal, or 0.
     refused_after: Cell<u64>,
     noticed_ns: Cell<u64>,
@@ -127,33 +127,49 @@ pub struct Stream {
 
 impl Stream {
     /// Notes that a read is coming, and says whether it begins a new stream.
+    ///
+    /// A reader that goes on trying may be a slurper, or a server that wants a few bytes.
+    /// So it gets one [`BULK`] on trial: a trickle ends the stream, and a slurp uses it up.
     #[inline(always)]
     pub fn begins(&self, now_ns: u64, bytes: u64) -> bool {
-        let pause = match self.is_refused(bytes) {
-            true => PAUSE_WHEN_REFUSED_NS,
-            false => PAUSE_NS,
-        };
-        let progress = bytes + self.refusals.get() * REFUSAL_BYTES;
-        let is_new =
-            self.started_ns.get() == 0 || now_ns.saturating_sub(self.paced_ns.get()) > pause;
-        if is_new || progress.saturating_sub(self.paced_progress.get()) >= BULK {
+        let is_refused = self.is_refused(bytes);
+        let since_tried = now_ns.saturating_sub(self.tried_ns.replace(now_ns));
+        let since_paced = now_ns.saturating_sub(self.paced_ns.get());
+        let is_new = self.started_ns.get() == 0
+            || match is_refused {
+                true => since_tried > PAUSE_WHEN_REFUSED_NS,
+                false => since_paced > PAUSE_NS,
+            };
+        let starts_trial =
+            is_refused && since_paced > PAUSE_WHEN_REFUSED_NS && self.trial_end.get() == 0;
+        if is_new || starts_trial || bytes.saturating_sub(self.paced_bytes.get()) >= BULK {
             self.paced_ns.set(now_ns);
-            self.paced_progress.set(progress);
+            self.paced_bytes.set(bytes);
         }
         if is_new {
             self.started_ns.set(now_ns);
             self.origin.set(bytes);
             self.refused_after.set(0);
+            self.trial_end.set(0);
             self.noticed_ns.set(0);
             self.levels.iter().for_each(|level| level.set(0));
+        } else if starts_trial {
+            self.trial_end.set(bytes + BULK);
         }
         is_new
     }
 
+    /// Whether a read of `request` bytes is spared the limits that end with a stream.
+    #[inline(always)]
+    pub fn is_on_trial(&self, bytes: u64, request: u64) -> bool {
+        bytes + request < self.trial_end.get()
+    }
+
     #[inline(always)]
     pub fn note_refusal(&self, bytes: u64) {
-        self.refusals.update(|refusals| refusals + 1);
-        self.refused_after.set(bytes + 1);
+        if self.refused_after.replace(bytes + 1) != bytes + 1 {
+            self.paced_ns.set(self.tried_ns.get());
+        }
     }
 
     #[inline(always)]
@@ -206,32 +222,45 @@ mod tests {
 
     const MILLISECOND_NS: u64 = SECOND_NS / 1000;
 
-    /// How many streams a minute of reads makes, at one every `gap_ms`.
-    fn streams(gap_ms: u64, len: u64, is_refused: bool) -> usize {
-        let (stream, mut bytes) = (Stream::default(), 0);
-        let read = |&count: &u64| {
-            let is_new = stream.begins(count * gap_ms * MILLISECOND_NS, bytes);
-            match is_refused {
+    /// How many streams a minute of reads makes, at one every `gap_ms`, and what they deliver.
+    /// With `trips`, the first stream is over its limit.
+    fn read_for_a_minute(gap_ms: u64, len: u64, trips: bool) -> (usize, u64) {
+        let (stream, mut bytes, mut streams) = (Stream::default(), 0, 0);
+        for count in 1..=60_000 / gap_ms {
+            streams += usize::from(stream.begins(count * gap_ms * MILLISECOND_NS, bytes));
+            match trips && streams == 1 && !stream.is_on_trial(bytes, 0) {
                 true => stream.note_refusal(bytes),
                 false => bytes += len,
             }
-            is_new
-        };
-        (1..=60_000 / gap_ms).filter(read).count()
+        }
+        (streams, bytes)
     }
 
     #[test]
     fn a_stream_lives_while_it_is_read_in_bulk() {
-        assert_eq!(streams(1, 4096, false), 1);
-        assert_eq!(streams(9000, BULK, false), 1);
-        assert_eq!(streams(12_000, BULK, false), 5);
-        assert_eq!(streams(1, 32, false), 6, "a trickle");
+        let streams = |gap_ms, len| read_for_a_minute(gap_ms, len, false).0;
+        assert_eq!(streams(1, 4096), 1);
+        assert_eq!(streams(9000, BULK), 1);
+        assert_eq!(streams(12_000, BULK), 5);
+        assert_eq!(streams(1, 32), 6, "a trickle");
     }
 
     #[test]
-    fn a_refused_stream_lives_only_while_it_is_retried_without_a_pause() {
-        assert_eq!(streams(1, 0, true), 1);
-        assert_eq!(streams(100, 0, true), 29);
+    fn a_slurper_that_retries_stays_refused() {
+        for (gap_ms, len) in [(1, 512), (100, 1 << 16), (1900, BULK)] {
+            assert_eq!(read_for_a_minute(gap_ms, len, true), (1, BULK));
+        }
+    }
+
+    #[test]
+    fn a_trickle_recovers_however_often_it_asks() {
+        for gap_ms in [1, 100, 3000] {
+            let (streams, bytes) = read_for_a_minute(gap_ms, 32, true);
+            assert!(
+                streams > 1 && bytes >= 32 * (57_000 / gap_ms - 1),
+                "{gap_ms}"
+            );
+        }
     }
 
     #[test]

@@ -97,15 +97,21 @@ impl OpenFile {
             _ => 0,
         };
         let bytes = self.bytes.get();
+        let counts = u64::from(!self.stream.is_on_trial(bytes, request.bytes));
         Usage {
             bytes: bytes + excess,
             sequential: streamed.max(self.latched_sequential.get()),
-            retained: self.retention.used(bytes).max(self.latched_retained.get()),
+            retained: counts * self.retained(),
             walked: 0,
-            memory: self.stream.level(Harm::Memory),
-            disk: self.stream.level(Harm::Disk),
-            discarded: self.stream.level(Harm::Discarded),
+            memory: counts * self.stream.level(Harm::Memory),
+            disk: counts * self.stream.level(Harm::Disk),
+            discarded: counts * self.stream.level(Harm::Discarded),
         }
+    }
+
+    #[inline(always)]
+    fn retained(&self) -> u64 {
+        (self.retention.used(self.bytes.get())).max(self.latched_retained.get())
     }
 
     /// Notes that a read is coming. If the last stream has ended, so have its trips.
@@ -122,7 +128,7 @@ impl OpenFile {
     pub fn latch(&self, position: u64) {
         let usage = self.usage(position, Request::default());
         self.latched_sequential.set(usage.sequential);
-        self.latched_retained.set(usage.retained);
+        self.latched_retained.set(self.retained());
     }
 
     /// True the first time that a finding is offered for this file.

@@ -31,6 +31,8 @@ pub struct Watch {
     seen: Vec<Stamp>,
     /// When to look at the files, after a hint that they changed.
     look_at: Option<Instant>,
+    /// The same for the devices, whose hints come in bursts.
+    rescan_at: Option<Instant>,
 }
 
 /// A file's path, inode, size and time of change.
@@ -57,6 +59,7 @@ impl Watch {
             devices: devices.ok(),
             seen: Vec::new(),
             look_at: None,
+            rescan_at: None,
         };
         watch.refresh();
         watch
@@ -67,7 +70,11 @@ impl Watch {
         loop {
             tokio::select! {
                 () = wait::hint(&self.files) => drop(self.look_at.get_or_insert(Instant::now() + SETTLE)),
-                () = wait::hint(&self.devices) => return Change::Devices,
+                () = wait::hint(&self.devices) => drop(self.rescan_at.get_or_insert(Instant::now() + SETTLE)),
+                () = wait::until(self.rescan_at) => {
+                    self.rescan_at = None;
+                    return Change::Devices;
+                }
                 () = wait::until(self.look_at) => {
                     self.look_at = None;
                     if self.refresh() {

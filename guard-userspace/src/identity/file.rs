@@ -93,7 +93,7 @@ impl File {
 
     /// Whether it is a device that rules spare while it is the reader's own.
     pub fn may_be_terminal(&self) -> bool {
-        matches!(&self.path[..], [dev, name, ..] if dev == b"dev" && devices::core_named(name).is_none())
+        (self.to_string().strip_prefix("/dev/")).is_some_and(devices::may_be_terminal)
     }
 
     /// Whether a cap can count its reads.

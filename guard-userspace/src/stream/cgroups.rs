@@ -1,9 +1,9 @@
 //! The memory limits of the cgroups around a process, under v1 or v2.
 
 use std::{
-    ffi::OsStr,
-    fs,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    ffi::OsString,
+    fs, io,
+    os::{fd::AsFd, unix::ffi::OsStringExt},
     path::{Component, Path, PathBuf},
     sync::OnceLock,
 };
@@ -74,19 +74,31 @@ impl Hierarchy {
         }
     }
 
-    /// The limits around a process, innermost first; `None` if it cannot be seen.
-    pub fn bounds(&self, process: Thread) -> Option<Vec<Bound>> {
+    /// The limits around a process, innermost first. It is an error if there may be some that cannot be seen.
+    pub fn bounds(&self, process: Thread) -> io::Result<Vec<Bound>> {
         let views = [Path::new("/proc/self"), Path::new("/proc/1")];
-        let Some((version, mounts)) = self.0.get_or_init(|| find(&views)) else {
-            return Some(Vec::new());
+        let found = self.0.get_or_init(|| find(&views)).as_ref();
+        let cgroup = match found {
+            Some((version, _)) => process.cgroup(version.controller),
+            None => VERSIONS.iter().find_map(|it| process.cgroup(it.controller)),
         };
-        let cgroup = process.cgroup(version.controller)?;
-        Some(bounds(
-            version,
-            mounts,
-            Path::new(OsStr::from_bytes(&cgroup)),
-        ))
+        let cgroup = PathBuf::from(OsString::from_vec(cgroup.ok_or(io::ErrorKind::NotFound)?));
+        match found {
+            Some((version, mounts)) if folder_of(&cgroup, mounts).is_some() => {
+                Ok(bounds(version, mounts, &cgroup))
+            }
+            _ if cgroup == Path::new("/") => Ok(Vec::new()),
+            _ => Err(io::Error::other("no mount shows a reader's cgroup")),
+        }
     }
+}
+
+fn folder_of(cgroup: &Path, mounts: &[Mount]) -> Option<PathBuf> {
+    mounts.iter().find_map(|mount| {
+        let inside = cgroup.strip_prefix(&mount.root).ok()?;
+        let stays_inside = inside.components().all(|it| it != Component::ParentDir);
+        stays_inside.then(|| mount.way_in.join(inside))
+    })
 }
 
 /// `views` are the `/proc` folders of the processes whose mounts may be used.
@@ -100,11 +112,7 @@ fn find(views: &[&Path]) -> Option<(&'static Version, Vec<Mount>)> {
 
 fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> Vec<Bound> {
     let bound = |cgroup: &Path| {
-        let folder = mounts.iter().find_map(|mount| {
-            let inside = cgroup.strip_prefix(&mount.root).ok()?;
-            let stays_inside = inside.components().all(|it| it != Component::ParentDir);
-            stays_inside.then(|| mount.way_in.join(inside))
-        })?;
+        let folder = folder_of(cgroup, mounts)?;
         let read = |name: &&str| {
             fs::read_to_string(folder.join(name))
                 .ok()?

@@ -1,6 +1,6 @@
 //! How much of the free space where a reader writes its stream has used up.
 
-use std::{collections::HashMap, io, os::unix::ffi::OsStrExt};
+use std::{cmp::Reverse, collections::HashMap, io, os::unix::ffi::OsStrExt};
 
 use guard_common::stream::BULK;
 use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
@@ -12,6 +12,8 @@ use crate::sys::thread::{Fields, Thread};
 const MAX_DESCRIPTORS: usize = 256;
 /// After this much, free space has had time to show whether it follows the stream.
 const PROVEN: u64 = 4 * BULK;
+/// How many pieces the size of the largest open one a reader may have cut its output into.
+const MAX_PIECES: u64 = 1024;
 
 #[derive(Default)]
 pub struct Disk {
@@ -31,7 +33,8 @@ struct Filesystem {
 struct Output {
     link: String,
     device: (u32, u32),
-    /// Its size on disk, if the reader writes at its end; else 0.
+    /// Its size on disk; and the same if the reader writes at its end, or else 0.
+    stored: u64,
     appended: u64,
 }
 
@@ -39,7 +42,7 @@ impl Disk {
     pub fn measure(&mut self, Progress { reader, streamed }: Progress) -> io::Result<Measure> {
         let numbers = reader.descriptors()?.take(MAX_DESCRIPTORS);
         let mut outputs: Vec<_> = numbers.filter_map(|it| Output::of(reader, it)).collect();
-        outputs.sort_by_key(|output| (output.device, u64::MAX - output.appended));
+        outputs.sort_by_key(|output| (output.device, Reverse((output.appended, output.stored))));
         outputs.dedup_by_key(|output| output.device);
 
         let mut measures = Vec::new();
@@ -63,12 +66,12 @@ impl Disk {
                 0
             };
             let place = reader.target(&output.link).unwrap_or_default();
+            // A log is no outlet for the stream, however fast someone else fills its disk.
+            let weight = streamed
+                .max(made)
+                .min(output.stored.saturating_mul(MAX_PIECES));
             measures.push(Measure {
-                used: if 2 * streamed.max(made) >= fall {
-                    fall
-                } else {
-                    0
-                },
+                used: if weight >= fall / 2 { fall } else { 0 },
                 follows: 2 * output.appended >= streamed && (read < PROVEN || 2 * fall >= read),
                 room: first.room,
                 left,
@@ -93,6 +96,7 @@ impl Output {
         }
         let info = Fields(reader.read(&format!("fdinfo/{number}")).ok()?);
         let flags = OFlags::from_bits_retain(info.open_flags()?);
+        let stored = status.stx_blocks.saturating_mul(512);
         let is_at_end =
             flags.contains(OFlags::APPEND) || info.first::<u64>("pos").ok()? >= status.stx_size;
         flags
@@ -100,11 +104,8 @@ impl Output {
             .then_some(Self {
                 link,
                 device: (status.stx_dev_major, status.stx_dev_minor),
-                appended: if is_at_end {
-                    status.stx_blocks.saturating_mul(512)
-                } else {
-                    0
-                },
+                stored,
+                appended: if is_at_end { stored } else { 0 },
             })
     }
 }

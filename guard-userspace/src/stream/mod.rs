@@ -165,8 +165,8 @@ fn warn_if_hidden(harm: Harm, reader: Thread, error: &io::Error) {
     if is_hidden || error.kind() == io::ErrorKind::PermissionDenied {
         WARNED[harm as usize].call_once(|| {
             tracing::warn!(
-                "`{}` cannot trip for some readers, as the guard cannot see them in /proc: {error}; \
-                 give it the host's pid namespace and CAP_SYS_PTRACE",
+                "`{}` may never trip for some readers, as the guard cannot see enough of them: {error}; \
+                 it needs their pid namespace, /sys/fs/cgroup and, for other users, CAP_SYS_PTRACE",
                 caps::key(harm.kind()).unwrap_or_default()
             );
         });

@@ -3,21 +3,24 @@
 use std::{
     collections::HashMap,
     io::{self, PipeReader, PipeWriter},
+    mem::offset_of,
     os::fd::AsFd,
     sync::{Arc, Once, mpsc},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use guard_common::{
+    share::Charge,
     slot::FileSlot,
     stream::{Gauge, Harm, LONGEST_NOTICE_GAP_NS, MAX_STREAMS, Notice},
 };
 
 use super::maps::{self, Hash, MapSet, Plain};
 use crate::{
+    event::model::run_name,
     stream::{Hierarchy, Watch},
     sys::wait,
 };
@@ -25,9 +28,12 @@ use crate::{
 /// A stream that lives sends notices far more often than this.
 const LONGEST_SILENCE: Duration = Duration::from_nanos(6 * LONGEST_NOTICE_GAP_NS);
 
-/// A [`FileSlot`], whose first word is the file's byte count.
+const SWEEP_REST: Duration = Duration::from_secs(1);
+
+/// A [`FileSlot`], and two of its words.
 type SlotWords = [u64; size_of::<FileSlot>() / 8];
-const _: () = assert!(std::mem::offset_of!(FileSlot, open.bytes) == 0);
+const BYTES: usize = offset_of!(FileSlot, open.bytes) / 8;
+const RUN: usize = (offset_of!(FileSlot, charge) + offset_of!(Charge, run)) / 8;
 
 /// The threads end when this is dropped.
 pub struct Gauges {
@@ -100,8 +106,9 @@ fn take_notices(ring: &mut RingBuf<MapData>) -> Vec<Notice> {
 /// The watches of one harm, and their gauges in the kernel.
 struct Board {
     harm: Harm,
-    /// By file.
-    watches: HashMap<u64, Watch>,
+    /// By file, each with its run.
+    watches: HashMap<u64, (u64, Watch)>,
+    swept: Instant,
     gauges: Hash<[u64; 2], Gauge>,
     files: Hash<u64, SlotWords>,
     cgroups: Arc<Hierarchy>,
@@ -116,8 +123,9 @@ impl Board {
         Ok(Self {
             harm,
             watches: inherited
-                .map(|[file, _]| (file, Watch::new(harm)))
+                .map(|[file, _]| (file, (0, Watch::new(harm))))
                 .collect(),
+            swept: Instant::now(),
             gauges,
             files: maps.view("FILES")?,
             cgroups,
@@ -125,15 +133,18 @@ impl Board {
     }
 
     fn answer(&mut self, mut notice: Notice) {
-        if notice.limits[self.harm as usize] == u64::MAX || !self.has_room_for(notice.file) {
-            return;
-        }
-        let Ok(Plain([bytes, ..])) = self.files.get(&Plain(notice.file), 0) else {
+        let is_limited = notice.limits[self.harm as usize] != u64::MAX;
+        let slot = self.files.get(&Plain(notice.file), 0).ok();
+        let Some(Plain(slot)) =
+            slot.filter(|it| is_limited && self.has_room_for(notice.file, it.0[RUN]))
+        else {
             return;
         };
         // The reader has not waited.
-        notice.bytes = notice.bytes.max(bytes);
-        let watch = (self.watches.entry(notice.file)).or_insert_with(|| Watch::new(self.harm));
+        notice.bytes = notice.bytes.max(slot[BYTES]);
+        let (run, watch) =
+            (self.watches.entry(notice.file)).or_insert_with(|| (0, Watch::new(self.harm)));
+        *run = slot[RUN];
         if watch.update(&notice, &self.cgroups) {
             let key = [notice.file, self.harm as u64];
             // Without memory for it now, the stream asks again.
@@ -147,28 +158,36 @@ impl Board {
         }
     }
 
-    /// Streams that have ended are looked for whenever the number of watches has doubled.
-    fn has_room_for(&mut self, file: u64) -> bool {
+    /// A run may have as many watches as are still free, so one that floods leaves half.
+    fn has_room_for(&mut self, file: u64, run: u64) -> bool {
         static FULL: Once = Once::new();
         if self.watches.contains_key(&file) {
             return true;
         }
-        if self.watches.len().is_power_of_two() {
-            self.watches.retain(|&file, watch| {
-                let lives =
-                    watch.age() < LONGEST_SILENCE && self.files.get(&Plain(file), 0).is_ok();
-                if !lives {
-                    let _ = self.gauges.remove(&Plain([file, self.harm as u64]));
-                }
-                lives
-            });
+        if self.swept.elapsed() >= SWEEP_REST {
+            self.drop_ended_streams();
         }
-        let has_room = self.watches.len() < MAX_STREAMS;
+        let of_run = self.watches.values().filter(|it| it.0 == run).count();
+        let has_room = of_run < MAX_STREAMS.saturating_sub(self.watches.len());
         if !has_room {
             FULL.call_once(|| {
-                tracing::warn!("more than {MAX_STREAMS} streams at once: the limits by harm do not hold for the rest");
+                tracing::warn!(
+                    "run {} has {of_run} streams at once: the limits by harm do not hold for more",
+                    run_name(run)
+                );
             });
         }
         has_room
+    }
+
+    fn drop_ended_streams(&mut self) {
+        self.swept = Instant::now();
+        self.watches.retain(|&file, (_, watch)| {
+            let lives = watch.age() < LONGEST_SILENCE && self.files.get(&Plain(file), 0).is_ok();
+            if !lives {
+                let _ = self.gauges.remove(&Plain([file, self.harm as u64]));
+            }
+            lives
+        });
     }
 }

@@ -167,3 +167,11 @@ impl Family {
         (self.name_of(device)? == name).then_some(device)
     }
 }
+
+/// Whether a device may be somebody's terminal, by its name under `/dev`. One with no name may.
+pub fn may_be_terminal(name: &str) -> bool {
+    const STARTS: [&str; 9] = [
+        "tty", "pts/", "ptmx", "console", "hvc", "hvsi", "rfcomm", "vport", "char/",
+    ];
+    STARTS.iter().any(|start| name.starts_with(start))
+}

@@ -6,7 +6,10 @@ mod inventory;
 use guard_common::identity::Device;
 
 pub use self::{
-    catalogue::{CONTROLLING_TERMINAL, Core, FAMILIES, FOUND_ON_SOME_HOSTS, core, core_named},
+    catalogue::{
+        CONTROLLING_TERMINAL, Core, FAMILIES, FOUND_ON_SOME_HOSTS, core, core_named,
+        may_be_terminal,
+    },
     inventory::Inventory,
 };
 

@@ -59,7 +59,7 @@ pub(super) fn fault(names: &[&str], glob: &Glob) -> Option<Fault> {
         devices::core().iter().find(is_close)
     };
     match names {
-        ["tty"] => Some(Fault::Terminal),
+        ["tty"] | ["char", "5:0"] => Some(Fault::Terminal),
         ["char", number] if Numbers::parse(number).is_some() => None,
         ["char", _, ..] => Some(Fault::DeviceNumber),
         _ if core_in(glob).next().is_some() || !fixed_in(glob).is_empty() => None,
@@ -80,7 +80,12 @@ impl Pattern {
 
     /// Lets a wildcard that takes in core devices stand for all others that fit it, too.
     pub fn widen(&mut self) {
-        self.core_only = self.core_only && fixed_in(&self.glob).is_empty();
+        self.core_only = self.core_only
+            && !self
+                .glob
+                .names()
+                .iter()
+                .any(|name| name.contains(['*', '?']));
     }
 
     pub fn core_devices(&self) -> impl Iterator<Item = &'static Core> {
@@ -99,23 +104,36 @@ impl Pattern {
 
     /// Whether it is written as `/dev/char/MAJOR:MINOR`, and that stands for this device.
     pub fn has_number(&self, device: Device) -> bool {
-        matches!(self.glob.names(), [dev, folder, number] if (&**dev, &**folder) == ("dev", "char")
-            && Numbers::parse(number).is_some_and(|numbers| numbers.contains(device)))
+        self.numbers().is_some_and(|it| it.contains(device))
+    }
+
+    fn numbers(&self) -> Option<Numbers> {
+        match self.glob.names() {
+            [dev, folder, number] if (&**dev, &**folder) == ("dev", "char") => {
+                Numbers::parse(number)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it leaves out a device of this name while that is the reader's own.
+    pub fn spares_own(&self, name: &str) -> bool {
+        self.numbers().is_some() || devices::may_be_terminal(name)
     }
 
     /// Whether it names some device that is known without asking the host.
     pub fn is_familiar_device(&self) -> bool {
-        self.core_only
+        self.core_devices().next().is_some()
             || !fixed_in(&self.glob).is_empty()
             || (FOUND_ON_SOME_HOSTS.iter()).any(|it| self.glob.overlaps(&Glob::fixed(it)))
     }
 
-    /// `names` are those beneath `/dev`, and `own` says that it is the reader's terminal.
+    /// `names` are those beneath `/dev`, and `own` says that it is the reader's terminal, or on its stdio.
     pub(super) fn matches_device(&self, names: &[&[u8]], own: bool) -> bool {
         let name = String::from_utf8_lossy(&names.join(&b'/')).into_owned();
         match names {
             [core] if devices::core_named(core).is_some() && is_named(&self.glob, &name) => true,
-            _ if own || self.core_only => false,
+            _ if own && self.spares_own(&name) || self.core_only => false,
             _ if devices::fixed_number(&name).is_some_and(|it| self.has_number(it)) => true,
             [b"tty"] | [b"char", ..] => false,
             _ => is_named(&self.glob, &name),

@@ -40,8 +40,15 @@ pub fn add(
                     .core_devices()
                     .filter_map(|it| it.number(host.watchdog_major)))
                 .map(|device| (Numbers::one(device), Readers::All));
-                let others = pattern.other_devices(host).into_iter();
-                for (numbers, readers) in core.chain(others.map(|it| (it, Readers::Others))) {
+                let others = pattern.other_devices(host).into_iter().map(|numbers| {
+                    match pattern
+                        .spares_own(host.path_of(numbers.first).trim_start_matches("/dev/"))
+                    {
+                        true => (numbers, Readers::Others),
+                        false => (numbers, Readers::All),
+                    }
+                });
+                for (numbers, readers) in core.chain(others) {
                     for name in spell(numbers) {
                         nfa.add_name(devices, &name, found(readers));
                     }

@@ -41,6 +41,8 @@ fn cat_is_refused(room: Room) {
         finished.exits(1).says("Permission denied");
         events::assert_has(events::only(&log), json!({"path": path}));
     }
+    let (finished, _) = room.guarded(&[], "$GUARD dd if=/dev/input/mice");
+    finished.exits(1).says("Permission denied");
     print!("[{waiting} that wait] ");
 }
 

@@ -17,6 +17,8 @@ enum Hoarder {
     PythonStdin,
     Harness,
     HarnessThroughWrappers,
+    HexDump,
+    Retrier,
     Tmpfs,
     FourSlurpers,
     LittleToSpare,
@@ -53,6 +55,8 @@ pub fn cases() -> Vec<Case> {
         PythonStdin,
         Harness,
         HarnessThroughWrappers,
+        HexDump,
+        Retrier,
         Tmpfs,
         FourSlurpers,
         LittleToSpare,
@@ -74,6 +78,12 @@ pub fn cases() -> Vec<Case> {
 const CAPTURE: &str = "python3 -c 'import subprocess, sys
 exit(subprocess.run(sys.argv[1:], capture_output=True).stderr.decode())'";
 const SLURP: &str = r#"python3 -c 'open("/dev/zero", "rb").read()'"#;
+const RETRY: &str = r#"python3 -c 'import time
+zero, kept, failures = open("/dev/zero", "rb", buffering=0), [], []
+while len(failures) < 200:
+    try: kept.append(zero.read(1 << 20))
+    except OSError as error: failures.append(error); time.sleep(0.1)
+exit(str(failures[-1]))'"#;
 const NODE: &str = r#"node -e 'const kept = [];
 require("fs").createReadStream("/proc/self/pagemap", { start: 0 }).on("data", it => kept.push(it))'"#;
 const WALK: &str = r#"python3 -c 'import _thread, glob, time
@@ -101,6 +111,11 @@ fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, String,
             let wrapped = "bash -c 'echo /dev/zero | timeout 999 xargs cat; true'";
             ("python3", format!("{CAPTURE} $GUARD {wrapped}"))
         }
+        Hoarder::HexDump => (
+            "python3",
+            format!("{CAPTURE} $GUARD basenc --base2msbf /dev/zero"),
+        ),
+        Hoarder::Retrier => ("python3", format!("$GUARD {RETRY}")),
         Hoarder::Tmpfs => ("cp", format!("$GUARD cp --sparse=never /dev/zero {tmpfs}")),
         Hoarder::FourSlurpers => (
             "python3",

@@ -35,7 +35,9 @@ fn names(path: &str) -> Vec<&str> {
 fn device_matches(pattern: &str, path: &str, own: bool, wide: bool) -> bool {
     let fits = |path: &str| names_match(&names(pattern), &names(path));
     let mut core = CORE_DEVICES.split(' ').map(|name| format!("/dev/{name}"));
-    fits(path) && (core.clone().any(|it| it == path) || !own && (wide || !core.any(|it| fits(&it))))
+    let is_spared = own && (path.starts_with("/dev/tty") || path.starts_with("/dev/pts/"));
+    fits(path)
+        && (core.clone().any(|it| it == path) || !is_spared && (wide || !core.any(|it| fits(&it))))
 }
 
 pub fn file_matches(pattern: &str, path: &str, own: bool) -> bool {
