@@ -87,12 +87,14 @@ impl Memory {
             facts.read = streamed.saturating_sub(first.streamed);
             facts.risen = counters.since(first.counters);
         }
+        // Pages that a CPU has cached are handed out without any fall in `MemAvailable`.
+        facts.left = left.min(self.room.saturating_sub(facts.kept()));
         let weight = self.acquittal.weigh(facts);
         Ok(Measure {
             used: facts.used(weight),
             follows: facts.is_kept_by_reader() || facts.keeps_pace_with(weight),
             room: self.room,
-            left,
+            left: facts.left,
             place: place.to_vec(),
         })
     }
@@ -130,6 +132,10 @@ impl Facts {
         self.room.saturating_sub(self.left)
     }
 
+    fn kept(self) -> u64 {
+        self.risen.held.min(self.read)
+    }
+
     fn is_kept_by_reader(self) -> bool {
         self.read != 0 && 2 * self.risen.held >= self.read
     }
@@ -160,7 +166,7 @@ impl Facts {
         match self.fall() {
             ..NOISE => 0,
             fall if weight.saturating_mul(doubt) >= fall => fall,
-            fall => self.risen.held.min(self.read).min(fall),
+            _ => self.kept(),
         }
     }
 }
