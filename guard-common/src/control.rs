@@ -11,7 +11,7 @@ use crate::subject::Marks;
 pub enum Control {
     /// Which of the two table slots is in force. One bit, so it cannot tear.
     Slot,
-    /// Non-zero while every policy only reports.
+    /// A [`Pause`].
     Paused,
     /// The instance that counts bytes. During an upgrade two are attached.
     Owner,
@@ -32,10 +32,27 @@ pub enum Control {
     ProbeBytes,
     /// Stands for the state folder, so that `pause` finds this map without it.
     Home,
+    /// How often `pause` and `resume` have changed [`Paused`](Self::Paused), so that the guard misses none.
+    Switches,
 }
 
 impl Control {
     pub const CELLS: usize = 32;
+}
+
+/// While it lasts, every policy only reports. Any other value than the two
+/// constants is the time at which it ends, in nanoseconds since boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause(pub u64);
+
+impl Pause {
+    pub const NONE: Self = Self(0);
+    pub const UNTIL_RESUMED: Self = Self(1);
+
+    #[inline(always)]
+    pub fn lasts(self, now_ns: impl FnOnce() -> u64) -> bool {
+        self != Self::NONE && (self == Self::UNTIL_RESUMED || now_ns() < self.0)
+    }
 }
 
 /// The `prctl` option with which a thread presents a ticket. The kernel knows
@@ -61,6 +78,8 @@ pub struct Ticket {
     pub needs_no_new_privs: u32,
     /// One of [`outcome`].
     pub outcome: u32,
+    /// A ticket with no marks only asks: this becomes its bearer's run, or 0 if no policy selects it.
+    pub bearers_run: u64,
 }
 
 pub mod outcome {

@@ -76,6 +76,9 @@ pub struct Layout {
     pub node_id: u32,
     pub binprm_filename: u32,
     pub binprm_file: u32,
+    pub binprm_strings: u32,
+    pub binprm_arguments: u32,
+    pub binprm_variables: u32,
     pub kiocb_file: u32,
     pub kiocb_position: u32,
     /// [`ABSENT`] where hooks cannot see a system call's registers.

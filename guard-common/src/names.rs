@@ -17,6 +17,8 @@ enum Space {
     Container,
     Internal,
     Pod,
+    Variable,
+    User,
 }
 
 #[inline(always)]
@@ -46,6 +48,12 @@ impl NameHash {
     #[inline(always)]
     pub const fn executable_key(self) -> u64 {
         key(Space::ExecutableName, self.0)
+    }
+
+    /// For the hash of `NAME`, or of `NAME=value`.
+    #[inline(always)]
+    pub const fn variable_key(self) -> u64 {
+        key(Space::Variable, self.0)
     }
 }
 
@@ -103,6 +111,23 @@ pub const PROBE_KEY: u64 = key(Space::Internal, 1);
 
 pub fn tag_key(tag: &str) -> u64 {
     key(Space::Tag, NameHash::of(tag.as_bytes()).0)
+}
+
+/// The longest `NAME=value` that an `env` selector can match.
+pub const MAX_VARIABLE_BYTES: usize = 126;
+
+/// The key of an `env` selector: `NAME`, or `NAME=value`.
+pub fn variable_key(selector: &[u8]) -> u64 {
+    NameHash::of(selector).variable_key()
+}
+
+pub fn is_variable_key(key: u64) -> bool {
+    key >> 60 == Space::Variable as u64
+}
+
+#[inline(always)]
+pub const fn user_key(uid: u32) -> u64 {
+    key(Space::User, uid as u64)
 }
 
 /// The key of an `executable` selector: a bare name, or an absolute path.

@@ -74,6 +74,8 @@ pub struct Record {
     pub limit: u64,
     pub bytes: u64,
     pub marks: Marks,
+    /// The run that its cgroup stands for, which lies around those of its marks.
+    pub cgroup_run: u64,
     /// In the guard's pid namespace; 0 when it has none there.
     pub pid: u32,
     pub uid: u32,
@@ -110,4 +112,5 @@ pub struct CensusRow {
     pub subject: Subject,
     /// The keys of its pod and container, then zeros.
     pub ids: [u64; MAX_CGROUP_IDS],
+    pub run: u64,
 }

@@ -64,6 +64,7 @@ pub struct TicketSlot {
     pub marks: Marks,
     pub needs_no_new_privs: u32,
     pub outcome: Cell<u32>,
+    pub bearers_run: Cell<u64>,
 }
 
 const _: () = assert!(size_of::<TicketSlot>() == size_of::<Ticket>());

@@ -162,7 +162,7 @@ impl Stream {
     /// Whether a read of `request` bytes is spared the limits that end with a stream.
     #[inline(always)]
     pub fn is_on_trial(&self, bytes: u64, request: u64) -> bool {
-        bytes + request < self.trial_end.get()
+        bytes + request.saturating_sub(1) < self.trial_end.get()
     }
 
     #[inline(always)]

@@ -118,8 +118,8 @@ pub struct Subject {
     pub enforced: PolicySet,
 }
 
-/// The most tags and executable selectors that one thread can carry.
-pub const MAX_MARKS: usize = 7;
+/// The most `tag`, `executable` and `env` selectors that one thread can carry.
+pub const MAX_MARKS: usize = 11;
 /// How many of the runs around its own a thread remembers.
 pub const OUTER_RUNS: usize = 6;
 /// Set in a mark whose policies only report, as under `exec --audit`.
@@ -182,8 +182,9 @@ mod tests {
     #[test]
     fn marks_repeat_freely_but_never_overflow() {
         let mut marks = Marks::default();
-        assert!((1..=7).all(|mark| marks.add(mark * 2) && marks.add(2)));
+        let all: [u64; MAX_MARKS] = core::array::from_fn(|index| 2 + 2 * index as u64);
+        assert!(all.iter().all(|&mark| marks.add(mark) && marks.add(2)));
         assert!(!marks.add(99));
-        assert_eq!(marks.facts, [2, 4, 6, 8, 10, 12, 14]);
+        assert_eq!(marks.facts, all);
     }
 }

@@ -60,6 +60,8 @@ pub mod header {
     pub const SELECTS_CGROUPS: u64 = 1;
     /// Some policy selects or excludes by executable.
     pub const SELECTS_EXECUTABLES: u64 = 2;
+    pub const SELECTS_VARIABLES: u64 = 4;
+    pub const SELECTS_USERS: u64 = 8;
 }
 
 /// Room for a `taskEnv` name and its `=`.

@@ -4,6 +4,7 @@ use guard_common::{
     control::outcome,
     names::{NameHash, PathHash},
     record::NAME_BYTES,
+    table::header,
 };
 
 use crate::{
@@ -18,10 +19,10 @@ const MAX_STEPS: u32 = 48;
 /// Tries the name as invoked, the path as invoked, and the file that runs,
 /// which for a script is its interpreter. A program that is new to the thread starts a run.
 #[inline(always)]
-pub fn mark_if_selected(binprm: u64) {
-    let Some(table) = Policies::in_force() else {
+pub fn mark_if_selected(table: Policies, binprm: u64) {
+    if !table.selects(header::SELECTS_EXECUTABLES) {
         return;
-    };
+    }
     let (task, run) = (Task::current(), kernel::random() | 1);
     let mut starts_run = false;
     let mut try_key = |key| {

@@ -1,9 +1,6 @@
 //! The verdict on a new thread, which needs a slot if its parent has marks.
 
-use guard_common::{
-    control::Control,
-    share::{Pool, SharedTable},
-};
+use guard_common::share::{Pool, SharedTable};
 
 use crate::{
     judge::ALLOW,
@@ -34,7 +31,7 @@ pub fn judge(child: Task) -> i32 {
         Reach::Nothing => return ALLOW,
         Reach::Audited(policy) | Reach::Enforced(policy) => policy,
     };
-    let is_paused = maps::control(Control::Paused) != 0;
+    let is_paused = maps::is_paused();
     // It is only audited for now, and should still be tagged after `resume`.
     if is_paused && !is_audited && marks::hand_down(parent, child, true) {
         return ALLOW;

@@ -51,7 +51,7 @@ fn may_be_selected(table: Policies) -> bool {
         cgroup::learn(table, Task::current(), Task::current_cgroup_id());
         return true;
     }
-    marks::of(Task::current()).is_some()
+    marks::of(Task::current()).is_some() || subject::of_user(table, Task::current()).is_some()
 }
 
 #[unsafe(no_mangle)]
@@ -72,9 +72,9 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
     let table = Policies::in_slot(slot)?;
     let mut storage = MaybeUninit::uninit();
     let gathered = subject::by_marks(&mut storage, table, Task::current());
-    let cgroup_id = Task::current_cgroup_id();
-    let by_cgroup = cgroup::facts(table, cgroup_id)
-        .is_some_and(|facts| subject::add_cgroup(gathered, table, facts));
+    let needs_no_mark = subject::add_user(gathered, table, Task::current())
+        | cgroup::facts(table, Task::current_cgroup_id())
+            .is_some_and(|facts| subject::add_cgroup(gathered, table, facts));
     let subject = subject::settle(gathered, table)?;
 
     let ruling = matcher::ruling(table, file, root, access);
@@ -87,8 +87,8 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
         None if audited && access == Access::Read => return None,
         None => None,
         Some(open) => {
-            if by_cgroup {
-                open.cgroup.set(cgroup_id);
+            if needs_no_mark {
+                open.cgroup.set(Task::current_cgroup_id());
             }
             if access == Access::Open {
                 Some(Usage::default())

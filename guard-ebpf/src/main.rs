@@ -34,6 +34,7 @@ mod stream;
 mod subject;
 mod table;
 mod task_env;
+mod variables;
 mod walk;
 
 use aya_ebpf::{
@@ -49,6 +50,7 @@ use guard_common::{
 use crate::{
     judge::ALLOW,
     kernel::{File, HookedFile, Task, argument},
+    table::Policies,
 };
 
 const MAY_READ: i32 = 4;
@@ -138,7 +140,10 @@ pub fn rg_exit(ctx: LsmContext) -> i32 {
 
 #[lsm(hook = "bprm_committed_creds")]
 pub fn rg_exec(ctx: LsmContext) -> i32 {
-    executable::mark_if_selected(argument(&ctx, 0));
+    if let Some(table) = Policies::in_force() {
+        executable::mark_if_selected(table, argument(&ctx, 0));
+        variables::mark_if_selected(table, argument(&ctx, 0));
+    }
     ALLOW
 }
 

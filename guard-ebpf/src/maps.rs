@@ -9,7 +9,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use guard_common::{
-    control::Control,
+    control::{Control, Pause},
     record::{FoldKey, RING_BYTES, Record},
     share,
     slot::{FileSlot, ThreadSlot, TicketSlot},
@@ -140,6 +140,12 @@ pub fn add(counter: &Cell<u64>, amount: u64) {
 #[inline(always)]
 pub fn control(cell: Control) -> u64 {
     CONTROL.get(cell as u32).map_or(0, Cell::get)
+}
+
+#[inline(always)]
+pub fn is_paused() -> bool {
+    // SAFETY: the helper has no preconditions.
+    Pause(control(Control::Paused)).lasts(|| unsafe { helper::bpf_ktime_get_boot_ns() })
 }
 
 #[inline(always)]

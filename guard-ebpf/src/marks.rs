@@ -12,7 +12,7 @@ use guard_common::{
 use crate::{
     kernel::Task,
     maps::{self, THREADS},
-    share,
+    share, subject,
     table::Policies,
 };
 
@@ -66,6 +66,10 @@ pub fn redeem(number: u64) {
         return ticket.outcome.set(outcome::MAY_GAIN_PRIVILEGE);
     }
     ticket.outcome.set(outcome::MARKED);
+    if ticket.marks.facts[0] == 0 {
+        let run = Policies::in_force().map_or(0, subject::selected_run);
+        return ticket.bearers_run.set(run);
+    }
     grant(task, ticket);
     enter(task, ticket.marks.run);
     if ticket.marks.run == PROBE_KEY {

@@ -1,7 +1,7 @@
 //! Counts what each watched file delivers, from its open to its close.
 
 use guard_common::{
-    budget::{OpenFile, Request},
+    budget::{OpenFile, ReadCall},
     control::Control,
     decision::Access,
     identity::Root,
@@ -95,7 +95,7 @@ pub fn count(file: File, position: u64, delivered: i64) {
 /// Charges the last read of a file of tracefs, now that the next shows where it ended.
 /// Its files have too many operations to hook each.
 #[inline(always)]
-pub fn count_by_position(file: File, root: u64, request: Request) {
+pub fn count_by_position(file: File, root: u64, request: ReadCall) {
     if root == Root::Tracing as u64 {
         rg_count_to(file.0, request.offset.unwrap_or_else(|| file.position()));
     }

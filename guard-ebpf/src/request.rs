@@ -6,7 +6,7 @@
 
 use aya_ebpf::helpers::generated as helper;
 use guard_common::{
-    budget::{MAX_CALL_BYTES, Request, TOLERATED_EXCESS},
+    budget::{MAX_CALL_BYTES, ReadCall, TOLERATED_EXCESS},
     identity::{self, Root},
     layout::ABSENT,
 };
@@ -20,19 +20,19 @@ use crate::{
 const UNKNOWN: u64 = u64::MAX;
 
 #[inline(always)]
-pub fn of(file: File, root: u64) -> Request {
+pub fn of(file: File, root: u64) -> ReadCall {
     unpack(rg_size(file.0, root), rg_offset(file.0, root))
 }
 
 /// A request's offset as one word, which a global function can take.
 #[inline(always)]
-pub fn packed_offset(request: Request) -> u64 {
+pub fn packed_offset(request: ReadCall) -> u64 {
     request.offset.unwrap_or(UNKNOWN)
 }
 
 #[inline(always)]
-pub fn unpack(bytes: u64, offset: u64) -> Request {
-    Request {
+pub fn unpack(bytes: u64, offset: u64) -> ReadCall {
+    ReadCall {
         bytes,
         offset: (offset != UNKNOWN).then_some(offset),
     }

@@ -2,7 +2,7 @@
 //! asks user space for new ones.
 
 use guard_common::{
-    budget::Request,
+    budget::ReadCall,
     stream::{Harm, Notice},
     table::{Table, annex, ruling},
 };
@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn follow(table: Policies, file: File, ruling: u32, request: Request) {
+pub fn follow(table: Policies, file: File, ruling: u32, request: ReadCall) {
     if rg_follow(table.place(ruling), file.0, request.bytes) != 0 {
         rg_notice(table.place(ruling), file.0);
     }

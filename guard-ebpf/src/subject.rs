@@ -3,9 +3,10 @@
 use core::{cell::Cell, mem::MaybeUninit};
 
 use guard_common::{
-    control::Control,
     gather::Gathered,
-    subject::{CgroupFacts, MAX_CGROUP_IDS, Subject},
+    names::user_key,
+    subject::{CgroupFacts, MAX_CGROUP_IDS, Selection, Subject},
+    table::header,
 };
 
 use crate::{
@@ -33,6 +34,20 @@ pub fn by_marks(storage: &mut MaybeUninit<Gathered>, table: Policies, task: Task
     gathered
 }
 
+#[inline(always)]
+pub fn of_user(table: Policies, task: Task) -> Option<&'static Selection> {
+    if !table.selects(header::SELECTS_USERS) {
+        return None;
+    }
+    table.selection(user_key(task.user()))
+}
+
+/// Returns whether the thread's user is selected.
+#[inline(always)]
+pub fn add_user(gathered: &mut Gathered, table: Policies, task: Task) -> bool {
+    of_user(table, task).is_some_and(|selection| gathered.add(selection) != 0)
+}
+
 /// Returns whether the cgroup, or its pod or container, is selected.
 #[inline(always)]
 pub fn add_cgroup(gathered: &mut Gathered, table: Policies, facts: &CgroupFacts) -> bool {
@@ -56,7 +71,7 @@ pub fn add_cgroup(gathered: &mut Gathered, table: Policies, facts: &CgroupFacts)
 
 #[inline(always)]
 pub fn settle(gathered: &mut Gathered, table: Policies) -> Option<&Subject> {
-    gathered.settle(&table, maps::control(Control::Paused) != 0)
+    gathered.settle(&table, maps::is_paused())
 }
 
 /// What a thread's marks put it under, pause aside, with the first such policy.
@@ -102,35 +117,82 @@ pub fn current_run(table: Policies) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_current_run(slot: u64) -> u64 {
-    if let Some(run @ 1..) = marks::of(Task::current()).map(|thread| thread.run.get()) {
-        return run;
-    }
     let id = Task::current_cgroup_id();
-    let facts = Policies::in_slot(slot).and_then(|table| cgroup::facts(table, id));
-    facts.map_or(id, |facts| facts.run)
+    Policies::in_slot(slot).map_or(id, |table| run_of(table, Task::current(), id))
 }
 
-/// Describes a selected process, so that `status` shows what the hooks see.
+#[inline(always)]
+fn run_of(table: Policies, task: Task, cgroup_id: u64) -> u64 {
+    match marks::of(task).map(|thread| thread.run.get()) {
+        Some(run @ 1..) => run,
+        _ => cgroup_run(table, cgroup_id),
+    }
+}
+
+#[inline(always)]
+pub fn cgroup_run(table: Policies, id: u64) -> u64 {
+    cgroup::facts(table, id).map_or(id, |facts| facts.run)
+}
+
+/// The current thread's run, or 0 if no policy selects it.
+#[inline(always)]
+pub fn selected_run(table: Policies) -> u64 {
+    if table.selects_cgroups() {
+        cgroup::learn(table, Task::current(), Task::current_cgroup_id());
+    }
+    rg_selected_run(table.slot)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_selected_run(slot: u64) -> u64 {
+    let Some(table) = Policies::in_slot(slot) else {
+        return 0;
+    };
+    let (task, id) = (Task::current(), Task::current_cgroup_id());
+    match whole(
+        &mut MaybeUninit::uninit(),
+        table,
+        task,
+        cgroup::facts(table, id),
+    ) {
+        Some(_) => run_of(table, task, id),
+        None => 0,
+    }
+}
+
+#[inline(always)]
+fn whole<'a>(
+    storage: &'a mut MaybeUninit<Gathered>,
+    table: Policies,
+    task: Task,
+    facts: Option<&CgroupFacts>,
+) -> Option<&'a Subject> {
+    let gathered = by_marks(storage, table, task);
+    add_user(gathered, table, task);
+    if let Some(facts) = facts {
+        add_cgroup(gathered, table, facts);
+    }
+    settle(gathered, table)
+}
+
+/// Describes a selected process, so that `status` and `ps` show what the hooks see.
 #[inline(always)]
 pub fn census(task: Task, visit: &Visit) {
     let is_process = task.leader() == task && task.memory().0 != 0;
     let Some(table) = Policies::in_force().filter(|_| is_process) else {
         return;
     };
-    let mut storage = MaybeUninit::uninit();
-    let gathered = by_marks(&mut storage, table, task);
     if table.selects_cgroups() {
         cgroup::learn(table, task, task.cgroup_id());
     }
     let facts = cgroup::facts(table, task.cgroup_id());
-    if let Some(facts) = facts {
-        add_cgroup(gathered, table, facts);
-    }
-    if let Some(subject) = settle(gathered, table) {
+    if let Some(subject) = whole(&mut MaybeUninit::uninit(), table, task, facts) {
         // The fields of a `CensusRow`, for which the stack has no room.
         visit.write(&task.pid_for_guard());
         visit.write(subject);
         visit.write(facts.map_or(&NO_IDS, |facts| &facts.ids));
+        visit.write(&run_of(table, task, task.cgroup_id()));
     }
 }
 

@@ -35,7 +35,13 @@ impl Policies {
 
     #[inline(always)]
     pub fn selects_cgroups(self) -> bool {
-        self.word(header::SELECTS) & header::SELECTS_CGROUPS != 0
+        self.selects(header::SELECTS_CGROUPS)
+    }
+
+    /// Whether some policy has a selector of this kind.
+    #[inline(always)]
+    pub fn selects(self, kind: u64) -> bool {
+        self.word(header::SELECTS) & kind != 0
     }
 
     /// Packs an offset with its slot, to fit among a global function's five arguments.

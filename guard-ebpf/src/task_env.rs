@@ -3,13 +3,14 @@
 use aya_ebpf::helpers::generated as helper;
 use guard_common::table::{TASK_ENV_WORDS, Table};
 
-use crate::{kernel::Task, table::Policies};
+use crate::{
+    kernel::{Task, strings},
+    table::Policies,
+};
 
-const CHUNK_BYTES: u64 = 256;
-/// With [`MAX_CHUNKS`], the search covers 512 variables of under 16 KiB each.
+/// The search covers 512 variables.
 const BATCHES: u32 = 16;
 const VARIABLES_PER_BATCH: u32 = 32;
-const MAX_CHUNKS: u32 = 64;
 /// Set in an address that is the value itself, not the next variable to try.
 const FOUND: u64 = 1 << 63;
 
@@ -45,7 +46,7 @@ extern "C" fn rg_try_variables(name: u64, mut variable: u64, end: u64) -> u64 {
             break;
         }
         variable = match rg_value_of(name, variable) {
-            0 => rg_next_variable(variable),
+            0 => strings::next(variable),
             value => return value | FOUND,
         };
     }
@@ -75,24 +76,4 @@ extern "C" fn rg_value_of(name: u64, variable: u64) -> u64 {
         }
     }
     variable + 8 * u64::from(TASK_ENV_WORDS)
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn rg_next_variable(mut at: u64) -> u64 {
-    let mut chunk = core::mem::MaybeUninit::<[u8; CHUNK_BYTES as usize]>::uninit();
-    for _ in 0..MAX_CHUNKS {
-        // SAFETY: the helper checks the address, and writes at most the chunk.
-        let len = unsafe {
-            helper::bpf_probe_read_user_str(chunk.as_mut_ptr().cast(), CHUNK_BYTES as u32, at as _)
-        };
-        if len <= 0 {
-            break;
-        }
-        if (len as u64) < CHUNK_BYTES {
-            return at + len as u64;
-        }
-        at += CHUNK_BYTES - 1;
-    }
-    0
 }

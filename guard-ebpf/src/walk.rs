@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use guard_common::{
-    budget::Request,
+    budget::ReadCall,
     table::{Table, annex},
     walk::Walk,
 };
@@ -16,7 +16,7 @@ use crate::{
 
 /// How much has been walked, if the coming read is part of a walk; else 0.
 #[inline(always)]
-pub fn step(table: Policies, file: File, ruling: u32, request: Request) -> u64 {
+pub fn step(table: Policies, file: File, ruling: u32, request: ReadCall) -> u64 {
     if table.lowest(ruling, annex::LOWEST_WALKED) == u64::MAX {
         return 0;
     }

@@ -9,6 +9,7 @@ mod error;
 mod event;
 mod exec;
 mod explain;
+mod hook;
 mod identity;
 mod logging;
 mod metrics;
@@ -21,10 +22,8 @@ mod workload;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    cli::Cli::parse().run().unwrap_or_else(|error| {
+    cli::Cli::from_arguments().run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }

@@ -49,7 +49,7 @@ pub struct OpenFile {
 
 /// The call that is about to read.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
+pub struct ReadCall {
     /// Its size, if that is known and will be met; else 0.
     pub bytes: u64,
     /// Where it starts, if that is known.
@@ -79,7 +79,7 @@ impl OpenFile {
 
     /// Whether the read follows on, without a gap, from offset 0.
     #[inline(always)]
-    pub fn is_sequential(&self, position: u64, request: Request) -> bool {
+    pub fn is_sequential(&self, position: u64, request: ReadCall) -> bool {
         let prefix = self.prefix.get();
         request.offset.unwrap_or(position.max(self.bytes.get())) <= prefix
     }
@@ -89,7 +89,7 @@ impl OpenFile {
     /// A seek or a `pread` past the prefix is not sequential. A read whose offset
     /// is unknown is taken to go on from the last one.
     #[inline(always)]
-    pub fn usage(&self, position: u64, request: Request) -> Usage {
+    pub fn usage(&self, position: u64, request: ReadCall) -> Usage {
         let excess = request.bytes.saturating_sub(TOLERATED_EXCESS + 1);
         let streamed = match (request.offset, self.prefix.get()) {
             (Some(offset), prefix) if offset <= prefix => offset + excess,
@@ -126,7 +126,7 @@ impl OpenFile {
     /// Keeps what has been used from falling again.
     #[inline(always)]
     pub fn latch(&self, position: u64) {
-        let usage = self.usage(position, Request::default());
+        let usage = self.usage(position, ReadCall::default());
         self.latched_sequential.set(usage.sequential);
         self.latched_retained.set(self.retained());
     }

@@ -14,7 +14,7 @@ fn deliver(file: &OpenFile, offset: u64, len: u64, position: u64) {
 }
 
 fn sequential(file: &OpenFile, position: u64) -> u64 {
-    file.usage(position, Request::default()).sequential
+    file.usage(position, ReadCall::default()).sequential
 }
 
 /// Reads until `maxRetained` trips, and returns how much was delivered by then.
@@ -27,7 +27,7 @@ fn trips_at(reads: u64, len: u64, pause_ns: u64, memory: impl Fn(u64) -> u64) ->
                 .growth
                 .set(retention.holders[0].growth(1, memory(bytes)));
         }
-        if file.usage(0, Request::default()).retained >= LIMIT {
+        if file.usage(0, ReadCall::default()).retained >= LIMIT {
             return Some(bytes);
         }
         file.bytes.update(|bytes| bytes + len);
@@ -79,7 +79,7 @@ fn a_seek_ends_the_run_unless_it_has_tripped() {
 
 #[test]
 fn a_call_may_cross_a_limit_by_exactly_one_mebibyte() {
-    let usage = |bytes, offset| OpenFile::default().usage(0, Request { bytes, offset });
+    let usage = |bytes, offset| OpenFile::default().usage(0, ReadCall { bytes, offset });
     assert!(usage(2 * MIB, Some(0)).bytes < MIB);
     assert_eq!(usage(2 * MIB + 1, Some(0)).bytes, MIB);
     assert_eq!(usage(2 * MIB + 1, Some(0)).sequential, MIB);
@@ -90,13 +90,13 @@ fn a_call_may_cross_a_limit_by_exactly_one_mebibyte() {
 #[test]
 fn preads_without_a_gap_are_sequential_whether_or_not_their_offset_is_known() {
     let file = OpenFile::default();
-    let at = |offset| file.usage(0, Request { bytes: 0, offset }).sequential;
+    let at = |offset| file.usage(0, ReadCall { bytes: 0, offset }).sequential;
     (0..4).for_each(|block| deliver(&file, block * MIB, MIB, 0));
     assert_eq!([at(Some(4 * MIB)), at(None)], [4 * MIB; 2]);
     assert_eq!([at(Some(0)), at(Some(5 * MIB))], [0; 2]);
     deliver(&file, 1 << 37, 8, 0);
     assert_eq!(at(None), 0);
-    assert!(!file.is_sequential(0, Request::default()));
+    assert!(!file.is_sequential(0, ReadCall::default()));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_trip_of_max_retained_ends_with_its_stream() {
     let file = OpenFile::default();
     let retained = |now| {
         file.follow_stream(now);
-        file.usage(0, Request::default()).retained
+        file.usage(0, ReadCall::default()).retained
     };
     retained(SECOND_NS);
     file.bytes.set(LIMIT);
@@ -137,7 +137,7 @@ proptest! {
             if pread_at.is_none() {
                 position += len;
             }
-            let known = Request { bytes: 0, offset: Some(position) };
+            let known = ReadCall { bytes: 0, offset: Some(position) };
             prop_assert_eq!(file.usage(position, known).sequential, position);
             prop_assert!(sequential(&file, position) >= position);
         }

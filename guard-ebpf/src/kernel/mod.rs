@@ -4,6 +4,7 @@
 
 mod file;
 mod path;
+pub mod strings;
 mod task;
 
 use core::{ffi::c_void, mem::MaybeUninit};

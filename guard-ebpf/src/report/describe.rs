@@ -12,7 +12,8 @@ use guard_common::{
 
 use crate::{
     kernel::{File, Step, Task, Tree},
-    maps, marks,
+    maps, marks, subject,
+    table::Policies,
 };
 
 /// The most names and mounts that a path in an event is followed through.
@@ -30,6 +31,9 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
             marks as _,
         )
     };
+    record.cgroup_run = Policies::in_force().map_or(0, |table| {
+        subject::cgroup_run(table, Task::current_cgroup_id())
+    });
     record.pid = task.pid_for_guard() as u32;
     record.uid = bpf_get_current_uid_gid() as u32;
     record.root = root as u32;

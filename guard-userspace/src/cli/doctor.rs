@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use super::{Format, StateDirArg};
 use crate::{
-    control::{client::Client, status::Mechanism},
+    control::{client::Client, runs::EngineName, status::Mechanism},
     engine,
     engine::bpf::{Guard, Settings, host::lsm_inactive},
     error::{self, Failure},
+    hook::setup::{Hook, HookStatus, Owner},
     logging,
     policy::{
         self,
@@ -26,7 +27,8 @@ use crate::{
 /// Find out whether this host can enforce, and if not, why
 ///
 /// It loads the hooks, has a probe of its own refused, and unloads them. No other
-/// process is affected. It also says which engine `exec` would use for this user.
+/// process is affected. It also says which engine `exec` would use for this user,
+/// and whether each installed agent has the hook.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 if this host can enforce, and 3 if not.
@@ -50,22 +52,15 @@ struct Diagnosis {
     kernel: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     mechanism: Option<Mechanism>,
-    exec_engine: Option<ExecEngine>,
-    findings: Vec<Finding>,
+    exec_engine: Option<EngineName>,
+    agents: Vec<HookStatus>,
+    findings: Vec<Remark>,
     #[serde(skip_serializing_if = "Option::is_none")]
     advice: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum ExecEngine {
-    Guard,
-    Bpf,
-    Seccomp,
-}
-
 #[derive(Serialize)]
-struct Finding {
+struct Remark {
     severity: &'static str,
     #[serde(flatten)]
     failure: Failure,
@@ -91,15 +86,15 @@ fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
     let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
     let started = Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
     let mechanism = started.as_ref().ok().copied();
-    let errors = started.err().map(|error| Finding {
+    let errors = started.err().map(|error| Remark {
         severity: "error",
         failure: Failure::from_error(&error),
     });
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
     let exec_engine = match Client::can_connect(state_dir) {
-        Ok(true) => Ok(ExecEngine::Guard),
-        Ok(false) if mechanism.is_some() => Ok(ExecEngine::Bpf),
-        Ok(false) => engine::try_seccomp().map(|()| ExecEngine::Seccomp),
+        Ok(true) => Ok(EngineName::Guard),
+        Ok(false) if mechanism.is_some() => Ok(EngineName::Bpf),
+        Ok(false) => engine::try_seccomp().map(|()| EngineName::Seccomp),
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
@@ -111,9 +106,10 @@ fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
         kernel: host::release(),
         mechanism,
         exec_engine: exec_engine.ok(),
+        agents: Owner::act(false, |owner| Ok(owner.survey())).unwrap_or_default(),
         findings: errors
             .into_iter()
-            .chain(warnings.map(|failure| Finding {
+            .chain(warnings.map(|failure| Remark {
                 severity: "warning",
                 failure,
             }))
@@ -143,14 +139,17 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
         out,
         "`readguard exec` {}.",
         match diagnosis.exec_engine {
-            Some(ExecEngine::Guard) => "would use the running guard",
-            Some(ExecEngine::Bpf) => "would load eBPF programs of its own",
-            Some(ExecEngine::Seccomp) =>
+            Some(EngineName::Guard) => "would use the running guard",
+            Some(EngineName::Bpf) => "would load eBPF programs of its own",
+            Some(EngineName::Seccomp) =>
                 "works here, with the seccomp engine: a denial and a cap were proven",
             None => "has no engine that works here",
         }
     )?;
-    for Finding { severity, failure } in &diagnosis.findings {
+    for status in &diagnosis.agents {
+        writeln!(out, "{}", text::printable(&agent_line(status)))?;
+    }
+    for Remark { severity, failure } in &diagnosis.findings {
         writeln!(
             out,
             "\n{severity}[{}]: {}\nhelp: {}",
@@ -163,4 +162,16 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
         .advice
         .filter(|_| diagnosis.exec_engine.is_none())
         .map_or(Ok(()), |advice| writeln!(out, "\nnote: {advice}"))
+}
+
+fn agent_line(status: &HookStatus) -> String {
+    let state = match status.hook {
+        Hook::Installed => "has the hook",
+        Hook::Missing => "has no hook, so its model is not told of refusals",
+        Hook::Broken => "cannot use the hook",
+    };
+    let mut line = format!("{} {state}", status.agent.program());
+    line.extend(status.file.iter().map(|file| format!(", in {file}")));
+    line.extend(status.note.iter().map(|note| format!("; {note}")));
+    line + "."
 }

@@ -3,12 +3,14 @@
 use std::{
     io::{self, Write},
     process::ExitCode,
+    time::{Duration, SystemTime},
 };
 
-use super::{Format, StateDirArg};
+use super::{Format, StateDirArg, duration};
 use crate::{
     control::protocol::{Reply, Request},
     engine::remote,
+    event::model::{self, Action, Event},
 };
 
 /// Follow the running guard's events
@@ -18,11 +20,24 @@ use crate::{
 #[command(after_help = "\
 Examples:
   readguard events --recent
+  readguard events --since 10m --task t-17
   sudo readguard events --output json | jq .path")]
 pub struct Args {
     /// Print the latest events and exit
     #[arg(long)]
     recent: bool,
+
+    /// Print those of the latest events that are no older than this, such as 10m, and exit
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    since: Option<Duration>,
+
+    /// Only the events of this run, and of the runs nested in it; `readguard ps` lists them
+    #[arg(long, value_name = "ID", value_parser = run_id)]
+    run: Option<u64>,
+
+    /// Only the events with this task
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
 
     #[command(flatten)]
     state_dir: StateDirArg,
@@ -32,19 +47,46 @@ pub struct Args {
     output: Format,
 }
 
+fn run_id(text: &str) -> Result<u64, &'static str> {
+    let id = u64::from_str_radix(text, 16).ok();
+    id.filter(|&id| id != 0 && text.len() == model::run_name(id).len())
+        .ok_or("give all 16 digits of an event's `run`, or of a row of `readguard ps`")
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let follow = !args.recent && args.since.is_none();
+    // Times are written so that they sort as text.
+    let earliest = (args
+        .since
+        .and_then(|age| SystemTime::now().checked_sub(age)))
+    .map(model::timestamp);
+    // A loss names no task, and may have been of any.
+    let is_wanted = |event: &Event| {
+        earliest
+            .as_ref()
+            .is_none_or(|earliest| event.time >= *earliest)
+            && (args.task.is_none() || event.task == args.task || event.action == Action::Lost)
+    };
     let mut client = remote::connect(&args.state_dir.path)?;
-    client.send(if args.recent {
-        &Request::Recent
-    } else {
-        &Request::Follow
-    });
+    let mut reply = match args.run {
+        Some(run) => client.ask(&Request::EventsOf { run, follow })?,
+        None => {
+            client.send(if follow {
+                &Request::Follow
+            } else {
+                &Request::Recent
+            });
+            client.receive()?
+        }
+    };
     let (render, mut out) = (args.output.renderer(), io::stdout().lock());
     loop {
-        match client.receive()? {
-            Reply::Event(event) => out.write_all(render(&event).as_bytes())?,
-            _ if args.recent => return Ok(ExitCode::SUCCESS),
-            _ => client.wait_forever()?,
+        match reply {
+            Reply::Event(event) if is_wanted(&event) => out.write_all(render(&event).as_bytes())?,
+            Reply::Event(_) => {}
+            _ if follow => client.wait_forever()?,
+            _ => return Ok(ExitCode::SUCCESS),
         }
+        reply = client.receive()?;
     }
 }

@@ -2,15 +2,27 @@
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use super::Format;
+use anyhow::{Result, bail};
+
+use super::{Format, StateDirArg, guarding};
 use crate::{
+    control::{
+        client::Client,
+        outcome::Outcome,
+        protocol::{Reply, Request},
+        run_socket::Exec,
+    },
+    engine,
+    error::Failure,
     explain::{Answer, Explainer},
-    identity::locate,
-    policy, text,
+    identity::{File, locate, locate_for},
+    policy,
+    sys::thread::Thread,
+    text,
 };
 
 /// Say which rule decides a file, and why; needs no privilege
@@ -21,12 +33,20 @@ use crate::{
 #[command(after_help = "\
 Examples:
   readguard explain /proc/self/pagemap
+  readguard explain --pid 4711 /dev/zero
   readguard explain --policy agents.yaml ./data/link
   readguard explain --output json /dev/watchdog0")]
 pub struct Args {
-    /// A policy file or a folder of them; may repeat [default: the built-in policy]
+    /// A policy file or a folder of them; may repeat [default: those in force, or else the built-in one]
     #[arg(long, value_name = "PATH")]
     policy: Vec<PathBuf>,
+
+    /// Answer for this process: as it sees the path, and under the policies that select it
+    #[arg(long)]
+    pid: Option<u32>,
+
+    #[command(flatten)]
+    state_dir: StateDirArg,
 
     /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
@@ -36,20 +56,87 @@ pub struct Args {
     file: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let loaded = policy::load(&args.policy)?;
-    loaded.warnings.print();
-    let explainer = Explainer::new(&loaded.policies)?;
-    let mut answer = Answer::new(&explainer, &args.file, &locate(&args.file)?);
-    if args.policy.is_empty() {
-        answer
-            .notes
-            .push("this is under the built-in policy; give others with --policy");
-    }
+type Explained = (Option<Vec<Outcome>>, Vec<&'static str>);
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let pid = args.pid.map(guarding::reader_behind).transpose()?;
+    let located = match pid {
+        Some(pid) => locate_for(Thread(pid), &args.file)?,
+        None => locate(&args.file)?,
+    };
+    let file = located.file.as_ref().ok();
+    let (outcomes, notes) = match file {
+        Some(file) if args.policy.is_empty() => in_force(file, pid, &args.state_dir.path)?,
+        _ => (Some(under(&args.policy, file)?), Vec::new()),
+    };
+    let mut answer = Answer::new(&args.file, &located, outcomes);
+    answer.notes.extend(notes);
     let mut out = io::stdout().lock();
     match args.output {
         Format::Text => write!(out, "{answer}")?,
         Format::Json => writeln!(out, "{}", text::json(&answer))?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn under(policies: &[PathBuf], file: Option<&File>) -> Result<Vec<Outcome>> {
+    let loaded = policy::load(policies)?;
+    loaded.warnings.print();
+    let explainer = Explainer::new(&loaded.policies)?;
+    Ok(file
+        .map(|file| explainer.outcomes(file))
+        .unwrap_or_default())
+}
+
+/// Asks the running guard, and each stand-alone `exec` around the process, or around this one.
+fn in_force(file: &File, pid: Option<u32>, state_dir: &Path) -> Result<Explained> {
+    let request = Request::Explain {
+        file: file.clone(),
+        pid,
+    };
+    let ask = |mut client: Client| match client.ask(&request)? {
+        Reply::Outcomes(outcomes) => Ok(outcomes),
+        _ => bail!("the guard gave no explanation"),
+    };
+    let (mut answers, mut notes) = (Vec::new(), Vec::new());
+    match Client::try_connect(state_dir).and_then(|guard| guard.map(ask).transpose()) {
+        Ok(Some(Some(outcomes))) => {
+            answers.push(outcomes);
+            notes.push("this is under the running guard's policies");
+        }
+        Ok(None) if pid.is_some() && engine::is_guard_expected(state_dir) => notes.push(
+            "no guard is running to ask, and one with `--persist` may have left rules in force",
+        ),
+        Ok(_) => {}
+        Err(error) if pid.is_some() => return Err(error),
+        Err(_) => notes.push("a guard is running, but cannot be asked: see `readguard status`"),
+    }
+    for exec in Exec::around(pid.unwrap_or_else(std::process::id).cast_signed()) {
+        answers.extend(ask(exec.client).map_err(|_| not_ours())?);
+        notes.push(match exec.status.with_exclusions.is_empty() {
+            true => "this is under the policies of the `readguard exec` around the process",
+            false => "this is under the policies of the `readguard exec` around the process, unless their `exclude` spares it",
+        });
+    }
+    notes.dedup();
+    if let Some(pid) = pid.filter(|_| answers.is_empty()) {
+        guarding::check_visible(pid)?;
+    }
+    if answers.is_empty() && pid.is_none() {
+        answers.push(under(&[], Some(file))?);
+        notes.push("this is under the built-in policy; give others with --policy");
+    }
+    let is_selected = !answers.is_empty();
+    Ok((
+        is_selected.then(|| answers.into_iter().flatten().collect()),
+        notes,
+    ))
+}
+
+fn not_ours() -> Failure {
+    Failure::new(
+        "guard.disconnected",
+        "the `readguard exec` around that process gave no explanation",
+        "ask as the user who started it, or as root",
+    )
 }

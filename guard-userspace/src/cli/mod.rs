@@ -7,8 +7,11 @@ mod duration;
 mod events;
 mod exec;
 mod explain;
+mod guarding;
+mod hook;
 mod man;
 mod pause;
+mod ps;
 mod report;
 mod rules;
 mod run;
@@ -33,6 +36,8 @@ use crate::{
 Examples:
   sudo readguard doctor                             can this host enforce?
   readguard exec -- python3 agent.py                guard one command
+  readguard hook install                            have agents told what was refused
+  readguard ps                                      what is guarded, and what is not?
   sudo readguard run --policy agents.yaml --audit   a dry run of a policy
   readguard explain /proc/self/pagemap              which rule decides a file?")]
 pub struct Cli {
@@ -44,18 +49,15 @@ pub struct Cli {
 enum Command {
     Run(run::Args),
     Exec(exec::Args),
+    Hook(hook::Args),
+    Ps(ps::Args),
     Check(check::Args),
     Explain(explain::Args),
     Report(report::Args),
     Status(status::Args),
     Events(events::Args),
-    /// The emergency switch: make every policy only report, at once
-    ///
-    /// It needs root but no living guard, frees readers that have been refused, and
-    /// lasts through restarts until `readguard resume`.
-    Pause(pause::Args),
-    /// Undo `pause`
-    Resume(pause::Args),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
     Doctor(doctor::Args),
     Unload(unload::Args),
     Rules(rules::Args),
@@ -89,14 +91,22 @@ struct StateDirArg {
 }
 
 impl Cli {
+    pub fn from_arguments() -> Self {
+        Self::try_parse()
+            .inspect_err(hook::pardon)
+            .unwrap_or_else(|error| error.exit())
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(args) => run::run(args),
             Command::Exec(args) => exec::run(args),
+            Command::Hook(args) => hook::run(args),
+            Command::Ps(args) => ps::run(args),
             Command::Status(args) => status::run(args),
             Command::Events(args) => events::run(args),
-            Command::Pause(args) => pause::run(args, true),
-            Command::Resume(args) => pause::run(args, false),
+            Command::Pause(args) => pause::pause(args),
+            Command::Resume(args) => pause::resume(args),
             Command::Doctor(args) => doctor::run(args),
             Command::Unload(args) => unload::run(args),
             Command::Check(args) => check::run(args),

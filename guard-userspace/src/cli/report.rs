@@ -39,7 +39,7 @@ pub struct Args {
     policy: Vec<PathBuf>,
 
     /// Allow what this rule of a built-in set denied, where the default only makes it quiet; may repeat
-    #[arg(long, value_name = "RULE", requires = "suggest")]
+    #[arg(value_parser = rule_name, long, value_name = "RULE", requires = "suggest")]
     lift: Vec<String>,
 
     /// With --suggest, text is YAML with the evidence in comments
@@ -81,4 +81,9 @@ fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Resul
         let _ = writeln!(io::stderr(), "{warning}");
     }
     Ok(text)
+}
+
+/// The table shows a rule as `POLICY/RULE`.
+fn rule_name(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(text.rsplit('/').next().unwrap_or(text).to_owned())
 }

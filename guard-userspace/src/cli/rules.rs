@@ -8,7 +8,12 @@ use std::{
 use serde_json::json;
 
 use super::Format;
-use crate::policy::{builtin, document};
+use crate::policy::{
+    builtin::{CODING_AGENTS, Embedded, SETS},
+    document,
+};
+
+const PRINTABLE: [&Embedded; 3] = [&SETS[0], &SETS[1], &CODING_AGENTS];
 
 /// Print the built-in rule sets, as policies that you can copy and change
 #[derive(clap::Args)]
@@ -16,10 +21,11 @@ use crate::policy::{builtin, document};
 Examples:
   readguard rules
   readguard rules baseline > mine.yaml
+  readguard rules coding-agents | sudo tee /etc/readguard/policies/coding-agents.yaml
   readguard rules strict --output json")]
 pub struct Args {
-    /// One set; without it, all of them
-    #[arg(value_parser = builtin::SETS.map(|set| set.name))]
+    /// One set, or the policy that selects coding agents; without it, all the sets
+    #[arg(value_parser = PRINTABLE.map(|set| set.name))]
     set: Option<String>,
 
     /// JSON gives a line for each set, with its included rules spelled out
@@ -28,13 +34,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let chosen = builtin::SETS
-        .iter()
-        .filter(|set| args.set.as_ref().is_none_or(|name| name == set.name));
+    let chosen = PRINTABLE.into_iter().filter(|set| match &args.set {
+        Some(name) => name == set.name,
+        None => set.name != CODING_AGENTS.name,
+    });
     let text = match args.output {
         Format::Text => chosen.map(|set| set.text).collect::<Vec<_>>().join("---\n"),
         Format::Json => chosen
-            .filter_map(|set| builtin::set(set.name))
+            .map(Embedded::rule_set)
             .map(|set| {
                 let rules: Vec<_> = set.rules.iter().map(document::Rule::from).collect();
                 format!("{}\n", json!({ "name": set.name, "rules": rules }))

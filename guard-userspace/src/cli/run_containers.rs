@@ -2,7 +2,7 @@
 
 use std::{env, net::SocketAddr, time::Duration};
 
-use crate::{cluster::Identity, error::Failure, workload::containers::model::PodRef};
+use crate::{cluster::GuardPod, error::Failure, workload::containers::model::PodRef};
 
 const DEFAULT_ENGINE: &str = "unix:///var/run/docker.sock";
 const LONGEST_HOLD: Duration = Duration::from_secs(3600);
@@ -45,7 +45,7 @@ impl ContainerArgs {
             .then(|| variable("DOCKER_HOST").unwrap_or_else(|| DEFAULT_ENGINE.to_owned()))
     }
 
-    pub fn identity(&self) -> Result<Option<Identity>, Failure> {
+    pub fn identity(&self) -> Result<Option<GuardPod>, Failure> {
         if !self.kubernetes {
             return Ok(None);
         }
@@ -58,7 +58,7 @@ impl ContainerArgs {
                 )
             })
         };
-        Ok(Some(Identity {
+        Ok(Some(GuardPod {
             node: needed("NODE_NAME", "spec.nodeName")?,
             pod: PodRef {
                 namespace: needed("POD_NAMESPACE", "metadata.namespace")?,

@@ -5,21 +5,24 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::bail;
+use anyhow::Result;
+use serde_json::json;
 
-use super::{Format, StateDirArg};
+use super::{Format, StateDirArg, guarding};
 use crate::{
     control::{
-        protocol::{Reply, Request},
+        client::Client,
         status::{Leaker, Mechanism, Status, Target, WorkloadStatus},
     },
     engine::remote,
     text,
+    workload::memory_limit,
 };
 
 /// Show what the running guard enforces
 ///
-/// Given a workload, it exits 0 only if a policy is enforced on it.
+/// Given a workload, it exits 0 only if a policy is enforced on it. With --pid it
+/// also knows of a stand-alone `readguard exec`, and then needs no guard.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -51,50 +54,98 @@ pub struct Args {
     output: Format,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let target = args
-        .pid
-        .map(Target::Pid)
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut guard = match (Client::try_connect(&args.state_dir.path)?, args.pid) {
+        (Some(guard), _) => guard,
+        (None, Some(pid)) => return without_a_guard(pid, &args),
+        (None, None) => return Err(remote::not_running(&args.state_dir.path).into()),
+    };
+    // A guard in a pid namespace inside ours may know a pid that we do not.
+    let pid = (args.pid).map(|pid| guarding::reader_behind(pid).unwrap_or(pid));
+    let target = (pid.map(Target::Pid))
         .or(args.container.map(Target::Container))
         .or(args.pod.map(Target::Pod));
-    let mut client = remote::connect(&args.state_dir.path)?;
-    client.send(&Request::Status(target));
-    let Reply::Status(status) = client.receive()? else {
-        bail!("the guard gave no status");
-    };
-    let mut out = io::stdout().lock();
-    let written = match args.output {
-        Format::Json => writeln!(out, "{}", text::json(&status)),
-        Format::Text => lines(&status)
-            .iter()
-            .try_for_each(|line| writeln!(out, "{}", text::printable(line))),
-    };
-    let Some(workload) = &status.workload else {
-        if args.healthy && !status.is_current() {
-            return Ok(ExitCode::FAILURE);
+    let mut status = guarding::status(&mut guard, target)?;
+    if let (Some(workload), Some(pid)) = (&mut status.workload, pid) {
+        guarding::add_execs(workload, pid);
+        if workload.enforced.is_empty() {
+            guarding::check_visible(pid)?;
         }
-        written?;
-        return Ok(ExitCode::SUCCESS);
+    }
+    let mut lines = lines(&status);
+    lines.extend(
+        status
+            .workload
+            .iter()
+            .flat_map(|it| workload_lines(it, pid.is_some())),
+    );
+    let written = print(args.output, &status, &lines);
+    match &status.workload {
+        Some(workload) => Ok(conclude(workload, status.verified)),
+        None if args.healthy && !status.is_current() => Ok(ExitCode::FAILURE),
+        None => Ok(written.map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+fn without_a_guard(pid: u32, args: &Args) -> Result<ExitCode> {
+    let pid = guarding::reader_behind(pid)?;
+    let mut workload = WorkloadStatus {
+        memory_limit: memory_limit::of(pid),
+        ..WorkloadStatus::default()
     };
-    if workload.memory_limit.is_none() {
+    guarding::add_execs(&mut workload, pid);
+    if workload.execs.is_empty() {
+        guarding::check_visible(pid)?;
+        let mut failure = remote::not_running(&args.state_dir.path);
+        failure.cause += "; no `readguard exec` guards that process";
+        failure.cure = format!(
+            "start it under `readguard exec`; for a guard, {}",
+            failure.cure
+        );
+        return Err(failure.into());
+    }
+    let _ = print(
+        args.output,
+        &json!({"workload": workload}),
+        &workload_lines(&workload, true),
+    );
+    Ok(conclude(&workload, true))
+}
+
+fn print(format: Format, json: &impl serde::Serialize, lines: &[String]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match format {
+        Format::Json => writeln!(out, "{}", text::json(json)),
+        Format::Text => {
+            (lines.iter()).try_for_each(|line| writeln!(out, "{}", text::printable(line)))
+        }
+    }
+}
+
+/// The exit status is the answer, so a closed pipe must not turn it into a success.
+fn conclude(workload: &WorkloadStatus, is_verified: bool) -> ExitCode {
+    if workload.memory_limit.is_none() && workload.running != Some(false) {
         let _ = writeln!(
             io::stderr(),
             "warning: it has no memory limit, and the guard stops only reads of pseudo-files"
         );
     }
-    // The status is the answer, so a closed pipe must not turn it into a success.
-    Ok(if workload.enforced.is_empty() || !status.verified {
+    if workload.enforced.is_empty() || !is_verified {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS
-    })
+    }
 }
 
 fn lines(status: &Status) -> Vec<String> {
     let state = if !status.verified {
         "FAILING: the guard's own probe is not refused"
     } else if status.paused {
-        "PAUSED: nothing is refused until `readguard resume`"
+        let end = status.paused_until.as_deref();
+        &format!(
+            "PAUSED: nothing is refused until {}",
+            end.unwrap_or("`readguard resume`")
+        )
     } else {
         "running"
     };
@@ -157,12 +208,6 @@ fn lines(status: &Status) -> Vec<String> {
         "tables      {}",
         tables.collect::<Vec<_>>().join(", ")
     ));
-    lines.extend(
-        status
-            .workload
-            .iter()
-            .map(|workload| format!("workload    {}", verdict(workload))),
-    );
     lines
 }
 
@@ -205,12 +250,37 @@ fn leaker_line(leaker: &Leaker) -> String {
     )
 }
 
-fn verdict(workload: &WorkloadStatus) -> String {
+fn workload_lines(workload: &WorkloadStatus, is_process: bool) -> Vec<String> {
+    let execs = workload.execs.iter().map(|exec| {
+        let mut line = format!(
+            "exec        run {}, with the {} engine",
+            exec.run, exec.engine
+        );
+        if !exec.with_exclusions.is_empty() {
+            line += &format!(
+                "; {} may spare it by `exclude`",
+                exec.with_exclusions.join(", ")
+            );
+        }
+        line
+    });
+    let verdict = format!("workload    {}", verdict(workload, is_process));
+    [verdict].into_iter().chain(execs).collect()
+}
+
+fn verdict(workload: &WorkloadStatus, is_process: bool) -> String {
     let (enforced, audited) = (workload.enforced.join(", "), workload.audited.join(", "));
-    match (enforced.is_empty(), audited.is_empty()) {
-        (true, true) => "NOT guarded: no policy selects it, or it is not running".to_owned(),
-        (true, false) => format!("NOT guarded: only audited by {audited}"),
-        (false, true) => format!("guarded by {enforced}"),
-        (false, false) => format!("guarded by {enforced}; audited by {audited}"),
+    let may_be_enforced = workload.execs.iter().any(|exec| !exec.enforced.is_empty());
+    match (enforced.is_empty(), audited.is_empty(), workload.running) {
+        (false, true, _) => format!("guarded by {enforced}"),
+        (false, false, _) => format!("guarded by {enforced}; audited by {audited}"),
+        _ if may_be_enforced => {
+            "guarded unless it is excluded, which cannot be seen from outside".to_owned()
+        }
+        (_, false, _) => format!("NOT guarded: only audited by {audited}"),
+        (.., Some(true)) => "NOT guarded: no policy selects it".to_owned(),
+        (.., Some(false)) if is_process => "no such process".to_owned(),
+        (.., Some(false)) => "NOT guarded: it is not running".to_owned(),
+        (.., None) => "NOT guarded: no policy selects it, or it is not running".to_owned(),
     }
 }

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     pins.unload()?;
     // A later guard must not start paused by surprise.
-    switch::set_paused(state_dir, false)?;
+    switch::resume(state_dir)?;
     writeln!(io::stdout(), "{outcome}")?;
     Ok(ExitCode::SUCCESS)
 }

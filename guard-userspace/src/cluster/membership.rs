@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use super::{
-    Identity, Notice, Report, Update, client,
+    GuardPod, Notice, Report, Update, client,
     messages::Switches,
     notices::Limiter,
     policies::{ClusterPolicies, PolicyObject},
@@ -38,7 +38,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn join(
-        identity: &Identity,
+        identity: &GuardPod,
         state_dir: &Path,
         updates: &mpsc::Sender<Update>,
     ) -> Result<Self> {

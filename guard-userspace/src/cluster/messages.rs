@@ -13,7 +13,7 @@ use crate::{
 
 /// Where in a cluster the guard itself runs.
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub struct GuardPod {
     pub node: String,
     pub pod: PodRef,
 }

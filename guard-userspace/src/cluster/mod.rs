@@ -16,6 +16,6 @@ mod policies;
 pub use self::{
     client::unload_everywhere,
     membership::Cluster,
-    messages::{Identity, Report, Update},
+    messages::{GuardPod, Report, Update},
     notices::Notice,
 };

@@ -46,7 +46,9 @@ impl Notice {
         }
         let (policy, rule) = (event.policy.as_ref()?, event.rule.as_ref()?);
         let how = match (event.action, event.limit) {
-            (Action::Total | Action::Lost | Action::Unseen, _) => return None,
+            (Action::Total | Action::Lost | Action::Unseen | Action::Pause | Action::Resume, _) => {
+                return None;
+            }
             (Action::Deny, _) => "with EACCES".to_owned(),
             (Action::Cap, Some(limit)) => {
                 format!("with EFBIG at its limit of {}", text::size(limit))

@@ -1,7 +1,7 @@
 //! The other end of the control socket.
 
 use std::{
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::socket::{getsockopt, sockopt};
 
 use super::{
@@ -22,7 +22,12 @@ use crate::{error::Failure, sys::host, text};
 /// How long a stopped or hung guard is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Client(BufReader<UnixStream>);
+const MAX_REPLY_BYTES: u64 = 16 << 20;
+
+pub struct Client {
+    stream: BufReader<UnixStream>,
+    speaks_version_1: bool,
+}
 
 impl Client {
     /// `None` when no guard runs on this state folder.
@@ -33,7 +38,10 @@ impl Client {
         client.send(&Request::Hello { version: VERSION });
         match client.receive_unless_closed()? {
             Some(_) => Ok(Some(client)),
-            None => Self::ungreeted(state_dir),
+            None => Ok(Self::ungreeted(state_dir)?.map(|client| Self {
+                speaks_version_1: true,
+                ..client
+            })),
         }
     }
 
@@ -54,8 +62,12 @@ impl Client {
             {
                 return Ok(None);
             }
-            stream => stream
-                .with_context(|| format!("cannot reach the guard in {}", state_dir.display()))?,
+            stream => stream.with_context(|| {
+                format!(
+                    "cannot look for a guard in {}, as happens inside a sandbox",
+                    state_dir.display()
+                )
+            })?,
         };
         // rustix refuses the credentials of a guard outside our pid namespace, whose pid shows as 0.
         let server = getsockopt(&stream, sockopt::PeerCredentials)?.uid();
@@ -74,14 +86,34 @@ impl Client {
     }
 
     pub fn over(stream: UnixStream) -> io::Result<Self> {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self(BufReader::new(stream)))
+        Self::patient_for(stream, PATIENCE)
+    }
+
+    pub fn patient_for(stream: UnixStream, patience: Duration) -> io::Result<Self> {
+        stream.set_read_timeout(Some(patience))?;
+        Ok(Self {
+            stream: BufReader::new(stream),
+            speaks_version_1: false,
+        })
+    }
+
+    /// Sends a request that version 1 lacks, and returns the first reply.
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
+        if self.speaks_version_1 {
+            bail!(Failure::new(
+                "guard.protocol",
+                "the running guard is of an older release, which cannot answer that",
+                "restart the guard from this `readguard`",
+            ));
+        }
+        self.send(request);
+        self.receive()
     }
 
     /// A guard that has hung up may have left a reason, so errors show in [`receive`](Self::receive).
     pub fn send(&mut self, request: &Request) {
         let _ = self
-            .0
+            .stream
             .get_mut()
             .write_all((text::json(request) + "\n").as_bytes());
     }
@@ -95,7 +127,10 @@ impl Client {
 
     fn receive_unless_closed(&mut self) -> Result<Option<Reply>> {
         let mut line = String::new();
-        match self.0.read_line(&mut line) {
+        match (&mut self.stream)
+            .take(MAX_REPLY_BYTES)
+            .read_line(&mut line)
+        {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(disconnected("the guard does not answer").into())
             }
@@ -109,17 +144,17 @@ impl Client {
 
     /// Whether a reply has been read from the socket but not yet received.
     pub fn has_buffered(&self) -> bool {
-        !self.0.buffer().is_empty()
+        !self.stream.buffer().is_empty()
     }
 
     pub fn wait_forever(&self) -> io::Result<()> {
-        self.0.get_ref().set_read_timeout(None)
+        self.stream.get_ref().set_read_timeout(None)
     }
 }
 
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_ref().as_fd()
+        self.stream.get_ref().as_fd()
     }
 }
 

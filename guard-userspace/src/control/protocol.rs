@@ -9,12 +9,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    outcome::Outcome,
+    runs::{RunStatus, Runs},
     status::{Status, Target},
     ticket::TicketNumber,
 };
 use crate::{
     error::Failure,
-    event::model::{Event, LimitKind},
+    event::{
+        digest::Digest,
+        model::{Event, LimitKind},
+    },
+    identity::File,
 };
 
 pub const VERSION: u32 = 2;
@@ -37,6 +43,21 @@ pub enum Request {
     Confirm,
     /// Answered with the run's remaining events and `End`.
     Flush,
+    /// As `Recent` or `Follow`, for one run and those nested in it.
+    EventsOf {
+        run: u64,
+        follow: bool,
+    },
+    /// Answered with a ticket that marks nobody, and shows the guard which run its bearer is in.
+    Ticket,
+    /// The refusals of the caller's run since it last asked. The guard needs a `Ticket` presented first.
+    Untold,
+    Runs,
+    /// Under the policies that select a process, or else under all.
+    Explain {
+        file: File,
+        pid: Option<u32>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,10 +70,19 @@ pub struct TagRequest {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
-    Hello { version: u32 },
+    Hello {
+        version: u32,
+    },
     Status(Box<Status>),
     Grant(Grant),
     Event(Arc<Event>),
+    Ticket(TicketNumber),
+    Untold(Digest),
+    Runs(Runs),
+    /// The greeting on a run's socket.
+    Run(RunStatus),
+    /// `None` when no policy selects the process.
+    Outcomes(Option<Vec<Outcome>>),
     End,
     Failed(Failure),
 }
@@ -71,15 +101,15 @@ pub struct Grant {
 
 impl Reply {
     /// The same, as far as a client of version 1 can parse it.
-    pub fn for_version_1(self) -> Self {
+    pub fn for_version_1(self) -> Option<Self> {
         use LimitKind::{Bytes, Retained, Sequential, TableFull};
 
         let Self::Event(event) = self else {
-            return self;
+            return Some(self);
         };
         let mut event = Arc::unwrap_or_clone(event);
         (event.limit_kind)
             .take_if(|kind| !matches!(kind, Bytes | Sequential | Retained | TableFull));
-        Self::Event(event.into())
+        (!event.action.is_switch()).then(|| Self::Event(event.into()))
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use super::runs::RunStatus;
 use crate::{error::Failure, event::model::Table};
 
 /// A workload to ask about.
@@ -23,6 +24,9 @@ pub struct Status {
     pub verified: bool,
     pub mechanism: Mechanism,
     pub paused: bool,
+    /// When the pause ends by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<String>,
     pub persistent: bool,
     pub generation: u64,
     pub pid: u32,
@@ -65,14 +69,20 @@ pub struct PolicyStatus {
     pub processes: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
+    /// Guards of version 1 do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running: Option<bool>,
     /// The policies that refuse its reads, and those that only report them.
     pub enforced: Vec<String>,
     pub audited: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_limit: Option<u64>,
+    /// The stand-alone runs that a process is in, nearest first. The guard knows nothing of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub execs: Vec<RunStatus>,
 }
 
 impl Status {

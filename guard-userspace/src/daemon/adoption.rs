@@ -1,4 +1,4 @@
-//! Marks the programs that were running before their `executable` selector was, beside the loop.
+//! Marks the programs that were running before their `executable` or `env` selector was, beside the loop.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -23,7 +23,7 @@ type LeftOut = BTreeMap<u32, String>;
 
 #[derive(Default)]
 pub struct Adoption {
-    /// The executables whose running processes have been, or are being, searched for.
+    /// The keys whose running processes have been, or are being, searched for.
     searched: HashSet<u64>,
     /// Those that wait for the search under way.
     pending: HashMap<u64, Selection>,
@@ -34,13 +34,13 @@ pub struct Adoption {
 }
 
 impl Adoption {
-    /// Takes note of the executables that are now selected.
-    pub fn want(&mut self, executables: &HashMap<u64, Selection>) {
+    /// Takes note of the keys that are now selected.
+    pub fn want(&mut self, programs: &HashMap<u64, Selection>) {
         if self.problem.get().is_some() {
             self.searched.clear();
         }
-        self.searched.retain(|key| executables.contains_key(key));
-        self.pending = executables.clone();
+        self.searched.retain(|key| programs.contains_key(key));
+        self.pending = programs.clone();
         self.pending.retain(|key, _| !self.searched.contains(key));
     }
 
@@ -101,7 +101,7 @@ fn not_adopted(cause: std::fmt::Arguments) -> Failure {
     Failure::new(
         "guard.not-adopted",
         format_args!(
-            "programs that started before their `executable` selector may not be guarded: {cause}"
+            "programs that started before their `executable` or `env` selector may not be guarded: {cause}"
         ),
         "restart those programs, or send the guard SIGHUP to search again",
     )

@@ -6,6 +6,8 @@
 
 mod adoption;
 mod fanout;
+mod inquiries;
+mod pauses;
 mod reconciler;
 mod requests;
 mod serve;
@@ -25,7 +27,7 @@ use tokio::sync::mpsc;
 
 use self::{sources::Sources, stop::Stop};
 use crate::{
-    cluster::Identity,
+    cluster::GuardPod,
     engine::bpf::Capacities,
     error::{Blame, Failure},
     event::outlet::Outlet,
@@ -43,7 +45,7 @@ pub struct Config {
     pub capacities: Capacities,
     /// The engine's address.
     pub docker: Option<String>,
-    pub kubernetes: Option<Identity>,
+    pub kubernetes: Option<GuardPod>,
     pub hold: Option<Duration>,
     pub remove_taint: Option<String>,
     pub stay_up: bool,

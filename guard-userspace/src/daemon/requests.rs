@@ -1,52 +1,47 @@
 //! Carries out what is asked on the control socket.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
-use guard_common::{names::tag_key, subject::Selection};
-use tokio::time;
+use guard_common::{
+    names::tag_key,
+    subject::{Marks, Selection},
+};
 
 use super::{
     fanout::Run,
+    inquiries::Inquiry,
     serve::Daemon,
-    socket::{Call, Peer, Question},
-    survey::{Focus, Survey},
+    socket::{Call, Peer},
 };
 use crate::{
-    control::{
-        protocol::{Grant, Reply, Request, TagRequest},
-        status::Target,
-    },
+    control::protocol::{Grant, Reply, Request, TagRequest},
     engine::unselected_tag,
     error::Failure,
     policy::{catalog::Catalog, marks, model::Mode},
-    sys::{process, wait},
+    sys::process,
 };
 
 const MAX_TASK_BYTES: usize = 255;
 const MAX_FOLLOWERS_PER_USER: usize = 16;
-/// How long `status` waits for running programs to be marked, so that it seldom shows a reload half done.
-const ADOPTION_PATIENCE: Duration = Duration::from_secs(1);
-
-/// A `status` that is ready to be answered.
-pub struct Surveyed {
-    question: Question,
-    target: Option<Target>,
-    /// The survey knows policies by their index in this table.
-    generation: u64,
-    survey: Result<Survey>,
-}
 
 impl Daemon<'_> {
     pub fn answer(&mut self, call: Call) {
         match call {
-            Call::Request(question, Request::Status(target)) => self.start_status(question, target),
+            Call::Request(question, Request::Status(target)) => {
+                self.inquire(Inquiry::Status(question, target))
+            }
+            Call::Request(question, Request::Runs) => self.inquire(Inquiry::Runs(question)),
+            Call::Request(question, Request::Explain { file, pid }) => {
+                self.inquire(Inquiry::Explain(question, file, pid))
+            }
             Call::Request(question, request) => {
                 let reply = self.reply(&question.peer, request);
                 question.answer(reply);
             }
             Call::HungUp(connection) => {
-                if let Some(ticket) = self.fanout.leave(connection).and_then(|run| run.ticket) {
+                let of_run = self.fanout.leave(connection).and_then(|run| run.ticket);
+                for ticket in of_run.into_iter().chain(self.askers.remove(&connection)) {
                     let _ = self.reconciler.kernel.settle_ticket(ticket);
                 }
             }
@@ -54,27 +49,34 @@ impl Daemon<'_> {
     }
 
     fn reply(&mut self, peer: &Peer, request: Request) -> Result<Reply> {
-        let is_subscribed = self.fanout.has(peer.id);
+        let is_subscribed = self.fanout.has(peer.id) || self.askers.contains_key(&peer.id);
         match request {
-            Request::Recent => {
-                self.pump();
-                for event in self.fanout.recent(peer.uid) {
-                    let _ = peer.replies.try_send(Reply::Event(Arc::clone(event)));
-                }
-            }
-            Request::Follow if !is_subscribed => {
-                if peer.uid != 0 && self.fanout.followers(peer.uid) >= MAX_FOLLOWERS_PER_USER {
-                    let cause = format!(
-                        "one user may follow events {MAX_FOLLOWERS_PER_USER} times at once"
-                    );
-                    return Err(
-                        Failure::new("guard.busy", cause, "end some `readguard events`").into(),
-                    );
-                }
-                self.fanout.join(peer.clone(), None);
-            }
+            Request::Recent => self.send_recent(peer, None),
+            Request::EventsOf { run, follow: false } => self.send_recent(peer, Some(run)),
+            Request::Follow if !is_subscribed => self.follow(peer, None)?,
+            Request::EventsOf { run, .. } if !is_subscribed => self.follow(peer, Some(run))?,
             Request::Tag(request) if !is_subscribed => {
                 return self.open_run(peer, request).map(Reply::Grant);
+            }
+            Request::Ticket if !is_subscribed => {
+                let ticket = self
+                    .reconciler
+                    .kernel
+                    .issue_ticket(Marks::default(), false)?;
+                self.askers.insert(peer.id, ticket);
+                return Ok(Reply::Ticket(ticket));
+            }
+            Request::Untold => {
+                let ticket = self.askers.remove(&peer.id).ok_or_else(out_of_turn)?;
+                let run = self.reconciler.kernel.settle_ticket(ticket)?;
+                if run != 0 {
+                    self.flush(run);
+                }
+                return Ok(Reply::Untold(self.fanout.untold.take(
+                    run,
+                    peer.uid,
+                    Instant::now(),
+                )));
             }
             Request::Confirm => {
                 let ticket = self.fanout.run(peer.id).and_then(|run| run.ticket.take());
@@ -82,12 +84,37 @@ impl Daemon<'_> {
             }
             Request::Flush => {
                 let run = self.fanout.run(peer.id).ok_or_else(out_of_turn)?.id;
-                (self.pipeline).flush(Some(run), &mut self.fanout.with(self.reconciler.sources));
+                self.flush(run);
                 self.fanout.catch_up(peer.id);
             }
             _ => return Err(out_of_turn().into()),
         }
         Ok(Reply::End)
+    }
+
+    fn flush(&mut self, run: u64) {
+        (self.pipeline).flush(Some(run), &mut self.fanout.with(self.reconciler.sources));
+    }
+
+    fn send_recent(&mut self, peer: &Peer, run: Option<u64>) {
+        self.pump();
+        for event in self.fanout.recent(peer.uid, run) {
+            let _ = peer.replies.try_send(Reply::Event(Arc::clone(event)));
+        }
+    }
+
+    fn follow(&mut self, peer: &Peer, run: Option<u64>) -> Result<(), Failure> {
+        if peer.uid != 0 && self.fanout.followers(peer.uid) >= MAX_FOLLOWERS_PER_USER {
+            let cause =
+                format!("one user may follow events {MAX_FOLLOWERS_PER_USER} times at once");
+            return Err(Failure::new(
+                "guard.busy",
+                cause,
+                "end some `readguard events`",
+            ));
+        }
+        self.fanout.follow(peer.clone(), run);
+        Ok(())
     }
 
     fn open_run(&mut self, peer: &Peer, request: TagRequest) -> Result<Grant> {
@@ -108,11 +135,11 @@ impl Daemon<'_> {
             (request.task).map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
         self.fanout.join(
             peer.clone(),
-            Some(Run {
+            Run {
                 id,
                 task,
                 ticket: Some(ticket),
-            }),
+            },
         );
         Ok(Grant {
             ticket,
@@ -121,41 +148,6 @@ impl Daemon<'_> {
             paused,
             persistent,
         })
-    }
-
-    fn start_status(&mut self, question: Question, target: Option<Target>) {
-        let focus = (target.as_ref())
-            .map(|target| Focus::on(target, question.peer.pid, self.reconciler.sources))
-            .transpose();
-        let (census, generation) = (
-            self.reconciler.kernel.census(),
-            self.reconciler.kernel.generation(),
-        );
-        let adopted = self.adoption.settled();
-        self.surveys.spawn(async move {
-            let _ = time::timeout(ADOPTION_PATIENCE, adopted).await;
-            let survey = wait::off_thread(move || Survey::take(&census?, focus?)).await;
-            Surveyed {
-                question,
-                target,
-                generation,
-                survey,
-            }
-        });
-    }
-
-    pub fn finish_status(&mut self, surveyed: Surveyed) {
-        let Surveyed {
-            question,
-            target,
-            generation,
-            survey,
-        } = surveyed;
-        if generation != self.reconciler.kernel.generation() {
-            return self.start_status(question, target);
-        }
-        let status = survey.and_then(|survey| self.status(&survey, question.peer.uid));
-        question.answer(status.map(|status| Reply::Status(Box::new(status))));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The loop that passes between the daemon's parts.
 
-use std::{os::fd::AsFd, time::Instant};
+use std::{collections::HashMap, os::fd::AsFd, time::Instant};
 
 use anyhow::Result;
 use sd_notify::NotifyState;
@@ -15,8 +15,9 @@ use super::{
     Config, Inputs,
     adoption::Adoption,
     fanout::Fanout,
+    inquiries::Surveyed,
+    pauses::Pauses,
     reconciler::{Phase, Reconciler, prepare},
-    requests::Surveyed,
     socket::Socket,
     stop::Stop,
     upkeep::Upkeep,
@@ -24,11 +25,12 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Report},
-    control::state_dir::StateDir,
-    engine::bpf::{Guard, Pipeline, Settings},
-    event::outlet::Outlet,
+    control::{state_dir::StateDir, ticket::TicketNumber},
+    engine::bpf::{Guard, Pipeline, Settings, pins::Pins},
+    event::{outlet::Outlet, render},
     metrics::Scrape,
     policy::{
+        self,
         catalog::Catalog,
         tables::{self, Options},
     },
@@ -43,6 +45,9 @@ pub struct Daemon<'a> {
     pub socket: Socket,
     pub upkeep: Upkeep,
     pub adoption: Adoption,
+    pauses: Pauses,
+    /// The ticket of each connection that is about to ask for its run's refusals.
+    pub askers: HashMap<u64, TicketNumber>,
     pub surveys: JoinSet<Surveyed>,
     pub announced: Announced,
     /// The generation that the other parts have been told of.
@@ -66,7 +71,14 @@ pub async fn serve(
     let hang_up = signal(SignalKind::hangup())?;
     // Watching starts first, so that no change falls between it and the load.
     let watch = Watch::new(&config.policy_paths);
-    let loaded = prepare::load_files(config)?;
+    // Pinned rules stay in force if the load fails, so a blank file must not lift them.
+    let has_pins = Pins::of(&config.state_dir).exist();
+    let load = if has_pins {
+        policy::load
+    } else {
+        policy::load_at_start
+    };
+    let loaded = prepare::load_files(config, load)?;
     loaded.warnings.print();
     // A bad policy is refused before anything is attached.
     let known = Catalog::of(&prepare::prepare(&loaded.policies, config)?);
@@ -97,6 +109,8 @@ pub async fn serve(
         socket: Socket::serve(listener),
         upkeep: Upkeep::new(state_dir),
         adoption: Adoption::default(),
+        pauses: Pauses::default(),
+        askers: HashMap::new(),
         surveys: JoinSet::new(),
         announced: Announced::Nothing,
         generation,
@@ -136,7 +150,7 @@ impl Daemon<'_> {
                 }
                 () = wait::until(self.pipeline.deadline()), if has_started => drop(self.pump()),
                 Some(call) = self.socket.calls.recv(), if has_started => self.answer(call),
-                Some(Ok(surveyed)) = self.surveys.join_next() => self.finish_status(surveyed),
+                Some(Ok(surveyed)) = self.surveys.join_next() => self.conclude(surveyed),
                 Some(scrape) = scrapes.recv() => self.answer_probe(scrape),
                 () = self.reconciler.sources.changed() => self.reconciler.step(Instant::now())?,
                 () = wait::until(deadline) => self.reconciler.step(Instant::now())?,
@@ -150,6 +164,7 @@ impl Daemon<'_> {
                 }
                 () = self.adoption.finished() => {}
                 () = self.upkeep.due() => self.mend(),
+                () = wait::until(self.pauses.deadline()) => self.mend(),
                 () = stop.requested() => break,
             }
         }
@@ -166,6 +181,14 @@ impl Daemon<'_> {
         let paused_by_cluster =
             (self.reconciler.sources.cluster.as_ref()).is_some_and(Cluster::wants_pause);
         (self.upkeep).mend(&mut self.reconciler.kernel, &self.socket, paused_by_cluster);
+        let position = self.reconciler.kernel.switch().ok();
+        for event in position
+            .into_iter()
+            .flat_map(|now| self.pauses.since_last_look(now))
+        {
+            warn!("{}", render::switch(&event));
+            self.fanout.announce(event);
+        }
     }
 
     /// Whether enforcement would outlast this process.
@@ -182,7 +205,7 @@ impl Daemon<'_> {
             self.learn_names();
             // The next switch forgets the names that the waiting records may need.
             self.pump();
-            self.adoption.want(&self.reconciler.in_force().executables);
+            self.adoption.want(&self.reconciler.in_force().programs);
         }
         self.adoption.start_if_due(&mut self.reconciler.kernel);
         if self.announced != Announced::Ready && !self.adoption.is_searching() {
@@ -212,13 +235,10 @@ impl Daemon<'_> {
             cluster.report(Report::RemoveTaint(key.clone()));
         }
         process::release_free_memory();
-        let guard = &self.reconciler.kernel;
-        if guard.is_paused()? {
-            warn!("paused: nothing is refused until `readguard resume`");
-        }
+        self.mend();
         info!(
             "ready: a denial and a cap are proven through {}; {}",
-            guard.mechanism(),
+            self.reconciler.kernel.mechanism(),
             self.reconciler.summary()
         );
         Ok(())

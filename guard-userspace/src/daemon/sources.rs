@@ -9,7 +9,7 @@ use super::Config;
 use crate::{
     cluster::{self, Cluster},
     workload::{
-        containers::{Registry, Source, Update, link::QUEUE},
+        containers::{Registry, Update, WorkloadSource, link::QUEUE},
         docker,
     },
 };
@@ -19,7 +19,7 @@ pub struct Sources {
     pub cluster: Option<Cluster>,
     /// The cluster's policies, or the node's labels, have changed since this was cleared.
     pub has_new_policies: bool,
-    contacts: BTreeMap<Source, Contact>,
+    contacts: BTreeMap<WorkloadSource, Contact>,
     updates: mpsc::Receiver<cluster::Update>,
 }
 
@@ -43,11 +43,11 @@ impl Sources {
         let (mut sources, mut cluster) = (Vec::new(), None);
         if let Some(host) = &config.docker {
             docker::start(host, &sender)?;
-            sources.push(Source::Docker);
+            sources.push(WorkloadSource::Docker);
         }
         if let Some(identity) = &config.kubernetes {
             cluster = Some(Cluster::join(identity, &config.state_dir, &sender).await?);
-            sources.extend(Source::KUBERNETES);
+            sources.extend(WorkloadSource::KUBERNETES);
         }
         let own_pod = config.kubernetes.as_ref().map(|own| own.pod.uid.clone());
         Ok(Self {
@@ -57,7 +57,7 @@ impl Sources {
         })
     }
 
-    pub fn awaiting(sources: &[Source], updates: mpsc::Receiver<cluster::Update>) -> Self {
+    pub fn awaiting(sources: &[WorkloadSource], updates: mpsc::Receiver<cluster::Update>) -> Self {
         Self {
             registry: Registry::default(),
             cluster: None,
@@ -87,7 +87,7 @@ impl Sources {
             };
             update = next;
         }
-        let knows_pods = [Source::Pods, Source::Namespaces]
+        let knows_pods = [WorkloadSource::Pods, WorkloadSource::Namespaces]
             .iter()
             .all(|source| self.contacts.get(source).is_some_and(Contact::was_heard));
         if let Some(cluster) = self.cluster.as_mut().filter(|_| knows_pods) {

@@ -84,5 +84,5 @@ fn unload(config: &Config) -> Result<()> {
         pins.unload()?;
     }
     // A later guard must not start paused by surprise.
-    switch::set_paused(&config.state_dir, false).map(drop)
+    switch::resume(&config.state_dir).map(drop)
 }

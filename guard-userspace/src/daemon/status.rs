@@ -4,6 +4,7 @@ use anyhow::Result;
 use guard_common::subject::Subject;
 
 use super::{
+    inquiries::Inquiry,
     reconciler::Phase,
     serve::{Announced, Daemon},
     survey::Survey,
@@ -14,9 +15,10 @@ use crate::{
         status::{PolicyStatus, Status, TableUse, Unguardable, WorkloadStatus},
     },
     error::Failure,
+    event::model::timestamp,
     metrics::{Probe, Scrape, Snapshot, Table},
     policy::catalog::Catalog,
-    workload::containers::Standing,
+    workload::containers::Coverage,
 };
 
 impl Daemon<'_> {
@@ -33,10 +35,10 @@ impl Daemon<'_> {
                 .filter(|row| row.subject.selected.contains(index))
                 .count(),
         });
-        let unguardable = |standing: Standing| {
+        let unguardable = |coverage: Coverage| {
             Some(Unguardable {
-                reason: standing.obstacle?,
-                name: standing.workload.full_name(),
+                reason: coverage.obstacle?,
+                name: coverage.workload.full_name(),
             })
         };
         let mut counters = guard.counters()?;
@@ -45,6 +47,7 @@ impl Daemon<'_> {
             verified,
             mechanism: guard.mechanism(),
             paused: guard.is_paused()?,
+            paused_until: guard.switch()?.ends_at().map(timestamp),
             persistent: self.config.persist && self.upkeep.is_pinned(),
             generation: guard.generation(),
             pid: std::process::id(),
@@ -66,7 +69,13 @@ impl Daemon<'_> {
             leakers: self.fanout.leakers(guard.shares(), uid),
             counters,
             tables: self.tables()?.collect(),
-            workload: (survey.focus).map(|(subject, limit)| workload(&subject, limit, catalog)),
+            workload: survey.focus.map(|found| WorkloadStatus {
+                running: Some(found.is_running),
+                enforced: policy_names(&found.subject, true, catalog),
+                audited: policy_names(&found.subject, false, catalog),
+                memory_limit: found.memory_limit,
+                execs: Vec::new(),
+            }),
         })
     }
 
@@ -74,9 +83,7 @@ impl Daemon<'_> {
         let answer = match scrape.probe {
             Probe::Health => Ok("ok".to_owned()),
             Probe::Readiness => self.readiness().map(|()| "ok".to_owned()),
-            Probe::Metrics => (self.snapshot())
-                .map(|snapshot| snapshot.render(&self.fanout.refusals))
-                .map_err(|error| format!("{error:#}")),
+            Probe::Metrics => return self.inquire(Inquiry::Metrics(scrape)),
         };
         scrape.answer(answer);
     }
@@ -90,7 +97,7 @@ impl Daemon<'_> {
         }
     }
 
-    fn snapshot(&mut self) -> Result<Snapshot> {
+    pub fn metrics(&mut self, survey: &Survey) -> Result<String> {
         let ((_, problems), enforcing) = (self.examine(), self.readiness().is_ok());
         let (reconciler, guard) = (&self.reconciler, &self.reconciler.kernel);
         let counters = guard.counters()?;
@@ -99,7 +106,7 @@ impl Daemon<'_> {
             used: table.used as u64,
             capacity: table.capacity.into(),
         });
-        Ok(Snapshot {
+        let snapshot = Snapshot {
             mechanism: Some(guard.mechanism().to_string()),
             enforcing,
             paused: guard.is_paused()?,
@@ -109,7 +116,7 @@ impl Daemon<'_> {
             policies: (reconciler.in_force().catalog.loaded())
                 .map(|(_, policy)| (policy.name.clone(), policy.mode()))
                 .collect(),
-            workloads: reconciler.sources.registry.tally(),
+            workloads: reconciler.sources.registry.tally(&survey.processes),
             tables: tables.collect(),
             table_full: counters.table_full,
             holds: counters.holds,
@@ -118,7 +125,8 @@ impl Daemon<'_> {
             unwritten: self.fanout.unwritten(),
             problems: problems.into_iter().map(|problem| problem.code).collect(),
             leakers: self.fanout.leakers(guard.shares(), 0),
-        })
+        };
+        Ok(snapshot.render(&self.fanout.refusals))
     }
 
     /// Looks afresh, and says whether the probe is refused, and what is wrong.
@@ -142,16 +150,10 @@ impl Daemon<'_> {
     }
 }
 
-fn workload(subject: &Subject, memory_limit: Option<u64>, catalog: &Catalog) -> WorkloadStatus {
-    let names = |enforced| {
-        (subject.selected.iter())
-            .filter(|&index| subject.enforced.contains(index) == enforced)
-            .filter_map(|index| Some(catalog.at(index)?.name.clone()))
-            .collect()
-    };
-    WorkloadStatus {
-        enforced: names(true),
-        audited: names(false),
-        memory_limit,
-    }
+/// The policies that are enforced on a subject, or those that only audit it.
+pub fn policy_names(subject: &Subject, enforced: bool, catalog: &Catalog) -> Vec<String> {
+    (subject.selected.iter())
+        .filter(|&index| subject.enforced.contains(index) == enforced)
+        .filter_map(|index| Some(catalog.at(index)?.name.clone()))
+        .collect()
 }

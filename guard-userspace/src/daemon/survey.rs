@@ -5,21 +5,25 @@ use guard_common::{
     record::CensusRow,
     subject::{PolicySet, Subject},
 };
+use indexmap::IndexMap;
 
 use super::sources::Sources;
 use crate::{
-    control::status::Target,
+    control::{runs::Members, status::Target},
     engine::bpf::Census,
     error::Failure,
-    sys::pid_namespace,
+    sys::{pid_namespace, thread::Thread, tree},
     workload::{
         containers::{cgroups, no_cgroup},
         memory_limit,
     },
 };
 
-/// A [`Target`], as the kernel knows it.
+/// Whom to look at closely.
 pub enum Focus {
+    Nobody,
+    /// Every run that this user may know of.
+    RunsSeenBy(u32),
     /// As the pid namespace of the process `asker` numbers it.
     Process {
         pid: u32,
@@ -29,10 +33,21 @@ pub enum Focus {
     NotRunning,
 }
 
+#[derive(Default)]
 pub struct Survey {
     pub processes: Vec<CensusRow>,
-    /// What holds for all the processes in focus, and their lowest memory limit if each has one.
-    pub focus: Option<(Subject, Option<u64>)>,
+    pub focus: Option<Focused>,
+    /// Each with its oldest process.
+    pub runs: Vec<(CensusRow, Members)>,
+}
+
+/// What holds for all the processes in focus.
+#[derive(Clone, Copy)]
+pub struct Focused {
+    pub is_running: bool,
+    pub subject: Subject,
+    /// Their lowest, if each has one.
+    pub memory_limit: Option<u64>,
 }
 
 impl Focus {
@@ -42,12 +57,12 @@ impl Focus {
             Target::Container(name) => (name, sources.registry.find_container(name)),
             Target::Pod(name) => (name, sources.registry.find_pod(name)),
         };
-        let standing = found.ok_or_else(|| unknown(name, &sources.awaited()))?;
-        let key = standing
+        let coverage = found.ok_or_else(|| unknown(name, &sources.awaited()))?;
+        let key = coverage
             .workload
             .key()
-            .filter(|_| standing.workload.running);
-        standing
+            .filter(|_| coverage.workload.running);
+        coverage
             .obstacle
             .map_or(Ok(key.map_or(Self::NotRunning, Self::Cgroup)), Err)
     }
@@ -71,20 +86,28 @@ fn unknown(name: &str, awaited: &[&str]) -> Failure {
 }
 
 impl Survey {
-    pub fn take(census: &Census, focus: Option<Focus>) -> Result<Self> {
+    pub fn take(census: &Census, focus: Focus) -> Result<Self> {
         let (pids, processes) = match focus {
-            None => {
+            Focus::Nobody | Focus::RunsSeenBy(_) => {
+                let processes = census.take()?;
+                let runs = match focus {
+                    Focus::RunsSeenBy(uid) => runs(&processes, uid),
+                    _ => Vec::new(),
+                };
                 return Ok(Self {
-                    processes: census.take()?,
+                    processes,
                     focus: None,
+                    runs,
                 });
             }
-            Some(Focus::NotRunning) => ([].into(), census.take()?),
-            Some(Focus::Process { pid, asker }) => (
-                pid_namespace::translate(pid, asker)?.into_iter().collect(),
-                census.take()?,
-            ),
-            Some(Focus::Cgroup(key)) => {
+            Focus::NotRunning => ([].into(), census.take()?),
+            Focus::Process { pid, asker } => {
+                let thread = pid_namespace::translate(pid, asker)?;
+                let living = thread.filter(|id| tree::living(id.cast_signed()).is_some());
+                let process = living.and_then(|id| Thread(id).process().ok());
+                (process.into_iter().collect(), census.take()?)
+            }
+            Focus::Cgroup(key) => {
                 let cgroup = cgroups::scan()?.remove(&key).ok_or_else(no_cgroup)?;
                 // A process that starts or ends during the census may be missing from it.
                 let (before, processes) = (cgroups::processes(&cgroup)?, census.take()?);
@@ -110,8 +133,35 @@ impl Survey {
             .min()
             .flatten();
         Ok(Self {
-            focus: Some((subject, memory_limit)),
+            focus: Some(Focused {
+                is_running: !pids.is_empty(),
+                subject,
+                memory_limit,
+            }),
             processes,
+            runs: Vec::new(),
         })
     }
+}
+
+/// Oldest first. As with events, only root sees other users' processes.
+fn runs(processes: &[CensusRow], viewer: u32) -> Vec<(CensusRow, Members)> {
+    let visible = processes.iter().filter_map(|row| {
+        let stat = tree::living(row.pid.try_into().ok()?)?;
+        let uid = Thread(stat.pid.cast_unsigned()).user().ok()?;
+        (viewer == 0 || uid == viewer).then_some((stat.starttime, stat.pid, uid, stat.comm, row))
+    });
+    let mut visible: Vec<_> = visible.collect();
+    visible.sort_by_key(|&(started, pid, ..)| (started, pid));
+    let mut runs = IndexMap::new();
+    for (_, pid, uid, comm, row) in visible {
+        let oldest = Members {
+            pid: pid.cast_unsigned(),
+            uid,
+            comm,
+            processes: 0,
+        };
+        runs.entry(row.run).or_insert((*row, oldest)).1.processes += 1;
+    }
+    runs.into_values().collect()
 }

@@ -144,6 +144,7 @@ impl Upkeep {
 
     fn watch(&self, guard: &Guard) -> bool {
         let changes = WatchFlags::ATTRIB
+            | WatchFlags::CREATE
             | WatchFlags::DELETE
             | WatchFlags::MOVED_FROM
             | WatchFlags::MOVE_SELF;

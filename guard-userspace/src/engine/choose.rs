@@ -15,9 +15,11 @@ use super::{
     seccomp,
 };
 use crate::{
-    control::{client::Client, protocol::TagRequest, state_dir},
+    control::{client::Client, protocol::TagRequest, runs::EngineName, state_dir},
     error::{Blame, Failure},
-    policy, text,
+    policy::{self, model::Policy},
+    sys::process,
+    text,
 };
 
 /// Where the packaged service keeps its policies.
@@ -44,8 +46,17 @@ pub struct Wanted {
     pub scope: Option<Scope>,
 }
 
+/// The engine that a run has got.
+pub struct Chosen {
+    pub engine: Box<dyn Engine>,
+    pub name: EngineName,
+    /// Those two are for a stand-alone engine. The running guard keeps its own.
+    pub run: u64,
+    pub policies: Vec<Policy>,
+}
+
 /// Returns once an engine has proven itself. The calling thread must be the one that starts `command`.
-pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dyn Engine>> {
+pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Chosen> {
     let Wanted {
         choice,
         tagging,
@@ -57,27 +68,41 @@ pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dy
         && choice != Choice::Seccomp
         && let Some(client) = Client::try_connect(&state_dir)?
     {
-        return Ok(Box::new(Remote::guard_this_thread(client, &tagging)?));
+        return Ok(Chosen {
+            engine: Box::new(Remote::guard_this_thread(client, &tagging)?),
+            name: EngineName::Guard,
+            run: 0,
+            policies: Vec::new(),
+        });
     }
     let scope = scope.map_or_else(|| built_in(&tagging.tag, tagging.audit), Ok)?;
+    let run = process::random()?;
+    let policies = scope.compiled.loaded().map(|(_, it)| it.clone()).collect();
+    let chosen = |engine, name| Chosen {
+        engine,
+        name,
+        run,
+        policies,
+    };
     if choice == Choice::Seccomp {
-        return seccomp::guard_this_thread(scope, command);
+        let engine = seccomp::guard_this_thread(scope, run, command)?;
+        return Ok(chosen(engine, EngineName::Seccomp));
     }
-    let obstacle = match Standalone::guard_this_thread(&scope) {
+    let obstacle = match Standalone::guard_this_thread(&scope, run) {
         Ok(engine) => {
             if is_built_in && switch::activity(&state_dir).is_some() {
                 tracing::warn!(
                     "this host's guard is not running or cannot be reached, so this command gets the built-in policy and not that guard's"
                 );
             }
-            return Ok(Box::new(engine));
+            return Ok(chosen(Box::new(engine), EngineName::Bpf));
         }
         Err(error) => match Failure::from_error(&error) {
             failure if choice == Choice::Auto && failure.blame() == Blame::Host => failure.cause,
             _ => return Err(error),
         },
     };
-    let engine = seccomp::guard_this_thread(scope, command).map_err(|error| {
+    let engine = seccomp::guard_this_thread(scope, run, command).map_err(|error| {
         let failure = Failure::from_error(&error);
         Failure {
             cause: format!("{}; eBPF cannot be used either: {obstacle}", failure.cause),
@@ -93,13 +118,19 @@ pub fn guard_this_thread(wanted: Wanted, command: &mut Command) -> Result<Box<dy
         "using the seccomp engine, since {}{substitute}",
         text::printable(&obstacle)
     );
-    Ok(engine)
+    Ok(chosen(engine, EngineName::Seccomp))
 }
 
 /// Proves the seccomp engine as `exec` would, and starts nothing.
 pub fn try_seccomp() -> Result<()> {
-    let trial =
-        || seccomp::guard_this_thread(built_in("agent", false)?, &mut Command::new("")).map(drop);
+    let trial = || {
+        seccomp::guard_this_thread(
+            built_in("agent", false)?,
+            process::random()?,
+            &mut Command::new(""),
+        )
+        .map(drop)
+    };
     thread::Builder::new()
         .spawn(trial)?
         .join()
@@ -111,7 +142,7 @@ fn built_in(tag: &str, audit: bool) -> Result<Scope> {
 }
 
 /// Only root can see the pins, but anyone can see that a guard has run here, or is installed.
-fn is_guard_expected(state_dir: &Path) -> bool {
+pub fn is_guard_expected(state_dir: &Path) -> bool {
     Pins::of(state_dir).exist()
         || state_dir::has_been_used(state_dir)
         || state_dir == Path::new(state_dir::DEFAULT) && Path::new(INSTALLED_POLICIES).exists()

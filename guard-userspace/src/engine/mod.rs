@@ -10,7 +10,7 @@ mod seccomp;
 use std::{os::fd::BorrowedFd, time::Instant};
 
 pub use self::{
-    choose::{Choice, Wanted, guard_this_thread, try_seccomp},
+    choose::{Choice, Chosen, Wanted, guard_this_thread, is_guard_expected, try_seccomp},
     scope::{Scope, unselected_tag},
 };
 use crate::event::Sink;

@@ -46,12 +46,14 @@ impl Scope {
     }
 }
 
-/// Other runs, containers and pods are known only to the running guard.
+/// Only the running guard follows other runs, variables, users, containers and pods.
 fn drop_unknowable_exclusions(policy: &mut Policy) {
     let unknowable = |selector: &Selector| match selector {
         Selector::Executable(_) => None,
         Selector::Cgroup(_) => host::check_cgroup_v2().err().map(|_| "cgroup"),
         Selector::Tag(_) => Some("tag"),
+        Selector::Env(_) => Some("env"),
+        Selector::User(_) => Some("user"),
         Selector::Container(_) => Some("container"),
         Selector::Pod(_) => Some("pod"),
     };

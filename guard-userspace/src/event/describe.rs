@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     policy::{catalog::Catalog, share},
+    sys::host,
     text,
 };
 
@@ -54,13 +55,9 @@ pub struct Describer {
 
 impl Describer {
     pub fn new() -> Self {
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
         Self {
             catalogs: Default::default(),
-            node: std::env::var("NODE_NAME").unwrap_or(host),
+            node: host::node_name(),
         }
     }
 
@@ -112,7 +109,7 @@ impl Describer {
             node: Some(self.node.clone()),
             workload: policy.map(|policy| {
                 policy
-                    .workload(&reader.marks)
+                    .workload(&reader.marks, reader.uid)
                     .unwrap_or_else(|| reader.cgroup.clone())
             }),
             cgroup: Some(reader.cgroup),

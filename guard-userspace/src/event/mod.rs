@@ -2,6 +2,7 @@
 
 mod coalesce;
 mod describe;
+pub mod digest;
 pub mod log_file;
 pub mod model;
 pub mod outlet;
@@ -28,6 +29,14 @@ pub struct RunEvent {
 }
 
 impl RunEvent {
+    /// Its own run, and then those around it.
+    pub fn runs(&self) -> impl Iterator<Item = u64> + use<> {
+        [self.run]
+            .into_iter()
+            .chain(self.outer)
+            .filter(|&run| run != 0)
+    }
+
     /// Whether it happened in that run, or may have.
     pub fn concerns(&self, run: u64) -> bool {
         self.run == 0 || self.run == run || self.outer.contains(&run)

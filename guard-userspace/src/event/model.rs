@@ -5,6 +5,8 @@ use std::time::SystemTime;
 use guard_common::{share::SharedTable, verdict::Kind};
 use serde::{Deserialize, Serialize};
 
+use crate::sys::host;
+
 /// One line of the log. A field that does not apply is left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -85,6 +87,9 @@ pub struct Event {
     /// How many calls an `unseen` line stands for. They are no refusals, so it has no `count`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
+    /// When a pause ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
     /// The rule's `message`, or the `reason` in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -105,6 +110,15 @@ pub enum Action {
     Lost,
     /// Calls that went ahead unwatched.
     Unseen,
+    Pause,
+    Resume,
+}
+
+impl Action {
+    /// Whether it is about the guard, and not about any reader.
+    pub fn is_switch(self) -> bool {
+        matches!(self, Self::Pause | Self::Resume)
+    }
 }
 
 /// Why the seccomp engine could not watch a call.
@@ -262,6 +276,16 @@ impl Event {
             reason: Some(reason),
             calls: Some(calls),
             message: Some(reason.in_words().to_owned()),
+            ..Self::default()
+        }
+    }
+
+    pub fn switch(action: Action, until: Option<SystemTime>) -> Self {
+        Self {
+            time: timestamp(SystemTime::now()),
+            action,
+            node: Some(host::node_name()),
+            until: until.map(timestamp),
             ..Self::default()
         }
     }

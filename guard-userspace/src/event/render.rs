@@ -23,6 +23,7 @@ pub fn sentence(event: &Event) -> String {
     let _ = match (event.action, event.enforced == Some(false)) {
         (Action::Lost, _) => return line + &format!("lost the details of {count} events\n"),
         (Action::Unseen, _) => return format!("{line}{}\n", text::printable(&unseen(event))),
+        (Action::Pause | Action::Resume, _) => return format!("{line}{}\n", switch(event)),
         (Action::Deny, false) => write!(line, "denied {path} to"),
         (Action::Deny, true) => write!(line, "would deny {path} to"),
         (Action::Cap, false) if event.table.is_some() => write!(line, "refused {path} to"),
@@ -55,7 +56,7 @@ pub fn sentence(event: &Event) -> String {
                 _ => "open files",
             }
         ),
-        Some(kind) => write!(line, ", {}", limit(event, kind)),
+        Some(kind) => write!(line, ", {}{}", limit(event, kind), harm(event)),
         None => Ok(()),
     };
     if let Some(message) = &event.message {
@@ -64,13 +65,28 @@ pub fn sentence(event: &Event) -> String {
     format!("{}\n", text::printable(&line))
 }
 
-/// The limit, and for one by harm what was running out.
-fn limit(event: &Event, kind: LimitKind) -> String {
+pub fn switch(event: &Event) -> String {
+    match (event.action, event.until.as_deref()) {
+        (Action::Pause, end) => format!(
+            "paused: nothing is refused until {}",
+            text::printable(end.unwrap_or("`readguard resume`"))
+        ),
+        _ => "resumed: policies in enforce mode refuse again".to_owned(),
+    }
+}
+
+/// The limit, as its rule has it.
+pub fn limit(event: &Event, kind: LimitKind) -> String {
     let key = kind.kind().and_then(caps::key).unwrap_or_default();
-    let mut words = match event.share {
+    match event.share {
         Some(share) => format!("{key} {share}%"),
         None => format!("{key} {}", text::size(event.limit.unwrap_or(0))),
-    };
+    }
+}
+
+/// For a limit by harm, what was running out and how fast.
+fn harm(event: &Event) -> String {
+    let mut words = String::new();
     if let (Some(resource), Some(room), Some(left)) = (event.resource, event.room, event.left) {
         let what = match (resource, &event.place) {
             (Resource::Memory, None) => "the host's memory".to_owned(),

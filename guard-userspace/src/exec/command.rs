@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::Plan;
 use crate::{
-    engine::{self, Engine, Scope, Wanted},
+    engine::{self, Chosen, Scope, Wanted},
     error::Failure,
     sys::{process, signal, user::User},
 };
@@ -35,7 +35,7 @@ pub fn spawn(
     scope: Option<Scope>,
     user: Option<User>,
     signals: signal::Inherited,
-) -> Result<(Started, Box<dyn Engine>)> {
+) -> Result<(Started, Chosen)> {
     let mut command = Command::new(&plan.program);
     command.args(&plan.arguments);
     let wanted = Wanted {

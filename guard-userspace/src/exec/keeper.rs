@@ -15,9 +15,11 @@ use rustix::{
     process::{self, Signal, WaitOptions},
 };
 
-use super::{Plan, command, group, job::Job, link::End, output::Output, status};
+use super::{
+    Plan, command, group, inquiries::Inquiries, job::Job, link::End, output::Output, status,
+};
 use crate::{
-    engine::{Engine, Scope},
+    engine::{Chosen, Scope},
     logging, policy,
     sys::{self, signal, tree, user::User},
 };
@@ -27,7 +29,8 @@ const SWEEP: Duration = Duration::from_millis(20);
 
 struct Keeper<'run> {
     job: &'run mut Job,
-    engine: Box<dyn Engine>,
+    chosen: Chosen,
+    inquiries: Inquiries,
     output: Output,
     children: SignalFd,
     /// When the tree gets its next signal, and which.
@@ -77,7 +80,8 @@ impl<'run> Keeper<'run> {
             Some(user) => user.act(|| open_files(plan))?,
             None => open_files(plan)?,
         };
-        let (command, engine) = command::spawn(plan, scope, user, signals)?;
+        let inquiries = Inquiries::listen(user.as_ref().map(User::id));
+        let (command, chosen) = command::spawn(plan, scope, user, signals)?;
         group::leave_the_callers();
         sys::process::release_inherited_descriptors();
         sys::process::raise_file_limit();
@@ -88,7 +92,8 @@ impl<'run> Keeper<'run> {
             .and_then(|timeout| Instant::now().checked_add(timeout));
         Ok(Self {
             job,
-            engine,
+            chosen,
+            inquiries,
             output,
             children,
             alarm: deadline.map(|at| (at, Signal::TERM)),
@@ -112,7 +117,7 @@ impl<'run> Keeper<'run> {
             self.wait();
             self.ring_alarm();
         }
-        self.engine.flush(&mut self.output);
+        self.chosen.engine.flush(&mut self.output);
         self.output.close();
         match self.job.end {
             _ if self.timed_out => End::Exit(status::TIMED_OUT),
@@ -142,7 +147,7 @@ impl<'run> Keeper<'run> {
             .filter(|_| !self.timed_out && !self.is_detached)
         {
             self.is_detached = true;
-            self.engine.flush(&mut self.output);
+            self.chosen.engine.flush(&mut self.output);
             self.output.let_go_of_the_caller();
             self.job.finish(end, true);
         }
@@ -150,14 +155,21 @@ impl<'run> Keeper<'run> {
 
     fn wait(&mut self) {
         let alarm = self.alarm.map(|(at, _)| at);
-        let deadline = alarm.into_iter().chain(self.engine.deadline()).min();
+        let deadline = alarm.into_iter().chain(self.chosen.engine.deadline()).min();
         let sources = [
-            self.engine.events(),
+            self.chosen.engine.events(),
             self.job.notices(),
             Some(self.children.as_fd()),
+            self.inquiries.callers(),
         ];
-        let [has_events, ..] = sys::wait::until_readable(sources, deadline);
-        self.engine.pump(has_events, &mut self.output);
+        let [has_events, .., has_caller] = sys::wait::until_readable(sources, deadline);
+        self.chosen.engine.pump(has_events, &mut self.output);
+        if has_caller && let Some(inquiry) = self.inquiries.next(&self.chosen, self.output.task()) {
+            if inquiry.wants_refusals() {
+                self.chosen.engine.flush(&mut self.output);
+            }
+            inquiry.answer(&self.chosen.policies, &mut self.output.untold);
+        }
     }
 
     fn ring_alarm(&mut self) {

@@ -9,6 +9,7 @@
 mod command;
 mod front;
 mod group;
+mod inquiries;
 mod job;
 mod keeper;
 mod link;

@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use super::Plan;
 use crate::event::{
     RunEvent, Sink,
+    digest::Digest,
     log_file::{Anchor, LogFile, Rotation},
     model::Event,
     outlet::Outlet,
@@ -23,6 +24,7 @@ pub struct Output {
     task: Option<String>,
     /// Unwatched calls that only the file has been told of.
     unseen: u64,
+    pub untold: Digest,
 }
 
 impl Output {
@@ -40,7 +42,12 @@ impl Output {
             is_stderr: plan.events.is_none(),
             task: plan.tagging.task.clone(),
             unseen: 0,
+            untold: Digest::default(),
         })
+    }
+
+    pub fn task(&self) -> Option<&str> {
+        self.task.as_deref()
     }
 
     /// Gives up the caller's terminal and pipes, whose readers would otherwise
@@ -89,9 +96,14 @@ impl Sink for Output {
 
     fn publish(&mut self, found: RunEvent) {
         self.unseen += found.event.calls.unwrap_or(0);
-        if let Some(outlet) = self.outlet.as_ref().filter(|_| !found.quiet) {
-            outlet.send(&Arc::new(found.event));
+        if found.quiet {
+            return;
         }
+        let event = Arc::new(found.event);
+        if Digest::takes(&event) {
+            self.untold.add(&event);
+        }
+        self.outlet.iter().for_each(|outlet| outlet.send(&event));
     }
 }
 

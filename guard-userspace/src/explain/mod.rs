@@ -1,6 +1,7 @@
 //! Which rules decide a file.
 
 mod answer;
+mod outcome;
 #[cfg(test)]
 mod tests;
 
@@ -8,6 +9,7 @@ use guard_common::decision::Blocking;
 
 pub use self::answer::Answer;
 use crate::{
+    control::outcome::Outcome,
     error::Failure,
     identity::File,
     policy::{
@@ -36,6 +38,17 @@ impl<'a> Explainer<'a> {
     /// Refuses policies that could not be put in force.
     pub fn new(policies: &'a [Policy]) -> Result<Self, Failure> {
         tables::compile(policies, &Options::default()).map(|_| Self(policies))
+    }
+
+    pub fn in_force(policies: &'a [Policy]) -> Self {
+        Self(policies)
+    }
+
+    pub fn outcomes(&self, file: &File) -> Vec<Outcome> {
+        let decisions = self.decisions(file).into_iter();
+        decisions
+            .map(|decision| outcome::of(decision, file))
+            .collect()
     }
 
     /// The deciding rules of every policy, strictest first: refusals, then

@@ -34,7 +34,9 @@ spec:
 fn explained(path: &str) -> (String, Value) {
     let policies = policy::parse("p.yaml", POLICIES).unwrap().policies;
     let (explainer, path) = (Explainer::new(&policies).unwrap(), Path::new(path));
-    let answer = Answer::new(&explainer, path, &locate(path).unwrap());
+    let located = locate(path).unwrap();
+    let outcomes = located.file.iter().flat_map(|it| explainer.outcomes(it));
+    let answer = Answer::new(path, &located, Some(outcomes.collect()));
     (answer.to_string(), serde_json::to_value(&answer).unwrap())
 }
 

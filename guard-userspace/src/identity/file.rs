@@ -3,6 +3,7 @@
 use std::fmt;
 
 use guard_common::identity::{Device, Root};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     policy::{
@@ -16,10 +17,10 @@ use crate::{
 /// advance. No process has it, so no rule for one particular pid matches.
 const SOME_PID: &str = "0";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
     /// For a device of this host.
-    number: Option<Device>,
+    number: Option<u32>,
     /// Whether it is in the reader's own `/proc/PID` folder.
     pub own: bool,
     /// Where it conventionally lives.
@@ -57,7 +58,7 @@ impl File {
     pub(super) fn device(device: Device, host: &Inventory) -> Self {
         let path = host.path_of(device);
         Self {
-            number: Some(device),
+            number: Some(device.0),
             own: false,
             path: path.split('/').skip(1).map(Vec::from).collect(),
         }
@@ -88,7 +89,7 @@ impl File {
 
     pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
         pattern.matches(&self.names(), self.own)
-            || self.number.is_some_and(|it| pattern.has_number(it))
+            || self.number.is_some_and(|it| pattern.has_number(Device(it)))
     }
 
     /// Whether it is a device that rules spare while it is the reader's own.

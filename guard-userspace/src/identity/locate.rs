@@ -11,15 +11,16 @@ use std::{
 };
 
 use guard_common::identity::Root;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
-use super::{File, MAX_LINKS, handle, mounts::Mount};
+use super::{File, Lookup, MAX_LINKS, Target, handle, mounts::Mount};
 use crate::{
     error::Failure,
     policy::{
         devices::{CONTROLLING_TERMINAL, Inventory},
         pattern::Fault,
     },
+    sys::thread::Thread,
     text,
 };
 
@@ -41,7 +42,8 @@ pub fn locate(typed: &Path) -> Result<Located, Failure> {
     };
     let path = path::absolute(typed).map_err(|error| unresolved(&error))?;
     if let Ok(handle) = open_path(&path) {
-        let file = existing(&handle, &path).map_err(|error| unresolved(&error))?;
+        let file = existing(&handle, || on_pseudo_filesystem(&handle, &path))
+            .map_err(|error| unresolved(&error))?;
         return Ok(Located { file, seen: true });
     }
     let path = follow(path).map_err(|error| unresolved(&error))?;
@@ -50,6 +52,38 @@ pub fn locate(typed: &Path) -> Result<Located, Failure> {
             &"it goes through a link that cannot be followed here",
         )),
         file => Ok(Located { file, seen: false }),
+    }
+}
+
+/// The file that another process would find there. Where that process is out of reach, it is the one that we find.
+pub fn locate_for(reader: Thread, typed: &Path) -> Result<Located, Failure> {
+    let as_theirs = || -> io::Result<_> {
+        let lookup = Lookup {
+            thread: reader,
+            folder: libc::AT_FDCWD,
+            path: path::absolute(typed)?.into_os_string().into_encoded_bytes(),
+            follows_last_link: true,
+            restrictions: ResolveFlags::empty(),
+        };
+        let handle = lookup.route()?.file;
+        existing(&handle, || {
+            let target = Target::of(
+                &handle,
+                reader,
+                &lookup.path,
+                &Inventory::default(),
+                |_, _| true,
+            )?;
+            Ok(target.map(|Target { mut file, own, .. }| {
+                file.own = own;
+                file
+            }))
+        })
+    };
+    match (as_theirs(), typed.strip_prefix(reader.folder())) {
+        (Ok(file), _) => Ok(Located { file, seen: true }),
+        (Err(_), Ok(own)) => locate(&Path::new("/proc/self").join(own)),
+        (Err(_), Err(_)) => locate(typed),
     }
 }
 
@@ -62,7 +96,10 @@ fn open_path(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?)
 }
 
-fn existing(handle: &OwnedFd, path: &Path) -> io::Result<Result<File, Fault>> {
+fn existing(
+    handle: &OwnedFd,
+    pseudo_file: impl FnOnce() -> io::Result<Option<File>>,
+) -> io::Result<Result<File, Fault>> {
     let status = rustix::fs::fstat(handle)?;
     Ok(match FileType::from_raw_mode(status.st_mode) {
         FileType::CharacterDevice => match handle::device(status.st_rdev) {
@@ -71,7 +108,7 @@ fn existing(handle: &OwnedFd, path: &Path) -> io::Result<Result<File, Fault>> {
         },
         FileType::BlockDevice => Err(Fault::Disk),
         FileType::Directory => Err(Fault::Folder),
-        _ => on_pseudo_filesystem(handle, path)?.ok_or(Fault::Foreign),
+        _ => pseudo_file()?.ok_or(Fault::Foreign),
     })
 }
 

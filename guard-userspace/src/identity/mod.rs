@@ -11,7 +11,7 @@ mod walk;
 pub use self::{
     file::File,
     handle::{may_be_pseudo_file, real_path},
-    locate::{Located, locate},
+    locate::{Located, locate, locate_for},
     mounts::Mount,
     target::Target,
     walk::{Lookup, Route, Step},

@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFl
 
 use super::{File, handle, mounts::Mount, pids};
 use crate::{
-    policy::{devices::Inventory, tables::Identity},
+    policy::{devices::Inventory, tables::FileKey},
     sys::thread::Thread,
 };
 
@@ -20,7 +20,7 @@ use crate::{
 pub struct Target {
     /// Under its real process id, even if that is the thread's own.
     pub file: File,
-    pub identity: Identity,
+    pub identity: FileKey,
     /// Whether it is in the `/proc` folder of the thread's process.
     pub own: bool,
 }
@@ -43,7 +43,7 @@ impl Target {
             let device = handle::device(status.st_rdev);
             return Ok(may_match(Root::Device, device_bit(device)).then(|| Self {
                 file: File::device(device, host),
-                identity: Identity::Device(device),
+                identity: FileKey::Device(device),
                 own: false,
             }));
         }
@@ -70,7 +70,7 @@ impl Target {
             });
         Ok(Some(Self {
             file: File::within(root, names.clone(), false),
-            identity: Identity::File(root, names),
+            identity: FileKey::File(root, names),
             own,
         }))
     }
@@ -78,16 +78,16 @@ impl Target {
     /// Whether it is in the thread's own `/proc` folder, or is its terminal.
     pub fn belongs_to(&self, thread: Thread) -> bool {
         match self.identity {
-            Identity::Device(device) => is_terminal_of(thread, device),
-            Identity::File(..) => self.own,
+            FileKey::Device(device) => is_terminal_of(thread, device),
+            FileKey::File(..) => self.own,
         }
     }
 
     /// Its filesystem and its names within that, unless it is a device.
     pub fn place(&self) -> Option<(Root, &[Vec<u8>])> {
         match &self.identity {
-            Identity::File(root, names) => Some((*root, names)),
-            Identity::Device(_) => None,
+            FileKey::File(root, names) => Some((*root, names)),
+            FileKey::Device(_) => None,
         }
     }
 }

@@ -41,7 +41,7 @@ impl Refusals {
         let action = match event.action {
             Action::Deny => "deny",
             Action::Cap => "cap",
-            Action::Total | Action::Unseen => return,
+            Action::Total | Action::Unseen | Action::Pause | Action::Resume => return,
             Action::Lost => {
                 self.lost += count;
                 return;

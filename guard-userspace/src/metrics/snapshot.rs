@@ -97,7 +97,7 @@ impl Snapshot {
         }
         registry.register(
             "selected_workloads",
-            "Running pods and containers that a policy guards or audits",
+            "Pods, containers and other runs that a policy guards or audits now",
             self.selected(),
         );
         registry.register(

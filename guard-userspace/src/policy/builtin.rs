@@ -13,6 +13,10 @@ pub const DEFAULT: Embedded = Embedded {
     name: "default",
     text: include_str!("../../../policies/default.yaml"),
 };
+pub const CODING_AGENTS: Embedded = Embedded {
+    name: "coding-agents",
+    text: include_str!("../../../policies/examples/coding-agents.yaml"),
+};
 const BASELINE: Embedded = Embedded {
     name: "baseline",
     text: include_str!("../../../policies/baseline.yaml"),
@@ -50,7 +54,7 @@ impl Embedded {
         clippy::expect_used,
         reason = "the text is fixed at build time, and tested"
     )]
-    fn rule_set(&self) -> Arc<RuleSet> {
+    pub fn rule_set(&self) -> Arc<RuleSet> {
         let loaded = self.parse().expect("a built-in set is valid");
         let policy = loaded
             .policies

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use guard_common::{
+    names::{is_variable_key, user_key},
     subject::{Marks, SOFT},
     table::{STATE, Table, header},
 };
@@ -132,8 +133,12 @@ impl PolicyNames {
     }
 
     /// What this policy calls the workload of a process with these marks.
-    pub fn workload(&self, marks: &Marks) -> Option<String> {
-        let marked = (marks.facts.iter().rev()).find_map(|mark| self.marks.get(&(mark & !SOFT)));
+    pub fn workload(&self, marks: &Marks, uid: Option<u32>) -> Option<String> {
+        let facts = marks.facts.iter().rev().map(|mark| mark & !SOFT);
+        // An agent's commands go by its name, and not by the variable that it gives them.
+        let (variables, others): (Vec<_>, Vec<_>) = facts.partition(|&key| is_variable_key(key));
+        let mut keys = others.into_iter().chain(variables).chain(uid.map(user_key));
+        let marked = keys.find_map(|key| self.marks.get(&key));
         marked.or(self.cgroup.as_ref()).cloned()
     }
 }

@@ -193,14 +193,12 @@ impl Diagnostics {
 
     /// Records an error that concerns a whole file or folder.
     pub(super) fn fail(&mut self, failure: Failure) {
-        if self.errors.len() < MAX_SHOWN {
-            self.errors.push(Diagnostic {
-                failure,
-                excerpt: None,
-            });
-        } else {
-            self.not_shown += 1;
-        }
+        self.not_shown += usize::from(!push(&mut self.errors, || failure.into()));
+    }
+
+    /// Records such a warning.
+    pub(super) fn note(&mut self, failure: Failure) {
+        self.not_shown += usize::from(!push(&mut self.warnings, || failure.into()));
     }
 
     fn render(&self, renderer: &Renderer) -> String {
@@ -221,16 +219,27 @@ impl Diagnostics {
     }
 }
 
-/// Adds a problem to a list, or returns false when the list is full.
 fn record(list: &mut Vec<Diagnostic>, source: &Source, problem: Problem) -> bool {
+    push(list, || Diagnostic {
+        failure: Failure::new(problem.code, problem.cause, problem.cure),
+        excerpt: Some(source.excerpt(problem.span)),
+    })
+}
+
+/// Returns false when the list is full.
+fn push(list: &mut Vec<Diagnostic>, diagnostic: impl FnOnce() -> Diagnostic) -> bool {
     let has_room = list.len() < MAX_SHOWN;
-    if has_room {
-        list.push(Diagnostic {
-            failure: Failure::new(problem.code, problem.cause, problem.cure),
-            excerpt: Some(source.excerpt(problem.span)),
-        });
-    }
+    list.extend(has_room.then(diagnostic));
     has_room
+}
+
+impl From<Failure> for Diagnostic {
+    fn from(failure: Failure) -> Self {
+        Self {
+            failure,
+            excerpt: None,
+        }
+    }
 }
 
 impl fmt::Display for Diagnostics {

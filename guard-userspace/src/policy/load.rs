@@ -25,12 +25,26 @@ pub fn load(paths: &[PathBuf]) -> Result<Loaded, Diagnostics> {
     if paths.is_empty() {
         return builtin::DEFAULT.parse();
     }
-    load_with(Reader::default(), paths)
+    load_with(Reader::default(), paths, Occasion::Other)
+}
+
+/// Like [`load`], for a guard that is starting with nothing in force to fall back on.
+pub fn load_at_start(paths: &[PathBuf]) -> Result<Loaded, Diagnostics> {
+    if paths.is_empty() {
+        return load(paths);
+    }
+    load_with(Reader::default(), paths, Occasion::Start)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Start,
+    Other,
 }
 
 /// Like [`load`], and also warns of a policy that selects nothing.
 pub fn check(paths: &[PathBuf]) -> Result<Loaded, Diagnostics> {
-    load_with(Reader::expecting_workloads(), paths)
+    load_with(Reader::expecting_workloads(), paths, Occasion::Other)
 }
 
 /// Loads one text, which messages call `origin`.
@@ -43,14 +57,41 @@ pub fn parse(origin: &str, text: &str) -> Result<Loaded, Diagnostics> {
     finish(reader)
 }
 
-fn load_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Loaded, Diagnostics> {
-    if let Err(failure) = read_files(&mut reader, paths) {
+fn load_with(
+    mut reader: Reader,
+    paths: &[PathBuf],
+    occasion: Occasion,
+) -> Result<Loaded, Diagnostics> {
+    if let Err(failure) = read_files(&mut reader, paths, occasion) {
         reader.diagnostics.fail(failure);
     }
-    finish(reader)
+    let mut loaded = finish(reader)?;
+    if loaded.policies.is_empty() {
+        let nothing = |cause| Failure::new("policy.empty", cause, "write a ReadPolicy in one");
+        if occasion != Occasion::Start {
+            loaded.warnings.fail(nothing("no file holds a policy"));
+            return Err(loaded.warnings);
+        }
+        (loaded.warnings).note(nothing(
+            "no file holds a policy, so the built-in one stands in",
+        ));
+        loaded.policies = builtin::DEFAULT.parse()?.policies;
+    }
+    Ok(loaded)
 }
 
-fn read_files(reader: &mut Reader, paths: &[PathBuf]) -> Result<(), Failure> {
+/// Whether a file in a folder has been switched off. One that is blank may be half
+/// written, which matters only while there are rules in force for it to lift.
+fn is_switched_off(text: &str, occasion: Occasion) -> bool {
+    let mut lines = text
+        .trim_start_matches('\u{feff}')
+        .split(['\n', '\r'])
+        .map(str::trim);
+    lines.all(|line| matches!(line, "" | "---") || line.starts_with('#'))
+        && (text.contains('#') || occasion == Occasion::Start)
+}
+
+fn read_files(reader: &mut Reader, paths: &[PathBuf], occasion: Occasion) -> Result<(), Failure> {
     let mut total_bytes = 0;
     for path in files::find(paths)? {
         let text = files::read(&path)?;
@@ -62,7 +103,14 @@ fn read_files(reader: &mut Reader, paths: &[PathBuf]) -> Result<(), Failure> {
             );
             return Err(Failure::new("policy.too-large", cause, "load fewer files"));
         }
-        read_text(reader, &files::origin(&path), &text);
+        let origin = files::origin(&path);
+        if !paths.contains(&path) && is_switched_off(&text, occasion) {
+            let cause = format!("{origin} holds no policy, and is left out");
+            let cure = "to silence this, remove it or give it another ending";
+            (reader.diagnostics).note(Failure::new("policy.empty", cause, cure));
+            continue;
+        }
+        read_text(reader, &origin, &text);
         if reader.is_past_a_limit() {
             break;
         }

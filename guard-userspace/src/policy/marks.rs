@@ -1,4 +1,4 @@
-//! The marks that `tag` and `executable` selectors stand for.
+//! The keys that `tag`, `executable`, `env` and `user` selectors stand for on this host.
 
 use std::{fs, os::unix::ffi::OsStrExt};
 
@@ -7,7 +7,11 @@ use guard_common::{
     subject::{Marks, SOFT, Selection},
 };
 
-use super::{model::Selector, tables::Compiled};
+use super::{
+    model::{Policy, Selector},
+    tables::Compiled,
+};
+use crate::{error::Failure, sys::user};
 
 /// The keys that a selector gives a process, each with the selector's text. An
 /// absolute `executable` also stands for the file that its symlinks lead to now.
@@ -29,22 +33,51 @@ pub fn keys(selector: &Selector) -> Vec<(u64, &str)> {
                 .map(|path| (names::executable_key(path), program.as_str()))
                 .collect()
         }
+        Selector::Env(variable) => vec![(names::variable_key(variable.as_bytes()), variable)],
+        Selector::User(name) => {
+            Vec::from_iter(user::id_of(name).map(|id| (names::user_key(id), &**name)))
+        }
         _ => Vec::new(),
     }
 }
 
-/// What each `executable` key selects on this host.
-pub fn executables(compiled: &Compiled) -> Vec<(u64, Selection)> {
+/// What each key selects that a program gets as it starts.
+pub fn programs(compiled: &Compiled) -> Vec<(u64, Selection)> {
+    selections(compiled, |it| {
+        matches!(it, Selector::Executable(_) | Selector::Env(_))
+    })
+}
+
+pub fn users(compiled: &Compiled) -> Vec<(u64, Selection)> {
+    selections(compiled, |it| matches!(it, Selector::User(_)))
+}
+
+/// Refuses a policy that selects root under another name.
+pub fn check_users(policy: &Policy) -> Result<(), Failure> {
+    for selector in &policy.workloads {
+        if let Selector::User(name) = selector
+            && user::id_of(name) == Some(0)
+        {
+            let cause = format!("{}: the user `{name}` is root", policy.place);
+            return Err(Failure::new(
+                "policy.whole-host",
+                cause,
+                "give the agent a user of its own",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn selections(compiled: &Compiled, is_wanted: fn(&Selector) -> bool) -> Vec<(u64, Selection)> {
     let mut selections = Vec::new();
     for (index, policy) in compiled.loaded() {
         let (mut included, mut excluded) = (Selection::default(), Selection::default());
         included.include.insert(index);
         excluded.exclude.insert(index);
         for (selectors, selection) in [(&policy.workloads, included), (&policy.exclude, excluded)] {
-            let programs = selectors
-                .iter()
-                .filter(|selector| matches!(selector, Selector::Executable(_)));
-            selections.extend(programs.flat_map(keys).map(|(key, _)| (key, selection)));
+            let wanted = selectors.iter().filter(|selector| is_wanted(selector));
+            selections.extend(wanted.flat_map(keys).map(|(key, _)| (key, selection)));
         }
     }
     selections

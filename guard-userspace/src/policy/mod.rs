@@ -24,7 +24,7 @@ mod yaml;
 pub use self::{
     diagnostic::Diagnostics,
     files::require_ordinary,
-    load::{Loaded, check, load, parse},
+    load::{Loaded, check, load, load_at_start, parse},
     schema::{crd, schema},
 };
 

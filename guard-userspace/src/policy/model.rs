@@ -157,9 +157,14 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
     Tag(String),
+    /// Written as `cgroup`, or as `unit`.
     Cgroup(CgroupPattern),
     /// A name as invoked, or an absolute path. No wildcards.
     Executable(String),
+    /// `NAME`, or `NAME=value`.
+    Env(String),
+    /// A name, or an id in digits.
+    User(String),
     Container(ContainerSelector),
     Pod(PodSelector),
 }

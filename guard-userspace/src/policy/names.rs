@@ -53,6 +53,23 @@ pub const VARIABLE: Form = Form {
     },
     cure: "name one environment variable, without `$` or `=`, in at most 63 bytes",
 };
+pub const UNIT: Form = Form {
+    accepts: |name| {
+        let is_allowed =
+            |letter: char| letter.is_ascii_alphanumeric() || r"*?:-_.\@".contains(letter);
+        name.len() <= 240 && name.chars().all(is_allowed) && !name.contains("**")
+    },
+    cure: "write it as `systemctl list-units` shows it; `*` and `?` are the only wildcards",
+};
+pub const USER: Form = Form {
+    accepts: |name| {
+        let is_allowed = |letter: char| letter.is_alphanumeric() || r"-_.$@\".contains(letter);
+        let is_id = name.bytes().all(|byte| byte.is_ascii_digit());
+        let is_sound = !is_id || name.parse::<u32>().is_ok_and(|id| id != u32::MAX);
+        name.len() <= 255 && name.chars().all(is_allowed) && !name.starts_with('-') && is_sound
+    },
+    cure: "write one user's name or id, such as `alice` or `1001`",
+};
 
 fn is_word(name: &str) -> bool {
     name.len() <= 63 && is_joined_by(name, "-_.")

@@ -56,7 +56,7 @@ pub fn read(path: &Path, summary: &mut Summary) -> Result<(), Failure> {
     };
     outcome.map_err(|error| {
         let cure = if error.kind() == io::ErrorKind::PermissionDenied {
-            "a guard's log is root's: use `sudo`"
+            "use `sudo`; the service's log is also open to the group `adm`"
         } else {
             "name files of JSON lines, or `-` for stdin; pipe compressed ones through `zcat -f`"
         };
@@ -108,6 +108,7 @@ fn parse(text: &[u8]) -> Option<Line<'_>> {
     let is_event = match line.action? {
         Action::Lost => line.count.is_some(),
         Action::Unseen => line.calls.is_some(),
+        Action::Pause | Action::Resume => true,
         _ => !line.rule.is_empty() || line.limit_kind == Some(LimitKind::TableFull),
     };
     is_event.then_some(line)

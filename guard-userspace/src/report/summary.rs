@@ -83,6 +83,9 @@ impl Summary {
     }
 
     pub(super) fn add(&mut self, line: &Line) {
+        if line.action.is_some_and(Action::is_switch) {
+            return;
+        }
         if line.action == Some(Action::Unseen) {
             self.unseen = self.unseen.saturating_add(line.calls.unwrap_or(0));
             return;

@@ -1,8 +1,10 @@
 //! Processes and host facts, with no BPF.
 
 pub mod child;
+pub mod examiner;
 pub mod file;
 pub mod host;
+pub mod invocation;
 pub mod pid_namespace;
 pub mod process;
 pub mod signal;

@@ -58,6 +58,16 @@ impl Thread {
         self.status()?.first("Tgid")
     }
 
+    /// If not, only root may look into it, and its files in `/proc` are root's.
+    pub fn is_dumpable(self) -> bool {
+        self.stat("status").is_ok_and(|it| it.st_uid != 0)
+    }
+
+    /// Its real user id.
+    pub fn user(self) -> io::Result<u32> {
+        self.status()?.first("Uid")
+    }
+
     /// The device number of its controlling terminal, or 0.
     pub fn terminal(self) -> Option<u64> {
         let line = self.read("stat").ok()?;

@@ -1,42 +1,63 @@
-//! This process's descendants. One that adopts orphans keeps them all, whatever
-//! sessions or groups they have made.
+//! Ancestors and descendants. A process that adopts orphans keeps all its
+//! descendants, whatever sessions or groups they have made.
 
-use std::{collections::HashMap, fs::File};
+use std::{collections::HashMap, fs::File, iter};
 
 use procfs::{
     ProcResult,
-    process::{self, Process},
+    process::{self, Process, Stat},
 };
 use rustix::process::{Signal, pidfd_send_signal};
 
-/// The id and start time of each, parents first. `/proc` may belong to an outer
-/// pid namespace, so the ids are good only within it.
-pub fn descendants() -> ProcResult<Vec<(i32, u64)>> {
-    let mut children = HashMap::<i32, Vec<(i32, u64)>>::new();
-    for stat in process::all_processes()?
-        .flatten()
-        .filter_map(|process| process.stat().ok())
-    {
-        children
-            .entry(stat.ppid)
-            .or_default()
-            .push((stat.pid, stat.starttime));
+/// Ids that are reused while a line of ancestors is followed could make it a circle.
+const MAX_DEPTH: usize = 1024;
+
+/// Every process, by its parent. `/proc` may belong to an outer pid namespace, so the ids are good only within it.
+pub struct Tree(HashMap<i32, Vec<Stat>>);
+
+impl Tree {
+    pub fn now() -> ProcResult<Self> {
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for stat in process::all_processes()?.flatten().flat_map(|it| it.stat()) {
+            children.entry(stat.ppid).or_default().push(stat);
+        }
+        Ok(Self(children))
     }
-    let (mut found, mut parents) = (Vec::new(), vec![Process::myself()?.pid]);
-    while let Some(parent) = parents.pop() {
-        let generation = children.remove(&parent).unwrap_or_default();
-        parents.extend(generation.iter().map(|&(pid, _)| pid));
-        found.extend(generation);
+
+    pub fn children(&self, parent: i32) -> &[Stat] {
+        self.0.get(&parent).map_or(&[], Vec::as_slice)
     }
-    Ok(found)
+
+    /// Parents first. Those of 0 are all processes.
+    pub fn descendants(&self, ancestor: i32) -> Vec<&Stat> {
+        let (mut found, mut parents) = (Vec::new(), vec![ancestor]);
+        while let Some(parent) = parents.pop() {
+            let generation = self.children(parent).iter().filter(|it| it.pid != ancestor);
+            parents.extend(generation.clone().map(|it| it.pid));
+            found.extend(generation);
+        }
+        found
+    }
+}
+
+/// `None` once it has ended, even if it has not been reaped.
+pub fn living(pid: i32) -> Option<Stat> {
+    let stat = Process::new(pid).ok()?.stat().ok()?;
+    (stat.state != 'Z' || stat.num_threads > 1).then_some(stat)
+}
+
+/// Nearest first.
+pub fn ancestors(pid: i32) -> impl Iterator<Item = Stat> {
+    let lineage = iter::successors(living(pid), |child| living(child.ppid));
+    lineage.skip(1).take(MAX_DEPTH)
 }
 
 pub fn signal_descendants(signal: Signal) {
-    let Ok(descendants) = descendants() else {
+    let (Ok(tree), Ok(myself)) = (Tree::now(), Process::myself()) else {
         return tracing::error!("cannot stop the command's descendants: /proc is not readable");
     };
-    for (pid, started) in descendants {
-        send(pid, started, signal);
+    for descendant in tree.descendants(myself.pid) {
+        send(descendant.pid, descendant.starttime, signal);
     }
 }
 

@@ -1,6 +1,6 @@
-//! The user behind `sudo`, who needed root for the guard and for nothing else.
+//! Users: by name, and the one behind `sudo`, who needed root for the guard and for nothing else.
 
-use std::{env, ffi::CString, io, process::Command, thread};
+use std::{env, ffi::CString, io, path::Path, process::Command, thread};
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd;
@@ -38,6 +38,14 @@ impl User {
                 .collect(),
             account,
         }))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.uid.as_raw()
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        Some(&self.account.as_ref()?.dir)
     }
 
     /// Does `work` with this user's access to files. Threads that it starts keep that.
@@ -87,4 +95,16 @@ fn id_in(variable: &str) -> Result<Option<u32>> {
     let id = env::var(variable).ok().map(parse);
     id.map(|id| id.with_context(|| format!("{variable} is not an id")))
         .transpose()
+}
+
+/// The id of a user who is given by name, or in digits.
+pub fn id_of(user: &str) -> Option<u32> {
+    let named = || Some(unistd::User::from_name(user).ok()??.uid.as_raw());
+    user.parse().ok().or_else(named)
+}
+
+/// A user's name, or else their id.
+pub fn name_of(uid: u32) -> String {
+    let account = unistd::User::from_uid(uid.into()).ok().flatten();
+    account.map_or_else(|| uid.to_string(), |account| account.name)
 }

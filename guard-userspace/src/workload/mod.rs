@@ -1,5 +1,6 @@
 //! Who is selected.
 
+pub mod agents;
 pub mod containers;
 #[cfg_attr(not(feature = "docker"), path = "docker/absent.rs")]
 pub mod docker;

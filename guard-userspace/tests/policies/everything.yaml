@@ -8,6 +8,9 @@ spec:
     - tag: builder
     - cgroup: /system.slice/builder*.service
     - executable: /opt/bin/builder
+    - env: BUILDER=yes
+    - user: 1001
+    - unit: builder@*.service
     - container: { name: "box-*", image: "example/box:*", labels: { team: "a b" } }
     - pod:
         namespaces: [builds]

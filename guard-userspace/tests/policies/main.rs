@@ -2,10 +2,12 @@
 #![cfg(test)]
 
 mod forms;
+mod hook;
 mod limits;
 mod manual;
 mod refusals;
 mod report;
+mod selectors;
 mod suggest;
 mod support;
 mod tools;

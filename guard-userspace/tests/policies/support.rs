@@ -2,7 +2,7 @@ use std::{
     fs,
     io::Write,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
     thread,
 };
 
@@ -63,6 +63,7 @@ impl Folder {
         command
             .args(args.split(' '))
             .current_dir(self.0.path())
+            .env("READGUARD_STATE_DIR", self.path("no-guard"))
             .env_remove("CLICOLOR_FORCE");
         command
             .stdin(Stdio::piped())
@@ -82,8 +83,14 @@ impl Folder {
             scope.spawn(move || stdin.write_all(input));
             child.wait_with_output().unwrap()
         });
+        output.into()
+    }
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome {
+        Self {
             status: output.status.code(),
             stdout: text(output.stdout),
             stderr: text(output.stderr),

@@ -12,7 +12,13 @@ use crate::process::CommandExt;
 use crate::{cargo, host};
 
 const POLICY: &str = "etc/readguard/policies/default.yaml";
+const FLAGS: &str = "etc/default/readguard";
 const FROM_CHECKOUT: &[(&str, &str)] = &[
+    ("deploy/readguard.default", FLAGS),
+    (
+        "policies/examples/coding-agents.yaml",
+        "usr/share/readguard/coding-agents.yaml",
+    ),
     ("policies/default.yaml", POLICY),
     (
         "deploy/readguard.service",
@@ -58,7 +64,12 @@ impl Package<'_> {
         for (place, script) in SCRIPTS {
             put(root, place, PROGRAM, script)?;
         }
-        put(root, "DEBIAN/conffiles", DATA, format!("/{POLICY}\n"))?;
+        put(
+            root,
+            "DEBIAN/conffiles",
+            DATA,
+            format!("/{FLAGS}\n/{POLICY}\n"),
+        )?;
         put(root, "DEBIAN/control", DATA, self.control(root)?)?;
         // Folders took their mode from the umask.
         Command::new("chmod")

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::{Identity, Report, Update};
+use super::{GuardPod, Report, Update};
 use crate::error::Failure;
 
 pub async fn start(
-    _identity: &Identity,
+    _identity: &GuardPod,
     _updates: &mpsc::Sender<Update>,
 ) -> Result<mpsc::UnboundedSender<Report>, Failure> {
     Err(not_built())

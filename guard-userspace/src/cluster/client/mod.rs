@@ -22,10 +22,10 @@ use self::{
     pod::Pod,
     watch::{Change, Query, follow, mirror},
 };
-use super::{Identity, Report, Update};
+use super::{GuardPod, Report, Update};
 use crate::{
     error::Failure,
-    workload::containers::{Source, Update as News, link::Link, model::TAG_LABEL},
+    workload::containers::{Update as News, WorkloadSource, link::Link, model::TAG_LABEL},
 };
 
 const CONTROL: &str = "readguard-control";
@@ -40,7 +40,7 @@ const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// Starts the watches, and returns the way to write to the cluster.
 pub async fn start(
-    identity: &Identity,
+    identity: &GuardPod,
     updates: &mpsc::Sender<Update>,
 ) -> Result<mpsc::UnboundedSender<Report>, Failure> {
     let api = Api::infer().await?;
@@ -52,12 +52,17 @@ fn namespaced(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/{resource}")
 }
 
-fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
+fn watch_all(api: &Api, identity: &GuardPod, updates: &mpsc::Sender<Update>) {
     let link = |source| Link::new(source, updates);
 
     let pods =
         Query::all("/api/v1/pods").fields(format!("spec.nodeName={},{NOT_ENDED}", identity.node));
-    tokio::spawn(follow(api.clone(), pods, link(Source::Pods), pod_update));
+    tokio::spawn(follow(
+        api.clone(),
+        pods,
+        link(WorkloadSource::Pods),
+        pod_update,
+    ));
 
     let namespaces = Query::all("/api/v1/namespaces")
         .labels(TAG_LABEL)
@@ -69,7 +74,7 @@ fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
     tokio::spawn(follow(
         api.clone(),
         namespaces,
-        link(Source::Namespaces),
+        link(WorkloadSource::Namespaces),
         tags,
     ));
 
@@ -80,7 +85,12 @@ fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
         Change::Applied(node) => Some(Update::NodeLabels(node.metadata.labels)),
         Change::Deleted(_) => None,
     };
-    tokio::spawn(follow(api.clone(), node, link(Source::Node), labels));
+    tokio::spawn(follow(
+        api.clone(),
+        node,
+        link(WorkloadSource::Node),
+        labels,
+    ));
 
     let policies = mirror(
         |policy: ReadPolicy| Some(Arc::new(policy.into())),
@@ -89,7 +99,7 @@ fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
     tokio::spawn(follow(
         api.clone(),
         Query::all(POLICIES),
-        link(Source::Policies),
+        link(WorkloadSource::Policies),
         policies,
     ));
 
@@ -101,7 +111,7 @@ fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
     tokio::spawn(follow(
         api.clone(),
         classes,
-        link(Source::RuntimeClasses),
+        link(WorkloadSource::RuntimeClasses),
         handlers,
     ));
 
@@ -113,16 +123,17 @@ fn watch_all(api: &Api, identity: &Identity, updates: &mpsc::Sender<Update>) {
     tokio::spawn(follow(
         api.clone(),
         control,
-        link(Source::Control),
+        link(WorkloadSource::Control),
         switches,
     ));
 }
 
 fn pod_update(change: Change<Pod>) -> Option<Update> {
     Some(Update::Workloads(match change {
-        Change::Listed(pods) => {
-            News::Listed(Source::Pods, pods.into_iter().map(Into::into).collect())
-        }
+        Change::Listed(pods) => News::Listed(
+            WorkloadSource::Pods,
+            pods.into_iter().map(Into::into).collect(),
+        ),
         Change::Applied(pod) => News::Changed(pod.into()),
         Change::Deleted(pod) => News::Departed(pod.into()),
     }))

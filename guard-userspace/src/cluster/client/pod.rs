@@ -4,7 +4,7 @@ use guard_common::names::container_key;
 use serde::Deserialize;
 
 use super::objects::Metadata;
-use crate::workload::containers::model::{self, Kind, PodContainer, Workload};
+use crate::workload::containers::model::{self, PodContainer, Workload, WorkloadKind};
 
 /// A CronJob names each Job after its time, in minutes since 1970.
 const CRON_DIGITS: usize = 8;
@@ -109,7 +109,7 @@ impl From<Pod> for Workload {
         Self {
             owner: format!("{}/{}", pod.metadata.namespace, pod.owner()),
             running: pod.is_running(),
-            kind: Kind::Pod(model::Pod {
+            kind: WorkloadKind::Pod(model::Pod {
                 containers: pod.containers(),
                 namespace: pod.metadata.namespace,
                 // Not `config.hash`, which an ordinary pod could carry to hide its cgroup.

@@ -22,8 +22,8 @@ fn pod(name: &str, node: &str, phase: &str) -> Value {
     })
 }
 
-fn identity() -> Identity {
-    Identity {
+fn identity() -> GuardPod {
+    GuardPod {
         node: "n1".into(),
         pod: PodRef {
             namespace: "guards".into(),
@@ -48,7 +48,7 @@ impl Updates {
 
     async fn synced(cluster: &Cluster) -> Self {
         let mut updates = Self::of(cluster);
-        for _ in Source::KUBERNETES {
+        for _ in WorkloadSource::KUBERNETES {
             updates
                 .until(|update| {
                     matches!(update, Update::Workloads(News::Up(_, true))).then_some(())
@@ -72,7 +72,7 @@ impl Updates {
 
     async fn listed(&mut self) -> Vec<String> {
         self.until(|update| match update {
-            Update::Workloads(News::Listed(Source::Pods, pods)) => {
+            Update::Workloads(News::Listed(WorkloadSource::Pods, pods)) => {
                 Some(pods.into_iter().map(|pod| pod.name).collect())
             }
             _ => None,
@@ -183,7 +183,9 @@ async fn an_outage_removes_nothing_and_ends_in_a_new_list() {
     let outage = cluster.outage();
     updates
         .until(|update| match update {
-            Update::Workloads(News::Up(source, false)) => (source == Source::Pods).then_some(()),
+            Update::Workloads(News::Up(source, false)) => {
+                (source == WorkloadSource::Pods).then_some(())
+            }
             other => panic!("{other:?} during the outage"),
         })
         .await;

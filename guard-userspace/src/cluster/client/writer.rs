@@ -18,7 +18,7 @@ use super::{
     watch::{LONGEST_RETRY, Query},
 };
 use crate::{
-    cluster::{Identity, Notice, Report, policies::Verdict},
+    cluster::{GuardPod, Notice, Report, policies::Verdict},
     text,
     workload::containers::{link::Backoff, model::PodRef},
 };
@@ -32,7 +32,7 @@ const TURN: Duration = Duration::from_secs(2);
 const TURN_SPREAD: Duration = Duration::from_millis(200);
 
 /// The channel is unbounded, but notices are rate-limited and all else is merged on arrival.
-pub fn start(api: Api, identity: Identity) -> mpsc::UnboundedSender<Report> {
+pub fn start(api: Api, identity: GuardPod) -> mpsc::UnboundedSender<Report> {
     let (sender, mut requests) = mpsc::unbounded_channel();
     let (verdicts, unloaded) = (watch::Sender::default(), watch::Sender::default());
     tokio::spawn(report(api.clone(), verdicts.subscribe()));

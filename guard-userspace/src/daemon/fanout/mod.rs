@@ -4,12 +4,13 @@ mod leakers;
 mod recent;
 #[cfg(test)]
 mod tests;
+mod untold;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use guard_common::share::Ledger;
 
-use self::{leakers::Leakers, recent::Recent};
+use self::{leakers::Leakers, recent::Recent, untold::Untold};
 use super::{socket::Peer, sources::Sources};
 use crate::{
     cluster::Notice,
@@ -29,6 +30,7 @@ const KEPT_FOR_ANSWERS: usize = 8;
 #[derive(Default)]
 pub struct Fanout {
     pub refusals: Refusals,
+    pub untold: Untold,
     outlets: Vec<Outlet>,
     recent: Recent,
     leakers: Leakers,
@@ -38,8 +40,10 @@ pub struct Fanout {
 
 struct Subscriber {
     peer: Peer,
-    /// With a run, the client is told of nothing else.
+    /// The run that it has opened.
     run: Option<Run>,
+    /// The one run that it is told of.
+    only: Option<u64>,
     missed: u64,
 }
 
@@ -63,8 +67,8 @@ impl Fanout {
         WithSources(self, sources)
     }
 
-    pub fn recent(&self, uid: u32) -> impl Iterator<Item = &Arc<Event>> {
-        self.recent.iter().filter(move |event| may_see(uid, event))
+    pub fn recent(&self, uid: u32, run: Option<u64>) -> impl Iterator<Item = &Arc<Event>> {
+        self.recent.of(run).filter(move |event| may_see(uid, event))
     }
 
     pub fn leakers(&self, ledger: &impl Ledger, uid: u32) -> Vec<Leaker> {
@@ -80,15 +84,22 @@ impl Fanout {
         self.outlets.iter().filter_map(Outlet::problem)
     }
 
-    pub fn join(&mut self, peer: Peer, run: Option<Run>) {
-        self.clients.insert(
-            peer.id,
-            Subscriber {
-                peer,
-                run,
-                missed: 0,
-            },
-        );
+    pub fn join(&mut self, peer: Peer, run: Run) {
+        self.subscribe(peer, Some(run.id), Some(run));
+    }
+
+    pub fn follow(&mut self, peer: Peer, only: Option<u64>) {
+        self.subscribe(peer, only, None);
+    }
+
+    fn subscribe(&mut self, peer: Peer, only: Option<u64>, run: Option<Run>) {
+        let subscriber = Subscriber {
+            peer,
+            run,
+            only,
+            missed: 0,
+        };
+        self.clients.insert(subscriber.peer.id, subscriber);
     }
 
     pub fn followers(&self, uid: u32) -> usize {
@@ -105,6 +116,11 @@ impl Fanout {
         self.clients.get_mut(&connection)?.run.as_mut()
     }
 
+    pub fn task_of(&self, id: u64) -> Option<String> {
+        let mut runs = self.clients.values().filter_map(|it| it.run.as_ref());
+        runs.find(|run| run.id == id)?.task.clone()
+    }
+
     /// Tells a client how much it missed while its queue was full.
     pub fn catch_up(&mut self, connection: u64) {
         if let Some(client) = self.clients.get_mut(&connection) {
@@ -114,6 +130,15 @@ impl Fanout {
 
     pub fn leave(&mut self, connection: u64) -> Option<Run> {
         self.clients.remove(&connection)?.run
+    }
+
+    /// Tells everyone but the runs of a pause or a resume.
+    pub fn announce(&mut self, event: Event) {
+        let event = Arc::new(event);
+        let followers = self.clients.values_mut().filter(|it| it.only.is_none());
+        followers.for_each(|client| client.tell(&event));
+        self.outlets.iter().for_each(|outlet| outlet.send(&event));
+        self.recent.push(&RunEvent::default(), event);
     }
 
     pub fn close(mut self) {
@@ -129,12 +154,7 @@ impl Sink for Fanout {
             .clients
             .values()
             .filter_map(|client| client.run.as_ref());
-        let depth = |id| {
-            [found.run]
-                .into_iter()
-                .chain(found.outer)
-                .position(|run| run == id)
-        };
+        let depth = |id| found.runs().position(|run| run == id);
         let tasks = runs.filter_map(|run| Some((depth(run.id)?, run.task.as_ref()?)));
         if let Some((_, task)) = tasks.min() {
             found.event.task = Some(task.clone());
@@ -150,13 +170,14 @@ impl Sink for Fanout {
         for client in self.clients.values_mut() {
             // A loss names nobody, and whoever it may concern must know that their log is short.
             let is_allowed = event.action == Action::Lost || may_see(client.peer.uid, &event);
-            if is_allowed && client.run.as_ref().is_none_or(|own| found.concerns(own.id)) {
+            if is_allowed && client.only.is_none_or(|run| found.concerns(run)) {
                 client.tell(&event);
             }
         }
         self.outlets.iter().for_each(|outlet| outlet.send(&event));
         self.leakers.note(found.run, &event);
-        self.recent.push(found.run, event);
+        self.untold.add(found.runs(), &event, Instant::now());
+        self.recent.push(&found, event);
     }
 }
 
@@ -198,5 +219,5 @@ impl Subscriber {
 }
 
 fn may_see(uid: u32, event: &Event) -> bool {
-    uid == 0 || event.uid == Some(uid)
+    uid == 0 || event.uid == Some(uid) || event.action.is_switch()
 }

@@ -7,48 +7,56 @@ use std::{
     sync::Arc,
 };
 
-use crate::event::model::Event;
+use guard_common::subject::OUTER_RUNS;
+
+use crate::event::{RunEvent, model::Event};
 
 pub const KEPT: usize = 256;
 
 #[derive(Default)]
 pub struct Recent {
-    /// Each with its run.
-    events: VecDeque<(u64, Arc<Event>)>,
+    events: VecDeque<Kept>,
     by_user: HashMap<Option<u32>, usize>,
     by_run: HashMap<(Option<u32>, u64), usize>,
 }
 
+struct Kept {
+    event: Arc<Event>,
+    run: u64,
+    outer: [u64; OUTER_RUNS],
+}
+
 impl Recent {
-    pub fn push(&mut self, run: u64, event: Arc<Event>) {
+    pub fn push(&mut self, &RunEvent { run, outer, .. }: &RunEvent, event: Arc<Event>) {
         *self.by_user.entry(event.uid).or_default() += 1;
         *self.by_run.entry((event.uid, run)).or_default() += 1;
-        self.events.push_back((run, event));
+        self.events.push_back(Kept { event, run, outer });
         if self.events.len() > KEPT {
             self.evict();
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Event>> {
-        self.events.iter().map(|(_, event)| event)
+    /// Those of one run and the runs nested in it, or all.
+    pub fn of(&self, run: Option<u64>) -> impl Iterator<Item = &Arc<Event>> {
+        let is_wanted =
+            move |it: &&Kept| run.is_none_or(|run| it.run == run || it.outer.contains(&run));
+        self.events.iter().filter(is_wanted).map(|it| &it.event)
     }
 
     fn evict(&mut self) {
         let loudest = self.by_user.values().max();
-        let Some((_, oldest)) =
-            (self.events.iter()).find(|(_, event)| self.by_user.get(&event.uid) == loudest)
-        else {
+        let mut users = self.events.iter().map(|it| it.event.uid);
+        let Some(user) = users.find(|user| self.by_user.get(user) == loudest) else {
             return;
         };
-        let user = oldest.uid;
-        let theirs = (self.events.iter().enumerate()).filter(|(_, (_, event))| event.uid == user);
-        let victim = theirs.min_by_key(|(_, (run, _))| Reverse(self.by_run.get(&(user, *run))));
-        if let Some((run, _)) = victim
+        let theirs = (self.events.iter().enumerate()).filter(|(_, it)| it.event.uid == user);
+        let victim = theirs.min_by_key(|(_, it)| Reverse(self.by_run.get(&(user, it.run))));
+        if let Some(gone) = victim
             .map(|(at, _)| at)
             .and_then(|at| self.events.remove(at))
         {
             count_down(&mut self.by_user, user);
-            count_down(&mut self.by_run, (user, run));
+            count_down(&mut self.by_run, (user, gone.run));
         }
     }
 }

@@ -33,7 +33,7 @@ fn join(fanout: &mut Fanout, id: u64, task: Option<&str>) -> mpsc::Receiver<Repl
             uid: 1000,
             replies,
         },
-        Some(run),
+        run,
     );
     received
 }
@@ -86,7 +86,7 @@ fn a_flood_pushes_out_only_its_own_recent_events() {
 
     let runs = |uid| -> Vec<_> {
         fanout
-            .recent(uid)
+            .recent(uid, None)
             .map(|event| event.run.clone().unwrap())
             .collect()
     };

@@ -1,11 +1,11 @@
-//! The policies from files. One whose caps this kernel cannot keep fails alone.
+//! The policies from files. One that this host cannot keep fails alone.
 
 use std::collections::BTreeMap;
 
 use super::Kernel;
 use crate::{
     error::{Blame, Failure},
-    policy::model::Policy,
+    policy::{marks, model::Policy},
     text,
 };
 
@@ -23,7 +23,7 @@ impl Files {
     pub fn succeeded_by(&self, written: Vec<Policy>, kernel: &mut impl Kernel) -> Self {
         let mut next = Self::default();
         for policy in &written {
-            let Err(failure) = check_meters(policy, kernel) else {
+            let Err(failure) = check_host(policy, kernel) else {
                 next.admitted.push(policy.clone());
                 continue;
             };
@@ -44,7 +44,8 @@ impl Files {
 }
 
 /// Only a lasting obstacle counts against a policy. A passing one fails the switch, which is retried.
-pub fn check_meters(policy: &Policy, kernel: &mut impl Kernel) -> Result<(), Failure> {
+pub fn check_host(policy: &Policy, kernel: &mut impl Kernel) -> Result<(), Failure> {
+    marks::check_users(policy)?;
     match (kernel.provide_meters(policy.meters())).map_err(|error| Failure::from_error(&error)) {
         Err(failure) if failure.blame() == Blame::Host => Err(failure),
         _ => Ok(()),

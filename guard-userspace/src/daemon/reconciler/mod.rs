@@ -23,6 +23,7 @@ use super::{Config, sources::Sources};
 use crate::{
     error::{Blame, Failure},
     policy::{
+        self,
         catalog::Catalog,
         devices::Inventory,
         marks,
@@ -52,8 +53,10 @@ pub enum Phase {
 #[derive(Default)]
 pub struct InForce {
     pub catalog: Catalog,
-    /// What each `executable` selector's key selects.
-    pub executables: HashMap<u64, Selection>,
+    /// By their index in the table. Empty while an earlier guard's are in force.
+    pub policies: Vec<Policy>,
+    /// What each `executable` and `env` selector's key selects.
+    pub programs: HashMap<u64, Selection>,
     pub devices: Inventory,
 }
 
@@ -155,7 +158,8 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
 
     /// Reads the files again. If they are refused, what is in force stays.
     pub fn reload(&mut self, now: Instant) {
-        let loaded = prepare::load_files(self.config).map_err(|errors| errors.summary());
+        let loaded =
+            prepare::load_files(self.config, policy::load).map_err(|errors| errors.summary());
         let outcome = loaded.and_then(|loaded| {
             (loaded.warnings.to_string().lines()).for_each(|line| warn!("{line}"));
             if self.phase == Phase::Live {
@@ -225,7 +229,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
         let kernel = RefCell::new(&mut self.kernel);
         let try_out = |policies: &[Policy]| {
             (policies.iter())
-                .try_for_each(|policy| files::check_meters(policy, *kernel.borrow_mut()))?;
+                .try_for_each(|policy| files::check_host(policy, *kernel.borrow_mut()))?;
             prepare(policies, self.config)
         };
         let prepared = match (&mut self.sources.cluster, files.refused.values().next()) {
@@ -234,19 +238,21 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             (None, Some(failure)) if files.admitted.is_empty() => return Err(failure.clone()),
             (None, _) => prepare(&files.admitted, self.config)?,
         };
-        let (compiled, mut executables) = (&prepared, HashMap::<_, Selection>::new());
-        let programs = marks::executables(compiled);
+        let (compiled, mut programs) = (&prepared, HashMap::<_, Selection>::new());
+        let (starts, users) = (marks::programs(compiled), marks::users(compiled));
         (self.sources.registry)
             .switch(Selectors::new(compiled.loaded()), |workloads| {
-                self.kernel.apply(compiled, [&programs, workloads].concat())
+                self.kernel
+                    .apply(compiled, [&starts, &users, workloads].concat())
             })
             .map_err(|error| Failure::from_error(&error))?;
-        for (key, selection) in programs {
-            executables.entry(key).or_default().add_all(&selection);
+        for (key, selection) in starts {
+            programs.entry(key).or_default().add_all(&selection);
         }
         self.in_force = InForce {
             catalog: Catalog::of(compiled),
-            executables,
+            policies: compiled.policies.clone(),
+            programs,
             devices: compiled.devices.clone(),
         };
         (self.files, self.switch_error, self.sources.has_new_policies) = (files, None, false);

@@ -1,10 +1,12 @@
 //! Loads and compiles policies, with every check that needs no kernel.
 
+use std::path::PathBuf;
+
 use crate::{
     daemon::Config,
     error::Failure,
     policy::{
-        self, Diagnostics, Loaded,
+        Diagnostics, Loaded,
         devices::Inventory,
         model::{Policy, Selector},
         tables::{self, Compiled, Options},
@@ -13,14 +15,17 @@ use crate::{
 };
 
 /// A cluster brings its own policies, so there the built-in default does not apply.
-pub fn load_files(config: &Config) -> Result<Loaded, Diagnostics> {
+pub fn load_files(
+    config: &Config,
+    load: fn(&[PathBuf]) -> Result<Loaded, Diagnostics>,
+) -> Result<Loaded, Diagnostics> {
     if config.kubernetes.is_some() && config.policy_paths.is_empty() {
         return Ok(Loaded {
             policies: Vec::new(),
             warnings: Diagnostics::default(),
         });
     }
-    policy::load(&config.policy_paths)
+    load(&config.policy_paths)
 }
 
 pub fn prepare(policies: &[Policy], config: &Config) -> Result<Compiled, Failure> {

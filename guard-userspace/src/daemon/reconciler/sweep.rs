@@ -77,8 +77,8 @@ impl Sweeper {
 
     pub fn report_unguardable(&mut self, sources: &mut Sources) {
         let mut unguardable = HashSet::new();
-        for standing in sources.registry.selected() {
-            let (workload, Some(obstacle)) = (standing.workload, &standing.obstacle) else {
+        for coverage in sources.registry.selected() {
+            let (workload, Some(obstacle)) = (coverage.workload, &coverage.obstacle) else {
                 continue;
             };
             unguardable.insert(workload.id.clone());

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     policy::tables::Compiled,
-    workload::containers::{Source, Update, fixtures, model::TAG_LABEL},
+    workload::containers::{Update, WorkloadSource, fixtures, model::TAG_LABEL},
 };
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ fn write(config: &Config, policies: &[(&str, &str)]) {
 }
 
 impl Host {
-    fn new(sources: &[Source], policies: &[(&str, &str)]) -> Self {
+    fn new(sources: &[WorkloadSource], policies: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let config = Config {
             policy_paths: vec![folder.path().join("policy.yaml")],
@@ -90,7 +90,9 @@ impl Host {
     }
 
     fn start(&mut self, kernel: Fake, now: Instant) -> Reconciler<'_, Fake> {
-        let files = prepare::load_files(&self.config).unwrap().policies;
+        let files = prepare::load_files(&self.config, policy::load)
+            .unwrap()
+            .policies;
         Reconciler::new(
             &self.config,
             kernel,
@@ -133,7 +135,10 @@ fn an_earlier_guards_policies_stay_until_the_engine_answers() {
         (None, Phase::Inherited),
         (Some([].into()), Phase::Live),
     ] {
-        let (mut host, now) = (Host::new(&[Source::Docker], &[("a", DENY)]), Instant::now());
+        let (mut host, now) = (
+            Host::new(&[WorkloadSource::Docker], &[("a", DENY)]),
+            Instant::now(),
+        );
         let mut reconciler = host.start(
             Fake {
                 generation: 7,
@@ -152,7 +157,7 @@ fn an_earlier_guards_policies_stay_until_the_engine_answers() {
         assert_eq!(reconciler.kernel.generation == 7, phase == Phase::Inherited);
         reconciler
             .sources
-            .take(Update::Up(Source::Docker, true), now);
+            .take(Update::Up(WorkloadSource::Docker, true), now);
         reconciler.step(now).unwrap();
         assert_eq!(
             (reconciler.phase, names(&reconciler)),
@@ -163,12 +168,15 @@ fn an_earlier_guards_policies_stay_until_the_engine_answers() {
 
 #[test]
 fn a_failed_scan_unguards_nothing_and_is_reported() {
-    let (mut host, now) = (Host::new(&[Source::Docker], &[("a", DENY)]), Instant::now());
+    let (mut host, now) = (
+        Host::new(&[WorkloadSource::Docker], &[("a", DENY)]),
+        Instant::now(),
+    );
     let container = fixtures::container(1, &[(TAG_LABEL, "agent")]);
     let mut reconciler = host.start(Fake::default(), now);
     for update in [
         Update::Changed(container.clone()),
-        Update::Up(Source::Docker, true),
+        Update::Up(WorkloadSource::Docker, true),
         Update::Departed(container),
     ] {
         reconciler.sources.take(update, now);

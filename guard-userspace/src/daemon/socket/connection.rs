@@ -25,7 +25,7 @@ use crate::{
 
 /// Enough for every recent event, and the replies around them.
 const QUEUE: usize = 320;
-/// `status` visits every thread on the host, so a user has one at a time, and a rest after it.
+/// `status`, `ps` and `explain` visit every thread on the host, so a user has one at a time, and a rest after it.
 const STATUS_REST: Duration = Duration::from_millis(100);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -54,9 +54,11 @@ pub async fn converse(
         while let Some(reply) = outbox.recv().await {
             let reply = match version.load(Relaxed) {
                 ..=1 => reply.for_version_1(),
-                _ => reply,
+                _ => Some(reply),
             };
-            writer.write_all(line(&reply).as_bytes()).await.ok()?;
+            if let Some(reply) = reply {
+                writer.write_all(line(&reply).as_bytes()).await.ok()?;
+            }
         }
         Some(())
     };
@@ -117,7 +119,10 @@ impl Listener<'_> {
                     .map_err(|_| None)?,
             );
             let mut turn = None;
-            if matches!(request, Request::Status(_)) {
+            if matches!(
+                request,
+                Request::Status(_) | Request::Runs | Request::Explain { .. }
+            ) {
                 time::sleep_until(**turn.insert(account.status_turn.lock().await)).await;
             }
             let (question, answered) = Question::new(self.peer.clone());

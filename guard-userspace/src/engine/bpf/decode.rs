@@ -16,6 +16,12 @@ use crate::{
 
 pub fn decode(record: &Record, devices: &Inventory) -> Sighting {
     let age = Duration::from_nanos(monotonic_ns().saturating_sub(record.time_ns));
+    let mut marks = record.marks;
+    if let Some(outermost) = marks.outer.iter_mut().find(|run| **run == 0)
+        && record.cgroup_run != record.key.run
+    {
+        *outermost = record.cgroup_run;
+    }
     Sighting {
         time: SystemTime::now() - age,
         policy_id: record.key.policy_id,
@@ -35,7 +41,7 @@ pub fn decode(record: &Record, devices: &Inventory) -> Sighting {
             exe: (record.exe_header.len != 0).then(|| path(&record.exe_header, &record.exe)),
             cgroup: path(&record.cgroup_header, &record.cgroup),
             task: text::terminated(&record.task),
-            marks: record.marks,
+            marks,
             run: record.key.run,
         },
     }

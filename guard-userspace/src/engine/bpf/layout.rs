@@ -103,6 +103,9 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         node_id: at("kernfs_node.id")?,
         binprm_filename: at("linux_binprm.filename")?,
         binprm_file: at("linux_binprm.file")?,
+        binprm_strings: at("linux_binprm.p")?,
+        binprm_arguments: at("linux_binprm.argc")?,
+        binprm_variables: at("linux_binprm.envc")?,
         kiocb_file: at("kiocb.ki_filp")?,
         kiocb_position: at("kiocb.ki_pos")?,
         regs_call: if btf.function("bpf_task_pt_regs").is_some() {

@@ -1,30 +1,25 @@
-//! Selects programs that were running before their `executable` selector was.
+//! Selects programs that were running before their `executable` or `env` selector was.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
-    io,
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use guard_common::subject::{Marks, Selection};
-use procfs::process::Process;
+use anyhow::Result;
+use guard_common::{
+    names,
+    subject::{Marks, Selection},
+};
 
-use super::{hooks::Visitor, invocation, tickets::Tickets};
+use super::{hooks::Visitor, tickets::Tickets};
+use crate::sys::{
+    examiner::{Examiner, Incarnation},
+    invocation,
+};
 
 /// A process may fork between being listed and being marked, so the search
 /// repeats until it marks nothing new. Each round leaves fewer that could.
 const MAX_ROUNDS: usize = 16;
-/// How long one process may hold up the search.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Each process that blocks costs a thread until it lets go.
-const MAX_BLOCKED: usize = 16;
-
-/// A process's id and start time, which together are never reused.
-type Incarnation = (i32, u64);
 
 /// Can be sent to another thread, since a search takes long.
 pub struct Adopter {
@@ -33,7 +28,7 @@ pub struct Adopter {
 }
 
 impl Adopter {
-    /// Marks each process that runs one of these executables, and its descendants.
+    /// Marks each process that has one of these keys, and its descendants.
     /// Returns those that it had to leave out, each with the reason.
     pub fn adopt(mut self, wanted: &HashMap<u64, Selection>) -> Result<BTreeMap<u32, String>> {
         let keys: HashSet<u64> = wanted.keys().copied().collect();
@@ -78,7 +73,7 @@ impl Family {
     }
 
     /// What the process would have inherited. As in the kernel, a selected program
-    /// starts a run unless an ancestor runs it too.
+    /// starts a run unless an ancestor runs it too, and a variable only outside any run.
     fn marks(
         &self,
         pid: i32,
@@ -92,7 +87,8 @@ impl Family {
         for member in lineage.into_iter().rev() {
             for key in &member.keys {
                 let selects = wanted.get(key).is_some_and(|it| !it.include.is_empty());
-                if !marks.facts.contains(key) && marks.add(*key) && selects {
+                let starts_run = selects && (marks.run == 0 || !names::is_variable_key(*key));
+                if !marks.facts.contains(key) && marks.add(*key) && starts_run {
                     marks.run = run_of(member.who);
                 }
             }
@@ -101,80 +97,9 @@ impl Family {
     }
 }
 
-type Examine = dyn Fn(&Process) -> Vec<u64> + Send + Sync;
-
-/// Looks at processes from a thread that can be left behind with one that blocks it.
-struct Examiner {
-    examine: Arc<Examine>,
-    worker: Option<(mpsc::Sender<Process>, mpsc::Receiver<Vec<u64>>)>,
-    known: HashMap<Incarnation, Vec<u64>>,
-    blocked: Vec<i32>,
-}
-
-impl Examiner {
-    fn new(examine: impl Fn(&Process) -> Vec<u64> + Send + Sync + 'static) -> Self {
-        Self {
-            examine: Arc::new(examine),
-            worker: None,
-            known: HashMap::new(),
-            blocked: Vec::new(),
-        }
-    }
-
-    fn keys_of(&mut self, process: Process, who: Incarnation) -> Result<Vec<u64>> {
-        if let Some(keys) = self.known.get(&who) {
-            return Ok(keys.clone());
-        }
-        let (questions, answers) = self.worker.take().map_or_else(|| self.hire(), Ok)?;
-        let _ = questions.send(process);
-        let keys = answers.recv_timeout(PATIENCE).ok();
-        match keys {
-            Some(_) => self.worker = Some((questions, answers)),
-            None => self.blocked.push(who.0),
-        }
-        ensure!(
-            self.blocked.len() <= MAX_BLOCKED,
-            "too many processes block the search through /proc"
-        );
-        Ok(self
-            .known
-            .entry(who)
-            .or_insert(keys.unwrap_or_default())
-            .clone())
-    }
-
-    fn hire(&self) -> io::Result<(mpsc::Sender<Process>, mpsc::Receiver<Vec<u64>>)> {
-        let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-        let examine = Arc::clone(&self.examine);
-        thread::Builder::new()
-            .name("examine".into())
-            .spawn(move || {
-                (questions.into_iter()).try_for_each(|process| answer.send(examine(&process)))
-            })?;
-        Ok((ask, answers))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_process_that_blocks_hides_no_other() {
-        let mut examiner = Examiner::new(|process| {
-            if process.pid == 1 {
-                thread::sleep(Duration::MAX);
-            }
-            vec![7]
-        });
-        let mut keys_of = |process: Process| {
-            let who = (process.pid, 0);
-            examiner.keys_of(process, who).unwrap()
-        };
-        assert!(keys_of(Process::new(1).unwrap()).is_empty());
-        assert_eq!(keys_of(Process::myself().unwrap()), [7]);
-        assert_eq!(examiner.blocked, [1]);
-    }
 
     #[test]
     fn a_run_starts_where_a_selected_program_first_appears() {

@@ -12,7 +12,6 @@ use crate::{
     engine::{Engine, Scope},
     event::Sink,
     policy::{catalog::Catalog, marks},
-    sys::process,
 };
 
 pub struct Standalone {
@@ -22,10 +21,10 @@ pub struct Standalone {
 
 impl Standalone {
     /// Returns once the kernel has confirmed the calling thread's tag.
-    pub fn guard_this_thread(scope: &Scope) -> Result<Self> {
+    pub fn guard_this_thread(scope: &Scope, run: u64) -> Result<Self> {
         let compiled = &scope.compiled;
         let mut guard = Guard::start(Settings::default(), compiled)?;
-        let executables = marks::executables(compiled);
+        let executables = marks::programs(compiled);
         // Only the host knows where their symlinks lead.
         if !executables.is_empty() {
             guard.apply(compiled, executables)?;
@@ -33,7 +32,7 @@ impl Standalone {
         let mut pipeline = Pipeline::new(guard.records()?);
         pipeline.learn(Catalog::of(compiled), compiled.devices.clone());
 
-        let marks = marks::of_run(&scope.tag, false, process::random()?);
+        let marks = marks::of_run(&scope.tag, false, run);
         let ticket = guard.issue_ticket(marks, false)?;
         ticket.present();
         guard.settle_ticket(ticket)?;

@@ -3,73 +3,127 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::MetadataExt,
+    fs,
+    io::{self, ErrorKind},
     path::Path,
+    time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{
     maps::{Map, MapData},
     programs::{loaded_links, loaded_programs},
 };
-use guard_common::control::Control;
+use guard_common::control::{Control, Pause};
 
 use super::{
     maps::Controls,
+    pause_note::{Note, Pauser, replace},
     pins::{self, Pins},
 };
-use crate::sys::host;
+use crate::{error::Failure, sys::host};
 
-/// Present while paused, which carries the pause over a restart.
-const PAUSED_FILE: &str = "paused";
-/// What that file holds when the pause is the cluster's.
-const BY_CLUSTER: &str = "cluster\n";
 /// The id and identity of the running guard's control map.
 const CONTROL_FILE: &str = "control";
 
-/// Pauses or resumes, and says whether any programs were there to obey.
-pub fn set_paused(state_dir: &Path, paused: bool) -> Result<bool> {
-    flip(state_dir, paused.then_some(""))
+/// Pauses, for good or until a time. These two say whether any programs were there to obey.
+pub fn pause(state_dir: &Path, until: Option<SystemTime>) -> Result<bool> {
+    let knows_no_end = |found: Found| {
+        found
+            .controls
+            .get(Control::Home)
+            .is_ok_and(|home| home == 0)
+    };
+    if until.is_some() && find(state_dir).is_some_and(knows_no_end) {
+        bail!(Failure::new(
+            "guard.protocol",
+            "the hooks in force are an older release's, and would never end the pause",
+            "restart the guard from this `readguard`, or pause without `--for`",
+        ));
+    }
+    let lasting = match until {
+        Some(_) => Note::read(state_dir)
+            .lasting
+            .filter(|&it| it == Pauser::Cluster),
+        None => Some(Pauser::Node),
+    };
+    flip(state_dir, Note { lasting, until })
+}
+
+pub fn resume(state_dir: &Path) -> Result<bool> {
+    flip(state_dir, Note::default())
 }
 
 /// Follows the cluster's switch, which never lifts a pause that was made on
 /// the node. Says whether that changed anything.
 pub fn follow_cluster(state_dir: &Path, paused: bool) -> Result<bool> {
-    let owner = is_pause_noted(state_dir).then(|| fs::read_to_string(state_dir.join(PAUSED_FILE)));
-    match (paused, owner) {
-        (true, None) => flip(state_dir, Some(BY_CLUSTER))?,
-        (false, Some(Ok(owner))) if owner == BY_CLUSTER => flip(state_dir, None)?,
+    let note = Note::read(state_dir);
+    let lasting = match (paused, note.lasting) {
+        (true, None) => Some(Pauser::Cluster),
+        (false, Some(Pauser::Cluster)) => None,
         _ => return Ok(false),
     };
-    Ok(true)
+    flip(state_dir, Note { lasting, ..note }).map(|_| true)
 }
 
-fn flip(state_dir: &Path, paused_by: Option<&str>) -> Result<bool> {
+fn flip(state_dir: &Path, note: Note) -> Result<bool> {
     // The file comes first: a guard that is starting reads it after it has published its map.
-    let marker = state_dir.join(PAUSED_FILE);
-    let noted = match paused_by {
-        Some(owner) => replace(&marker, owner),
-        None => fs::remove_file(&marker),
-    };
+    let noted = note.write(state_dir);
     let mut found = find(state_dir);
-    if let Some(found) = &mut found {
-        (found.controls).set(Control::Paused, paused_by.is_some().into())?;
+    if let Some(Found { controls, .. }) = &mut found {
+        let before = Position::of(controls)?;
+        controls.set(Control::Paused, note.pause().0)?;
+        let has_switched = before.is_paused != note.is_paused();
+        controls.set(Control::Switches, before.switches + u64::from(has_switched))?;
     }
     let is_obeyed = found.is_some_and(|found| found.is_attached());
-    match (noted.as_ref().map_err(io::Error::kind), paused_by) {
-        (Err(ErrorKind::NotFound), _) | (Err(ErrorKind::NotADirectory), None) => {}
+    match (noted.as_ref().map_err(io::Error::kind), note.is_paused()) {
+        (Err(ErrorKind::NotFound), _) | (Err(ErrorKind::NotADirectory), false) => {}
         _ => noted.with_context(|| {
-            let marker = marker.display();
+            let folder = state_dir.display();
             if is_obeyed {
-                format!("it has taken effect, but a restart will undo this: cannot change {marker}")
+                format!(
+                    "it has taken effect, but a restart will undo this: cannot note it in {folder}"
+                )
             } else {
-                format!("no guard is loaded, and cannot change {marker}")
+                format!("no guard is loaded, and cannot note it in {folder}")
             }
         })?,
     }
     Ok(is_obeyed)
+}
+
+/// Where the switch stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Position {
+    pub is_paused: bool,
+    /// When the pause ends by itself, in nanoseconds since boot.
+    pub until_ns: Option<u64>,
+    /// How often it has been thrown.
+    pub switches: u64,
+}
+
+impl Position {
+    pub(super) fn of(controls: &Controls) -> Result<Self> {
+        let switches = controls.get(Control::Switches)?;
+        let pause = Pause(controls.get(Control::Paused)?);
+        let is_paused = pause.lasts(host::since_boot_ns);
+        Ok(Self {
+            is_paused,
+            until_ns: (is_paused && pause != Pause::UNTIL_RESUMED).then_some(pause.0),
+            switches,
+        })
+    }
+
+    pub fn time_left(self) -> Option<Duration> {
+        Some(Duration::from_nanos(
+            self.until_ns?.saturating_sub(host::since_boot_ns()),
+        ))
+    }
+
+    pub fn ends_at(self) -> Option<SystemTime> {
+        Some(SystemTime::now() + self.time_left()?)
+    }
 }
 
 /// What the hooks of a state folder's guard are doing.
@@ -82,24 +136,23 @@ pub enum Activity {
 /// `None` if no such hooks are attached. Only root can tell.
 pub fn activity(state_dir: &Path) -> Option<Activity> {
     let found = find(state_dir).filter(Found::is_attached)?;
-    Some(match found.controls.get(Control::Paused).ok()? {
-        0 => Activity::Enforcing,
-        _ => Activity::Paused,
+    Some(match Position::of(&found.controls).ok()?.is_paused {
+        false => Activity::Enforcing,
+        true => Activity::Paused,
     })
 }
 
-/// Whether a pause is on record. A file that another user has left is none.
 pub fn is_pause_noted(state_dir: &Path) -> bool {
-    fs::symlink_metadata(state_dir.join(PAUSED_FILE))
-        .is_ok_and(|marker| host::is_root_or_self(marker.uid()))
+    Note::read(state_dir).is_paused()
 }
 
 /// Tells `pause` where the control map is, and obeys an earlier pause.
 pub(super) fn publish(state_dir: &Path, id: u32, controls: &mut Controls) -> Result<()> {
     controls.set(Control::Home, pins::home(state_dir))?;
     replace(&state_dir.join(CONTROL_FILE), &address(id, controls)?)?;
-    if is_pause_noted(state_dir) {
-        controls.set(Control::Paused, 1)?;
+    let note = Note::read(state_dir);
+    if note.is_paused() {
+        controls.set(Control::Paused, note.pause().0)?;
     }
     Ok(())
 }
@@ -115,21 +168,24 @@ pub(super) fn republish(
     if published == address(id, controls)? {
         return Ok(false);
     }
-    if controls.get(Control::Paused)? != 0 && !is_pause_noted(state_dir) {
-        let owner = if by_cluster { BY_CLUSTER } else { "" };
-        replace(&state_dir.join(PAUSED_FILE), owner)?;
+    let position = Position::of(controls)?;
+    if position.is_paused && !is_pause_noted(state_dir) {
+        let (until, pauser) = (
+            position.ends_at(),
+            if by_cluster {
+                Pauser::Cluster
+            } else {
+                Pauser::Node
+            },
+        );
+        let lasting = until.is_none().then_some(pauser);
+        Note { lasting, until }.write(state_dir)?;
     }
     publish(state_dir, id, controls).map(|()| true)
 }
 
 fn address(id: u32, controls: &Controls) -> Result<String> {
     Ok(format!("{id} {}\n", controls.get(Control::Identity)?))
-}
-
-/// Writes a file anew, and so never through a link.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let _ = fs::remove_file(path);
-    File::create_new(path)?.write_all(text.as_bytes())
 }
 
 /// A guard's control map.

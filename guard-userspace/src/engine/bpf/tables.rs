@@ -39,7 +39,7 @@ pub struct Tables {
 pub struct Header {
     pub generation: u64,
     pub meters: u64,
-    pub selects_executables: bool,
+    pub follows_exec: bool,
 }
 
 impl Header {
@@ -47,7 +47,9 @@ impl Header {
         Self {
             generation: words.word(header::GENERATION),
             meters: words.word(header::METERS),
-            selects_executables: words.word(header::SELECTS) & header::SELECTS_EXECUTABLES != 0,
+            follows_exec: words.word(header::SELECTS)
+                & (header::SELECTS_EXECUTABLES | header::SELECTS_VARIABLES)
+                != 0,
         }
     }
 }

@@ -38,10 +38,11 @@ impl Tickets {
         Ok(TicketNumber(number))
     }
 
-    /// Withdraws a ticket, and says whether it marked its bearer.
-    pub fn settle(&mut self, number: TicketNumber) -> Result<(), Failure> {
-        match self.take(number.0) {
-            outcome::MARKED => Ok(()),
+    /// Withdraws a ticket, and fails unless it was honoured. If it had no marks, the result is its bearer's run.
+    pub fn settle(&mut self, number: TicketNumber) -> Result<u64, Failure> {
+        let ticket = self.take(number.0);
+        match ticket.outcome {
+            outcome::MARKED => Ok(ticket.bearers_run),
             outcome => Err(refusal(outcome)),
         }
     }
@@ -61,7 +62,7 @@ impl Tickets {
                 .try_for_each(|&(pid, marks)| self.put(pid.into(), marks, false))
                 .and_then(|()| Ok(visitor.visit()?));
             for &(pid, _) in batch {
-                match self.take(pid.into()) {
+                match self.take(pid.into()).outcome {
                     outcome::UNUSED => {}
                     outcome::MARKED => changed = true,
                     outcome => _ = failed.insert(pid, refusal(outcome).cause),
@@ -76,15 +77,15 @@ impl Tickets {
         let ticket = Ticket {
             marks,
             needs_no_new_privs: needs_no_new_privs.into(),
-            outcome: outcome::UNUSED,
+            ..Ticket::default()
         };
         Ok(self.0.insert(Plain(number), Plain(ticket), 0)?)
     }
 
-    fn take(&mut self, number: u64) -> u32 {
+    fn take(&mut self, number: u64) -> Ticket {
         let ticket = self.0.get(&Plain(number), 0);
         let _ = self.0.remove(&Plain(number));
-        ticket.map_or(outcome::UNUSED, |ticket| ticket.0.outcome)
+        ticket.map(|ticket| ticket.0).unwrap_or_default()
     }
 }
 
@@ -92,7 +93,9 @@ fn refusal(outcome: u32) -> Failure {
     match outcome {
         outcome::TOO_MANY_MARKS => Failure::new(
             "exec.too-many-tags",
-            format_args!("a process can carry at most {MAX_MARKS} tags and executable selectors"),
+            format_args!(
+                "a process can carry at most {MAX_MARKS} `tag`, `executable` and `env` selectors"
+            ),
             "nest fewer `readguard exec` calls with different tags",
         ),
         outcome::TABLE_FULL => Failure::new(

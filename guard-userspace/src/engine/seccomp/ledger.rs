@@ -19,7 +19,7 @@ use super::{lock, meter::Meter};
 use crate::sys::{
     process,
     thread::{Fields, Thread},
-    tree,
+    tree::Tree,
 };
 
 const FIRST_LABEL: u64 = 1 << 62;
@@ -164,8 +164,11 @@ pub fn label(file: RawFd) -> io::Result<Key> {
 
 fn open_files() -> Option<HashSet<Key>> {
     let mut keys = HashSet::new();
-    for (pid, _) in tree::descendants().ok()? {
-        let process = Thread(pid as u32);
+    for stat in Tree::now()
+        .ok()?
+        .descendants(std::process::id().cast_signed())
+    {
+        let process = Thread(stat.pid.cast_unsigned());
         let numbers = process.descriptors().into_iter().flatten();
         keys.extend(numbers.filter_map(|number| Some(Descriptor::of(process, number).ok()?.key)));
     }

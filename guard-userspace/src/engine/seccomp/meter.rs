@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use guard_common::{
-    budget::{OpenFile, Request},
+    budget::{OpenFile, ReadCall},
     decision::Decision,
     identity::{Root, is_page_table},
     record::flag,
@@ -99,8 +99,8 @@ impl Meter {
         self.count(last, inferred_result(last, end), position);
     }
 
-    fn request(&self, next: Reading) -> Request {
-        Request {
+    fn request(&self, next: Reading) -> ReadCall {
+        ReadCall {
             bytes: if self.always_fills() { next.len } else { 0 },
             offset: Some(next.offset).filter(|_| self.target.place().is_some()),
         }

@@ -62,7 +62,7 @@ impl Run {
         let mut describer = Describer::new();
         describer.learn(Catalog::of(&compiled));
         Ok(Self {
-            selections: compiled.selections_with(marks::executables(&compiled)),
+            selections: compiled.selections_with(marks::programs(&compiled)),
             compiled,
             marks,
             describer,

@@ -20,12 +20,11 @@ use crate::{
     engine::{Engine, Scope, remote::Remote},
     error::Failure,
     event::Sink,
-    sys::{host, process},
+    sys::host,
 };
 
 /// Returns once a denial and a cap have been proven. The calling thread must be the one that starts `command`.
-pub fn guard_this_thread(scope: Scope, command: &mut Command) -> Result<Box<dyn Engine>> {
-    let id = process::random()?;
+pub fn guard_this_thread(scope: Scope, id: u64, command: &mut Command) -> Result<Box<dyn Engine>> {
     let outer = request::connect()
         .map_err(|_| nesting::cannot_nest("it has too many", "wait for some of them to end"))?;
     Ok(match outer {

@@ -5,6 +5,7 @@ mod write;
 
 use std::borrow::Cow;
 
+use guard_common::names::MAX_VARIABLE_BYTES;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
@@ -89,6 +90,17 @@ struct Selector {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^([^/*?]+|/[^*?]+)$"))]
     executable: Option<String>,
+    /// `NAME` or `NAME=value`: a program that is started with that variable, and its descendants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_VARIABLE_BYTES), pattern("^[A-Za-z0-9_.-]+(=[^*?]*)?$"))]
+    env: Option<String>,
+    /// A user's name or id: every process with that real user id. `workloads` may not have root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<User>,
+    /// A systemd service or scope, in whichever slice; `*` and `?` are wildcards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern("^[^/ ]+$"))]
+    unit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     container: Option<Container>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -211,5 +223,22 @@ impl JsonSchema for Size {
             "minimum": 1,
             "pattern": r"^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$",
         })
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum User {
+    Id(u32),
+    Name(String),
+}
+
+impl JsonSchema for User {
+    fn schema_name() -> Cow<'static, str> {
+        "User".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "integer" }, { "type": "string" }], "minimum": 0 })
     }
 }

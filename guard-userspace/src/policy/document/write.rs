@@ -2,7 +2,7 @@
 
 use guard_common::verdict::Kind;
 
-use super::{Container, Expression, Metadata, Pod, ReadPolicy, Rule, Selector, Size, Spec};
+use super::{Container, Expression, Metadata, Pod, ReadPolicy, Rule, Selector, Size, Spec, User};
 use crate::policy::{
     API_VERSION, KIND, caps,
     model::{self, Mode, Operator, When},
@@ -34,6 +34,13 @@ impl From<&model::Selector> for Selector {
         let mut written = Self::default();
         match selector.clone() {
             model::Selector::Tag(tag) => written.tag = Some(tag),
+            model::Selector::Cgroup(unit) if unit.is_unit() => {
+                written.unit = Some(unit.to_string())
+            }
+            model::Selector::Env(variable) => written.env = Some(variable),
+            model::Selector::User(user) => {
+                written.user = Some(user.parse().map_or(User::Name(user), User::Id))
+            }
             model::Selector::Cgroup(pattern) => written.cgroup = Some(pattern.to_string()),
             model::Selector::Executable(name) => written.executable = Some(name),
             model::Selector::Container(model::ContainerSelector {

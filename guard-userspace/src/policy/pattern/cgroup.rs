@@ -1,4 +1,4 @@
-//! The pattern of a `cgroup` selector.
+//! The pattern of a `cgroup` or `unit` selector.
 
 use std::fmt;
 
@@ -28,15 +28,47 @@ impl CgroupPattern {
             written: text.into(),
             glob: Glob::new(&names),
         };
-        let names_nothing = text.bytes().all(|byte| b"/*?.".contains(&byte));
-        if names_nothing || pattern.selects(b"/system.slice") && pattern.selects(b"/user.slice") {
-            return Err(PatternError::new(
-                "policy.whole-host",
-                format_args!("the cgroup `{text}` takes in the whole host"),
-                "name the workload's own cgroup, such as `/system.slice/agent*.service`",
-            ));
+        let cure = "name the workload's own cgroup, such as `/system.slice/agent*.service`";
+        pattern.unless_whole_host(text, cure)
+    }
+
+    /// The cgroup of a systemd unit, in whichever slice. As for `systemctl`, a bare name is a service's.
+    /// A template stands for its instances.
+    pub fn of_unit(name: &str) -> Result<Self, PatternError> {
+        let (stem, suffix) = match name.rsplit_once('.') {
+            Some((stem, "service" | "scope" | "slice")) => (stem, ""),
+            Some((_, "socket" | "timer" | "target" | "path")) => {
+                return Err(PatternError::invalid(
+                    format_args!("the unit `{name}` runs no program of its own"),
+                    "name the `.service` that it starts",
+                ));
+            }
+            _ if name.ends_with('*') => (name, ""),
+            _ => (name, ".service"),
+        };
+        let pattern = Self {
+            written: name.into(),
+            glob: Glob::new(&[glob::DEEP, &format!("{name}{suffix}").replace("@.", "@*.")]),
+        };
+        pattern.unless_whole_host(
+            stem,
+            "name the workload's own unit, such as `agent*.service`",
+        )
+    }
+
+    fn unless_whole_host(self, stem: &str, cure: &str) -> Result<Self, PatternError> {
+        let is_root_slice = self.is_unit() && stem == "-";
+        let names_nothing = is_root_slice || stem.bytes().all(|byte| b"/*?.".contains(&byte));
+        if names_nothing || self.selects(b"/system.slice") && self.selects(b"/user.slice") {
+            let kind = if self.is_unit() { "unit" } else { "cgroup" };
+            let cause = format!("the {kind} `{self}` takes in the whole host");
+            return Err(PatternError::new("policy.whole-host", cause, cure));
         }
-        Ok(pattern)
+        Ok(self)
+    }
+
+    pub fn is_unit(&self) -> bool {
+        !self.written.starts_with('/')
     }
 
     pub fn glob(&self) -> &Glob {

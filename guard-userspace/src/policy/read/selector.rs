@@ -1,14 +1,26 @@
 //! Reads one entry of `workloads` or `exclude`.
 
+use guard_common::names::MAX_VARIABLE_BYTES;
+
 use super::field::Field;
 use crate::policy::{
     diagnostic::{Problem, quote},
     model::{ContainerSelector, LabelExpression, Operator, PodSelector, Selector},
     names::{self, Form},
-    pattern::CgroupPattern,
+    pattern::{CgroupPattern, PatternError},
 };
+use crate::sys::user;
 
-pub const KEYS: &[&str] = &["tag", "cgroup", "executable", "container", "pod"];
+pub const KEYS: &[&str] = &[
+    "tag",
+    "cgroup",
+    "executable",
+    "env",
+    "user",
+    "unit",
+    "container",
+    "pod",
+];
 pub const CONTAINER_KEYS: &[&str] = &["name", "image", "labels"];
 pub const POD_KEYS: &[&str] = &["namespaces", "matchLabels", "matchExpressions"];
 pub const EXPRESSION_KEYS: &[&str] = &["key", "operator", "values"];
@@ -23,6 +35,51 @@ const INIT_PROGRAMS: [&str; 7] = [
     "/lib/systemd/systemd",
     "/usr/lib/systemd/systemd",
 ];
+
+/// Nearly every process has some of these.
+const COMMON_VARIABLES: [&str; 11] = [
+    "JOURNAL_STREAM",
+    "SYSTEMD_EXEC_PID",
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "LANG",
+    "PWD",
+    "INVOCATION_ID",
+];
+
+/// An entry of `workloads`. To exclude a selector that would take in the whole host is harmless.
+pub fn read_workload(item: Field) -> Result<Selector, Problem> {
+    let (cause, cure) = match read(item)? {
+        Selector::User(user) if user == "root" || user.parse() == Ok(0) => (
+            "the host's own services run as root".to_owned(),
+            "give the agent a user of its own, or select its `unit` or `executable`",
+        ),
+        Selector::Env(name) if is_common(&name) => (
+            format!("nearly every process has `{name}`"),
+            "name a variable that only the agent sets",
+        ),
+        Selector::Cgroup(unit) if unit.is_unit() && unit.selects(b"/init.scope") => (
+            "systemd itself runs in `init.scope`".to_owned(),
+            "name the workload's own unit",
+        ),
+        selector => return Ok(selector),
+    };
+    let cause = format!("{cause}, so this selects the whole host");
+    Err(item.span().problem("policy.whole-host", cause, cure))
+}
+
+fn is_common(variable: &str) -> bool {
+    match variable.split_once('=') {
+        Some(("USER" | "LOGNAME", user)) => user == "root",
+        Some(("HOME", folder)) => matches!(folder, "/" | "/root"),
+        Some((name, _)) => COMMON_VARIABLES.contains(&name),
+        None => COMMON_VARIABLES.contains(&variable),
+    }
+}
 
 pub fn read(item: Field) -> Result<Selector, Problem> {
     if let Ok(text) = item.text()
@@ -49,12 +106,17 @@ pub fn read(item: Field) -> Result<Selector, Problem> {
     if field.is_null() || field.text().is_ok_and(|text| text.trim().is_empty()) {
         return Err(empty(field, "say what it selects, or remove it"));
     }
+    let cgroup = |parsed: Result<_, PatternError>| {
+        (parsed.map(Selector::Cgroup))
+            .map_err(|error| field.span().problem(error.code, error.cause, error.cure))
+    };
     match field.key {
         "tag" => field.name(&names::WORD).map(Selector::Tag),
-        "cgroup" => CgroupPattern::parse(field.text()?)
-            .map(Selector::Cgroup)
-            .map_err(|error| field.span().problem(error.code, error.cause, error.cure)),
+        "cgroup" => cgroup(CgroupPattern::parse(field.text()?)),
+        "unit" => cgroup(CgroupPattern::of_unit(&field.name(&names::UNIT)?)),
         "executable" => executable(field).map(Selector::Executable),
+        "env" => variable(field).map(Selector::Env),
+        "user" => field.name(&names::USER).map(Selector::User),
         "container" => container(field).map(Selector::Container),
         _ => pod(field).map(Selector::Pod),
     }
@@ -62,6 +124,15 @@ pub fn read(item: Field) -> Result<Selector, Problem> {
 
 /// A selector that is valid, but likely to select nothing.
 pub fn doubt(item: Field, selector: &Selector) -> Option<Problem> {
+    if let Selector::User(name) = selector
+        && user::id_of(name).is_none()
+    {
+        return Some(item.span().problem(
+            "policy.unknown-user",
+            format_args!("this host has no user `{name}`, so here that selects nobody"),
+            "check the name, or write the id that `id -u` prints",
+        ));
+    }
     let Selector::Executable(program) = selector else {
         return None;
     };
@@ -113,6 +184,27 @@ fn executable(field: Field) -> Result<String, Problem> {
         "policy.invalid-selector",
         format_args!("{} {fault}", quote(text)),
         cure,
+    ))
+}
+
+fn variable(field: Field) -> Result<String, Problem> {
+    let text = field.text()?;
+    let (name, value) = text.split_once('=').unwrap_or((text, ""));
+    let fault = if !(names::VARIABLE.accepts)(name) {
+        "does not start with a variable's name".to_owned()
+    } else if value.contains(['*', '?']) {
+        "has a wildcard, which `env` does not support".to_owned()
+    } else if value.starts_with(['"', '\'']) || value.contains(char::is_control) {
+        "has quotes or control characters in its value".to_owned()
+    } else if text.len() > MAX_VARIABLE_BYTES {
+        format!("is longer than {MAX_VARIABLE_BYTES} bytes")
+    } else {
+        return Ok(text.to_owned());
+    };
+    Err(field.span().problem(
+        "policy.invalid-selector",
+        format_args!("{} {fault}", quote(text)),
+        "write `NAME` for any value, or `NAME=value` for just that one",
     ))
 }
 

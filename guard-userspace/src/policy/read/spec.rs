@@ -41,7 +41,7 @@ impl Reader {
         })?;
         let task_env = fields.optional("taskEnv", |name| name.name(&names::VARIABLE))?;
         let workloads = self.workloads(source, spec, &fields)?;
-        let exclude = self.selectors(source, items(&fields, "exclude")?)?;
+        let exclude = self.selectors(source, items(&fields, "exclude")?, selector::read)?;
 
         let (rules, include) = (items(&fields, "rules")?, items(&fields, "include")?);
         if rules.is_empty() && include.is_empty() {
@@ -93,10 +93,15 @@ impl Reader {
             }
             _ => {}
         }
-        self.selectors(source, listed)
+        self.selectors(source, listed, selector::read_workload)
     }
 
-    fn selectors(&mut self, source: &Source, items: Vec<Field>) -> Result<Vec<Selector>, Problem> {
+    fn selectors(
+        &mut self,
+        source: &Source,
+        items: Vec<Field>,
+        read: fn(Field) -> Result<Selector, Problem>,
+    ) -> Result<Vec<Selector>, Problem> {
         let mut selectors = Vec::new();
         for item in items {
             count(
@@ -106,7 +111,7 @@ impl Reader {
                 item.span(),
                 ("policy.too-many-selectors", "selectors"),
             )?;
-            let selector = self.accept(source, selector::read(item));
+            let selector = self.accept(source, read(item));
             if let Some(warning) = selector
                 .as_ref()
                 .and_then(|read| selector::doubt(item, read))

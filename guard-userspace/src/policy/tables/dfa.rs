@@ -8,7 +8,7 @@ use super::{
     MAX_WORDS,
     budget::{MAX_STATES, MAX_STEPS},
     nfa::{Nfa, NodeId},
-    records::Records,
+    words::Words,
 };
 use crate::error::Failure;
 
@@ -34,7 +34,7 @@ pub struct Dfa {
 /// Turns the marks of the patterns that end in a state into its payload.
 pub trait Judge<M> {
     /// Adds the work that it did to `steps`.
-    fn payload(&mut self, marks: &mut [M], records: &mut Records, steps: &mut usize) -> u32;
+    fn payload(&mut self, marks: &mut [M], records: &mut Words, steps: &mut usize) -> u32;
 }
 
 impl Dfa {
@@ -58,7 +58,7 @@ impl Dfa {
         nfa: &Nfa<M>,
         starts: [(NodeId, &str); N],
         judge: &mut impl Judge<M>,
-        records: &mut Records,
+        records: &mut Words,
     ) -> Result<[StateId; N], Failure> {
         let mut subsets = Subsets {
             first: self.states.len() as StateId,

@@ -8,8 +8,8 @@ use guard_common::{
 use super::{
     dfa::{Dfa, StateId},
     nfa::Nfa,
-    records::Records,
     rulings::{Match, Readers, Rulings},
+    words::Words,
 };
 use crate::{
     error::Failure,
@@ -25,7 +25,7 @@ pub fn add(
     policies: &[Policy],
     host: &Inventory,
     dfa: &mut Dfa,
-    records: &mut Records,
+    records: &mut Words,
 ) -> Result<[StateId; Root::ALL.len()], Failure> {
     let mut rulings = Rulings::new(policies);
     let mut nfa = Nfa::new();
@@ -94,7 +94,7 @@ fn spell(numbers: Numbers) -> Vec<String> {
 }
 
 /// Lets through the leaf filters every name that the pattern's last can match.
-fn admit_leaves(records: &mut Records, pattern: &Pattern) {
+fn admit_leaves(records: &mut Words, pattern: &Pattern) {
     let leaf = pattern.glob().names().last().map(|name| name.as_bytes());
     for root in pattern.roots() {
         match leaf {
@@ -106,7 +106,7 @@ fn admit_leaves(records: &mut Records, pattern: &Pattern) {
     }
 }
 
-fn admit(records: &mut Records, root: Root, bit: u8) {
+fn admit(records: &mut Words, root: Root, bit: u8) {
     records.set(filter(root) + u32::from(bit / 64), 1 << (bit % 64));
 }
 

@@ -8,7 +8,7 @@ use guard_common::{
     verdict::{self, Kind},
 };
 
-use super::records::Records;
+use super::words::Words;
 
 /// One limit of one rule. They sort as a list has them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ impl Limit {
 }
 
 /// The offset of the ruling, or 0 when nobody denies or caps.
-pub fn write_ruling(mut limits: Vec<(Limit, PolicySet)>, records: &mut Records) -> u32 {
+pub fn write_ruling(mut limits: Vec<(Limit, PolicySet)>, records: &mut Words) -> u32 {
     limits.retain(|(_, policies)| !policies.is_empty());
     if limits.is_empty() {
         return 0;
@@ -66,7 +66,7 @@ pub fn write_ruling(mut limits: Vec<(Limit, PolicySet)>, records: &mut Records) 
 }
 
 /// The offset of the annex, or 0 when the ruling needs none.
-fn write_annex(limits: &[(Limit, PolicySet)], records: &mut Records) -> u32 {
+fn write_annex(limits: &[(Limit, PolicySet)], records: &mut Words) -> u32 {
     let only_reports = |limit: &Limit| limit.flags & flag::AUDITED_RULE != 0;
     if !(limits.iter()).any(|(limit, _)| limit.kind >= Kind::Walked || only_reports(limit)) {
         return 0;

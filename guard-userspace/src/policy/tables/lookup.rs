@@ -11,7 +11,7 @@ use super::Compiled;
 
 /// A file as the kernel knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Identity {
+pub enum FileKey {
     /// The names from the root of its filesystem.
     File(Root, Vec<Vec<u8>>),
     Device(Device),
@@ -20,13 +20,13 @@ pub enum Identity {
 impl Compiled {
     /// The offset of the file's ruling, or 0 when nobody denies or caps it.
     /// `own` says that it is in the reader's own `/proc/PID` folder, or is its terminal.
-    pub fn ruling(&self, file: &Identity, own: bool, blocking: Blocking) -> u32 {
+    pub fn ruling(&self, file: &FileKey, own: bool, blocking: Blocking) -> u32 {
         let (root, bit, text) = match file {
-            Identity::Device(device) => {
+            FileKey::Device(device) => {
                 let text = device_chunk(*device).to_le_bytes().to_vec();
                 (Root::Device, device_bit(*device), text)
             }
-            Identity::File(root, names) => {
+            FileKey::File(root, names) => {
                 let Some(leaf @ [first, ..]) = names.last().map(Vec::as_slice) else {
                     return 0;
                 };

@@ -14,11 +14,11 @@ mod lists;
 mod lookup;
 mod nfa;
 mod pack;
-mod records;
 mod rulings;
 mod selectors;
 #[cfg(test)]
 pub mod tests;
+mod words;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -28,11 +28,11 @@ use guard_common::{
     table::{TASK_ENV_WORDS, header},
 };
 
-use self::{dfa::Dfa, records::Records};
+use self::{dfa::Dfa, words::Words};
 pub use self::{
     ids::{policy_id, rule_id},
     internal::probe,
-    lookup::Identity,
+    lookup::FileKey,
 };
 use super::{
     devices::Inventory,
@@ -87,7 +87,7 @@ pub fn compile(loaded: &[Policy], options: &Options) -> Result<Compiled, Failure
     let policies = indexed(loaded, options)?;
     ids::check_distinct(&policies)?;
 
-    let (mut records, mut dfa) = (Records::new(), Dfa::new());
+    let (mut records, mut dfa) = (Words::new(), Dfa::new());
     let mut starts = files::add(&policies, &options.devices, &mut dfa, &mut records)?;
     starts[Root::Cgroup as usize] = selectors::add_cgroups(&policies, &mut dfa, &mut records)?;
     describe(&policies, &mut records)?;
@@ -144,7 +144,7 @@ fn indexed(loaded: &[Policy], options: &Options) -> Result<Vec<Policy>, Failure>
 }
 
 /// Writes each policy's id, mode and `taskEnv`.
-fn describe(policies: &[Policy], records: &mut Records) -> Result<(), Failure> {
+fn describe(policies: &[Policy], records: &mut Words) -> Result<(), Failure> {
     let mut audited = PolicySet::EMPTY;
     let mut descriptions = Vec::with_capacity(policies.len());
     for (index, policy) in (0..).zip(policies) {

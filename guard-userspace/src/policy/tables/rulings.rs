@@ -13,8 +13,8 @@ use indexmap::IndexMap;
 use super::{
     dfa::Judge,
     lists::{self, Limit},
-    records::Records,
     rule_id,
+    words::Words,
 };
 use crate::policy::{
     model::{Policy, Rule, RuleSet},
@@ -139,7 +139,7 @@ impl<'a> Rulings<'a> {
 }
 
 impl Judge<Match> for Rulings<'_> {
-    fn payload(&mut self, matches: &mut [Match], records: &mut Records, steps: &mut usize) -> u32 {
+    fn payload(&mut self, matches: &mut [Match], records: &mut Words, steps: &mut usize) -> u32 {
         matches.sort_unstable();
         let all_but = |excluded: Readers| -> Vec<_> {
             let kept = matches.iter().filter(|it| it.readers != excluded);

@@ -11,7 +11,7 @@ use guard_common::{
 use super::{
     dfa::{Dfa, Judge, StateId},
     nfa::Nfa,
-    records::Records,
+    words::Words,
 };
 use crate::{
     error::Failure,
@@ -47,6 +47,8 @@ pub fn kinds(policies: &[Policy]) -> u64 {
     all(policies).fold(0, |kinds, (_, selector, _)| match selector {
         Selector::Tag(_) => kinds,
         Selector::Executable(_) => kinds | header::SELECTS_EXECUTABLES,
+        Selector::Env(_) => kinds | header::SELECTS_VARIABLES,
+        Selector::User(_) => kinds | header::SELECTS_USERS,
         Selector::Cgroup(_) | Selector::Container(_) | Selector::Pod(_) => {
             kinds | header::SELECTS_CGROUPS
         }
@@ -60,7 +62,7 @@ pub fn by_key(policies: &[Policy]) -> Vec<(u64, Selection)> {
         let key = match selector {
             Selector::Tag(tag) => tag_key(tag),
             Selector::Executable(program) => executable_key(program.as_bytes()),
-            Selector::Cgroup(_) | Selector::Container(_) | Selector::Pod(_) => continue,
+            _ => continue,
         };
         effect.apply(selections.entry(key).or_default());
     }
@@ -71,7 +73,7 @@ pub fn by_key(policies: &[Policy]) -> Vec<(u64, Selection)> {
 pub fn add_cgroups(
     policies: &[Policy],
     dfa: &mut Dfa,
-    records: &mut Records,
+    records: &mut Words,
 ) -> Result<StateId, Failure> {
     let mut nfa = Nfa::new();
     let root = nfa.add_root();
@@ -88,7 +90,7 @@ pub fn add_cgroups(
 struct Selections;
 
 impl Judge<Effect> for Selections {
-    fn payload(&mut self, effects: &mut [Effect], records: &mut Records, _: &mut usize) -> u32 {
+    fn payload(&mut self, effects: &mut [Effect], records: &mut Words, _: &mut usize) -> u32 {
         let mut selection = Selection::default();
         effects.iter().for_each(|it| it.apply(&mut selection));
         records.intern(&[selection.include.0, selection.exclude.0].concat())

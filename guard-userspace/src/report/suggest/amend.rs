@@ -28,7 +28,7 @@ pub enum Change {
 }
 
 /// A rule that has a say about a file, and where among the policy's own rules it has it.
-struct Standing {
+struct Ruling {
     position: usize,
     rule: Rule,
     is_included: bool,
@@ -51,11 +51,11 @@ impl Draft {
     }
 
     fn amend_decider(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Change> {
-        let Standing {
+        let Ruling {
             position,
             mut rule,
             is_included,
-        } = self.standing(evidence, Mode::Enforce)?;
+        } = self.ruling(evidence, Mode::Enforce)?;
         let (before, action) = (rule.action, loosened(rule.action, evidence));
         if action == before || !is_enforceable(action, evidence) {
             return None;
@@ -112,9 +112,9 @@ impl Draft {
 
     /// A rule in audit mode stays so. It is raised, or else the file is kept out of its reach.
     fn amend_trial(&mut self, evidence: &Evidence) -> Option<Change> {
-        let Standing { position, rule, .. } = self.standing(evidence, Mode::Audit)?;
+        let Ruling { position, rule, .. } = self.ruling(evidence, Mode::Audit)?;
         let action = Some(loosened(rule.action, evidence)).filter(|&it| it != rule.action)?;
-        let new = match self.standing(evidence, Mode::Enforce) {
+        let new = match self.ruling(evidence, Mode::Enforce) {
             _ if rule.action != Action::Deny => Rule { action, ..rule },
             Some(in_force) => in_force.rule,
             None => Rule {
@@ -154,12 +154,12 @@ impl Draft {
     }
 
     pub fn would_refuse(&self, evidence: &Evidence) -> bool {
-        (self.standing(evidence, Mode::Enforce))
+        (self.ruling(evidence, Mode::Enforce))
             .is_some_and(|it| loosened(it.rule.action, evidence) != it.rule.action)
     }
 
     /// What the policy's rules in this mode do to the file now.
-    fn standing(&self, evidence: &Evidence, mode: Mode) -> Option<Standing> {
+    fn ruling(&self, evidence: &Evidence, mode: Mode) -> Option<Ruling> {
         let blocking = if evidence.was_denied {
             Blocking::Read
         } else {
@@ -171,7 +171,7 @@ impl Draft {
         deciders.retain(|it| it.rule.manner.mode == mode);
         let &Decider { set, rule, .. } = deciders.first()?;
         let own = &self.policy.rules;
-        Some(Standing {
+        Some(Ruling {
             position: own
                 .iter()
                 .position(|it| ptr::eq(it, rule))

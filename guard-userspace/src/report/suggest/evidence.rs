@@ -157,6 +157,11 @@ impl Evidence {
         reached.map(|limit| limit.1.max(measured)).max()
     }
 
+    /// No event has a walk's total, but each file that was read past the limit has one.
+    pub fn most_walked(&self) -> Option<u64> {
+        Some((self.used(Kind::Walked)?).saturating_add(self.count.saturating_mul(self.bytes)))
+    }
+
     /// `baseline`'s rule for the file, or else `strict`'s.
     fn built_in_rule(&self) -> Option<Rule> {
         (builtin::SET_NAMES.into_iter().filter_map(builtin::set))

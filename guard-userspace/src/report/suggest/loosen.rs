@@ -46,6 +46,7 @@ fn raised(limits: Limits, evidence: &Evidence) -> Limits {
             Kind::Bytes => Some(evidence.bytes),
             // It may have been hidden by a lower limit.
             Kind::Sequential if limit >= evidence.lowest_limit() => Some(evidence.bytes),
+            Kind::Walked => evidence.most_walked(),
             _ => evidence.used(kind),
         };
         let Some(used) = used.filter(|&used| used >= limit) else {

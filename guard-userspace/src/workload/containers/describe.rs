@@ -47,6 +47,12 @@ impl Registry {
         }
     }
 
+    /// The innermost of these pods and containers that is known.
+    pub fn name_of(&self, keys: &[u64]) -> Option<String> {
+        let known = keys.iter().rev().find_map(|&key| self.known(key));
+        known.map(Workload::full_name)
+    }
+
     fn known(&self, key: u64) -> Option<&Workload> {
         let remembered = || self.gone.iter().find(|(gone, _)| *gone == key);
         (self.entries.get(&key).map(|entry| &entry.workload))
@@ -76,7 +82,7 @@ mod tests {
     use super::{
         super::{
             fixtures::*,
-            model::{Kind, PodContainer},
+            model::{PodContainer, WorkloadKind},
         },
         *,
     };
@@ -123,7 +129,7 @@ mod tests {
     fn one_of_several_containers_is_never_guessed() {
         let (mut registry, mut agent) = (Registry::default(), pod(1, "agents", &[]));
         let (sidecar, unknown) = (container(7, &[]), container(8, &[]));
-        if let Kind::Pod(pod) = &mut agent.kind {
+        if let WorkloadKind::Pod(pod) = &mut agent.kind {
             pod.containers.push(PodContainer {
                 name: "sidecar".into(),
                 key: sidecar.key(),

@@ -2,7 +2,7 @@
 
 use super::{
     Selectors,
-    model::{Kind, Pod, PodContainer, Workload},
+    model::{Pod, PodContainer, Workload, WorkloadKind},
 };
 use crate::policy::{self, model::Policy};
 
@@ -14,7 +14,7 @@ pub fn pod(number: u32, namespace: &str, labels: &[(&str, &str)]) -> Workload {
     Workload {
         id: uid(number),
         owner: format!("{namespace}/sandbox"),
-        kind: Kind::Pod(Pod {
+        kind: WorkloadKind::Pod(Pod {
             namespace: namespace.into(),
             config_hash: None,
             containers: vec![PodContainer {
@@ -36,7 +36,7 @@ pub fn container(number: u32, labels: &[(&str, &str)]) -> Workload {
         owner: "demo/sandbox".into(),
         runtime: None,
         running: true,
-        kind: Kind::Container {
+        kind: WorkloadKind::Container {
             image: "python:3.12".into(),
         },
     }

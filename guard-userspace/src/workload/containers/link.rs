@@ -13,7 +13,7 @@ pub const QUEUE: usize = 256;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum WorkloadSource {
     Docker,
     Pods,
     Namespaces,
@@ -23,7 +23,7 @@ pub enum Source {
     Control,
 }
 
-impl Source {
+impl WorkloadSource {
     pub const KUBERNETES: [Self; 6] = [
         Self::Pods,
         Self::Namespaces,
@@ -49,7 +49,7 @@ impl Source {
 #[derive(Debug, PartialEq)]
 pub enum Update {
     /// Everything that a source has now. What it left out has departed.
-    Listed(Source, Vec<Workload>),
+    Listed(WorkloadSource, Vec<Workload>),
     Changed(Workload),
     /// The source is done with it, though its processes may not be.
     Departed(Workload),
@@ -58,7 +58,7 @@ pub enum Update {
     /// The handler of each runtime class.
     RuntimeHandlers(BTreeMap<String, String>),
     /// A source is first up only after it has sent all that it has.
-    Up(Source, bool),
+    Up(WorkloadSource, bool),
 }
 
 /// Delays that double up to a limit, spread so that nodes do not retry in step.
@@ -88,13 +88,13 @@ impl Backoff {
 /// A source's end of the channel. It logs an outage once, not once a retry.
 /// The channel may carry more than [`Update`]s.
 pub struct Link<Message> {
-    source: Source,
+    source: WorkloadSource,
     updates: mpsc::Sender<Message>,
     up: Option<bool>,
 }
 
 impl<Message: From<Update>> Link<Message> {
-    pub fn new(source: Source, updates: &mpsc::Sender<Message>) -> Self {
+    pub fn new(source: WorkloadSource, updates: &mpsc::Sender<Message>) -> Self {
         Self {
             source,
             updates: updates.clone(),

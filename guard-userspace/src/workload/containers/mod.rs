@@ -11,6 +11,7 @@
 )]
 
 pub mod cgroups;
+mod coverage;
 mod describe;
 #[cfg(test)]
 pub mod fixtures;
@@ -18,11 +19,10 @@ pub mod link;
 pub mod model;
 mod registry;
 mod selectors;
-mod standing;
 
 pub use self::{
-    link::{Source, Update},
+    coverage::{Coverage, Tally, no_cgroup},
+    link::{Update, WorkloadSource},
     registry::Registry,
     selectors::{Selectors, has_labels},
-    standing::{Standing, Tally, no_cgroup},
 };

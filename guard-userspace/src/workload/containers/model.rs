@@ -18,11 +18,11 @@ pub struct Workload {
     /// The runtime class or OCI runtime, where one is named.
     pub runtime: Option<String>,
     pub running: bool,
-    pub kind: Kind,
+    pub kind: WorkloadKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum WorkloadKind {
     Pod(Pod),
     Container { image: String },
 }
@@ -46,15 +46,17 @@ impl Workload {
     /// The key that the kernel derives from this workload's cgroup.
     pub fn key(&self) -> Option<u64> {
         match &self.kind {
-            Kind::Pod(pod) => pod_key(pod.config_hash.as_ref().unwrap_or(&self.id).as_bytes()),
-            Kind::Container { .. } => container_key(self.id.as_bytes()),
+            WorkloadKind::Pod(pod) => {
+                pod_key(pod.config_hash.as_ref().unwrap_or(&self.id).as_bytes())
+            }
+            WorkloadKind::Container { .. } => container_key(self.id.as_bytes()),
         }
     }
 
     pub fn pod(&self) -> Option<&Pod> {
         match &self.kind {
-            Kind::Pod(pod) => Some(pod),
-            Kind::Container { .. } => None,
+            WorkloadKind::Pod(pod) => Some(pod),
+            WorkloadKind::Container { .. } => None,
         }
     }
 

@@ -3,7 +3,7 @@
 use guard_common::subject::{PolicySet, Selection};
 use wildmatch::WildMatch;
 
-use super::model::{Kind, TAG_LABEL, Workload};
+use super::model::{TAG_LABEL, Workload, WorkloadKind};
 use crate::policy::model::{
     ContainerSelector, LabelExpression, Labels, Operator, PodSelector, Policy, Selector,
 };
@@ -69,10 +69,10 @@ fn matches(selector: &Selector, workload: &Workload, namespace_tag: Option<&str>
         (Selector::Tag(tag), _) => {
             workload.labels.get(TAG_LABEL) == Some(tag) || namespace_tag == Some(tag)
         }
-        (Selector::Pod(selector), Kind::Pod(pod)) => {
+        (Selector::Pod(selector), WorkloadKind::Pod(pod)) => {
             matches_pod(selector, &pod.namespace, &workload.labels)
         }
-        (Selector::Container(selector), Kind::Container { image }) => {
+        (Selector::Container(selector), WorkloadKind::Container { image }) => {
             matches_container(selector, workload, image)
         }
         _ => false,

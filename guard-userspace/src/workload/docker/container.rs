@@ -8,7 +8,7 @@ use bollard::models::{
 
 use crate::{
     policy::model::Labels,
-    workload::containers::model::{Kind, TAG_LABEL, Workload},
+    workload::containers::model::{TAG_LABEL, Workload, WorkloadKind},
 };
 
 pub fn from_summary(summary: ContainerSummary) -> Option<Workload> {
@@ -44,7 +44,7 @@ pub fn refine(container: &mut Workload, details: ContainerInspectResponse) {
     container.runtime = details.host_config.and_then(|host| host.runtime);
     let config = details.config.unwrap_or_default();
     if let Some(image) = config.image {
-        container.kind = Kind::Container { image };
+        container.kind = WorkloadKind::Container { image };
     }
     if let Some(labels) = config.labels {
         container.labels = labels.into_iter().collect();
@@ -66,7 +66,7 @@ fn new(id: String, name: String, image: String, labels: HashMap<String, String>)
         labels,
         runtime: None,
         running: false,
-        kind: Kind::Container { image },
+        kind: WorkloadKind::Container { image },
     }
 }
 

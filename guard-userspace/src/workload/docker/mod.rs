@@ -23,7 +23,7 @@ use futures_util::{
 use tokio::{sync::mpsc, time::timeout};
 
 use super::containers::{
-    Source, Update,
+    Update, WorkloadSource,
     link::{Backoff, Link},
     model::Workload,
 };
@@ -50,7 +50,7 @@ pub fn start<Message: From<Update> + Send + 'static>(
             "name its socket, as in DOCKER_HOST=unix:///var/run/docker.sock",
         ));
     }
-    let (host, mut link) = (host.to_owned(), Link::new(Source::Docker, updates));
+    let (host, mut link) = (host.to_owned(), Link::new(WorkloadSource::Docker, updates));
     tokio::spawn(async move {
         let mut backoff = Backoff::up_to(LONGEST_RETRY);
         while link.is_open() {
@@ -80,7 +80,8 @@ async fn follow(host: &str, link: &mut Link<impl From<Update>>) -> anyhow::Resul
         }
     };
     let listed = known.values().cloned().collect();
-    link.send(Update::Listed(Source::Docker, listed)).await;
+    link.send(Update::Listed(WorkloadSource::Docker, listed))
+        .await;
     link.up().await;
 
     let mut events = stream::iter(meanwhile).chain(events);

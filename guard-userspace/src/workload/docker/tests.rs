@@ -3,7 +3,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::workload::{
-    containers::{link::QUEUE, model::Kind},
+    containers::{link::QUEUE, model::WorkloadKind},
     mock::engine::Engine,
 };
 
@@ -41,7 +41,7 @@ impl Host {
 
     async fn with(containers: Vec<Value>) -> (Self, Vec<Workload>) {
         let mut host = Self::new();
-        assert_eq!(host.next().await, Update::Up(Source::Docker, false));
+        assert_eq!(host.next().await, Update::Up(WorkloadSource::Docker, false));
         host.engine.restart(containers);
         host.engine
             .listen(&host.folder.path().join("socket"))
@@ -58,10 +58,10 @@ impl Host {
     }
 
     async fn listed(&mut self) -> Vec<Workload> {
-        let Update::Listed(Source::Docker, mut listed) = self.next().await else {
+        let Update::Listed(WorkloadSource::Docker, mut listed) = self.next().await else {
             panic!("no list");
         };
-        assert_eq!(self.next().await, Update::Up(Source::Docker, true));
+        assert_eq!(self.next().await, Update::Up(WorkloadSource::Docker, true));
         listed.sort_by_key(|container| container.name.clone());
         listed
     }
@@ -90,7 +90,7 @@ async fn the_list_has_stopped_containers_and_the_image_as_it_was_named() {
     assert_eq!(seen, [("a", "demo/agent", true), ("b", "b", false)]);
     assert_eq!(
         listed[0].kind,
-        Kind::Container {
+        WorkloadKind::Container {
             image: "python:3.12".into()
         }
     );
@@ -137,7 +137,7 @@ async fn an_engine_restart_ends_in_a_new_list() {
     host.changed().await;
     host.engine
         .restart(vec![container("new", "running", json!({}))]);
-    assert_eq!(host.next().await, Update::Up(Source::Docker, false));
+    assert_eq!(host.next().await, Update::Up(WorkloadSource::Docker, false));
     assert_eq!(host.listed().await[0].name, "new");
 }
 

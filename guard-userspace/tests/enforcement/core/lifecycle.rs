@@ -12,7 +12,7 @@ use crate::{
         events::{self, assert_has},
         kernel,
         policy::{self, DENIED, ZERO, cap, deny},
-        wait_for,
+        wait_for, wait_until,
     },
 };
 
@@ -24,6 +24,8 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_killed_guard_leaves_nothing_behind),
         Case::new(reloads_change_the_rules_and_keep_the_budgets),
         Case::new(pause_turns_everything_into_audit),
+        Case::new(a_pause_ends_by_itself),
+        Case::new(a_guard_starts_on_a_folder_of_comments),
     ]
 }
 
@@ -178,4 +180,45 @@ fn pause_turns_everything_into_audit() {
     let loaded = guard.kernel_objects();
     guard.stop();
     kernel::await_removal(&loaded);
+}
+
+fn a_pause_ends_by_itself() {
+    let mut guard = Guard::start(&["--persist"]);
+    let reader = guard.probe();
+    let pause = |guard: &Guard, length| {
+        guard
+            .command("pause")
+            .args(["--for", length])
+            .finish()
+            .succeeds()
+    };
+    pause(&guard, "1h");
+    assert_eq!(reader.sample(DENIED), Outcome::SAMPLED);
+    assert!(guard.await_event(json!({"action": "pause"}))["until"].is_string());
+    assert!(guard.status()["pausedUntil"].is_string());
+    pause(&guard, "2s");
+    guard.await_event(json!({"action": "resume"}));
+    guard.await_log("resumed");
+    assert_eq!(reader.sample(DENIED), Outcome::DENIED);
+
+    guard.kill();
+    pause(&guard, "1h");
+    assert_eq!(reader.sample(DENIED), Outcome::SAMPLED);
+    pause(&guard, "1s");
+    wait_until("the pause to end", || {
+        reader.sample(DENIED) == Outcome::DENIED
+    });
+}
+
+fn a_guard_starts_on_a_folder_of_comments() {
+    let setup = Setup::new();
+    setup.set_policy("# kind: ReadPolicy\n");
+    let process = setup
+        .command("run")
+        .args(["--policy", &setup.scratch.path("policies")])
+        .start();
+    let guard = Guard::when_ready(setup, process);
+    guard.await_log("the built-in one stands in");
+    let reader = Probe::under(guard.exec_as("agent", &[]));
+    assert_eq!(reader.stream(policy::PAGEMAP).errno, Some(libc::EFBIG));
 }

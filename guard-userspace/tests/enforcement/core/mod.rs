@@ -13,7 +13,9 @@ mod exec;
 mod exec_alone;
 mod faults;
 mod harms;
+mod hook;
 mod identity;
+mod inquiries;
 mod invisible;
 mod lifecycle;
 mod manners;
@@ -53,6 +55,8 @@ pub fn cases() -> Vec<Case> {
         exclusions::cases(),
         sudo::cases(),
         events::cases(),
+        hook::cases(),
+        inquiries::cases(),
     ];
     let of_guard = of_guard.into_iter().flatten().map(Case::of_guard);
     of_guard.chain(of_engines.into_iter().flatten()).collect()

@@ -9,9 +9,9 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    probe::{Descent, FLAG, Outcome, Plan, Probe},
+    probe::{Descent, FLAG, Outcome, Plan, Probe, Request},
     support::{
-        Case, Cgroup, Launch, MIB, Role, Setup, Shared,
+        Case, Cgroup, Launch, MIB, NOBODY, Role, Setup, Shared,
         events::assert_has,
         host,
         policy::{self, DENIED, ZERO},
@@ -36,6 +36,8 @@ pub fn cases() -> Vec<Case> {
         .chain([
             Case::new(a_cgroup_selects_old_and_new_members),
             Case::new(an_executable_selects_old_and_new_processes),
+            Case::new(a_variable_selects_old_and_new_processes),
+            Case::new(a_user_and_a_unit_select_old_and_new_processes),
         ])
         .collect()
 }
@@ -188,4 +190,95 @@ fn an_executable_selects_old_and_new_processes() {
     leaver.turn_into(Command::new(exempt).arg(FLAG));
     leaver.await_greeting();
     assert!(!is_guarded(&leaver), "`exclude` takes it out again");
+}
+
+fn a_variable_selects_old_and_new_processes() {
+    let setup = Setup::new();
+    setup.set_policy(&selecting(
+        json!([{"env": "TEST_ANY"}, {"env": "TEST_ONE=yes"}]),
+        json!([{"env": "TEST_SPARED"}]),
+    ));
+    let with = |variables: &[(&str, &str)]| {
+        let mut command = Command::new(host::probe());
+        Probe::launch(command.arg(FLAG).envs(variables.iter().copied()), None)
+    };
+    let cases: [(&[_], _); 7] = [
+        (&[("TEST_ANY", "")], true),
+        (&[("TEST_ONE", "yes")], true),
+        (&[("TEST_ONE", "yes!")], false),
+        (&[("TEST_ANYTHING", "1")], false),
+        (&[("OTHER", "TEST_ANY=1")], false),
+        (&[("TEST_ANY", "1"), ("TEST_SPARED", "1")], false),
+        (
+            &[
+                ("LONG", &"x".repeat(100_000)),
+                ("TEST_ANY", &"x".repeat(999)),
+            ],
+            true,
+        ),
+    ];
+    let veterans = cases.map(|(variables, _)| with(variables));
+    let guard = setup.start(&[]);
+    for ((variables, is_selected), veteran) in cases.into_iter().zip(&veterans) {
+        let outcomes = [veteran, &with(variables)].map(is_guarded);
+        assert_eq!(outcomes, [is_selected; 2], "{}", variables[0].0);
+    }
+
+    let agent = with(&[("TEST_ANY", "1")]);
+    let mut command = agent.child();
+    command.turn_into(
+        Command::new("env")
+            .args(["-i", "TEST_ONE=yes"])
+            .arg(host::probe())
+            .arg(FLAG),
+    );
+    command.await_greeting();
+    let [first, second] = [&agent, &command].map(|probe| {
+        assert!(is_guarded(probe));
+        guard.await_event(json!({"pid": probe.pid}))["run"].take()
+    });
+    assert_eq!(first, second, "a further variable starts no run");
+
+    let read = |shell: &mut Command| shell.args(std::iter::repeat_n("TEST_ANY=1", 5000)).finish();
+    let script = format!("true <{DENIED}");
+    read(&mut host::shell(&script)).succeeds();
+    read(host::shell(&script).env("TEST_ANY", "1")).says("Permission denied");
+}
+
+fn a_user_and_a_unit_select_old_and_new_processes() {
+    let (setup, unit) = (Setup::new(), scratch::unique());
+    let slice = format!("/{unit}.slice");
+    let make = |path: &str| Cgroup::new(&format!("{slice}{path}"));
+    let (_slice, service, other) = (
+        make(""),
+        make(&format!("/{unit}@1.service")),
+        make("/other.service"),
+    );
+    let users = json!([{"user": NOBODY}, {"user": "no-such-user"}, {"unit": format!("{unit}@")}]);
+    setup.set_policy(&selecting(users, json!([])));
+    let all = || {
+        [
+            Probe::as_user(NOBODY),
+            service.probe(),
+            Probe::as_user(NOBODY - 1),
+            other.probe(),
+        ]
+    };
+
+    let veterans = all();
+    let guard = setup.start(&[]);
+    for probes in [veterans, all()] {
+        assert_eq!(
+            probes.each_ref().map(is_guarded),
+            [true, true, false, false]
+        );
+        assert_eq!(probes[0].stream(ZERO), Outcome::capped(MIB));
+    }
+    guard.await_event(json!({"workload": NOBODY.to_string()}));
+    guard.await_log("policy.unknown-user");
+
+    let root = Probe::unguarded();
+    assert!(!is_guarded(&root));
+    root.must(Request::SetUser(NOBODY));
+    assert!(is_guarded(&root), "with no `exec`");
 }

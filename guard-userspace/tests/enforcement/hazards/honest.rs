@@ -98,9 +98,9 @@ fn files_that_end_are_read_whole() {
 }
 
 fn devices_have_their_users() {
-    let script = r#"dmesg | grep -c Linux; hwclock --show; settings=$(stty -g -F /dev/ttyS0)
+    let script = r#"dmesg | grep -c Linux; stty -F /dev/ttyS0 speed; hwclock --show
         python3 -c 'import serial; print(serial.Serial("/dev/ttyS0", 115200, timeout=0.1).read(), "heard")'
-        stty -F /dev/ttyS0 "$settings""#;
+        stty -F /dev/ttyS0 min 1 # or later reads would not wait"#;
     Script::new(&["dmesg", "stty", "hwclock", "python3"], script).works("b'' heard");
 }
 

@@ -188,10 +188,12 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         Spinner::CatOfTrace => (Role::Baseline, "maxBytes"),
         // Emulated, the million calls that it takes to reach 4 GiB are supervised for an hour.
         _ if host::tests_seccomp() => (Role::Streams, "maxDiscarded"),
+        // It takes the zeros for one long number.
+        Spinner::Jq => (Role::Baseline, "maxMemoryShare"),
         _ => (Role::Baseline, "maxDiscarded"),
     };
     let script = format!("{before}; $GUARD {command}");
     let (finished, log) = room.guarded_in(role, &[program], &script);
-    finished.says("File too large");
+    assert!(!finished.status.success(), "{finished:?}");
     assert_has(&log[0], json!({"limitKind": kind, "enforced": true}));
 }

@@ -125,6 +125,7 @@ fn state() -> String {
         ProbeThread,
         ProbeBytes,
         Home,
+        Switches,
     ];
     let pools = [
         Pool::of(SharedTable::Threads, true),
@@ -179,6 +180,8 @@ fn extensions() -> String {
             Blocking::ALL.map(|blocking| (blocking, blocking as u32)),
             (table::BY_BLOCKING, Meter::Tracing.bit(), verdict::WHOLE),
             (annex::LOWEST_HARMS, annex::LOWEST_WALKED, annex::REFUSERS),
+            (header::SELECTS_VARIABLES, header::SELECTS_USERS),
+            (names::variable_key(b"A=b"), names::user_key(1000)),
             Walk::key(6, u64::from_le_bytes(*b"pagemap\0"), 7),
             (words.len(), NameHash::of(bytemuck::cast_slice(&words))),
         )

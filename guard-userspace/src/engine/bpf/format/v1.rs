@@ -15,7 +15,7 @@ use guard_common::{
     record::Record,
     share::{Charge, Pool, SharedTable},
     stream::Gauge,
-    subject::{MAX_MARKS, Marks, OUTER_RUNS, Selection, SelectionKey},
+    subject::{Marks, Selection, SelectionKey},
 };
 
 use crate::engine::bpf::{
@@ -31,8 +31,8 @@ pub const SHARED_MAPS: [&str; 4] = ["CONTROL", "RECORDS", "FOLDS", "HOLDS"];
 /// Threads fork and files are read while they are copied, so each step is repeated until it holds.
 const MAX_TRIES: usize = 16;
 
-/// The facts, and the run.
-type OldMarks = [u64; MAX_MARKS + 1];
+/// Seven facts, and the run.
+type OldMarks = [u64; 8];
 type OpenFileWords = [u64; 24];
 /// The counters that follow those of format 1.
 type AddedWords = [u64; (size_of::<OpenFile>() - size_of::<OpenFileWords>()) / 8];
@@ -181,20 +181,22 @@ fn carried(table: SharedTable) -> Charge {
 }
 
 fn widen([facts @ .., run]: OldMarks) -> Marks {
-    Marks {
-        facts,
+    let mut marks = Marks {
         run,
         ..Marks::default()
-    }
+    };
+    marks.facts[..facts.len()].copy_from_slice(&facts);
+    marks
 }
 
-/// A record that the old hooks left in the ring. It lacks only the outer runs and the gauge.
+/// A record that the old hooks left in the ring. Its marks are fewer, and it lacks the cgroup's run and the gauge.
 pub fn record(bytes: &[u8]) -> Option<Record> {
-    let (head, tail) = bytes.split_at_checked(offset_of!(Record, marks) + size_of::<OldMarks>())?;
-    bytemuck::try_pod_read_unaligned(
-        &[head, &[0; 8 * OUTER_RUNS], tail, &[0; size_of::<Gauge>()]].concat(),
-    )
-    .ok()
+    let (head, rest) = bytes.split_at_checked(offset_of!(Record, marks))?;
+    let (marks, tail) = rest.split_at_checked(size_of::<OldMarks>())?;
+    let marks = widen(bytemuck::pod_read_unaligned(marks));
+    let (cgroup_run, gauge) = ([0; 8], [0; size_of::<Gauge>()]);
+    let parts = [head, bytemuck::bytes_of(&marks), &cgroup_run, tail, &gauge];
+    bytemuck::try_pod_read_unaligned(&parts.concat()).ok()
 }
 
 #[cfg(test)]
@@ -206,7 +208,8 @@ mod tests {
         let words: Vec<u32> = (0..1736).step_by(4).collect();
         let record = record(bytemuck::cast_slice(&words)).unwrap();
         assert_eq!((record.marks.run as u32, record.pid), (0x88, 0x90));
-        assert_eq!(record.marks.outer, [0; OUTER_RUNS]);
+        assert_eq!(record.marks.facts[6] as u32, 0x80);
+        assert_eq!((record.marks.facts[7], record.marks.outer[0]), (0, 0));
         assert_eq!(record.task[252..], 1732_u32.to_ne_bytes());
     }
 }

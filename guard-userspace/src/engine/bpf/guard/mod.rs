@@ -58,7 +58,7 @@ impl Guard {
     }
 
     fn provide(&mut self, needs: Header) -> Result<()> {
-        if needs.selects_executables {
+        if needs.follows_exec {
             self.hooks.follow_exec()?;
         }
         self.provide_meters(needs.meters)
@@ -73,7 +73,7 @@ impl Guard {
     /// Detaches what the table in force does not ask for.
     fn trim(&mut self) -> Result<()> {
         let needs = self.tables.in_force.unwrap_or_default();
-        if !needs.selects_executables {
+        if !needs.follows_exec {
             self.hooks.ignore_exec()?;
         }
         (self.meters).withdraw(!needs.meters, &mut Live(&mut self.hooks, &mut self.prover))
@@ -119,8 +119,8 @@ impl Guard {
         self.prover.tickets.issue(marks, needs_no_new_privs)
     }
 
-    /// Withdraws a ticket, and says whether it marked its bearer.
-    pub fn settle_ticket(&mut self, ticket: TicketNumber) -> Result<(), Failure> {
+    /// See [`Tickets::settle`].
+    pub fn settle_ticket(&mut self, ticket: TicketNumber) -> Result<u64, Failure> {
         self.prover.tickets.settle(ticket)
     }
 
@@ -190,7 +190,11 @@ impl Guard {
     }
 
     pub fn is_paused(&self) -> Result<bool> {
-        Ok(self.prover.controls.get(Control::Paused)? != 0)
+        Ok(self.switch()?.is_paused)
+    }
+
+    pub fn switch(&self) -> Result<switch::Position> {
+        switch::Position::of(&self.prover.controls)
     }
 
     pub fn counters(&self) -> Result<Counters> {

@@ -5,6 +5,7 @@ mod paths;
 use std::{cell::OnceCell, sync::Arc};
 
 use guard_common::verdict::Kind;
+use indexmap::IndexSet;
 
 use super::rule::WrittenRule;
 use crate::policy::{
@@ -122,25 +123,35 @@ impl Lint {
         let rules = include
             .iter()
             .flat_map(|set| set.rules.iter().map(move |rule| (set, rule)));
-        for (set, rule) in rules.filter(|(_, rule)| is_looser(path.rule.action, rule.action)) {
-            for pattern in &rule.paths {
-                if self.may_compare()
+        let mut lifted = rules.filter_map(|(set, rule)| {
+            let mut patterns = rule
+                .paths
+                .iter()
+                .filter(|_| is_looser(path.rule.action, rule.action));
+            let pattern = patterns.find(|pattern| {
+                self.may_compare()
                     && path.pattern.overlaps(pattern)
                     && !rule.paths.iter().any(|own| own.covers(path.pattern))
                     && self
                         .first_to_cover(earlier, &Path::new(rule, pattern))
                         .is_none()
-                {
-                    let cause = format!(
-                        "`{}` also matches `{pattern}`, and so lifts rule `{}` of `{}`",
-                        path.pattern, rule.name, set.name
-                    );
-                    let cure = format!("narrow it, or put a rule for `{pattern}` before this one");
-                    return Some(span.problem("policy.lifts-include", cause, cure));
-                }
-            }
+            })?;
+            Some((set, rule, pattern))
+        });
+        let (set, rule, pattern) = lifted.next()?;
+        let mut cause = format!(
+            "`{}` also matches `{pattern}`, and so lifts rule `{}` of `{}`",
+            path.pattern, rule.name, set.name
+        );
+        let others: IndexSet<_> = lifted
+            .map(|it| &it.1.name)
+            .filter(|&it| *it != rule.name)
+            .collect();
+        for (index, name) in others.into_iter().enumerate() {
+            cause += &format!("{} `{name}`", if index == 0 { ", as well as" } else { "," });
         }
-        None
+        let cure = format!("narrow it, or put a rule for `{pattern}` before this one");
+        Some(span.problem("policy.lifts-include", cause, cure))
     }
 
     fn may_compare(&mut self) -> bool {

@@ -75,11 +75,11 @@ pub fn target() -> impl Strategy<Value = (String, bool)> {
     ]
 }
 
-pub fn identity(path: &str) -> Identity {
+pub fn identity(path: &str) -> FileKey {
     if let Some(name) = path.strip_prefix("/dev/") {
         let core = devices::core_named(name.as_bytes());
         let watchdog = core.and_then(|it| it.number(Some(WATCHDOG_MAJOR)));
-        return Identity::Device(devices::fixed_number(name).or(watchdog).unwrap_or(CLOCK));
+        return FileKey::Device(devices::fixed_number(name).or(watchdog).unwrap_or(CLOCK));
     }
     let inside = |root: Root| Some((root, path.strip_prefix(root.mount_point())?));
     let mounts = Root::ALL.into_iter().filter_map(inside);

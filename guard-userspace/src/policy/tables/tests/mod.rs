@@ -67,12 +67,12 @@ fn set(indexes: impl IntoIterator<Item = u32>) -> PolicySet {
     set
 }
 
-fn file(root: Root, inside: &str) -> Identity {
-    Identity::File(root, inside.split('/').map(Vec::from).collect())
+fn file(root: Root, inside: &str) -> FileKey {
+    FileKey::File(root, inside.split('/').map(Vec::from).collect())
 }
 
 /// The limit that one policy finds reached after `bytes` were streamed.
-fn reached(it: &Compiled, policy: u32, file: &Identity, own: bool, bytes: u64) -> Option<Kind> {
+fn reached(it: &Compiled, policy: u32, file: &FileKey, own: bool, bytes: u64) -> Option<Kind> {
     let table = it.words.as_slice();
     let usage = Usage {
         bytes,
@@ -91,7 +91,7 @@ fn the_probe_comes_first_and_is_never_audited() {
     };
     let compiled = compile(&[policy("a", Vec::new())], &options).unwrap();
     let (limits, zero) = (file(Root::Proc, "9/limits"), Device::new(1, 5));
-    let zero = Identity::Device(zero);
+    let zero = FileKey::Device(zero);
     assert_eq!(reached(&compiled, 0, &limits, true, 0), Some(Kind::Deny));
     assert_eq!(reached(&compiled, 0, &limits, false, 0), None);
     assert_eq!(reached(&compiled, 0, &zero, false, 4095), None);
@@ -146,8 +146,8 @@ fn baseline_stops_each_hazard_and_counts_nothing_busy() {
         file(Root::Security, "apparmor/revision"),
         file(Root::AppArmor, "revision"),
         file(Root::Sys, "devices/pci0000:00/0000:00:02.0/rom"),
-        Identity::Device(Device::new(10, 130)),
-        Identity::Device(Device::new(247, 31)),
+        FileKey::Device(Device::new(10, 130)),
+        FileKey::Device(Device::new(247, 31)),
     ] {
         let found = reached(&compiled, 1, &hazard, false, 0);
         assert_eq!(found, Some(Kind::Deny), "{hazard:?}");

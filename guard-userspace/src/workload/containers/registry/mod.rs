@@ -11,7 +11,7 @@ use std::{
 
 use guard_common::subject::Selection;
 
-use super::{Selectors, Source, model::Workload};
+use super::{Selectors, WorkloadSource, model::Workload};
 
 /// A pod that was deleted by force may still be starting, with no cgroup yet.
 const GRACE: Duration = Duration::from_secs(5);
@@ -104,10 +104,10 @@ impl Registry {
         }
     }
 
-    pub fn replace(&mut self, source: Source, workloads: Vec<Workload>, now: Instant) {
+    pub fn replace(&mut self, source: WorkloadSource, workloads: Vec<Workload>, now: Instant) {
         let listed: HashSet<&String> = workloads.iter().map(|workload| &workload.id).collect();
         for entry in self.entries.values_mut() {
-            let from_source = entry.workload.pod().is_some() == (source == Source::Pods);
+            let from_source = entry.workload.pod().is_some() == (source == WorkloadSource::Pods);
             if from_source && entry.departed.is_none() && !listed.contains(&entry.workload.id) {
                 entry.departed = Some(now);
                 self.departures += 1;

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::{
     super::{
         fixtures::*,
-        model::{Kind, TAG_LABEL},
+        model::{TAG_LABEL, WorkloadKind},
     },
     *,
 };
@@ -60,7 +60,7 @@ impl Host {
 
 fn mirror(number: u32, hash: &str, labels: &[(&str, &str)]) -> Workload {
     let mut mirror = pod(number, "kube-system", labels);
-    if let Kind::Pod(pod) = &mut mirror.kind {
+    if let WorkloadKind::Pod(pod) = &mut mirror.kind {
         pod.config_hash = Some(hash.into());
     }
     mirror
@@ -129,7 +129,8 @@ fn a_list_speaks_only_for_its_own_source() {
     let (pod, container) = (pod(1, "agents", &AGENT), container(2, &AGENT));
     host.registry.insert(pod.clone());
     host.registry.insert(container.clone());
-    host.registry.replace(Source::Docker, vec![], host.now);
+    host.registry
+        .replace(WorkloadSource::Docker, vec![], host.now);
     host.registry.sweep(|_| false, host.now + GRACE);
     assert_eq!(host.policies_of(&pod), Some(vec![1]));
     assert_eq!(host.policies_of(&container), None);
@@ -173,11 +174,11 @@ fn a_pod_that_does_not_fit_is_reported_and_gets_the_next_free_slot() {
     host.flush();
     host.registry.insert(second.clone());
     assert_eq!(host.policies_of(&second), None);
-    assert_eq!(host.registry.tally().unguardable, 1);
+    assert_eq!(host.registry.tally(&[]).unguardable, 1);
     host.registry.depart(&first, host.now);
     host.registry.sweep(|_| false, host.now + GRACE);
     assert_eq!(host.policies_of(&second), Some(vec![1]));
-    assert_eq!(host.registry.tally().unguardable, 0);
+    assert_eq!(host.registry.tally(&[]).unguardable, 0);
 }
 
 #[test]
@@ -228,7 +229,7 @@ proptest! {
                 0 => host.registry.insert(plain),
                 1 => host.registry.insert(pod(number, "agents", &AGENT)),
                 2 => host.registry.depart(&plain, host.now),
-                3 => host.registry.replace(Source::Pods, vec![plain], host.now),
+                3 => host.registry.replace(WorkloadSource::Pods, vec![plain], host.now),
                 4 => host.registry.set_namespace_tags(tags.into_iter().collect()),
                 5 => host.registry.sweep(|_| false, host.now + GRACE),
                 _ => host.flush(),

@@ -1,6 +1,8 @@
 //! Whether a pod or container is really guarded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+
+use guard_common::record::CensusRow;
 
 use super::{Registry, model::Workload, registry::Entry};
 use crate::error::Failure;
@@ -10,7 +12,7 @@ const SANDBOXES: [&str; 5] = ["gvisor", "runsc", "kata", "firecracker", "krun"];
 /// The shortest start of an id that names a container, as `docker ps` prints it.
 const SHORT_ID: usize = 12;
 
-pub struct Standing<'a> {
+pub struct Coverage<'a> {
     pub workload: &'a Workload,
     /// The policies that select it by its labels, name or image.
     policies: Vec<&'a str>,
@@ -27,52 +29,66 @@ pub struct Tally {
 
 impl Registry {
     /// Finds `namespace/name`.
-    pub fn find_pod(&self, name: &str) -> Option<Standing<'_>> {
+    pub fn find_pod(&self, name: &str) -> Option<Coverage<'_>> {
         self.find(|workload| workload.pod().is_some() && workload.full_name() == name)
     }
 
     /// Finds a container by its name, or else by its id.
-    pub fn find_container(&self, name: &str) -> Option<Standing<'_>> {
+    pub fn find_container(&self, name: &str) -> Option<Coverage<'_>> {
         let by_id = |id: &str| name.len() >= SHORT_ID && id.starts_with(name);
         self.find(|workload| workload.pod().is_none() && workload.name == name)
             .or_else(|| self.find(|workload| workload.pod().is_none() && by_id(&workload.id)))
     }
 
     /// The running workloads that some policy selects.
-    pub fn selected(&self) -> impl Iterator<Item = Standing<'_>> {
+    pub fn selected(&self) -> impl Iterator<Item = Coverage<'_>> {
         (self.entries.values())
             .filter(|entry| entry.is_running())
-            .map(|entry| self.standing(entry))
-            .filter(|standing| !standing.policies.is_empty())
+            .map(|entry| self.coverage(entry))
+            .filter(|coverage| !coverage.policies.is_empty())
     }
 
-    pub fn tally(&self) -> Tally {
+    /// A pod or container that a policy selects counts once, and so does each other run that it selects.
+    pub fn tally(&self, processes: &[CensusRow]) -> Tally {
+        let mut counted = HashSet::new();
         let names = self.selectors.policies().map(|(_, name)| name);
         let mut tally = Tally {
             guarded: names.map(|name| (name.to_owned(), 0)).collect(),
             unguardable: 0,
         };
-        for standing in self.selected() {
-            if standing.obstacle.is_some() {
+        for coverage in self.selected() {
+            if coverage.obstacle.is_some() {
                 tally.unguardable += 1;
                 continue;
             }
-            for name in standing.policies {
+            for name in coverage.policies {
                 *tally.guarded.entry(name.to_owned()).or_default() += 1;
+                counted.insert((coverage.workload.key(), name));
             }
+        }
+        for (index, name) in self.selectors.policies() {
+            let others = processes.iter().filter(|row| {
+                row.subject.selected.contains(index)
+                    && !row
+                        .ids
+                        .iter()
+                        .any(|&id| counted.contains(&(Some(id), name)))
+            });
+            let runs: HashSet<u64> = others.map(|row| row.run).collect();
+            *tally.guarded.entry(name.to_owned()).or_default() += runs.len() as u64;
         }
         tally
     }
 
     /// A name is free for reuse as soon as its holder departs, so the living come first.
-    fn find(&self, wanted: impl Fn(&Workload) -> bool) -> Option<Standing<'_>> {
+    fn find(&self, wanted: impl Fn(&Workload) -> bool) -> Option<Coverage<'_>> {
         (self.entries.values())
             .filter(|entry| wanted(&entry.workload))
             .min_by_key(|entry| entry.departed.is_some())
-            .map(|entry| self.standing(entry))
+            .map(|entry| self.coverage(entry))
     }
 
-    fn standing<'a>(&'a self, entry: &'a Entry) -> Standing<'a> {
+    fn coverage<'a>(&'a self, entry: &'a Entry) -> Coverage<'a> {
         let wanted = self.wanted(&self.selectors, &entry.workload);
         let mut selection = wanted.unwrap_or_default();
         selection.include.remove_all(&selection.exclude);
@@ -93,7 +109,7 @@ impl Registry {
         } else {
             None
         };
-        Standing {
+        Coverage {
             workload: &entry.workload,
             policies: (self.selectors.policies())
                 .filter(|&(index, _)| selection.include.contains(index))
@@ -154,7 +170,7 @@ mod tests {
             obstacle(&registry, "a/sandbox-2").unwrap(),
             "workload.sandboxed"
         );
-        let tally = registry.tally();
+        let tally = registry.tally(&[]);
         assert_eq!((tally.guarded["p1"], tally.unguardable), (1, 2));
     }
 
@@ -174,7 +190,7 @@ mod tests {
         );
         assert!(!registry.needs_sweep() && obstacle(&registry, "a/sandbox-2").is_none());
         registry.check_cgroups(|_| true);
-        assert_eq!(registry.tally().guarded["p1"], 1);
+        assert_eq!(registry.tally(&[]).guarded["p1"], 1);
     }
 
     #[test]

@@ -54,7 +54,19 @@ pub fn keys_of(process: &Process, wanted: &HashSet<u64>) -> Vec<u64> {
     {
         found.extend(keys(script));
     }
+    // Every process descends from init, whatever variables it has passed on.
+    if process.pid != 1 && wanted.iter().copied().any(names::is_variable_key) {
+        found.extend(variable_keys(process).filter(|key| wanted.contains(key)));
+    }
     found
+}
+
+fn variable_keys(process: &Process) -> impl Iterator<Item = u64> {
+    let variables = process.environ().into_iter().flatten();
+    variables.flat_map(|(name, value)| {
+        let (name, value) = (name.as_bytes(), value.as_bytes());
+        [name, &[name, b"=", value].concat()].map(names::variable_key)
+    })
 }
 
 fn first_arguments(process: &Process) -> Option<Vec<PathBuf>> {

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use guard_common::table::header;
 
 /// The header, then records that are each stored once.
-pub struct Records {
+pub struct Words {
     words: Vec<u64>,
     offsets: HashMap<Box<[u64]>, u32>,
 }
 
-impl Records {
+impl Words {
     pub fn new() -> Self {
         Self {
             words: vec![0; header::LEN as usize],

@@ -1,0 +1,97 @@
+//! `readguard hook`: tells an agent's model what was refused.
+
+use std::{
+    env,
+    io::{self, IsTerminal, Write},
+    process::{self, ExitCode},
+};
+
+use super::StateDirArg;
+use crate::{
+    hook::{self, Agent, setup::Owner},
+    text,
+};
+
+/// Tell a coding agent which of its reads were refused, and why
+///
+/// An agent runs this after each tool call, once `readguard hook install` has set that up.
+/// It reads the agent's message on stdin, and answers with the refusals that the caller's
+/// run has not yet heard of. With nothing to say, or on any error, it prints nothing and exits 0.
+#[derive(clap::Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    after_help = "\
+Examples:
+  readguard hook install
+  sudo readguard hook install --system codex
+  echo '{\"hook_event_name\":\"PostToolUse\"}' | readguard hook"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    state_dir: StateDirArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Add the hook to agents' settings, and leave the rest of them as it is
+    Install {
+        #[command(flatten)]
+        whose: Whose,
+
+        #[command(flatten)]
+        state_dir: StateDirArg,
+    },
+    /// Remove the hook from agents' settings
+    Uninstall(Whose),
+}
+
+#[derive(clap::Args)]
+struct Whose {
+    /// The agents [default: those that are installed]
+    #[arg(value_enum, value_name = "AGENT")]
+    agents: Vec<Agent>,
+
+    /// Edit the settings in /etc, for every user
+    #[arg(long)]
+    system: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let tell = |line: String| drop(writeln!(io::stdout(), "{}", text::printable(&line)));
+    match args.command {
+        Some(Command::Install { whose, state_dir }) => {
+            Owner::act(whose.system, |it| {
+                it.install(&whose.agents, &state_dir.path, tell)
+            })?;
+            tell("The hook only explains. To guard an agent, start it anew: `readguard exec -- AGENT`.".into());
+        }
+        Some(Command::Uninstall(whose)) => {
+            Owner::act(whose.system, |it| it.uninstall(&whose.agents, tell))?
+        }
+        None if io::stdin().is_terminal() => {
+            writeln!(
+                io::stderr(),
+                "An agent runs this. `readguard hook install` sets that up."
+            )?;
+        }
+        None => hook::answer(&args.state_dir.path),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ends the process in silence if it is an agent that has called the hook wrongly.
+/// It would take the status of a usage error for an objection to its tool call.
+pub fn pardon(error: &clap::Error) {
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    let is_setup = words
+        .iter()
+        .any(|word| word == "install" || word == "uninstall");
+    let is_hook = words.first().is_some_and(|word| word == "hook") && !is_setup;
+    if is_hook && error.use_stderr() && !io::stdin().is_terminal() {
+        hook::take_message();
+        process::exit(0);
+    }
+}

@@ -1,0 +1,62 @@
+//! What a guard or an `exec` says about the runs that it guards.
+
+use std::{fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineName {
+    /// The running guard.
+    Guard,
+    Bpf,
+    Seccomp,
+}
+
+impl fmt::Display for EngineName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Guard => "guard",
+            Self::Bpf => "bpf",
+            Self::Seccomp => "seccomp",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunStatus {
+    pub run: String,
+    pub engine: EngineName,
+    /// The policies that refuse its reads, and those that only report them.
+    pub enforced: Vec<String>,
+    pub audited: Vec<String>,
+    /// Those of a stand-alone `exec` that spare some of its processes, which cannot be told apart from outside.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub with_exclusions: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// The pod or container that it is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+}
+
+/// The oldest process of a run, and how many there are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Members {
+    pub pid: u32,
+    pub uid: u32,
+    pub comm: String,
+    pub processes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Runs {
+    pub runs: Vec<(RunStatus, Members)>,
+    /// As in `status`.
+    pub verified: bool,
+    pub policies: Vec<String>,
+    /// A folder whose files the guard loads, with the device and inode that it has for the guard.
+    pub policy_folder: Option<(PathBuf, (u64, u64))>,
+}
