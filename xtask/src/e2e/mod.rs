@@ -1,7 +1,8 @@
-//! `e2e`: the shipped chart, image, Compose file and package, on real systems in a guest.
+//! `e2e`: the shipped chart, image, Compose file and package, on real systems in a guest; and real [`agents`].
 //!
-//! The scenarios are shell functions in `guest/`. This side builds the guest and calls them.
+//! A guest's scenarios are shell functions in `guest/`. This side builds the guest and calls them.
 
+mod agents;
 mod payload;
 
 use std::io;
@@ -41,6 +42,8 @@ enum Platform {
     Docker,
     /// The Debian package, under systemd
     Deb,
+    /// Coding agents and their hooks, on this host, against a mock model
+    Agents,
 }
 
 #[derive(clap::Args)]
@@ -60,11 +63,13 @@ pub struct E2e {
 }
 
 impl Platform {
-    fn script(self) -> &'static str {
+    /// `None` where no guest is needed.
+    fn script(self) -> Option<&'static str> {
         match self {
-            Self::Kubernetes => "kubernetes.sh",
-            Self::Docker => "docker.sh",
-            Self::Deb => "deb.sh",
+            Self::Kubernetes => Some("kubernetes.sh"),
+            Self::Docker => Some("docker.sh"),
+            Self::Deb => Some("deb.sh"),
+            Self::Agents => None,
         }
     }
 
@@ -93,7 +98,8 @@ impl Platform {
                 "uninstall",
                 "rootless_podman",
             ],
-            Self::Deb => &["refusal", "upgrade", "removal"],
+            Self::Deb => &["refusal", "service", "upgrade", "removal"],
+            Self::Agents => agents::NAMES,
         }
     }
 }
@@ -101,6 +107,10 @@ impl Platform {
 impl E2e {
     pub fn run(self) -> Result<ExitCode> {
         let scenarios = self.chosen()?;
+        let Some(script) = self.platform.script() else {
+            let readguard = self.binary.map_or_else(|| product::debug_binary(&[]), Ok)?;
+            return agents::run(&scenarios, &readguard).map(|()| ExitCode::SUCCESS);
+        };
         ensure!(Arch::X86_64.is_native(), "this needs an x86_64 machine");
         let readguard = self
             .binary
@@ -114,7 +124,6 @@ impl E2e {
             timeout: Duration::from_secs(u64::from(self.timeout) * 60),
         })?;
         drop(payload);
-        let script = self.platform.script();
         let mut run = |command: &str| machine.run(&format!(". /payload/guest/{script}; {command}"));
 
         let mut failed = Vec::new();

@@ -59,6 +59,7 @@ pub fn assemble(platform: Platform, readguard: &Path) -> Result<TempDir> {
             copy(&agent_python()?, &payload.path().join("python"))?;
             copy(readguard, &bin.join("readguard"))?;
         }
+        Platform::Agents => {}
         Platform::Deb => write_packages(readguard, payload.path())?,
     }
     Ok(payload)

@@ -103,7 +103,8 @@ fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn install() -> Result<PathBuf> {
+/// Returns a Python that has the package.
+pub fn install() -> Result<PathBuf> {
     let venv = cache::entry(&PACKAGE.replace("==", "-"), |venv| {
         let python = host::require("python3", "python3-venv")?;
         Command::new(python).args(["-m", "venv"]).arg(venv).run()?;

@@ -37,6 +37,29 @@ refusal() {
     check "the service reloads" systemctl reload readguard
 }
 
+service() {
+    cp /bin/sleep /run/claude
+    as_nobody /run/claude 9999 &
+    local agent=$!
+    check "ps shows an agent that is unguarded" within 20 prints 'UNGUARDED.*claude' readguard ps
+    check "one command enables the policy" ln -s /usr/share/readguard/coding-agents.yaml $POLICIES
+    check "the running agent is guarded" within 30 prints ' guarded .*claude' readguard ps
+    pkill -P $agent
+    kill $agent
+
+    echo 'READGUARD_FLAGS="--metrics 127.0.0.1:9464"' >>/etc/default/readguard
+    printf '# apiVersion: readguard.dev/v1alpha1\n# kind: ReadPolicy\n' >$POLICIES/off.yaml
+    check "the service starts beside a file of comments" systemctl restart readguard
+    check "it has taken the further flags" prints readguard_paused curl -s 127.0.0.1:9464/metrics
+    rm $POLICIES/{off,coding-agents}.yaml
+
+    check "a pause is given an end" readguard pause --for 3s
+    check "the journal has its end" within 30 prints resumed journalctl --unit=readguard
+    check "the group adm reads the log" prints '"resume"' \
+        setpriv --reuid=nobody --regid=adm --clear-groups cat /var/log/readguard/events.jsonl
+    check "other users do not" prints 'Permission denied' as_nobody cat /var/log/readguard/events.jsonl
+}
+
 upgrade() {
     cat >$POLICIES/upgrade.yaml <<'YAML'
 apiVersion: readguard.dev/v1alpha1

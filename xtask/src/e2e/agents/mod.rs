@@ -1,0 +1,63 @@
+//! `e2e agents`: real coding agents, a mock model, and no network but loopback.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::CommandExt;
+use crate::{cache, cargo, host, incident};
+
+pub const NAMES: &[&str] = &["claude", "codex", "gemini", "copilot", "deepagents"];
+const PACKAGES: [&str; 4] = [
+    "@anthropic-ai/claude-code@2.1.358",
+    "@openai/codex@0.177.3",
+    "@google/gemini-cli@0.72.0",
+    "@github/copilot@1.0.102",
+];
+
+pub fn run(names: &[&str], readguard: &Path) -> Result<()> {
+    let readguard = readguard.canonicalize()?;
+    let mut folders = vec![readguard.parent().context("it is no file")?.to_owned()];
+    if names.iter().any(|&name| name != "deepagents") {
+        folders.push(install()?);
+    }
+    let python = match names.contains(&"deepagents") {
+        true => incident::install()?,
+        false => host::require("python3", "python3")?,
+    };
+    folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+
+    let mut isolated = Command::new("unshare");
+    if !host::is_root() {
+        isolated.arg("--map-root-user");
+    }
+    isolated
+        .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
+        .arg(python)
+        .arg("-B")
+        .arg(cargo::workspace().join("xtask/src/e2e/agents/scenario.py"))
+        .args(names)
+        .env("PATH", env::join_paths(folders)?)
+        .run()
+}
+
+/// Returns the folder that has their programs.
+fn install() -> Result<PathBuf> {
+    let versions = PACKAGES.map(|package| package.rsplit('@').next().unwrap_or_default());
+    let prefix = cache::entry(&format!("agents-{}", versions.join("-")), |prefix| {
+        Command::new(host::require("npm", "npm")?)
+            .args([
+                "install",
+                "--no-audit",
+                "--no-fund",
+                "--loglevel=error",
+                "--prefix",
+            ])
+            .arg(prefix)
+            .args(PACKAGES)
+            .run()
+    })?;
+    Ok(prefix.join("node_modules/.bin"))
+}
