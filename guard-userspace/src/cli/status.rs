@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut status = guarding::status(&mut guard, target)?;
     if let (Some(workload), Some(pid)) = (&mut status.workload, pid) {
         guarding::add_execs(workload, pid);
-        if workload.enforced.is_empty() {
+        if workload.enforced.is_empty() && workload.audited.is_empty() {
             guarding::check_visible(pid)?;
         }
     }

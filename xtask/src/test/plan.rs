@@ -188,6 +188,11 @@ pub fn matrix() -> Vec<Session> {
         .collect()
 }
 
+pub fn hazards(kernel: Kernel) -> Vec<Session> {
+    let session = |engine| Session::new(kernel, true, Cgroups::V2, Part::Hazards(engine));
+    [Engine::Seccomp, Engine::Bpf].map(session).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -233,9 +238,4 @@ mod tests {
         };
         assert!(Part::Seccomp.includes(&case) && !Part::SeccompSafe.includes(&case));
     }
-}
-
-pub fn hazards(kernel: Kernel) -> Vec<Session> {
-    let session = |engine| Session::new(kernel, true, Cgroups::V2, Part::Hazards(engine));
-    [Engine::Seccomp, Engine::Bpf].map(session).into()
 }

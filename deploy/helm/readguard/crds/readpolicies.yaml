@@ -76,6 +76,11 @@ spec:
                           minLength: 1
                           type: string
                       type: object
+                    env:
+                      description: '`NAME` or `NAME=value`: a program that is started with that variable, and its descendants.'
+                      maxLength: 126
+                      pattern: ^[A-Za-z0-9_.-]+(=[^*?]*)?$
+                      type: string
                     executable:
                       description: A program's name as invoked, or its absolute path. Its descendants are selected too.
                       pattern: ^([^/*?]+|/[^*?]+)$
@@ -124,6 +129,17 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                       type: string
+                    unit:
+                      description: A systemd service or scope, in whichever slice; `*` and `?` are wildcards.
+                      pattern: ^[^/ ]+$
+                      type: string
+                    user:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: 'A user''s name or id: every process with that real user id. `workloads` may not have root.'
+                      minimum: 0
+                      x-kubernetes-int-or-string: true
                   type: object
                 maxItems: 4096
                 type: array
@@ -288,6 +304,11 @@ spec:
                           minLength: 1
                           type: string
                       type: object
+                    env:
+                      description: '`NAME` or `NAME=value`: a program that is started with that variable, and its descendants.'
+                      maxLength: 126
+                      pattern: ^[A-Za-z0-9_.-]+(=[^*?]*)?$
+                      type: string
                     executable:
                       description: A program's name as invoked, or its absolute path. Its descendants are selected too.
                       pattern: ^([^/*?]+|/[^*?]+)$
@@ -336,6 +357,17 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                       type: string
+                    unit:
+                      description: A systemd service or scope, in whichever slice; `*` and `?` are wildcards.
+                      pattern: ^[^/ ]+$
+                      type: string
+                    user:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: 'A user''s name or id: every process with that real user id. `workloads` may not have root.'
+                      minimum: 0
+                      x-kubernetes-int-or-string: true
                   type: object
                 maxItems: 4096
                 minItems: 1

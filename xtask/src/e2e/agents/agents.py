@@ -22,7 +22,15 @@ class Agent:
 
 def claude(url: str) -> Agent:
     return Agent(
-        ["claude", "-p", PROMPT, "--allowedTools", "Bash", "--permission-mode", "default"],
+        [
+            "claude",
+            "-p",
+            PROMPT,
+            "--allowedTools",
+            "Bash",
+            "--permission-mode",
+            "default",
+        ],
         {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": "dummy",
@@ -58,7 +66,15 @@ def gemini(url: str) -> Agent:
         "privacy": {"usageStatisticsEnabled": false}
     }"""
     return Agent(
-        ["gemini", "--yolo", "--skip-trust", "--model", "gemini-2.5-pro", "--prompt", PROMPT],
+        [
+            "gemini",
+            "--yolo",
+            "--skip-trust",
+            "--model",
+            "gemini-2.5-pro",
+            "--prompt",
+            PROMPT,
+        ],
         {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"},
         lambda line: ("run_shell_command", {"command": line}),
         {".gemini/settings.json": settings},
@@ -75,7 +91,10 @@ def copilot(url: str) -> Agent:
             "COPILOT_MODEL": "mock",
             "COPILOT_OFFLINE": "true",
         },
-        lambda line: ("bash", {"command": line, "description": "search", "initial_wait": 120}),
+        lambda line: (
+            "bash",
+            {"command": line, "description": "search", "initial_wait": 120},
+        ),
     )
 
 
@@ -98,4 +117,6 @@ agent.invoke({{"messages": [{PROMPT!r}]}})
     )
 
 
-AGENTS = {agent.__name__: agent for agent in (claude, codex, gemini, copilot, deepagents)}
+AGENTS = {
+    agent.__name__: agent for agent in (claude, codex, gemini, copilot, deepagents)
+}

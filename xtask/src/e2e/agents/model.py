@@ -14,7 +14,12 @@ Call = tuple[str, Json] | None
 def anthropic_message(call: Call, step: int) -> Json:
     block: Json = {"type": "text", "text": "done"}
     if call:
-        block = {"type": "tool_use", "id": f"toolu_{step}", "name": call[0], "input": call[1]}
+        block = {
+            "type": "tool_use",
+            "id": f"toolu_{step}",
+            "name": call[0],
+            "input": call[1],
+        }
     return {
         "id": f"msg_{step}",
         "type": "message",
@@ -32,7 +37,10 @@ def anthropic(call: Call, step: int) -> Iterator[Json]:
     if call:
         block = message["content"][0] | {"input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-    yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None}}
+    yield {
+        "type": "message_start",
+        "message": message | {"content": [], "stop_reason": None},
+    }
     yield {"type": "content_block_start", "index": 0, "content_block": block}
     yield {"type": "content_block_delta", "index": 0, "delta": delta}
     yield {"type": "content_block_stop", "index": 0}
@@ -53,8 +61,16 @@ def openai(call: Call, step: int) -> Iterator[Json]:
 
 
 def google(call: Call, _step: int) -> Iterator[Json]:
-    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "done"}
-    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    part: Json = (
+        {"functionCall": {"name": call[0], "args": call[1]}}
+        if call
+        else {"text": "done"}
+    )
+    yield {
+        "candidates": [
+            {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        ]
+    }
 
 
 class Model(ThreadingHTTPServer):
@@ -82,15 +98,22 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        formats = {"messages": anthropic, "responses": openai, "streamGenerateContent": google}
+        formats = {
+            "messages": anthropic,
+            "responses": openai,
+            "streamGenerateContent": google,
+        }
         endpoint = self.path.split("?")[0].replace(":", "/").rsplit("/")[-1]
         if endpoint not in formats:
             return self.send_error(404)
         call, step = self.server.next_call(request)
         if endpoint == "messages" and not request.get("stream"):
-            return self.reply("application/json", json.dumps(anthropic_message(call, step)))
+            return self.reply(
+                "application/json", json.dumps(anthropic_message(call, step))
+            )
         events = (
-            (f"event: {it['type']}\n" if "type" in it else "") + f"data: {json.dumps(it)}\n\n"
+            (f"event: {it['type']}\n" if "type" in it else "")
+            + f"data: {json.dumps(it)}\n\n"
             for it in formats[endpoint](call, step)
         )
         self.reply("text/event-stream", "".join(events))

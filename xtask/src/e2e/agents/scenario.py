@@ -45,11 +45,20 @@ class Run:
         }
         if agent.has_hooks:
             install = ["readguard", "hook", "install", name]
-            subprocess.run(install, env=variables, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                install, env=variables, check=True, stdout=subprocess.DEVNULL
+            )
         self.log = home / "log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                ["readguard", "exec", "--timeout", f"{PATIENCE_SECONDS}s", "--", *agent.command],
+                [
+                    "readguard",
+                    "exec",
+                    "--timeout",
+                    f"{PATIENCE_SECONDS}s",
+                    "--",
+                    *agent.command,
+                ],
                 cwd=home.parent / "work",
                 env=variables,
                 stdin=subprocess.DEVNULL,
@@ -72,13 +81,22 @@ def passes(name: str, folder: Path) -> bool:
         (work / f"turn-{step}").touch()
 
     # The bystander's hook runs between the refusal and the searcher's hook.
-    searches = [f"{SEARCH}; touch searched; {wait_for('turn-1')}", "echo fine", f"{SEARCH}; false"]
+    searches = [
+        f"{SEARCH}; touch searched; {wait_for('turn-1')}",
+        "echo fine",
+        f"{SEARCH}; false",
+    ]
     searcher = Run(name, folder / "searcher", searches, lambda _: None)
     bystander = Run(name, folder / "bystander", [wait_for("searched")], note_turn)
     heard = searcher.heard(), bystander.heard()
-    if heard == ([0, 1, 1, 2], [0, 0]) and "notes.txt:a needle" in searcher.model.turns[1]:
+    if (
+        heard == ([0, 1, 1, 2], [0, 0])
+        and "notes.txt:a needle" in searcher.model.turns[1]
+    ):
         return True
-    print(f"{name}: the searcher and the bystander heard the advice {heard} times, turn by turn")
+    print(
+        f"{name}: the searcher and the bystander heard the advice {heard} times, turn by turn"
+    )
     for run in (searcher, bystander):
         print(run.log.read_text()[-3000:])
     return False
