@@ -8,8 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jsonc_parser::{ParseOptions, cst::CstRootNode};
-
+use jsonc_parser::{ParseOptions, cst::CstRootNode, parse_to_value};
 use rustix::fs::{Access, AtFlags};
 
 use super::Agent;
@@ -72,7 +71,8 @@ impl SettingsFile {
 
     /// What it has that the agent's own parser refuses, though ours takes it.
     pub fn unreadable_part(&self, agent: Agent) -> Option<&'static str> {
-        let fails = |dialect| CstRootNode::parse(&self.root.to_string(), &dialect).is_err();
+        // The parser that keeps comments never refuses them.
+        let fails = |dialect| parse_to_value(&self.root.to_string(), &dialect).is_err();
         if fails(ParseOptions {
             allow_trailing_commas: false,
             ..DIALECT

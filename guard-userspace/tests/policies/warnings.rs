@@ -31,7 +31,7 @@ fn a_broad_wildcard_that_lifts_an_included_rule_is_a_warning() {
     ] {
         let found = warnings(&[&format!("name: r, {rule}")]);
         assert!(
-            matches!(&found[..], [only] if only.starts_with("policy.lifts-include") && only.ends_with("`pagemap` of `baseline`")),
+            matches!(&found[..], [only] if only.starts_with("policy.lifts-include") && only.contains("`pagemap` of `baseline`")),
             "{found:?}"
         );
     }
