@@ -60,14 +60,14 @@ fn a_client_is_served_from_its_own(namespace: Descent) {
 fn a_pid_means_what_it_does_to_the_client() {
     let guard = Shared::guard();
     let outside = guard.probe_in(Role::Enforced);
-    for (pid, status) in [(1, 0), (outside.pid, 1)] {
+    for (pid, status, answer) in [(1, 0, "guarded"), (outside.pid, 1, "no such process")] {
         let mut sandbox = guard.probe_in(Role::Enforced);
         sandbox.descend(Descent::Namespaces);
         let mut question = guard.command("status");
         sandbox
             .finish_as(question.args(["--pid", &pid.to_string()]))
             .exits(status)
-            .says("guarded");
+            .says(answer);
     }
 }
 
