@@ -34,6 +34,8 @@ pub enum Control {
     Home,
     /// How often `pause` and `resume` have changed [`Paused`](Self::Paused), so that the guard misses none.
     Switches,
+    /// An [`Epoch`](crate::memo::Epoch).
+    Epoch,
 }
 
 impl Control {

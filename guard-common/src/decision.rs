@@ -34,6 +34,15 @@ impl Blocking {
     pub const ALL: [Self; 3] = [Self::No, Self::Open, Self::Read];
 
     #[inline(always)]
+    pub const fn from_bits(bits: u64) -> Self {
+        match bits {
+            0 => Self::No,
+            1 => Self::Open,
+            _ => Self::Read,
+        }
+    }
+
+    #[inline(always)]
     pub const fn of(open_flags: u32, access: Access) -> Self {
         match access {
             _ if open_flags & (O_ACCMODE | O_NONBLOCK) != 0 => Self::No,

@@ -5,6 +5,10 @@ use bytemuck::{Pod, Zeroable};
 /// Stands for a field that this kernel lacks or cannot show.
 pub const ABSENT: u32 = u32::MAX;
 
+/// A load whose offset is this much more than that of a field of [`Layout`] is given the
+/// field's value by the loader. No other load reaches so far.
+pub const PLACEHOLDER: usize = 0x7000;
+
 /// Byte offsets of kernel fields, named `structure_field`, and a few constants.
 ///
 /// Rust emits no CO-RE relocations, so the loader reads these from the kernel's
@@ -17,6 +21,7 @@ pub struct Layout {
     pub file_flags: u32,
     pub file_position: u32,
     pub file_path: u32,
+    pub file_dentry: u32,
     pub file_private: u32,
     pub path_mount: u32,
     pub path_dentry: u32,
@@ -27,6 +32,7 @@ pub struct Layout {
     pub dentry_parent: u32,
     pub dentry_name: u32,
     pub dentry_name_len: u32,
+    pub dentry_short_name: u32,
     pub dentry_inode: u32,
     pub mount_vfsmount: u32,
     pub mount_root: u32,
@@ -83,7 +89,11 @@ pub struct Layout {
     pub kiocb_position: u32,
     /// [`ABSENT`] where hooks cannot see a system call's registers.
     pub regs_call: u32,
-    pub regs_arguments: [u32; 5],
+    pub regs_first: u32,
+    pub regs_second: u32,
+    pub regs_third: u32,
+    pub regs_fourth: u32,
+    pub regs_fifth: u32,
     pub call_read: u32,
     pub call_pread: u32,
     pub call_sendfile: u32,

@@ -14,6 +14,7 @@ pub mod decision;
 pub mod gather;
 pub mod identity;
 pub mod layout;
+pub mod memo;
 pub mod names;
 pub mod record;
 pub mod share;

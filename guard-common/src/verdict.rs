@@ -170,11 +170,7 @@ pub fn may_refuse(table: &(impl Table + ?Sized), ruling: u32, policies: &PolicyS
 
 #[inline(always)]
 fn meets(table: &(impl Table + ?Sized), set: u32, policies: &PolicySet) -> bool {
-    let mut common = 0;
-    for (group, word) in policies.0.iter().enumerate() {
-        common |= word & table.word(set + group as u32);
-    }
-    common != 0
+    (policies.0.iter().zip(set..)).any(|(&word, at)| word != 0 && word & table.word(at) != 0)
 }
 
 /// The strictest limit that `usage` has reached among those of `policies`.

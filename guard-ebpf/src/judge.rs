@@ -13,29 +13,43 @@ use guard_common::{
 };
 
 use crate::{
-    cgroup,
-    kernel::{File, Task},
-    marks, matcher, meter, report, request, retention, stream, subject,
+    cgroup, clearance,
+    kernel::{File, HookedFile, Task},
+    marks, matcher, meter, report, request, retention, screen, stream, subject,
     table::Policies,
     walk,
 };
 
 pub const ALLOW: i32 = 0;
 
+/// Not inlined, so that an ordinary file does not pay for saving the registers that this needs.
+#[inline(never)]
+pub fn open(hooked: HookedFile, root: Root) -> i32 {
+    judge(hooked, root as u64, Access::Open)
+}
+
+#[inline(never)]
+pub fn read(hooked: HookedFile, root: Root) -> i32 {
+    judge(hooked, root as u64, Access::Read)
+}
+
 #[inline(always)]
-pub fn judge(file: File, root: Root, access: Access) -> i32 {
-    let root = root as u64;
-    let Some(table) = Policies::in_force() else {
-        return ALLOW;
-    };
-    if !matcher::may_match(table, file, root) || !may_be_selected(table) {
+fn judge(hooked: HookedFile, root: u64, access: Access) -> i32 {
+    if !screen::needs_verdict(hooked, root, access) {
         return ALLOW;
     }
+    let Some(table) = Policies::in_force().filter(|&table| may_be_selected(table)) else {
+        return ALLOW;
+    };
+    let file = hooked.file();
     let decision = Decision(match access {
         Access::Open => rg_assess_open(table.slot, file.0, root),
         Access::Read => rg_assess_read(table.slot, file.0, root),
     });
     if decision.0 == 0 {
+        if access == Access::Read && root == matcher::DEVICE {
+            clearance::renew(file);
+        }
         return ALLOW;
     }
     report::finding(table, file, root, decision);

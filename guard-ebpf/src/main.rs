@@ -18,6 +18,7 @@
 )]
 
 mod cgroup;
+mod clearance;
 mod executable;
 mod fork;
 mod judge;
@@ -25,10 +26,12 @@ mod kernel;
 mod maps;
 mod marks;
 mod matcher;
+mod memo;
 mod meter;
 mod report;
 mod request;
 mod retention;
+mod screen;
 mod share;
 mod stream;
 mod subject;
@@ -43,13 +46,12 @@ use aya_ebpf::{
 };
 use guard_common::{
     control::PRCTL_TICKET,
-    decision::Access,
     identity::{Device, Root},
 };
 
 use crate::{
     judge::ALLOW,
-    kernel::{File, HookedFile, Task, argument},
+    kernel::{HookedFile, Task, address, argument, position_of_request, read},
     table::Policies,
 };
 
@@ -57,11 +59,9 @@ const MAY_READ: i32 = 4;
 
 #[lsm(hook = "file_open")]
 pub fn rg_open(ctx: LsmContext) -> i32 {
-    let file = HookedFile::new(ctx.arg(0));
+    let file = HookedFile(ctx.arg(0));
     match file.root() {
-        Some(root) if file.is_readable() => {
-            judge::judge(File(argument(&ctx, 0)), root, Access::Open)
-        }
+        Some(root) if file.is_readable() => judge::open(file, root),
         _ => ALLOW,
     }
 }
@@ -72,15 +72,19 @@ pub fn rg_read(ctx: LsmContext) -> i32 {
     if ctx.arg::<i32>(1) & MAY_READ == 0 {
         return ALLOW;
     }
-    match HookedFile::new(ctx.arg(0)).root() {
-        Some(root) => judge::judge(File(argument(&ctx, 0)), root, Access::Read),
+    let file = HookedFile(ctx.arg(0));
+    match file.root() {
+        Some(root) => judge::read(file, root),
         None => ALLOW,
     }
 }
 
 #[lsm(hook = "file_free_security")]
 pub fn rg_close(ctx: LsmContext) -> i32 {
-    if let Some(total) = meter::release(File(ctx.arg(0))) {
+    let file = HookedFile(ctx.arg(0)).file();
+    if meter::may_have_slot(file)
+        && let Some(total) = meter::release(file)
+    {
         report::total(&total);
     }
     ALLOW
@@ -89,19 +93,17 @@ pub fn rg_close(ctx: LsmContext) -> i32 {
 /// Follows a `read(file, buffer, len, position)` operation.
 #[fexit]
 pub fn rg_count_read(ctx: FExitContext) -> i32 {
-    let file = File(argument(&ctx, 0));
-    meter::count(file, argument(&ctx, 3), ctx.arg(4));
+    let end = || read(argument(&ctx, 3));
+    meter::count(HookedFile(ctx.arg(0)), end, ctx.arg(4));
     0
 }
 
 /// Follows `vfs_read`, on a kernel where the `read` of `/dev/zero` cannot be hooked.
 #[fexit]
 pub fn rg_count_zero(ctx: FExitContext) -> i32 {
-    if HookedFile::new(ctx.arg(0)).root() == Some(Root::Device) {
-        let file = File(argument(&ctx, 0));
-        if file.device() == Device::new(1, 5) {
-            meter::count(file, argument(&ctx, 3), ctx.arg(4));
-        }
+    let file = HookedFile(ctx.arg(0));
+    if file.root() == Some(Root::Device) && file.device() == Device::new(1, 5) {
+        meter::count(file, || read(argument(&ctx, 3)), ctx.arg(4));
     }
     0
 }
@@ -109,27 +111,27 @@ pub fn rg_count_zero(ctx: FExitContext) -> i32 {
 /// Follows a `read_iter(request, iterator)` operation.
 #[fexit]
 pub fn rg_count_iter(ctx: FExitContext) -> i32 {
-    let (file, position) = File::of_request(argument(&ctx, 0));
-    meter::count(file, position, ctx.arg(2));
+    let end = || position_of_request(ctx.arg(0));
+    meter::count(HookedFile::of_request(ctx.arg(0)), end, ctx.arg(2));
     0
 }
 
 /// Follows `seq_read_iter`, which sysfs and tracefs also call. They are counted in other ways.
 #[fexit]
 pub fn rg_count_seq(ctx: FExitContext) -> i32 {
-    let (file, position) = File::of_request(argument(&ctx, 0));
+    let file = HookedFile::of_request(ctx.arg(0));
     if !matches!(
-        file.filesystem(),
+        file.root(),
         Some(Root::Sys | Root::CgroupFiles | Root::Tracing)
     ) {
-        meter::count(file, position, ctx.arg(2));
+        meter::count(file, || position_of_request(ctx.arg(0)), ctx.arg(2));
     }
     0
 }
 
 #[lsm(hook = "task_alloc")]
 pub fn rg_fork(ctx: LsmContext) -> i32 {
-    fork::judge(Task(argument(&ctx, 0)))
+    fork::judge(Task(address(ctx.arg(0))))
 }
 
 #[lsm(hook = "task_free")]
@@ -141,8 +143,8 @@ pub fn rg_exit(ctx: LsmContext) -> i32 {
 #[lsm(hook = "bprm_committed_creds")]
 pub fn rg_exec(ctx: LsmContext) -> i32 {
     if let Some(table) = Policies::in_force() {
-        executable::mark_if_selected(table, argument(&ctx, 0));
-        variables::mark_if_selected(table, argument(&ctx, 0));
+        executable::mark_if_selected(table, address(ctx.arg(0)));
+        variables::mark_if_selected(table, address(ctx.arg(0)));
     }
     ALLOW
 }

@@ -10,6 +10,7 @@ use aya_ebpf::{
 };
 use guard_common::{
     control::{Control, Pause},
+    memo::{Epoch, TALLY_CELLS, cell_of},
     record::{FoldKey, RING_BYTES, Record},
     share,
     slot::{FileSlot, ThreadSlot, TicketSlot},
@@ -40,7 +41,11 @@ pub static THREADS: LazyHashMap<u64, ThreadSlot, 65536> = HashMap::new();
 #[btf_map]
 pub static FILES: LazyHashMap<u64, FileSlot, 65536> = HashMap::new();
 
-/// Who holds how much of those two.
+/// How many files of `FILES` fall in each cell, or more.
+#[btf_map]
+static TALLIES: Array<Cell<u64>, TALLY_CELLS> = Array::new();
+
+/// Who holds how much of `THREADS` and `FILES`.
 #[btf_map]
 pub static SHARES: Array<Cell<u64>, { share::CELLS }> = Array::new();
 
@@ -111,8 +116,8 @@ lookup!(fold: FOLDS[&FoldKey] -> Cell<u64>);
 /// key is taken, or there is no room.
 #[inline(always)]
 pub fn insert_zeroed<V, const N: usize>(map: &LazyHashMap<u64, V, N>, key: u64) -> bool {
-    static ZEROS: [u64; 40] = [0; 40];
-    const { assert!(size_of::<V>() <= size_of::<[u64; 40]>()) };
+    static ZEROS: [u64; 41] = [0; 41];
+    const { assert!(size_of::<V>() <= size_of::<[u64; 41]>()) };
     // SAFETY: the helper reads a key and a value, for which there are enough zeros.
     unsafe {
         helper::bpf_map_update_elem(
@@ -138,8 +143,18 @@ pub fn add(counter: &Cell<u64>, amount: u64) {
 }
 
 #[inline(always)]
+pub fn tally(file: u64) -> Option<&'static Cell<u64>> {
+    TALLIES.get(cell_of(file, TALLY_CELLS))
+}
+
+#[inline(always)]
 pub fn control(cell: Control) -> u64 {
     CONTROL.get(cell as u32).map_or(0, Cell::get)
+}
+
+#[inline(always)]
+pub fn epoch() -> Epoch {
+    Epoch(control(Control::Epoch))
 }
 
 #[inline(always)]

@@ -8,32 +8,40 @@ use guard_common::{
 };
 
 use crate::{
-    kernel::{File, Task, Tree, layout, read},
+    kernel::{File, Task, Tree, read},
     table::Policies,
 };
 
 pub const DEVICE: u64 = Root::Device as u64;
 
-/// False for most files that no pattern matches, at the cost of one look.
+/// Whether any policy has a rule for a device that is used in this way.
 #[inline(always)]
-pub fn may_match(table: Policies, file: File, root: u64) -> bool {
-    let bit = if root == DEVICE {
-        identity::device_bit(file.device())
-    } else {
-        let dentry = file.dentry();
-        identity::leaf_bit(
-            read(Tree::dentries().name(dentry)),
-            read(dentry + layout!(dentry_name_len)),
-        )
+pub fn has_ruling(device: Device, blocking: Blocking) -> bool {
+    rg_has_ruling(device.0.into(), blocking as u64) != 0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_has_ruling(device: u64, blocking: u64) -> u64 {
+    let Some(table) = Policies::in_force() else {
+        return 0;
     };
-    table.may_match(root as u32, bit)
+    let start = table.place(table.start(Root::Device));
+    let state = rg_step_chunk(start, identity::device_chunk(Device(device as u32))) as u32;
+    (table.rulings(state, || Blocking::from_bits(blocking)) != (0, 0)).into()
+}
+
+/// The automaton's state after the file's path, or its device number.
+#[inline(always)]
+pub fn state(table: Policies, file: File, root: u64) -> u32 {
+    rg_state(table.slot, file.0, root) as u32
 }
 
 /// What the policies say about the file, for the current reader; 0 for nothing.
 #[inline(always)]
 pub fn ruling(table: Policies, file: File, root: u64, access: Access) -> u32 {
-    let state = rg_state(table.slot, file.0, root);
-    rg_ruling(table.place(state as u32), file.0, root, access as u64) as u32
+    let state = state(table, file, root);
+    rg_ruling(table.place(state), file.0, root, access as u64) as u32
 }
 
 /// Whether the file lies in the `/proc` folder of the current process.

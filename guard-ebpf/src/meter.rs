@@ -10,7 +10,7 @@ use guard_common::{
 };
 
 use crate::{
-    kernel::{File, Task, layout, read},
+    kernel::{File, HookedFile, Task, layout},
     maps::{self, FILES},
     marks, share, subject,
     table::Policies,
@@ -19,6 +19,25 @@ use crate::{
 #[inline(always)]
 pub fn of(file: File) -> Option<&'static OpenFile> {
     maps::file(file.0).map(|slot| &slot.open)
+}
+
+/// The same, but cheaper for a file that is likely to have none.
+#[inline(always)]
+pub fn of_any(file: File) -> Option<&'static OpenFile> {
+    may_have_slot(file).then(|| of(file))?
+}
+
+#[inline(always)]
+pub fn may_have_slot(file: File) -> bool {
+    maps::tally(file.0).is_some_and(|tally| tally.get() != 0)
+}
+
+/// A tally rises before a slot is taken, and falls after it is freed.
+#[inline(always)]
+fn add_to_tally(file: File, amount: i64) {
+    if let Some(tally) = maps::tally(file.0) {
+        maps::add(tally, amount.cast_unsigned());
+    }
 }
 
 /// The file's counters, or `None` when the reader's run has no room for them. A descriptor
@@ -54,7 +73,11 @@ extern "C" fn rg_start_counting(slot: u64, file: u64, audited: u64, access: u64)
         user: Task::current().user(),
         pool: Pool::of(SharedTable::Files, audited != 0),
     };
+    add_to_tally(File(file), 1);
     let is_added = share::has_room_for(charge) && maps::insert_zeroed(&FILES, file);
+    if !is_added {
+        add_to_tally(File(file), -1);
+    }
     match maps::file(file) {
         Some(slot) if is_added => {
             slot.charge.set(charge);
@@ -73,9 +96,9 @@ pub fn is_ours_to_count() -> bool {
     maps::control(Control::Owner) == layout!(instance)
 }
 
-/// Charges a finished read, given the address of the position that it ended at.
+/// Charges a finished read, given the position that it ended at.
 #[inline(always)]
-pub fn count(file: File, position: u64, delivered: i64) {
+pub fn count(hooked: HookedFile, end: impl FnOnce() -> u64, delivered: i64) {
     if delivered <= 0 {
         return;
     }
@@ -85,11 +108,11 @@ pub fn count(file: File, position: u64, delivered: i64) {
     {
         maps::add_to_control(Control::ProbeBytes, delivered as u64);
     }
-    let Some(open) = of(file).filter(|_| is_ours_to_count()) else {
+    let Some(open) = of_any(hooked.file()).filter(|_| is_ours_to_count()) else {
         return;
     };
-    let offset = read::<u64>(position).wrapping_sub(delivered as u64);
-    charge(open, offset, delivered as u64, file.position());
+    let offset = end().wrapping_sub(delivered as u64);
+    charge(open, offset, delivered as u64, hooked.position());
 }
 
 /// Charges the last read of a file of tracefs, now that the next shows where it ended.
@@ -112,9 +135,14 @@ extern "C" fn rg_count_to(file: u64, end: u64) -> u64 {
 }
 
 #[inline(always)]
+pub fn counts_current_reader(open: &OpenFile) -> bool {
+    open.cgroup.get() == Task::current_cgroup_id() || marks::of(Task::current()).is_some()
+}
+
+#[inline(always)]
 fn charge(open: &OpenFile, offset: u64, delivered: u64, position: u64) {
     let streamed = open.extend_prefix(offset, delivered, position);
-    if open.cgroup.get() != Task::current_cgroup_id() && marks::of(Task::current()).is_none() {
+    if !counts_current_reader(open) {
         return;
     }
     maps::add(&open.bytes, delivered);
@@ -136,6 +164,7 @@ pub fn release(file: File) -> Option<Total> {
     };
     let charge = slot.charge.get();
     FILES.remove(file.0).ok()?;
+    add_to_tally(file, -1);
     share::give_back(charge);
     (total.record_time_ns != 0).then_some(total)
 }

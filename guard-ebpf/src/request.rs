@@ -4,15 +4,14 @@
 //! only if they show a reading call on this very file. That also rules out
 //! io_uring workers, and 32-bit programs, whose calls of these numbers read nothing.
 
-use aya_ebpf::helpers::generated as helper;
 use guard_common::{
     budget::{MAX_CALL_BYTES, ReadCall, TOLERATED_EXCESS},
     identity::{self, Root},
-    layout::ABSENT,
+    memo::SMALL_READ,
 };
 
 use crate::{
-    kernel::{File, Task, Tree, layout, read},
+    kernel::{Call, File, Task, Tree, layout, read},
     matcher::DEVICE,
 };
 
@@ -38,34 +37,25 @@ pub fn unpack(bytes: u64, offset: u64) -> ReadCall {
     }
 }
 
-/// The address of the saved registers, and the number of the call.
+/// Whether the call is a plain read of a page at most.
 #[inline(always)]
-fn registers() -> Option<(u64, u64)> {
-    // A constant to the verifier, which skips the rest where the helpers are missing.
-    if layout!(regs_call) == u64::from(ABSENT) {
-        return None;
-    }
-    // SAFETY: the helpers have no preconditions.
-    let registers = unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) } as u64;
-    Some((
-        registers,
-        read::<u32>(registers + layout!(regs_call)).into(),
-    ))
+pub fn is_small() -> bool {
+    Call::current()
+        .is_some_and(|call| call.number() == layout!(call_read) && call.argument(2) <= SMALL_READ)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_offset(file: u64, root: u64) -> u64 {
-    let Some((registers, call)) = registers().filter(|_| root != DEVICE) else {
+    let Some(call) = Call::current().filter(|_| root != DEVICE) else {
         return UNKNOWN;
     };
-    let argument = |offset: u64| read::<u64>(registers + offset);
-    if Task::current().descriptor(argument(layout!(regs_arguments[0]))) != File(file) {
+    if Task::current().descriptor(call.argument(0)) != File(file) {
         UNKNOWN
-    } else if call == layout!(call_read) {
+    } else if call.number() == layout!(call_read) {
         File(file).position()
-    } else if call == layout!(call_pread) {
-        argument(layout!(regs_arguments[3]))
+    } else if call.number() == layout!(call_pread) {
+        call.argument(3)
     } else {
         UNKNOWN
     }
@@ -74,24 +64,16 @@ extern "C" fn rg_offset(file: u64, root: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_size(file: u64, root: u64) -> u64 {
-    let Some((registers, call)) = registers() else {
+    let Some(call) = Call::current() else {
         return 0;
     };
-    let argument = |offset: u64| read::<u64>(registers + offset);
-    let (first, third) = (
-        argument(layout!(regs_arguments[0])),
-        argument(layout!(regs_arguments[2])),
-    );
-    let (source, target, bytes) = if call == layout!(call_read) || call == layout!(call_pread) {
+    let (number, first, third) = (call.number(), call.argument(0), call.argument(2));
+    let (source, target, bytes) = if number == layout!(call_read) || number == layout!(call_pread) {
         (first, u64::MAX, third)
-    } else if call == layout!(call_sendfile) {
-        (
-            argument(layout!(regs_arguments[1])),
-            first,
-            argument(layout!(regs_arguments[3])),
-        )
-    } else if call == layout!(call_splice) {
-        (first, third, argument(layout!(regs_arguments[4])))
+    } else if number == layout!(call_sendfile) {
+        (call.argument(1), first, call.argument(3))
+    } else if number == layout!(call_splice) {
+        (first, third, call.argument(4))
     } else {
         return 0;
     };

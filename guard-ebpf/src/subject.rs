@@ -16,16 +16,50 @@ use crate::{
     table::Policies,
 };
 
-/// Starts gathering, with what the thread's marks select.
+/// Whether a policy may select a thread of the current cgroup, which is `id`, by more than its marks.
 #[inline(always)]
-pub fn by_marks(storage: &mut MaybeUninit<Gathered>, table: Policies, task: Task) -> &mut Gathered {
+pub fn may_need_no_mark(id: u64) -> bool {
+    rg_needs_no_mark(id) != 0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_needs_no_mark(id: u64) -> u64 {
+    let Some(table) = Policies::in_force().filter(|it| !it.selects(header::SELECTS_USERS)) else {
+        return 1;
+    };
+    if !table.selects_cgroups() {
+        return 0;
+    }
+    cgroup::learn(table, Task::current(), id);
+    rg_is_cgroup_selected(table.slot, id)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_is_cgroup_selected(slot: u64, id: u64) -> u64 {
+    let is_selected = Policies::in_slot(slot).and_then(|table| {
+        let facts = cgroup::facts(table, id)?;
+        Some(add_cgroup(begin(&mut MaybeUninit::uninit()), table, facts))
+    });
+    is_selected.unwrap_or(true).into()
+}
+
+#[inline(always)]
+fn begin(storage: &mut MaybeUninit<Gathered>) -> &mut Gathered {
     // `Default` would clear the storage a byte at a time.
     let words = core::hint::black_box(storage.as_mut_ptr().cast::<u64>());
     // SAFETY: the structure is only 64-bit words, and each is written.
-    let gathered = unsafe {
+    unsafe {
         (0..size_of::<Gathered>() / 8).for_each(|index| words.add(index).write_volatile(0));
         storage.assume_init_mut()
-    };
+    }
+}
+
+/// Starts gathering, with what the thread's marks select.
+#[inline(always)]
+pub fn by_marks(storage: &mut MaybeUninit<Gathered>, table: Policies, task: Task) -> &mut Gathered {
+    let gathered = begin(storage);
     if let Some(marks) = marks::of(task) {
         gathered.add_marks(marks.facts.iter().map(Cell::get), |fact| {
             table.selection(fact)

@@ -1,6 +1,7 @@
 //! Build and test chores, run as `cargo xtask CHORE`.
 
 mod arch;
+mod bench;
 mod cache;
 mod cargo;
 mod chart;
@@ -32,6 +33,8 @@ enum Chore {
     Run(run::Run),
     /// Run the unit tests, then the enforcement tests in guests and on this machine
     Test(test::Test),
+    /// Count the instructions that each call and some real work take, with and without a guard
+    Bench(bench::Bench),
     /// Replay an agent's runaway search, unguarded and then guarded
     Incident(incident::Incident),
     /// Run a command as root in a throwaway QEMU guest that sees this machine's files
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Run(run) => run.run(),
         Chore::Test(test) => test.run(),
+        Chore::Bench(bench) => bench.run(),
         Chore::Incident(incident) => incident.run(),
         Chore::Dist(dist) => dist.run(),
         Chore::Image(image) => image.run(),

@@ -52,6 +52,15 @@ pub fn static_binary(arch: Arch) -> Result<PathBuf> {
     executable(&build(&mut cargo)?, "readguard")
 }
 
+/// The program that `bench` runs on the machine under test.
+pub fn bench() -> Result<PathBuf> {
+    let mut cargo = cargo::command();
+    executable(
+        &build(cargo.args(["build", "--package", "bench"]))?,
+        "bench",
+    )
+}
+
 /// The binary of the last release, built once from this repository's history.
 pub fn released() -> Result<PathBuf> {
     let folder = cache::entry(&format!("released-{RELEASED}"), |folder| {

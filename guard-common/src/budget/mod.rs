@@ -45,6 +45,8 @@ pub struct OpenFile {
     /// The key of the [`Walk`](crate::walk::Walk) that the file is part of, or 0.
     pub walk: Cell<u64>,
     pub stream: Stream,
+    /// The answer to [`Question::is_clear`](crate::memo::Question::is_clear).
+    pub clearance: Cell<u64>,
 }
 
 /// The call that is about to read.
@@ -109,6 +111,22 @@ impl OpenFile {
         }
     }
 
+    /// The most that may have been used once `margin` more bytes are read. Shares change
+    /// only when they are measured, and other files add to a walk.
+    #[inline(always)]
+    pub fn usage_within(&self, position: u64, margin: u64) -> Usage {
+        let now = self.usage(position, ReadCall::default());
+        Usage {
+            bytes: now.bytes + margin,
+            sequential: now.sequential + margin,
+            retained: self.retained() + margin,
+            walked: u64::MAX,
+            memory: self.stream.level(Harm::Memory),
+            disk: self.stream.level(Harm::Disk),
+            discarded: self.stream.level(Harm::Discarded) + margin,
+        }
+    }
+
     #[inline(always)]
     fn retained(&self) -> u64 {
         (self.retention.used(self.bytes.get())).max(self.latched_retained.get())
@@ -129,6 +147,7 @@ impl OpenFile {
         let usage = self.usage(position, ReadCall::default());
         self.latched_sequential.set(usage.sequential);
         self.latched_retained.set(self.retained());
+        self.clearance.set(0);
     }
 
     /// True the first time that a finding is offered for this file.

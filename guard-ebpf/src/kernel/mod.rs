@@ -2,6 +2,7 @@
 //!
 //! Reading a bad address yields zero, so no accessor can fault or fail.
 
+mod direct;
 mod file;
 mod path;
 pub mod strings;
@@ -13,7 +14,8 @@ use aya_ebpf::{EbpfContext, helpers::generated as helper};
 use guard_common::layout::Layout;
 
 pub use self::{
-    file::{File, HookedFile},
+    direct::{Call, HookedFile, address, position_of_request},
+    file::File,
     path::{MountedPath, Step, Tree},
     task::Task,
 };
@@ -75,7 +77,7 @@ pub fn opaque<T: Copy>(value: T) -> T {
     }
 }
 
-/// A pointer argument as a plain number, which a global function can take.
+/// An argument that points to no structure, which the verifier of 5.10 lets no program load.
 #[inline(always)]
 pub fn argument(ctx: &impl EbpfContext, index: u64) -> u64 {
     read(ctx.as_ptr() as u64 + 8 * index)

@@ -28,4 +28,9 @@ pub trait Engine: Send {
 
     /// Publishes every event so far, folded or not.
     fn flush(&mut self, sink: &mut dyn Sink);
+
+    /// Whether dropping it waits for the kernel, which no caller of `exec` should have to.
+    fn is_slow_to_unload(&self) -> bool {
+        false
+    }
 }

@@ -92,7 +92,7 @@ impl Front<'_> {
                 Report::Continued => {}
                 Report::Ended { end, keeper_stays } => {
                     if !keeper_stays {
-                        // When `exec` returns, its engine is gone.
+                        // It is about to end, and should leave no zombie.
                         let _ = process::waitpid(Some(self.keeper), WaitOptions::empty());
                     }
                     return Ok(Some(end));

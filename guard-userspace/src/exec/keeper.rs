@@ -119,10 +119,18 @@ impl<'run> Keeper<'run> {
         }
         self.chosen.engine.flush(&mut self.output);
         self.output.close();
-        match self.job.end {
+        let end = match self.job.end {
             _ if self.timed_out => End::Exit(status::TIMED_OUT),
             end => end.unwrap_or(End::Exit(status::GUARD_FAILED)),
+        };
+        if self.chosen.engine.is_slow_to_unload() {
+            // The caller may go on at once, to unmount its directory or read its pipes to the end.
+            drop(self.inquiries);
+            let _ = process::chdir("/");
+            let _ = rustix::stdio::dup2_stderr(std::io::stdout());
+            self.job.finish(end, true);
         }
+        end
     }
 
     /// Collects news of the children, and says whether any is left.

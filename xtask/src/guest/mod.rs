@@ -16,6 +16,7 @@ use std::{env, fs};
 use anyhow::Result;
 
 use crate::process::CommandExt;
+pub use archive::Archive;
 pub use kernel::{Kernel, busybox};
 
 const DEFAULT_MEMORY: u32 = 3072;
@@ -53,6 +54,9 @@ pub struct Guest {
     /// Use KVM instead of emulation
     #[arg(long)]
     pub kvm: bool,
+    /// Give it one CPU, and a clock that advances 1 ns for each instruction and skips idle time
+    #[arg(long, conflicts_with = "kvm")]
+    pub count_instructions: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -93,6 +97,7 @@ impl Guest {
             memory: DEFAULT_MEMORY,
             timeout: DEFAULT_TIMEOUT,
             kvm: false,
+            count_instructions: false,
         }
     }
 

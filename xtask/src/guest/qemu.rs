@@ -52,8 +52,14 @@ pub fn command(guest: &Guest, files: &kernel::Files, folder: &Path) -> Result<Co
     };
     let (accelerator, cpu) = if guest.kvm {
         ("kvm", "host")
+    } else if guest.count_instructions {
+        ("tcg,thread=single", cpu)
     } else {
         (emulator(arch)?, cpu)
+    };
+    let pace: &[&str] = match guest.count_instructions {
+        true => &["-smp", "1", "-icount", "shift=0,sleep=off"],
+        false => &["-smp", "2"],
     };
     let bpf = if guest.no_bpf_lsm { "" } else { ",bpf" };
 
@@ -64,7 +70,8 @@ pub fn command(guest: &Guest, files: &kernel::Files, folder: &Path) -> Result<Co
         .args(["--foreground", "--signal=KILL", &guest.timeout.to_string()])
         .arg(program(arch)?)
         .args(["-accel", accelerator, "-nic", "none"])
-        .args(["-machine", machine, "-cpu", cpu, "-smp", "2"])
+        .args(["-machine", machine, "-cpu", cpu])
+        .args(pace)
         .args(["-m", &guest.memory.to_string()])
         .args(["-nodefaults", "-display", "none", "-no-reboot"])
         .args(["-serial", "file:console", "-initrd", "initramfs", "-kernel"])

@@ -3,7 +3,8 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result};
-use guard_common::layout::{ABSENT, Layout};
+use aya_obj::generated::{BPF_LDX, bpf_insn};
+use guard_common::layout::{ABSENT, Layout, PLACEHOLDER};
 
 use super::btf::Btf;
 use crate::error::Failure;
@@ -44,6 +45,7 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         file_flags: at("file.f_flags")?,
         file_position: at("file.f_pos")?,
         file_path: at("file.f_path")?,
+        file_dentry: at("file.f_path.dentry")?,
         file_private: at("file.private_data")?,
         path_mount: at("path.mnt")?,
         path_dentry: at("path.dentry")?,
@@ -54,6 +56,7 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         dentry_parent: at("dentry.d_parent")?,
         dentry_name: at("dentry.d_name.name")?,
         dentry_name_len: at("dentry.d_name.len")?,
+        dentry_short_name: at("dentry.d_shortname | dentry.d_iname")?,
         dentry_inode: at("dentry.d_inode")?,
         mount_vfsmount: at("mount.mnt")?,
         mount_root: at("mount.mnt.mnt_root")?,
@@ -113,13 +116,11 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         } else {
             ABSENT
         },
-        regs_arguments: [
-            register(1)?,
-            register(2)?,
-            register(3)?,
-            register(4)?,
-            register(5)?,
-        ],
+        regs_first: register(1)?,
+        regs_second: register(2)?,
+        regs_third: register(3)?,
+        regs_fourth: register(4)?,
+        regs_fifth: register(5)?,
         call_read: libc::SYS_read as u32,
         call_pread: libc::SYS_pread64 as u32,
         call_sendfile: SYS_SENDFILE,
@@ -128,6 +129,21 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         guard_pid_namespace: namespace.ino() as u32,
         instance: 0,
     })
+}
+
+/// Gives each load that has a [`PLACEHOLDER`] for its offset the real one.
+pub fn complete_loads(instructions: &mut [bpf_insn], layout: &Layout) -> Result<()> {
+    const CLASS: u32 = 7;
+    let offsets: &[u32] = bytemuck::cast_slice(std::slice::from_ref(layout));
+    let loads = (instructions.iter_mut()).filter(|it| u32::from(it.code) & CLASS == BPF_LDX);
+    for load in loads {
+        if let Ok(field) = usize::try_from(isize::from(load.off) - PLACEHOLDER.cast_signed()) {
+            let offset = offsets.get(field / 4).context("a load names no field")?;
+            // An absent field becomes -1, which the verifier refuses if the load can be reached.
+            load.off = offset.cast_signed().try_into()?;
+        }
+    }
+    Ok(())
 }
 
 /// The `libc` crate lacks this number on arm64.

@@ -10,7 +10,7 @@ use aya_obj::{Function, Object, btf::BtfFeatures};
 use guard_common::layout::Layout;
 
 use super::{
-    host,
+    host, layout,
     maps::{self, MapSet},
     syscall::{self, Target},
 };
@@ -44,6 +44,10 @@ impl Programs {
             .fixup_and_sanitize_btf(&as_in_5_10)?
             .context("the hooks have no BTF")?;
         let btf = syscall::load_btf(&btf.to_bytes()).context("cannot load the hooks' BTF")?;
+
+        for function in object.functions.values_mut() {
+            layout::complete_loads(&mut function.instructions, layout)?;
+        }
 
         let definitions = std::mem::take(&mut object.maps);
         let (mut private_maps, mut relocations) = (Vec::new(), Vec::new());
@@ -107,7 +111,7 @@ fn private_map(name: &str, definition: &aya_obj::Map) -> Result<OwnedFd> {
         shape.max_entries = 4 * rustix::param::page_size() as u32;
         syscall::create_map(name, shape, None)
     } else {
-        syscall::create_frozen_array("rg_constants", shape, definition.data())
+        syscall::create_frozen_array("rg_globals", shape, definition.data())
     }
     .with_context(|| format!("cannot create the map {name}"))
 }

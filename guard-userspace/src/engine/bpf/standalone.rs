@@ -59,4 +59,9 @@ impl Engine for Standalone {
     fn flush(&mut self, sink: &mut dyn Sink) {
         self.pipeline.flush(None, sink);
     }
+
+    /// Each hook takes a grace period, and the kernel detaches them one at a time.
+    fn is_slow_to_unload(&self) -> bool {
+        true
+    }
 }

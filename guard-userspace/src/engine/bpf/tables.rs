@@ -7,6 +7,7 @@ use aya::maps::{Array, ArrayOfMaps, Map, MapData, MapError};
 use aya_obj::generated::{BPF_F_INNER_MAP, bpf_map_type};
 use guard_common::{
     control::Control,
+    memo::Epoch,
     subject::{Selection, SelectionKey},
     table::{Table, header},
 };
@@ -15,7 +16,7 @@ use super::{
     maps::{self, Controls, Hash, MapSet, Plain},
     syscall::{self, MapShape},
 };
-use crate::{error::Failure, policy::catalog::Catalog};
+use crate::{error::Failure, policy::catalog::Catalog, sys::process};
 
 /// A table's catalog lies this many entries after it.
 const CATALOGS: u32 = 2;
@@ -86,7 +87,7 @@ impl Tables {
             self.slots.set(idle as u32 + CATALOGS, &freeze(&text)?, 0)?;
         }
         let table = self.fill(idle, &words, selections)?;
-        self.controls.set(Control::Slot, idle)?;
+        self.between_epochs(|tables| tables.controls.set(Control::Slot, idle))?;
         (self.slot, self.in_force) = (idle, Some(Header::of(&words)));
         // Writing a slot waits for every running hook, so none still reads the old one.
         if self.slots.set(idle as u32, &table, 0).is_ok() {
@@ -101,7 +102,7 @@ impl Tables {
         words: &[u64],
         selections: &HashMap<u64, Selection>,
     ) -> Result<()> {
-        self.fill(self.slot, words, selections)?;
+        self.between_epochs(|tables| tables.fill(tables.slot, words, selections))?;
         self.in_force = Some(Header::of(words));
         Ok(())
     }
@@ -123,13 +124,23 @@ impl Tables {
     }
 
     pub fn select(&mut self, fact: u64, selection: Selection) -> Result<()> {
-        self.insert(self.key_of(fact), selection)
+        self.between_epochs(|tables| tables.insert(tables.key_of(fact), selection))
     }
 
     pub fn forget(&mut self, fact: u64) {
         let key = self.key_of(fact);
-        let _ = self.selections.remove(&Plain(key));
+        let _ = self.between_epochs(|tables| Ok(tables.selections.remove(&Plain(key))?));
         self.keys.remove(&key);
+    }
+
+    /// Changes what is in force, while the hooks remember nothing. If this
+    /// process dies meanwhile, that makes them slower, and never wrong.
+    fn between_epochs<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let next = Epoch::from_random(process::random()?);
+        self.controls.set(Control::Epoch, Epoch::NONE.0)?;
+        let changed = change(self);
+        let _ = self.controls.set(Control::Epoch, next.0);
+        changed
     }
 
     pub fn selections_used(&self) -> usize {

@@ -18,6 +18,6 @@ pub fn too_complex(place: &Place, subject: &dyn Display) -> Failure {
             (super::MAX_WORDS * 8) >> 20
         ),
         "patterns with several wildcards in one name, such as `*a*`, multiply one another: \
-         spell out the start or the end of the name, or use fewer patterns",
+         put them all in one rule, or spell out the start or the end of the name",
     )
 }

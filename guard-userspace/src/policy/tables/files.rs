@@ -72,6 +72,7 @@ pub fn add(
             }
         }
     }
+    nfa.share_last_stars();
     let starts = Root::ALL.map(|root| match root {
         Root::Device => (devices, ""),
         Root::Cgroup => (nothing, ""),

@@ -1,7 +1,7 @@
 //! Patterns as a trie of bytes and wildcards: a nondeterministic automaton in
 //! which patterns share their common start.
 
-use std::{fmt::Display, iter};
+use std::{collections::HashMap, fmt::Display, hash::Hash, iter};
 
 use super::budget::{self, MAX_STATES};
 use crate::{
@@ -96,6 +96,23 @@ impl<'a, M: Copy> Nfa<'a, M> {
                 .fold(process, |at, it| self.folder(at, it));
             self.node(thread).rejoin = process;
             self.add_beneath(process, rest, mark);
+        }
+    }
+
+    /// Lets patterns that end in `*` and have the same marks share that last node. Otherwise
+    /// a state would tell apart which of a rule's `*word*` have been met. Nothing may be added after.
+    pub fn share_last_stars(&mut self)
+    where
+        M: Eq + Hash,
+    {
+        let mut shared = HashMap::new();
+        for parent in 0..self.nodes.len() {
+            let id = self.nodes[parent].star;
+            let star = self.nodes[id as usize];
+            if id != NONE && [star.literal, star.any, star.star, star.deep] == [NONE; 4] {
+                let marks = &self.marks[star.marks as usize];
+                self.nodes[parent].star = *shared.entry(marks).or_insert(id);
+            }
         }
     }
 

@@ -22,7 +22,7 @@ use crate::policy::{
 };
 
 /// A rule whose pattern ends in a state.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Match {
     /// An index into [`Rulings::rules`].
     pub rule: u32,
@@ -30,7 +30,7 @@ pub struct Match {
 }
 
 /// For whom a pattern matches. A process owns its `/proc` folder and its terminal.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Readers {
     All,
     Owner,

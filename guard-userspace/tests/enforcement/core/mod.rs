@@ -23,6 +23,7 @@ mod persist;
 mod retained;
 mod selectors;
 mod shares;
+mod shortcuts;
 mod sudo;
 mod ways;
 
@@ -36,6 +37,7 @@ pub fn cases() -> Vec<Case> {
         doctor::cases(),
         persist::cases(),
         shares::cases(),
+        shortcuts::cases(),
         faults::cases(),
     ];
     let of_engines = [

@@ -7,6 +7,7 @@ use guard_common::{
     control::{self, Control, Ticket, outcome},
     decision::Blocking,
     identity::{self, Device, Meter, Root},
+    memo::{self, Question},
     names::{self, NameHash},
     record::{self, FoldKey, Record, Total, flag},
     share::{self, Charge, Pool, SharedTable},
@@ -126,6 +127,7 @@ fn state() -> String {
         ProbeBytes,
         Home,
         Switches,
+        Epoch,
     ];
     let pools = [
         Pool::of(SharedTable::Threads, true),
@@ -182,6 +184,8 @@ fn extensions() -> String {
             (annex::LOWEST_HARMS, annex::LOWEST_WALKED, annex::REFUSERS),
             (header::SELECTS_VARIABLES, header::SELECTS_USERS),
             (names::variable_key(b"A=b"), names::user_key(1000)),
+            memo::cell_of(0xffff_8880_0123_4500, memo::TALLY_CELLS),
+            Question::is_clear(1 << 20, Blocking::Read, memo::Epoch::from_random(0)).keep(true),
             Walk::key(6, u64::from_le_bytes(*b"pagemap\0"), 7),
             (words.len(), NameHash::of(bytemuck::cast_slice(&words))),
         )

@@ -6,12 +6,13 @@
 use std::{collections::HashMap, io::ErrorKind, mem::offset_of, path::Path};
 
 use anyhow::{Context, Result};
-use aya::maps::MapError;
+use aya::maps::{Array, MapError};
 use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST};
 use bytemuck::{Pod, Zeroable};
 use guard_common::{
     budget::OpenFile,
     control::Control,
+    memo::{TALLY_CELLS, cell_of},
     record::Record,
     share::{Charge, Pool, SharedTable},
     stream::Gauge,
@@ -131,7 +132,10 @@ impl State {
     /// The old counts are the whole ones, so they replace whatever the new hooks have begun.
     fn copy_files(&self, maps: &MapSet) -> Result<u64> {
         let (mut new, mut copied): (Hash<u64, NewFile>, u64) = (maps.view("FILES")?, 0);
+        let mut tallies: Array<_, u64> = maps.view("TALLIES")?;
         for file in maps::keys(&self.files).into_iter().map(Plain) {
+            // Only the hooks can add to a tally, so this one is set where it never falls to zero.
+            tallies.set(cell_of(file.0, TALLY_CELLS), 1 << 62, 0)?;
             let old = || self.files.get(&file, 0).ok().map(|counts| counts.0);
             let (mut last, mut is_added) = (None, false);
             for _ in 0..MAX_TRIES {

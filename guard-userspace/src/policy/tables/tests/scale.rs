@@ -103,6 +103,26 @@ fn the_stated_limits_fit_in_three_mebibytes() {
 }
 
 #[test]
+fn words_in_one_rule_do_not_multiply() {
+    let paths: Vec<_> = (0..200)
+        .map(|it| format!("/sys/devices/**/*{}*", name(it)))
+        .collect();
+    let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+    let policies = [with_baseline(
+        "p",
+        vec![rule("words", &paths, Action::Deny)],
+    )];
+    let compiled = compile(&policies, &Options::default()).unwrap();
+    let judge = |path: String| reached(&compiled, 1, &file(Root::Sys, &path), false, 0);
+    assert_eq!(
+        judge(format!("devices/a/b/x{}y", name(199))),
+        Some(Kind::Deny)
+    );
+    assert_eq!(judge(format!("devices/{}/b", name(199))), None);
+    assert_eq!(judge(format!("devices/a/{}", name(200))), None);
+}
+
+#[test]
 fn an_excess_is_refused_at_a_place() {
     for (kind, policies) in excesses() {
         let refusal = compile(&policies, &Options::default())

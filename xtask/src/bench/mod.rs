@@ -1,0 +1,175 @@
+//! `bench`: what a guard costs, in instructions in a guest, or by this machine's clock.
+
+mod figures;
+mod stage;
+mod tables;
+mod targets;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+
+use crate::arch::Arch;
+use crate::doctor::Diagnosis;
+use crate::guest::{Guest, Job, Kernel};
+use crate::process::CommandExt;
+use crate::{cargo, host, product};
+use figures::{FOOTPRINT, Figures, MEASURES, SETUPS};
+use stage::Stage;
+
+const GUEST_SECONDS: u64 = 3600;
+const HOST_ROUNDS: usize = 11;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cargo xtask bench
+  cargo xtask bench --check
+  cargo xtask bench --host
+  cargo xtask bench --setups floor,tag --measures zero --profile")]
+pub struct Bench {
+    /// Time the work on this machine, by turns under each engine that it allows
+    #[arg(long, conflicts_with_all = ["check", "record", "profile", "setups"])]
+    host: bool,
+    /// Fail if a ratio is worse than the recorded one
+    #[arg(long)]
+    check: bool,
+    /// Record the figures, and rewrite the manual's tables
+    #[arg(long, conflicts_with_all = ["check", "setups", "measures", "profile", "binary"])]
+    record: bool,
+    /// Show which functions the instructions go to
+    #[arg(long, conflicts_with = "check")]
+    profile: bool,
+    /// Measure only under these
+    #[arg(long, value_delimiter = ',', value_parser = SETUPS.map(|(name, _)| name))]
+    setups: Vec<String>,
+    /// Measure only these
+    #[arg(long, value_delimiter = ',', value_parser = MEASURES.map(|(name, _)| name))]
+    measures: Vec<String>,
+    /// The guard to measure, instead of a static release build
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+impl Bench {
+    pub fn run(mut self) -> Result<ExitCode> {
+        let readguard = match self.binary.take() {
+            Some(binary) => binary,
+            None => product::static_binary(Arch::native()?)?,
+        };
+        let stage = Stage::new(&readguard, &product::bench()?)?;
+        if self.measures.is_empty() {
+            self.measures = MEASURES.map(|(name, _)| name.to_owned()).into();
+        }
+        if self.host {
+            print!("{}", tables::of_host(&self.time_on_host(&stage)?));
+            return Ok(ExitCode::SUCCESS);
+        }
+        if self.setups.is_empty() {
+            self.setups = SETUPS.map(|(name, _)| name.to_owned()).into();
+        }
+        let figures = self.count_in_guests(&stage)?;
+        for (_, table) in tables::of_guest(&figures) {
+            println!("{table}");
+        }
+        if self.record {
+            figures.record()?;
+            tables::rewrite_manual(&figures)?;
+        }
+        if self.check {
+            let worse = figures.worse_than(&Figures::recorded()?)?;
+            ensure!(
+                worse.is_empty(),
+                "worse than recorded:\n{}",
+                worse.join("\n")
+            );
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn count_in_guests(&self, stage: &Stage) -> Result<Figures> {
+        let archive = stage.pack(self.profile)?;
+        let mut output = Vec::new();
+        let mut boot = |no_bpf_lsm, words: Vec<String>| {
+            let script = cargo::workspace().join("xtask/src/bench/guest.sh");
+            let command = ["sh".into(), script.into(), archive.path().into()];
+            let job = Job {
+                command: (command
+                    .into_iter()
+                    .chain(words.into_iter().map(OsString::from)))
+                .collect(),
+                env: Vec::new(),
+                folder: "/".into(),
+            };
+            let guest = Guest {
+                no_bpf_lsm,
+                count_instructions: true,
+                // Where things lie decides how long their hash chains are.
+                append: "nokaslr norandmaps".into(),
+                timeout: GUEST_SECONDS,
+                ..Guest::new(Kernel::V6_12)
+            };
+            let status = guest.run(&job, &mut output, io::stderr())?;
+            ensure!(status == 0, "the guest ended with status {status}");
+            Ok(())
+        };
+        let setups = self.setups.iter().map(String::as_str);
+        let (fallback, others): (Vec<_>, Vec<_>) =
+            (setups.filter(|&setup| setup != FOOTPRINT)).partition(|&setup| setup == "fallback");
+        for (no_bpf_lsm, setups) in [(false, others), (true, fallback)] {
+            if !setups.is_empty() {
+                eprintln!("xtask: counting under {}", setups.join(", "));
+                boot(
+                    no_bpf_lsm,
+                    [self.session(&setups), vec!["--guest".into()]].concat(),
+                )?;
+            }
+        }
+        if self.setups.iter().any(|setup| setup == FOOTPRINT) {
+            boot(false, vec![FOOTPRINT.into()])?;
+        }
+        Figures::from_lines(&output)
+    }
+
+    fn time_on_host(&self, stage: &Stage) -> Result<Figures> {
+        let readguard = stage.bin().join("readguard");
+        let mut setups = vec!["bare", "seccomp"];
+        // Only a host that readguard has proven itself on is given any eBPF program.
+        let uses_bpf = Diagnosis::by(host::as_root(readguard)).can_enforce;
+        if uses_bpf {
+            setups.extend(["floor", "unselected", "tag"]);
+        }
+        let mut path = OsString::from("PATH=");
+        path.extend([
+            stage.bin().into(),
+            ":".into(),
+            std::env::var_os("PATH").unwrap_or_default(),
+        ]);
+        let mut output = Vec::new();
+        for round in 1..=HOST_ROUNDS {
+            eprintln!(
+                "xtask: round {round} of {HOST_ROUNDS} under {}",
+                setups.join(", ")
+            );
+            let mut env = match uses_bpf {
+                true => host::as_root("env"),
+                false => Command::new("env"),
+            };
+            env.arg(&path).arg("bench").args(self.session(&setups));
+            output.extend(env.current_dir(stage.work()).bytes()?);
+        }
+        Figures::from_lines(&output)
+    }
+
+    fn session(&self, setups: &[&str]) -> Vec<String> {
+        let mut words = vec![
+            "session".into(),
+            format!("--setups={}", setups.join(",")),
+            format!("--measures={}", self.measures.join(",")),
+        ];
+        words.extend(self.profile.then(|| "--profile".into()));
+        words
+    }
+}

@@ -1,0 +1,162 @@
+//! The figures as Markdown, for the terminal and the manual.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::figures::{FLOOR, Figures, MEASURES, SETUPS};
+use super::targets::TARGETS;
+use crate::cargo;
+
+/// Each table that has any figure, with the name that marks its place in the manual.
+pub fn of_guest(figures: &Figures) -> Vec<(&'static str, String)> {
+    let count = |setup: &str, measure: &str| figures.get(setup, measure).map(grouped);
+    let against = |base: &str, setup: &str, measure: &str| match figures.ratio(setup, base, measure)
+    {
+        Some(ratio) if setup != base => Some(times(ratio)),
+        _ => count(setup, measure),
+    };
+    let ebpf = ["bare", FLOOR, "unselected", "tag", "cgroup", "fallback"];
+    let peers = ["tag", "apparmor", "landlock", "seccomp"];
+    let scale = [
+        "unselected-policies",
+        "tag-policies",
+        "unselected-crowd",
+        "tag-crowd",
+    ];
+    let tables = [
+        ("targets", targets(figures)),
+        ("counts", by_setup(figures, &ebpf, count)),
+        (
+            "peers",
+            by_setup(figures, &peers, |setup, measure| {
+                against("bare", setup, measure)
+            }),
+        ),
+        (
+            "scale",
+            by_setup(figures, &scale, |setup, measure| {
+                against(setup.split_once('-')?.0, setup, measure)
+            }),
+        ),
+    ];
+    (tables.into_iter().filter(|(_, table)| !table.is_empty())).collect()
+}
+
+pub fn of_host(figures: &Figures) -> String {
+    by_setup(figures, &SETUPS.map(|(name, _)| name), |setup, measure| {
+        let taken = duration(figures.get(setup, measure)?);
+        Some(match setup {
+            "bare" => taken,
+            _ => format!(
+                "{taken} ({})",
+                times(figures.ratio(setup, "bare", measure)?)
+            ),
+        })
+    })
+}
+
+pub fn rewrite_manual(figures: &Figures) -> Result<()> {
+    Ok(fs::write(page_path(), page_with(figures)?)?)
+}
+
+/// A table is the paragraph after its mark.
+fn page_with(figures: &Figures) -> Result<String> {
+    let mut page = fs::read_to_string(page_path())?;
+    for (name, table) in of_guest(figures) {
+        let mark = format!("<!-- bench {name} -->\n");
+        let start = page
+            .find(&mark)
+            .with_context(|| format!("the manual lacks {mark}"))?
+            + mark.len();
+        let end = page[start..]
+            .find("\n\n")
+            .map_or(page.len(), |len| start + len + 1);
+        page.replace_range(start..end, &table);
+    }
+    Ok(page)
+}
+
+fn page_path() -> PathBuf {
+    cargo::workspace().join("docs/performance.md")
+}
+
+fn targets(figures: &Figures) -> String {
+    let rows = TARGETS.iter().filter_map(|target| {
+        let worst = target.worst(figures)?;
+        let verdict = if worst <= target.most {
+            "Met"
+        } else {
+            "**Missed**"
+        };
+        let shown = (worst * 1000.0).round() / 1000.0;
+        Some(format!(
+            "{} | {shown} | {} | {verdict}",
+            target.label, target.most
+        ))
+    });
+    table(&["Measure", "Worst", "Target", ""], rows.collect())
+}
+
+fn by_setup(
+    figures: &Figures,
+    setups: &[&str],
+    cell: impl Fn(&str, &str) -> Option<String>,
+) -> String {
+    let shown = SETUPS
+        .iter()
+        .filter(|(name, _)| setups.contains(name) && figures.has(name));
+    let (setups, headings): (Vec<&str>, Vec<&str>) = shown.copied().unzip();
+    let rows = MEASURES.iter().filter_map(|(measure, label)| {
+        let cells: Vec<_> = setups
+            .iter()
+            .map(|setup| cell(setup, measure))
+            .collect::<Option<_>>()?;
+        (!cells.is_empty()).then(|| format!("{label} | {}", cells.join(" | ")))
+    });
+    table(&[&[""], &headings[..]].concat(), rows.collect())
+}
+
+fn table(headings: &[&str], rows: Vec<String>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let rule = "---|".repeat(headings.len());
+    let (headings, rows) = (headings.join(" | "), rows.join(" |\n| "));
+    format!("| {headings} |\n|{rule}\n| {rows} |\n")
+}
+
+fn grouped(count: f64) -> String {
+    match count.round() as u64 {
+        count @ ..1000 => count.to_string(),
+        count @ ..1_000_000 => format!("{},{:03}", count / 1000, count % 1000),
+        _ => format!("{:.2} M", count / 1e6),
+    }
+}
+
+fn times(ratio: f64) -> String {
+    format!("{ratio:.0$}", if ratio < 10.0 { 2 } else { 0 })
+}
+
+fn duration(nanoseconds: f64) -> String {
+    match nanoseconds {
+        ..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
+        _ => format!("{:.1} ms", nanoseconds / 1e6),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_shows_the_recorded_figures() {
+        let figures = Figures::recorded().unwrap();
+        assert_eq!(of_guest(&figures).len(), 4);
+        assert_eq!(
+            page_with(&figures).unwrap(),
+            fs::read_to_string(page_path()).unwrap()
+        );
+    }
+}
