@@ -170,7 +170,12 @@ pub fn may_refuse(table: &(impl Table + ?Sized), ruling: u32, policies: &PolicyS
 
 #[inline(always)]
 fn meets(table: &(impl Table + ?Sized), set: u32, policies: &PolicySet) -> bool {
-    (policies.0.iter().zip(set..)).any(|(&word, at)| word != 0 && word & table.word(at) != 0)
+    let mut common = 0;
+    for (word, at) in policies.0.iter().zip(set..) {
+        // Or else the compiler would load all five of each first, and spill them to BPF's small stack.
+        common = core::hint::black_box(common | table.word(at) & word);
+    }
+    common != 0
 }
 
 /// The strictest limit that `usage` has reached among those of `policies`.

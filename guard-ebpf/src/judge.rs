@@ -33,6 +33,11 @@ pub fn read(hooked: HookedFile, root: Root) -> i32 {
     judge(hooked, root as u64, Access::Read)
 }
 
+#[inline(never)]
+pub fn read_device(hooked: HookedFile) -> i32 {
+    judge(hooked, matcher::DEVICE, Access::Read)
+}
+
 #[inline(always)]
 fn judge(hooked: HookedFile, root: u64, access: Access) -> i32 {
     if !screen::needs_verdict(hooked, root, access) {

@@ -74,6 +74,7 @@ pub fn rg_read(ctx: LsmContext) -> i32 {
     }
     let file = HookedFile(ctx.arg(0));
     match file.root() {
+        Some(Root::Device) => judge::read_device(file),
         Some(root) => judge::read(file, root),
         None => ALLOW,
     }

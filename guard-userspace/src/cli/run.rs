@@ -98,6 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let _log = logging::for_daemon()?;
     // Each `exec` run holds a connection.
     process::raise_file_limit();
+    process::shun_huge_pages();
 
     let rotation = Rotation {
         max_bytes: args

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::unistd::{self, ForkResult};
+use procfs::process::{MMPermissions, MMapPath, Process};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{signal, user::User};
@@ -119,6 +120,27 @@ fn close_beyond_stdio() {
             if libc::fcntl(number, libc::F_GETFD) == 0 {
                 libc::close(number);
             }
+        }
+    }
+}
+
+/// One huge page is more than an idle guard's whole heap.
+pub fn shun_huge_pages() {
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+}
+
+/// Unmaps the code and constants that only start-up has used. What is needed again comes back
+/// from the page cache.
+pub fn release_used_code() {
+    let mappings = Process::myself().and_then(|process| process.smaps());
+    for mapping in mappings.into_iter().flatten() {
+        if matches!(mapping.pathname, MMapPath::Path(_))
+            && !(mapping.perms).intersects(MMPermissions::WRITE | MMPermissions::SHARED)
+            && ["Anonymous", "Swap"].map(|kind| mapping.extension.map.get(kind)) == [Some(&0); 2]
+        {
+            let (start, end) = mapping.address;
+            // SAFETY: no page of the mapping differs from its file, and none can be written.
+            unsafe { libc::madvise(start as _, (end - start) as usize, libc::MADV_DONTNEED) };
         }
     }
 }
