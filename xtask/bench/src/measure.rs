@@ -25,7 +25,7 @@ const OPENS: Pace = Pace {
 };
 const FORKS: Pace = Pace {
     batches: 15,
-    calls: 20,
+    calls: 50,
 };
 const RUNS: Pace = Pace {
     batches: 3,

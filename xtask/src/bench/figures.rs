@@ -49,8 +49,11 @@ pub const MEASURES: [(&str, &str); 15] = [
     ("ps", "`ps aux`"),
 ];
 
-/// How much worse a figure may be before it counts. Calls repeat within 0.5%.
-const RATIO_TOLERANCE: f64 = 1.015;
+/// How much worse a figure may be before it counts.
+const CALL_TOLERANCE: f64 = 1.015;
+/// What a new process costs depends on the state of the kernel's allocators.
+const PROCESS_TOLERANCE: f64 = 1.03;
+const STARTS_A_PROCESS: [&str; 6] = ["fork", "exec", "rg", "git", "cc", "ps"];
 /// Waits end on the kernel's ticks, and memory comes in batches.
 const FOOTPRINT_TOLERANCE: f64 = 1.1;
 
@@ -109,12 +112,17 @@ impl Figures {
     pub fn worse_than(&self, recorded: &Self) -> Result<Vec<String>> {
         let (mut worse, mut compared) = (Vec::new(), 0);
         for (setup, measures) in &self.0 {
-            let (base, tolerance) = match setup.as_str() {
-                "bare" | FLOOR | "apparmor" | "landlock" => continue,
-                FOOTPRINT => (None, FOOTPRINT_TOLERANCE),
-                _ => (Some(FLOOR), RATIO_TOLERANCE),
-            };
+            if matches!(setup.as_str(), "bare" | FLOOR | "apparmor" | "landlock") {
+                continue;
+            }
             for measure in measures.keys() {
+                let (base, tolerance) = if setup == FOOTPRINT {
+                    (None, FOOTPRINT_TOLERANCE)
+                } else if STARTS_A_PROCESS.contains(&measure.as_str()) {
+                    (Some(FLOOR), PROCESS_TOLERANCE)
+                } else {
+                    (Some(FLOOR), CALL_TOLERANCE)
+                };
                 let of = |figures: &Self| match base {
                     Some(base) => figures.ratio(setup, base, measure),
                     None => figures.get(setup, measure),
