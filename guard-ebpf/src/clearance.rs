@@ -6,8 +6,9 @@ use guard_common::{
     control::Control,
     decision::{Access, Blocking},
     memo::{Epoch, Question, SMALL_READ, STRETCH},
+    stream::BULK,
     subject::{GROUPS, PROBE_POLICY, PolicySet},
-    table::Table,
+    table::{Table, ruling},
     verdict,
 };
 
@@ -39,7 +40,11 @@ pub fn renew(file: File) {
 #[inline(never)]
 extern "C" fn rg_renew_clearance(file: u64) -> u64 {
     let file = File(file);
-    if !request::is_small() || maps::control(Control::ProbeThread) == Task::current().0 {
+    // Only the programs that count also sample the reader's memory, so only they may skip that.
+    if !request::is_small()
+        || !meter::is_ours_to_count()
+        || maps::control(Control::ProbeThread) == Task::current().0
+    {
         return 0;
     }
     let epoch = maps::epoch();
@@ -63,9 +68,12 @@ extern "C" fn rg_is_clear(ruling: u64, file: u64) -> u64 {
     let (Some((table, ruling @ 1..)), Some(open)) = (Policies::at(ruling), meter::of(file)) else {
         return 0;
     };
+    if table.word(ruling + ruling::LOWEST_RETAINED) < BULK {
+        return 0;
+    }
     // The probe's cap is small, but it reads only files of its own.
     let mut policies = PolicySet([u64::MAX; GROUPS]);
     policies.0[0] &= !(1 << PROBE_POLICY);
-    let usage = open.usage_within(file.position(), STRETCH + SMALL_READ);
+    let usage = open.usage_within(STRETCH + SMALL_READ);
     (verdict::decide(&table, ruling, &policies, &usage, 0).is_none()).into()
 }

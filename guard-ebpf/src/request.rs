@@ -37,7 +37,8 @@ pub fn unpack(bytes: u64, offset: u64) -> ReadCall {
     }
 }
 
-/// Whether the call is a plain read of a page at most.
+/// Whether the call is a plain read of a page at most. If the registers are another
+/// call's, the size would have been unknown, which is judged as a small one is.
 #[inline(always)]
 pub fn is_small() -> bool {
     Call::current()

@@ -111,19 +111,17 @@ impl OpenFile {
         }
     }
 
-    /// The most that may have been used once `margin` more bytes are read. Shares change
-    /// only when they are measured, and other files add to a walk.
+    /// The most that a device may have used once `margin` more bytes are read.
+    /// Shares change only when they are measured.
     #[inline(always)]
-    pub fn usage_within(&self, position: u64, margin: u64) -> Usage {
-        let now = self.usage(position, ReadCall::default());
+    pub fn usage_within(&self, margin: u64) -> Usage {
         Usage {
-            bytes: now.bytes + margin,
-            sequential: now.sequential + margin,
+            bytes: self.bytes.get() + margin,
             retained: self.retained() + margin,
-            walked: u64::MAX,
             memory: self.stream.level(Harm::Memory),
             disk: self.stream.level(Harm::Disk),
             discarded: self.stream.level(Harm::Discarded) + margin,
+            ..Usage::EXHAUSTED
         }
     }
 

@@ -234,7 +234,6 @@ impl Daemon<'_> {
         if let (Some(cluster), Some(key)) = (&sources.cluster, &self.config.remove_taint) {
             cluster.report(Report::RemoveTaint(key.clone()));
         }
-        process::release_used_code();
         process::release_free_memory();
         self.mend();
         info!(

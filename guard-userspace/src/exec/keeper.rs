@@ -123,7 +123,7 @@ impl<'run> Keeper<'run> {
             _ if self.timed_out => End::Exit(status::TIMED_OUT),
             end => end.unwrap_or(End::Exit(status::GUARD_FAILED)),
         };
-        if self.chosen.engine.is_slow_to_unload() {
+        if self.chosen.engine.is_slow_to_unload() && sys::process::is_in_first_pid_namespace() {
             // The caller may go on at once, to unmount its directory or read its pipes to the end.
             drop(self.inquiries);
             let _ = process::chdir("/");

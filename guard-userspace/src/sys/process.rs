@@ -9,7 +9,6 @@ use std::{
 };
 
 use nix::unistd::{self, ForkResult};
-use procfs::process::{MMPermissions, MMapPath, Process};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{signal, user::User};
@@ -129,20 +128,10 @@ pub fn shun_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(true);
 }
 
-/// Unmaps the code and constants that only start-up has used. What is needed again comes back
-/// from the page cache.
-pub fn release_used_code() {
-    let mappings = Process::myself().and_then(|process| process.smaps());
-    for mapping in mappings.into_iter().flatten() {
-        if matches!(mapping.pathname, MMapPath::Path(_))
-            && !(mapping.perms).intersects(MMPermissions::WRITE | MMPermissions::SHARED)
-            && ["Anonymous", "Swap"].map(|kind| mapping.extension.map.get(kind)) == [Some(&0); 2]
-        {
-            let (start, end) = mapping.address;
-            // SAFETY: no page of the mapping differs from its file, and none can be written.
-            unsafe { libc::madvise(start as _, (end - start) as usize, libc::MADV_DONTNEED) };
-        }
-    }
+/// Whether the host's init adopts our orphans. A container's first process may never reap them.
+pub fn is_in_first_pid_namespace() -> bool {
+    const FIRST: u64 = 0xefff_fffc;
+    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == FIRST)
 }
 
 /// Hands memory that start-up or a reload has freed back to the kernel.

@@ -19,8 +19,10 @@ const IDLING: Duration = Duration::from_secs(600);
 
 pub fn measure() -> Result<()> {
     idle_guard()?;
-    let runs: Result<_> = (0..3).map(|_| standalone_exec()).collect();
-    report("footprint", "standalone", median(runs?));
+    thread::sleep(SETTLING);
+    report("footprint", "standalone", standalone_exec()?);
+    let runs: Result<_> = (0..5).map(|_| standalone_exec()).collect();
+    report("footprint", "standalone-again", median(runs?));
     Ok(())
 }
 
@@ -39,8 +41,11 @@ fn idle_guard() -> Result<()> {
         (switches(&process)? - before) as f64,
     );
 
-    let resident = process.status()?.vmrss.context("the guard has died")?;
-    report("footprint", "resident", (resident << 10) as f64 / MIB);
+    let status = process.status()?;
+    for (measure, kibibytes) in [("resident", status.vmrss), ("anonymous", status.rssanon)] {
+        let bytes = kibibytes.context("the guard has died")? << 10;
+        report("footprint", measure, bytes as f64 / MIB);
+    }
     let stat = fs::read_to_string(format!("{CGROUP}/memory.stat"))?;
     let kernel = stat.lines().find_map(|line| line.strip_prefix("kernel "));
     let kernel: f64 = kernel.context("memory.stat lacks `kernel`")?.parse()?;
@@ -59,7 +64,6 @@ fn switches(process: &Process) -> Result<u64> {
 
 /// In seconds.
 fn standalone_exec() -> Result<f64> {
-    thread::sleep(SETTLING);
     let started = Instant::now();
     let status = Command::new("readguard")
         .args(["exec", "--engine=bpf", "--", "true"])

@@ -48,6 +48,8 @@ pub enum Measure {
     Null,
     Terminal,
     Zero,
+    Bulk,
+    Capped,
     Fork,
     Exec,
     Rg,
@@ -87,6 +89,13 @@ impl Measure {
                 let mut zero = File::open("/dev/zero")?;
                 time(READS, || zero.read_exact(&mut [0; 32]))
             }
+            Self::Bulk => {
+                let (mut zero, mut buffer) = (File::open("/dev/zero")?, [0; 8192]);
+                time(OPENS, || zero.read_exact(&mut buffer))
+            }
+            Self::Capped => time(OPENS, || {
+                File::open("/dev/urandom")?.read_exact(&mut [0; 32])
+            }),
             Self::Fork => time(FORKS, fork_and_wait),
             Self::Exec => program(FORKS, &["true"]),
             Self::Rg => program(RUNS, &["rg", "--threads=2", "--count", "needle", "tree"]),

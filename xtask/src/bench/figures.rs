@@ -31,7 +31,7 @@ pub const SETUPS: [(&str, &str); 14] = [
     (FOOTPRINT, "Footprint"),
 ];
 
-pub const MEASURES: [(&str, &str); 15] = [
+pub const MEASURES: [(&str, &str); 17] = [
     ("read", "Read 1 byte of a file"),
     ("write", "Write 1 byte of a file"),
     ("open", "Open and close it"),
@@ -41,6 +41,8 @@ pub const MEASURES: [(&str, &str); 15] = [
     ("null", "Read `/dev/null`"),
     ("terminal", "Poll a terminal"),
     ("zero", "Read 32 bytes of `/dev/zero`"),
+    ("bulk", "Read 8 KiB of it"),
+    ("capped", "Open, read and close `/dev/urandom`"),
     ("fork", "Fork, exit and wait"),
     ("exec", "Run `true`"),
     ("rg", "`rg` over 5,000 files"),

@@ -14,7 +14,8 @@ pub struct Target {
 
 const ANYONE: &[(&str, &str)] = &[("unselected", FLOOR), ("tag", FLOOR), ("cgroup", FLOOR)];
 const CALLS: Names = &[
-    "read", "write", "open", "pipe", "proc", "sys", "null", "terminal", "zero", "fork", "exec",
+    "read", "write", "open", "pipe", "proc", "sys", "null", "terminal", "zero", "bulk", "capped",
+    "fork", "exec",
 ];
 
 const fn ratio(
@@ -36,7 +37,7 @@ const fn footprint(label: &'static str, measure: Names, most: f64) -> Target {
 }
 
 #[rustfmt::skip]
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 15] = [
     ratio("Ordinary read, write, open, pipe and fork", ANYONE, &["read", "write", "open", "pipe", "fork"], 1.02),
     ratio("A file of `/proc` or `/sys` that no rule names", ANYONE, &["proc", "sys"], 1.03),
     ratio("`/dev/null` and terminals", ANYONE, &["null", "terminal"], 1.15),
@@ -46,8 +47,10 @@ pub const TARGETS: [Target; 13] = [
     ratio("Opens, against AppArmor", &[("tag", "apparmor"), ("cgroup", "apparmor")], &["open", "proc", "sys", "rg"], 1.0),
     ratio("Each call with 256 policies, against 1", &[("unselected-policies", "unselected"), ("tag-policies", "tag")], CALLS, 1.05),
     ratio("Each call with 10,000 tagged processes, against 1", &[("unselected-crowd", "unselected"), ("tag-crowd", "tag")], CALLS, 1.05),
-    footprint("A stand-alone eBPF `exec -- true`, in seconds", &["standalone"], 0.5),
+    footprint("A stand-alone eBPF `exec -- true`, in the guest's seconds", &["standalone"], 0.5),
+    footprint("The same, straight after another", &["standalone-again"], 0.5),
     footprint("Idle guard: resident MiB", &["resident"], 8.0),
+    footprint("Of that, MiB that are not files", &["anonymous"], 8.0),
     footprint("Idle guard: MiB of kernel memory", &["kernel"], 5.0),
     footprint("Idle guard: wake-ups in ten minutes", &["wakeups"], 0.0),
 ];

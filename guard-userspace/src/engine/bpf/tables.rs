@@ -87,10 +87,13 @@ impl Tables {
             self.slots.set(idle as u32 + CATALOGS, &freeze(&text)?, 0)?;
         }
         let table = self.fill(idle, &words, selections)?;
-        self.between_epochs(|tables| tables.controls.set(Control::Slot, idle))?;
+        let has_waited = self.between_epochs(|tables| {
+            tables.controls.set(Control::Slot, idle)?;
+            // Writing a slot waits for every running hook, so none still reads the old one.
+            Ok(tables.slots.set(idle as u32, &table, 0).is_ok())
+        })?;
         (self.slot, self.in_force) = (idle, Some(Header::of(&words)));
-        // Writing a slot waits for every running hook, so none still reads the old one.
-        if self.slots.set(idle as u32, &table, 0).is_ok() {
+        if has_waited {
             self.clear(idle ^ 1);
         }
         Ok(())
