@@ -118,7 +118,7 @@ impl Test {
             return if self.engine == Some(Engine::Seccomp) {
                 Vec::new()
             } else {
-                plan::standard()
+                plan::standard(host::is_root())
             };
         }
         if self.stress {

@@ -7,11 +7,34 @@ use crate::guest::{Cgroups, Guest, Kernel};
 /// The longest that one guest may take. Emulation on a busy machine is slow.
 const TIMEOUT_SECONDS: u64 = 1800;
 
+/// Modules of `core` that are slow, and depend little on the kernel. A standard run tries
+/// each on one of its two, and `--matrix` on all.
+const ON_OLDEST_ONLY: &[&str] = &[
+    "audit",
+    "control",
+    "events",
+    "exec",
+    "hook",
+    "inquiries",
+    "lifecycle",
+    "sudo",
+];
+const ON_NEWEST_ONLY: &[&str] = &[
+    "exclusions",
+    "exec_alone",
+    "faults",
+    "harms",
+    "persist",
+    "shares",
+];
+
 /// A part of the suite. Test names start with their group: `core`, `programs`,
 /// `seccomp`, `stress`, `hazards`, `upgrade` or `boot`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Core,
+    /// All of `core` but these modules.
+    CoreWithout(&'static [&'static str]),
     Programs,
     Stress,
     Hazards(Engine),
@@ -25,6 +48,8 @@ pub enum Part {
     CgroupV1,
     /// The quick tests of the seccomp engine.
     Seccomp,
+    /// Those of them that are peculiar to it, or that a host cannot run.
+    SeccompRest,
     /// All that a host can run of that engine's.
     SeccompSafe,
 }
@@ -54,20 +79,24 @@ pub struct Case {
 impl Part {
     pub fn engine(self) -> Engine {
         match self {
-            Self::Seccomp | Self::SeccompSafe => Engine::Seccomp,
+            Self::Seccomp | Self::SeccompRest | Self::SeccompSafe => Engine::Seccomp,
             Self::Hazards(engine) => engine,
             _ => Engine::Bpf,
         }
     }
 
     pub fn includes(self, case: &Case) -> bool {
-        let group = case.name.split("::").next().unwrap_or_default();
+        let mut names = case.name.split("::");
+        let [group, module] = [(); 2].map(|()| names.next().unwrap_or_default());
         let lockdown = case.name.contains("lockdown");
         match (self, group) {
             _ if case.engine != self.engine() => false,
             (Self::Hazards(_), _) => group == "hazards",
             (_, "hazards") => false,
             (Self::Seccomp, _) => group != "programs",
+            (Self::SeccompRest, _) => {
+                group == "seccomp" || group != "programs" && !case.runs_on_host
+            }
             (Self::SeccompSafe, _) => case.runs_on_host,
             (Self::Lockdown, "boot") => lockdown,
             (Self::CgroupV1, "boot") => !lockdown,
@@ -75,6 +104,7 @@ impl Part {
             (_, "boot" | "upgrade") | (Self::Lockdown | Self::CgroupV1, _) => false,
             (Self::Everything, _) => true,
             (Self::Core, _) => group == "core",
+            (Self::CoreWithout(modules), _) => group == "core" && !modules.contains(&module),
             (Self::Safe, _) => case.runs_on_host && group != "stress",
             (Self::Stress, _) => group == "stress",
             (Self::Programs, _) => !["core", "stress"].contains(&group),
@@ -83,7 +113,7 @@ impl Part {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Core | Self::Seccomp => "core",
+            Self::Core | Self::CoreWithout(_) | Self::Seccomp | Self::SeccompRest => "core",
             Self::Stress => "stress",
             Self::Hazards(_) => "hazards",
             Self::Upgrade => "upgrade",
@@ -139,13 +169,29 @@ impl Session {
     }
 }
 
-/// The longest session comes first, so that the others run beside it.
-pub fn standard() -> Vec<Session> {
+/// The longest sessions come first, so that the others run beside them.
+pub fn standard(is_root: bool) -> Vec<Session> {
+    // Only root can set every safe test up on the host.
+    let seccomp = if is_root {
+        Part::SeccompRest
+    } else {
+        Part::Seccomp
+    };
     vec![
+        Session::new(
+            Kernel::V5_10,
+            true,
+            Cgroups::Hybrid,
+            Part::CoreWithout(ON_NEWEST_ONLY),
+        ),
+        Session::new(
+            Kernel::Newest,
+            false,
+            Cgroups::V2,
+            Part::CoreWithout(ON_OLDEST_ONLY),
+        ),
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Programs),
-        Session::new(Kernel::V5_10, true, Cgroups::Hybrid, Part::Core),
-        Session::new(Kernel::Newest, false, Cgroups::V2, Part::Core),
-        Session::new(Kernel::V6_1, true, Cgroups::V2, Part::Seccomp),
+        Session::new(Kernel::V6_1, true, Cgroups::V2, seccomp),
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Lockdown),
         Session::new(Kernel::V6_12, true, Cgroups::V1, Part::CgroupV1),
     ]
@@ -199,7 +245,7 @@ mod tests {
 
     #[test]
     fn the_plans_leave_no_test_out() {
-        let mut parts: Vec<_> = standard().iter().map(|session| session.part).collect();
+        let mut parts: Vec<_> = standard(true).iter().map(|session| session.part).collect();
         parts.extend([stress().part, upgrade()[0].part]);
         for name in [
             "core::a",
@@ -219,6 +265,11 @@ mod tests {
                 assert!(parts.iter().any(|part| part.includes(&case)), "{name}");
             }
         }
+    }
+
+    #[test]
+    fn no_module_is_left_to_the_other_kernel_by_both() {
+        assert!(!ON_OLDEST_ONLY.iter().any(|it| ON_NEWEST_ONLY.contains(it)));
     }
 
     #[test]
