@@ -62,7 +62,8 @@ fn character_devices(folder: &Path) -> Vec<String> {
 /// A device that blocks fails the test by name, when the probe does not answer.
 fn root_reads_all_of_dev() {
     let reader = Shared::guard().probe_in(Role::Baseline);
-    reader.set_patience(5 * PATIENCE);
+    // Discarding 4 GiB of random bytes through an emulated supervisor is that slow.
+    reader.set_patience(15 * PATIENCE);
     let (endless, devices) = (Plan::up_to(5000 * MIB), character_devices("/dev".as_ref()));
     let mut refused = 0;
     for path in &devices {
