@@ -25,13 +25,19 @@ fn a_shadowed_rule_is_named_with_the_one_that_hides_it() {
 
 #[test]
 fn a_broad_wildcard_that_lifts_an_included_rule_is_a_warning() {
-    for rule in [
-        "paths: [/proc/**], action: allow",
-        "paths: [/proc/*/p*], action: cap, maxBytes: 2MiB",
+    for (rule, lifted) in [
+        (
+            "paths: [/proc/**], action: allow",
+            "`pagemap` of `baseline`, as well as `page-frames`, `kernel-memory`, `kernel-log`",
+        ),
+        (
+            "paths: [/proc/*/p*], action: cap, maxBytes: 2MiB",
+            "`pagemap` of `baseline`",
+        ),
     ] {
         let found = warnings(&[&format!("name: r, {rule}")]);
         assert!(
-            matches!(&found[..], [only] if only.starts_with("policy.lifts-include") && only.contains("`pagemap` of `baseline`")),
+            matches!(&found[..], [only] if only.starts_with("policy.lifts-include") && only.ends_with(lifted)),
             "{found:?}"
         );
     }
