@@ -123,7 +123,8 @@ impl<'run> Keeper<'run> {
             _ if self.timed_out => End::Exit(status::TIMED_OUT),
             end => end.unwrap_or(End::Exit(status::GUARD_FAILED)),
         };
-        if self.chosen.engine.is_slow_to_unload() && sys::process::is_in_first_pid_namespace() {
+        // A container's first process may never reap an orphan.
+        if self.chosen.engine.is_slow_to_unload() && sys::pid_namespace::is_the_hosts() {
             // The caller may go on at once, to unmount its directory or read its pipes to the end.
             drop(self.inquiries);
             let _ = process::chdir("/");

@@ -1,11 +1,19 @@
 //! Process ids, as another pid namespace numbers them.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use procfs::{
     ProcResult,
     process::{Process, all_processes},
 };
+
+/// The inode of the first pid namespace, which the kernel fixes.
+const HOSTS: &str = "pid:[4026531836]";
+
+/// Whether pid 1 is the host's init, and not a container's first process.
+pub fn is_the_hosts() -> bool {
+    fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(HOSTS))
+}
 
 /// Our id for the process that `asker` knows as `pid`, if that is in the asker's own
 /// namespace. An asker of 0 is outside ours, and must use our ids.

@@ -128,12 +128,6 @@ pub fn shun_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(true);
 }
 
-/// Whether the host's init adopts our orphans. A container's first process may never reap them.
-pub fn is_in_first_pid_namespace() -> bool {
-    const FIRST: u64 = 0xefff_fffc;
-    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == FIRST)
-}
-
 /// Hands memory that start-up or a reload has freed back to the kernel.
 pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]

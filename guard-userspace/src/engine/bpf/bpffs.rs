@@ -1,14 +1,12 @@
 //! The filesystem that pins live on.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use procfs::process::{MountInfo, MountOptFields, Process};
 
-use crate::error::Failure;
+use crate::{error::Failure, sys::pid_namespace};
 
 pub const BPFFS: &str = "/sys/fs/bpf";
-/// The inode of the first pid namespace, which the kernel fixes.
-const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// Refuses a BPF filesystem that would go away with this process's container,
 /// and take enforcement with it.
@@ -31,8 +29,7 @@ pub fn check_durable() -> Result<(), Failure> {
             ),
         ));
     };
-    let init_is_the_hosts =
-        fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(HOST_PID_NAMESPACE));
+    let init_is_the_hosts = pid_namespace::is_the_hosts();
     // A pid 1 that shares our very mount may be only this container's.
     let outlives_us = |mount: &MountInfo| {
         mount.majmin == ours.majmin && (init_is_the_hosts || mount.mnt_id != ours.mnt_id)
