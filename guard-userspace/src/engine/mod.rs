@@ -6,6 +6,7 @@ mod probe;
 pub mod remote;
 mod scope;
 mod seccomp;
+mod userspace;
 
 use std::{os::fd::BorrowedFd, time::Instant};
 

@@ -31,9 +31,12 @@ const HOST_ROUNDS: usize = 11;
   cargo xtask bench --host
   cargo xtask bench --setups floor,tag --measures zero --profile")]
 pub struct Bench {
-    /// Time the work on this machine, by turns under each engine that it allows
+    /// Time the work on this machine, by turns under each engine that needs no root
     #[arg(long, conflicts_with_all = ["check", "record", "profile", "setups"])]
     host: bool,
+    /// With --host, load and time the eBPF engine too
+    #[arg(long, requires = "host")]
+    host_bpf: bool,
     /// Fail if a ratio is worse than the recorded one
     #[arg(long)]
     check: bool,
@@ -151,15 +154,16 @@ impl Bench {
     fn time_on_host(&self, stage: &Stage) -> Result<Figures> {
         let readguard = stage.bin().join("readguard");
         let mut setups = vec!["bare", "seccomp"];
-        // Only a host that readguard has proven itself on is given any eBPF program.
-        let diagnosis = Diagnosis::by(host::as_root(readguard));
-        let uses_bpf = diagnosis.can_enforce;
-        if uses_bpf {
-            setups.extend([FLOOR, "unselected", "tag"]);
-        } else {
+        if self.host_bpf {
+            // Only a host that readguard has proven itself on is given any other eBPF program.
+            let diagnosis = Diagnosis::by(host::as_root(readguard));
             let cause = diagnosis.findings.first().map(|finding| &*finding.cause);
             let cause = cause.unwrap_or("it needs root");
-            eprintln!("xtask: the eBPF engine is not timed: {cause}");
+            ensure!(
+                diagnosis.can_enforce,
+                "the eBPF engine cannot be timed: {cause}"
+            );
+            setups.extend([FLOOR, "unselected", "tag"]);
         }
         let mut path = OsString::from("PATH=");
         path.extend([
@@ -173,7 +177,7 @@ impl Bench {
                 "xtask: round {round} of {HOST_ROUNDS} under {}",
                 setups.join(", ")
             );
-            let mut env = match uses_bpf {
+            let mut env = match self.host_bpf {
                 true => host::as_root("env"),
                 false => Command::new("env"),
             };

@@ -7,7 +7,6 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::doctor::Diagnosis;
 use crate::guest::{Guest, Job, Kernel};
 use crate::process::CommandExt;
 use crate::{cache, cargo, host, product};
@@ -39,7 +38,7 @@ struct Outcome {
 
 #[derive(clap::Args)]
 pub struct Incident {
-    /// Run the guarded search in a QEMU guest, as is done anyway when no engine works on this host
+    /// Run the guarded search with the eBPF engine, in a QEMU guest
     #[arg(long)]
     guest: bool,
     /// The guard to use, instead of building one
@@ -54,11 +53,7 @@ impl Incident {
             || product::debug_binary(&[]),
             |binary| Ok(binary.canonicalize()?),
         )?;
-        let in_guest = self.guest
-            || Diagnosis::by(host::as_root(&readguard))
-                .exec_engine
-                .is_none();
-        replay(&python, &readguard, in_guest)
+        replay(&python, &readguard, self.guest)
     }
 }
 

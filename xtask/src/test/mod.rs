@@ -55,6 +55,9 @@ pub struct Test {
     /// Run only enforcement tests, and only in a guest without BPF LSM
     #[arg(long)]
     no_bpf_lsm: bool,
+    /// As root, also load the eBPF engine on this machine, once it has passed in the guests
+    #[arg(long)]
+    host_bpf: bool,
     /// How many guests run at once
     #[arg(long, short, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
@@ -97,7 +100,11 @@ impl Test {
         let proven = in_guests.iter().all(|row| row.counts.failed == 0)
             && in_guests.iter().any(|row| row.counts.passed > 0);
         rows.extend(in_guests);
-        if on_host(Part::Safe) && proven && suite.host_can_enforce() {
+        if self.host_bpf && on_host(Part::Safe) && proven {
+            ensure!(
+                suite.host_can_enforce(),
+                "--host-bpf needs root, and a kernel on which `readguard doctor` succeeds"
+            );
             rows.push(suite.run_on_host(Part::Safe, None)?);
         }
 

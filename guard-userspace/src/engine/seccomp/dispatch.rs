@@ -3,13 +3,12 @@
 use std::{io, sync::Arc};
 
 use super::{
-    calls::Call,
     executing,
     listener::{Answer, Trap},
     nesting, opening, reading, request,
     supervisor::{Supervisor, Unseen},
 };
-use crate::event::model::Gap;
+use crate::{engine::userspace::Call, event::model::Gap};
 
 pub fn answer(supervisor: &Arc<Supervisor>, trap: &Trap) -> Answer {
     judge(supervisor, trap).unwrap_or_else(|Unseen { gap, path }| {
@@ -26,15 +25,11 @@ pub fn answer(supervisor: &Arc<Supervisor>, trap: &Trap) -> Answer {
 
 fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
     let (lineages, [_, second, third, fourth, ..]) = (&supervisor.lineages, trap.arguments);
+    if let Some(number) = trap.descriptor() {
+        return reading::read(supervisor, trap, number);
+    }
     Ok(match trap.call {
         Call::Open | Call::OpenAt | Call::OpenAt2 => opening::open(supervisor, trap)?,
-        Call::Read
-        | Call::Readv
-        | Call::Pread
-        | Call::Preadv
-        | Call::Preadv2
-        | Call::Sendfile
-        | Call::Splice => reading::read(supervisor, trap)?,
         Call::Dup | Call::DupTo | Call::Fcntl => reading::duplicate(supervisor, trap)?,
         Call::Exec | Call::ExecAt => {
             executing::mark_if_selected(supervisor, trap);
@@ -54,6 +49,7 @@ fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
             request::PROBE => granted(lineages.amend(trap, |lineage| lineage.is_probe = true)),
             _ => Answer::Proceed,
         },
+        _ => Answer::Proceed,
     })
 }
 

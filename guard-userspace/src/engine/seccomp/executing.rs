@@ -13,8 +13,11 @@ use std::{
 use guard_common::names::executable_key;
 use rustix::fs::{Access, AtFlags, CWD, FileType, ResolveFlags, accessat};
 
-use super::{calls::Call, listener::Trap, supervisor::Supervisor};
-use crate::identity::{self, Lookup};
+use super::{listener::Trap, supervisor::Supervisor};
+use crate::{
+    engine::userspace::Call,
+    identity::{self, Lookup},
+};
 
 /// As much of a script's first line as the kernel reads.
 const SHEBANG_BYTES: u64 = 256;
@@ -23,7 +26,7 @@ const SHEBANG_BYTES: u64 = 256;
 pub fn mark_if_selected(supervisor: &Supervisor, trap: &Trap) {
     let runs = &supervisor.lineages.of(trap.thread).runs;
     let mut keys = keys(trap).unwrap_or_default();
-    keys.retain(|&key| runs.iter().any(|run| run.has_selector(key)));
+    keys.retain(|&key| runs.iter().any(|run| run.selectors().any(|it| it == key)));
     if !keys.is_empty() {
         let _ = supervisor.lineages.amend(trap, |lineage| {
             lineage.executables.extend(keys);

@@ -9,11 +9,8 @@ use libc::{
     SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, seccomp_data, sock_filter,
 };
 
-use super::{
-    calls::{Abi, Call},
-    lineage, request,
-    window::Window,
-};
+use super::{lineage, request, window::Window};
+use crate::engine::userspace::{Abi, Call};
 
 /// An open with any of these flags cannot lead to a read of a file.
 pub const READS_NOTHING: i32 = libc::O_PATH | libc::O_DIRECTORY | libc::O_WRONLY;
@@ -83,6 +80,7 @@ fn condition(call: Call, window: &Window, follows_exec: bool) -> Option<Test> {
         Call::Prctl => is(0, &[request::OPTION]),
         Call::SetLimit => is(0, &[lineage::CARRIER]),
         Call::Prlimit => is(1, &[lineage::CARRIER]),
+        Call::Close | Call::Seccomp | Call::Ptrace => return None,
         Call::Exec | Call::ExecAt if !follows_exec => return None,
         Call::OpenAt2
         | Call::Landlock

@@ -15,7 +15,7 @@ use std::{
 
 use guard_common::decision::{Access, Blocking};
 
-use super::{lock, meter::Meter};
+use crate::engine::userspace::{Meter, lock};
 use crate::sys::{
     process,
     thread::{Fields, Thread},

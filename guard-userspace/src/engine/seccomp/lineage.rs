@@ -12,12 +12,11 @@ use std::{
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use super::{
-    listener::{Answer, Trap},
-    lock,
-    run::Run,
+use super::listener::{Answer, Trap};
+use crate::{
+    engine::userspace::{Run, lock},
+    sys::thread::Thread,
 };
-use crate::sys::thread::Thread;
 
 pub const CARRIER: i32 = libc::RLIMIT_LOCKS as i32;
 const FIRST_MARK: u64 = 1 << 62;

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    ops::Deref,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
@@ -12,8 +13,7 @@ use rustix::{
     ioctl::{IntegerSetter, Opcode, ioctl, opcode},
 };
 
-use super::calls::{Abi, Call};
-use crate::sys::thread::Thread;
+use crate::{engine::userspace::Syscall, sys::thread::Thread};
 
 const RECEIVE: Opcode = opcode::read_write::<seccomp_notif>(b'!', 0);
 const SEND: Opcode = opcode::read_write::<seccomp_notif_resp>(b'!', 1);
@@ -27,10 +27,15 @@ pub struct Listener(OwnedFd);
 pub struct Trap<'a> {
     listener: &'a Listener,
     id: u64,
-    pub thread: Thread,
-    pub abi: &'static Abi,
-    pub call: Call,
-    pub arguments: [u64; 6],
+    syscall: Syscall,
+}
+
+impl Deref for Trap<'_> {
+    type Target = Syscall;
+
+    fn deref(&self) -> &Syscall {
+        &self.syscall
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -120,20 +125,12 @@ impl Listener {
                 }
                 continue;
             }
-            // The filter stops no other call.
-            let (abi, call) = Abi::find(received.data.arch, received.data.nr as u32)?;
-            let register = if abi.split_offset.is_some() {
-                u32::MAX.into()
-            } else {
-                u64::MAX
-            };
+            let (thread, data) = (Thread(received.pid), received.data);
             return Some(Trap {
                 listener: self,
                 id: received.id,
-                thread: Thread(received.pid),
-                abi,
-                call,
-                arguments: received.data.args.map(|argument| argument & register),
+                // The filter stops no other call.
+                syscall: Syscall::new(thread, data.arch, data.nr as u32, data.args)?,
             });
         }
     }

@@ -15,8 +15,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     listener::{Answer, Trap},
-    lock,
-    run::Run,
     supervisor::Supervisor,
 };
 use crate::{
@@ -24,7 +22,10 @@ use crate::{
         client::Client,
         protocol::{MAX_REQUEST_BYTES, Reply},
     },
-    engine::Scope,
+    engine::{
+        Scope,
+        userspace::{Run, lock},
+    },
     error::Failure,
     event::{RunEvent, Sink},
     policy::{self, document::ReadPolicy, limits::MAX_TOTAL_BYTES},

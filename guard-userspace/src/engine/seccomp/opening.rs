@@ -15,16 +15,15 @@ use rustix::{
 };
 
 use super::{
-    calls::Call,
     filter::READS_NOTHING,
     ledger,
     listener::{Answer, Trap},
-    meter::Meter,
-    run::Interest,
+    refusal,
     stand_in::{self, Credentials},
     supervisor::{Supervisor, Unseen},
 };
 use crate::{
+    engine::userspace::{Call, Interest, Means, Meter},
     event::model::Gap,
     identity::{Lookup, Route},
 };
@@ -59,8 +58,14 @@ pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     }
 
     let mut meter = Meter::new(target, trap.thread);
-    if let Some(refusal) = meter.judge(&lineage, &interests, Usage::default(), 0) {
-        return Ok(refusal.carry_out(trap));
+    if let Some(refusal) = meter.judge(
+        &lineage.runs,
+        &interests,
+        Usage::default(),
+        0,
+        Means::FailCall,
+    ) {
+        return Ok(refusal::carry_out(&refusal, trap));
     }
     // So no device is opened here unless its reads must be seen.
     let is_capped = meter.target.file.is_counted() && interests.iter().any(Interest::has_cap);

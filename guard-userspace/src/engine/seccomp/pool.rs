@@ -8,8 +8,8 @@ use std::{
     time::Instant,
 };
 
-use super::{dispatch, listener::Listener, lock, supervisor::Supervisor, traffic::Traffic};
-use crate::sys::thread::Thread;
+use super::{dispatch, listener::Listener, supervisor::Supervisor, traffic::Traffic};
+use crate::{engine::userspace::lock, sys::thread::Thread};
 
 const MAX_THREADS: usize = 256;
 /// Every waiting thread is woken for each call, so a lone caller is kept to these.

@@ -1,7 +1,7 @@
 //! Starts a supervisor, or joins the one that is there already.
 
 use std::{
-    fs, io,
+    io,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::{net::UnixStream, process::CommandExt},
@@ -13,11 +13,13 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::{
-    filter, listener::Listener, nesting, pool, proof, request, run::Run, supervisor::Supervisor,
-};
+use super::{filter, listener::Listener, nesting, pool, proof, request, supervisor::Supervisor};
 use crate::{
-    engine::{Engine, Scope, remote::Remote},
+    engine::{
+        Engine, Scope,
+        remote::Remote,
+        userspace::{Run, check_proc},
+    },
     error::Failure,
     event::Sink,
     sys::host,
@@ -65,18 +67,6 @@ impl Supervised {
         proof::prove(None)?;
         Ok(Self { supervisor, run })
     }
-}
-
-/// The kernel names a caller by its id in our pid namespace, which is then looked up in `/proc`.
-fn check_proc() -> Result<(), Failure> {
-    if fs::read_link("/proc/self").is_ok_and(|id| id == *std::process::id().to_string()) {
-        return Ok(());
-    }
-    Err(Failure::new(
-        "host.no-proc",
-        "the seccomp engine needs /proc, which is missing or belongs to another pid namespace",
-        "mount one, as `unshare --mount-proc` and `bwrap --proc /proc` do",
-    ))
 }
 
 fn cannot_install(error: &io::Error) -> Failure {

@@ -10,25 +10,20 @@ use std::{
 use anyhow::Result;
 use guard_common::{
     decision::{Access, Blocking},
-    names::PROBE_KEY,
-    subject::Marks,
     table::header,
 };
 
 use super::{
     ledger::{self, Descriptor, Key, Ledger},
     lineage::{Lineage, Lineages},
-    run::{Interest, Run},
     stand_in::Credentials,
     window::Window,
 };
 use crate::{
+    engine::userspace::{Interest, Run},
     event::{Sink, model::Gap},
     identity::Target,
-    policy::{
-        devices::Inventory,
-        tables::{self, Options},
-    },
+    policy::devices::Inventory,
     stream::Hierarchy,
     sys::thread::{Fields, Thread},
 };
@@ -71,8 +66,6 @@ impl From<Gap> for Unseen {
 impl Supervisor {
     pub fn new(run: &Arc<Run>) -> Result<Self> {
         let us = Thread(std::process::id());
-        let mut probe = Marks::default();
-        probe.facts[0] = PROBE_KEY;
         let mut supervisor = Self {
             window: Window::new(Vec::new()),
             ledger: Ledger::new(),
@@ -82,10 +75,7 @@ impl Supervisor {
             nested: Mutex::default(),
             cgroups: Hierarchy::default(),
             devices: run.devices().clone(),
-            probe: Arc::new(Run::with_marks(
-                tables::compile(&[], &Options::default())?,
-                probe,
-            )?),
+            probe: Arc::new(Run::of_probe()?),
         };
         let mut inherited = Vec::new();
         for (number, target) in supervisor.bequest(us, run) {
@@ -122,8 +112,11 @@ impl Supervisor {
         lineage: &Lineage,
         blocking: Blocking,
     ) -> Vec<Interest> {
-        let interest =
-            |run: &Arc<Run>| run.interest(target, thread, &lineage.executables, blocking);
+        let interest = |run: &Arc<Run>| {
+            run.interest(target, thread, &lineage.executables, blocking, || {
+                target.belongs_to(thread)
+            })
+        };
         // The proof must not depend on what a policy says about its two files.
         match lineage.is_probe.then(|| interest(&self.probe)).flatten() {
             Some(probes) => vec![probes],
@@ -150,7 +143,7 @@ impl Supervisor {
                 let file = keeper.handle(&format!("fd/{number}")).ok()?;
                 let target = self.identify(&file, keeper, b"", &lineage).ok()??;
                 let blocking = Blocking::of(flags, Access::Read);
-                run.interest(&target, keeper, &[], blocking)
+                run.interest(&target, keeper, &[], blocking, || target.belongs_to(keeper))
                     .map(|_| (number, target))
             })
     }

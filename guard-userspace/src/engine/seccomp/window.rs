@@ -10,11 +10,8 @@ use std::{
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{
-    listener::{Answer, Trap},
-    lock,
-};
-use crate::event::model::Gap;
+use super::listener::{Answer, Trap};
+use crate::{engine::userspace::lock, event::model::Gap};
 
 /// `select` cannot take a descriptor from here up.
 const CEILING: u64 = 1024;

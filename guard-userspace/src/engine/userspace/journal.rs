@@ -111,9 +111,11 @@ impl Journal {
     }
 
     fn publish(&self, sink: &mut dyn Sink, more: impl FnOnce(&mut Entries) -> Vec<RunEvent>) {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
         let mut entries = lock(&self.entries);
         let mut lines = mem::take(&mut entries.ready);
+        if !lines.is_empty() {
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        }
         lines.extend(more(&mut entries));
         if entries.lost != 0 {
             lines.push(Event::lost(mem::take(&mut entries.lost)).into());

@@ -7,10 +7,12 @@ use std::{
     time::SystemTime,
 };
 
+use anyhow::Result;
 use guard_common::{
     decision::{Blocking, Decision},
     gather::Gathered,
     identity::Root,
+    names::PROBE_KEY,
     record::{NAME_BYTES, flag},
     stream::Gauge,
     subject::{Marks, Selection, Subject},
@@ -24,7 +26,12 @@ use crate::{
     engine::Scope,
     event::{Describer, Reader, RunEvent, Sighting},
     identity::Target,
-    policy::{catalog::Catalog, devices::Inventory, marks, tables::Compiled},
+    policy::{
+        catalog::Catalog,
+        devices::Inventory,
+        marks,
+        tables::{self, Compiled, Options},
+    },
     sys::thread::Thread,
     text,
 };
@@ -58,7 +65,17 @@ impl Run {
         Self::with_marks(scope.compiled, marks::of_run(&scope.tag, false, id))
     }
 
-    pub fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
+    /// The run of a process that proves an engine.
+    pub fn of_probe() -> Result<Self> {
+        let mut marks = Marks::default();
+        marks.facts[0] = PROBE_KEY;
+        Ok(Self::with_marks(
+            tables::compile(&[], &Options::default())?,
+            marks,
+        )?)
+    }
+
+    fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
         let mut describer = Describer::new();
         describer.learn(Catalog::of(&compiled));
         Ok(Self {
@@ -88,25 +105,28 @@ impl Run {
         self.table().word(header::SELECTS) & kind != 0
     }
 
-    pub fn has_selector(&self, key: u64) -> bool {
-        self.selections.contains_key(&key)
+    /// The keys of its selectors.
+    pub fn selectors(&self) -> impl Iterator<Item = u64> {
+        self.selections.keys().copied()
     }
 
     pub fn may_match(&self, root: Root, bit: u8) -> bool {
         self.table().may_match(root as u32, bit)
     }
 
-    /// `executables` are the keys of the programs that `reader` has run.
+    /// `executables` are the keys of the programs that `reader` has run, and `is_own`
+    /// says whether the file is in its own `/proc` folder, or is its terminal.
     pub fn interest(
         self: &Arc<Self>,
         target: &Target,
         reader: Thread,
         executables: &[u64],
         blocking: Blocking,
+        is_own: impl FnOnce() -> bool,
     ) -> Option<Interest> {
         let [own, other] =
             [true, false].map(|own| self.compiled.ruling(&target.identity, own, blocking));
-        let is_own = own != other && target.belongs_to(reader);
+        let is_own = own != other && is_own();
         let ruling = Some(if is_own { own } else { other }).filter(|&ruling| ruling != 0)?;
         let mut gathered = Gathered::default();
         gathered.add_marks(self.marks.facts, |key| self.selections.get(&key));
@@ -129,7 +149,6 @@ impl Run {
         })
     }
 
-    /// The reader is stopped meanwhile, so the event is complete.
     pub fn describe(
         &self,
         decision: Decision,

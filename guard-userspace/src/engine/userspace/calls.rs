@@ -1,6 +1,54 @@
-//! The system calls that the engine takes an interest in, under each ABI.
+//! The system calls that the engines take an interest in, under each ABI.
 
 use std::env::consts::ARCH;
+
+use crate::sys::thread::Thread;
+
+/// A call that a thread is making.
+#[derive(Clone, Copy, Debug)]
+pub struct Syscall {
+    pub thread: Thread,
+    pub abi: &'static Abi,
+    pub call: Call,
+    pub arguments: [u64; 6],
+}
+
+impl Syscall {
+    /// `None` for a call that no engine takes an interest in.
+    pub fn new(
+        thread: Thread,
+        architecture: u32,
+        number: u32,
+        arguments: [u64; 6],
+    ) -> Option<Self> {
+        let (abi, call) = Abi::find(architecture, number)?;
+        let register = match abi.split_offset {
+            Some(_) => u32::MAX.into(),
+            None => u64::MAX,
+        };
+        Some(Self {
+            thread,
+            abi,
+            call,
+            arguments: arguments.map(|argument| argument & register),
+        })
+    }
+
+    /// Which argument is the descriptor that it reads, if it reads.
+    pub fn source(&self) -> Option<usize> {
+        use Call::{Pread, Preadv, Preadv2, Read, Readv, Sendfile, Splice};
+        match self.call {
+            Read | Readv | Pread | Preadv | Preadv2 | Splice => Some(0),
+            Sendfile => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The descriptor that it reads.
+    pub fn descriptor(&self) -> Option<u32> {
+        Some(self.arguments[self.source()?] as u32)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -26,6 +74,9 @@ pub enum Call {
     Prlimit,
     Exec,
     ExecAt,
+    Close,
+    Seccomp,
+    Ptrace,
 }
 
 const NONE: u32 = u32::MAX;
@@ -33,7 +84,7 @@ const X32: u32 = 0x4000_0000;
 
 /// Each call's number on x86-64, i386, x32, arm64 and arm. The filter tries them in this order.
 #[rustfmt::skip]
-const NUMBERS: [(Call, [u32; 5]); 24] = [
+const NUMBERS: [(Call, [u32; 5]); 27] = [
     (Call::Read,       [0,    3,   X32,       63,   3]),
     (Call::OpenAt,     [257,  295, X32 + 257, 56,   322]),
     (Call::Pread,      [17,   180, X32 + 17,  67,   180]),
@@ -58,6 +109,9 @@ const NUMBERS: [(Call, [u32; 5]); 24] = [
     (Call::Prlimit,    [302,  340, X32 + 302, 261,  369]),
     (Call::Exec,       [59,   11,  X32 + 520, 221,  11]),
     (Call::ExecAt,     [322,  358, X32 + 545, 281,  387]),
+    (Call::Close,      [3,    6,   X32 + 3,   57,   6]),
+    (Call::Seccomp,    [317,  354, X32 + 317, 277,  383]),
+    (Call::Ptrace,     [101,  26,  X32 + 521, 117,  26]),
 ];
 
 #[derive(Debug)]
@@ -110,7 +164,7 @@ impl Abi {
         numbered.filter(|&(_, number)| number != NONE)
     }
 
-    pub fn find(architecture: u32, number: u32) -> Option<(&'static Self, Call)> {
+    fn find(architecture: u32, number: u32) -> Option<(&'static Self, Call)> {
         let mut candidates = Self::all()
             .iter()
             .filter(|abi| abi.architecture == architecture);

@@ -1,5 +1,5 @@
-//! Counts what one open file delivers. The kernel does the reading, after the
-//! supervisor has answered, so each result must be foreseen or inferred.
+//! Counts what one open file delivers, and judges its reads. The kernel does the
+//! reading, so a result may have to be foreseen or inferred.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,18 +8,12 @@ use guard_common::{
     decision::Decision,
     identity::{Root, is_page_table},
     record::flag,
-    table::annex,
+    table::{Table, annex, ruling},
     verdict::Usage,
     walk::Walk,
 };
 
-use super::{
-    harms::Harms,
-    lineage::Lineage,
-    lock,
-    refusal::Refusal,
-    run::{Interest, Run},
-};
+use super::{Interest, Reading, Run, harms::Harms, lock, retention};
 use crate::{
     event::RunEvent,
     identity::Target,
@@ -27,13 +21,17 @@ use crate::{
     sys::{host::monotonic_ns, thread::Thread},
 };
 
-/// A call that reads.
-#[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    pub len: u64,
-    pub offset: u64,
-    /// False when the call brings its own offset, and leaves the file's position alone.
-    pub moves_position: bool,
+/// What becomes of a call that has reached an enforced limit.
+pub struct Refusal {
+    pub errno: i32,
+    pub kills: bool,
+}
+
+/// How an engine is able to refuse.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Means {
+    FailCall,
+    Kill,
 }
 
 pub struct Meter {
@@ -78,7 +76,7 @@ impl Meter {
     }
 
     /// Whether a read returns all that it asks for.
-    fn always_fills(&self) -> bool {
+    pub fn always_fills(&self) -> bool {
         let Some((root, [.., name])) = self.target.place() else {
             return self.target.file.is_counted();
         };
@@ -106,21 +104,30 @@ impl Meter {
         }
     }
 
-    pub fn follow_stream(&mut self, interests: &[Interest], next: Reading, cgroups: &Hierarchy) {
-        let request = self.request(next).bytes;
-        (self.harms).follow(&self.open, self.process, request, interests, cgroups);
-    }
-
+    /// Measures what is due, and returns what will have been used once `next` is read.
+    /// `runs` are the reader's, outermost first.
     pub fn usage(
         &mut self,
-        lineage: &Lineage,
+        runs: &[Arc<Run>],
         interests: &[Interest],
         position: u64,
         next: Reading,
+        cgroups: &Hierarchy,
     ) -> Usage {
         let request = self.request(next);
+        (self.harms).follow(&self.open, self.process, request.bytes, interests, cgroups);
+        let retained = (interests.iter())
+            .map(|it| it.run.table().word(it.ruling + ruling::LOWEST_RETAINED))
+            .min();
+        retention::observe(
+            &self.open,
+            self.reader,
+            self.process,
+            retained.unwrap_or(u64::MAX),
+        );
+
         let mut usage = self.open.usage(position, request);
-        if let (Some((_, [.., name])), Some(run)) = (self.target.place(), lineage.runs.last())
+        if let (Some((_, [.., name])), Some(run)) = (self.target.place(), runs.last())
             && (interests.iter()).any(|it| it.lowest(annex::LOWEST_WALKED) != u64::MAX)
             && self.open.is_sequential(position, request)
         {
@@ -138,7 +145,8 @@ impl Meter {
         }
     }
 
-    fn count(&mut self, read: Reading, delivered: u64, position: u64) {
+    /// Notes that a read has `delivered` this much.
+    pub fn count(&mut self, read: Reading, delivered: u64, position: u64) {
         (self.open.bytes).update(|bytes| bytes.saturating_add(delivered));
         let position = if read.moves_position {
             read.offset
@@ -157,10 +165,11 @@ impl Meter {
     /// reader's runs hears of that, or else of the innermost new audit finding.
     pub fn judge(
         &mut self,
-        lineage: &Lineage,
+        runs: &[Arc<Run>],
         interests: &[Interest],
         usage: Usage,
         position: u64,
+        means: Means,
     ) -> Option<Refusal> {
         let decide = |interest| Some((interest, Interest::decide(interest, usage)?));
         let mut decisions: Vec<(&Interest, Decision)> =
@@ -170,21 +179,24 @@ impl Meter {
             decisions.into_iter().find(|(interest, decision)| {
                 decision.note(interest.run.table(), &self.open, position)
             })?;
-        if let Some(innermost) = lineage.runs.last().filter(|_| lineage.runs.contains(run)) {
+        let must_kill = means == Means::Kill && decision.is_enforced();
+        if let Some(innermost) = runs.last().filter(|_| runs.contains(run)) {
             let gauge = self.harms.gauge(decision.finding().kind(run.table()));
             let progress = (self.open.bytes.get(), gauge);
-            let event = run.describe(decision, &self.target, progress, self.reader, innermost);
-            lineage
-                .runs
-                .iter()
+            let mut event = run.describe(decision, &self.target, progress, self.reader, innermost);
+            // No rule has asked for this death, so none can keep it quiet.
+            if must_kill && event.event.killed.replace(true).is_none() {
+                event.quiet = false;
+            }
+            runs.iter()
                 .for_each(|run| run.journal.record(event.clone()));
             if flag::awaits_total(decision.flags(run.table())) {
-                self.awaited_total = Some((event, lineage.runs.clone()));
+                self.awaited_total = Some((event, runs.to_vec()));
             }
         }
         decision.is_enforced().then(|| Refusal {
             errno: decision.errno(run.table()),
-            kills: decision.kills(run.table()),
+            kills: must_kill || decision.kills(run.table()),
         })
     }
 
