@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::{Format, StateDirArg};
 use crate::{
     control::{client::Client, runs::EngineName, status::Mechanism},
-    engine,
     engine::bpf::{Guard, Settings, host::lsm_inactive},
+    engine::{self, Choice},
     error::{self, Failure},
     hook::setup::{Hook, HookStatus, Owner},
     logging,
@@ -31,12 +31,18 @@ use crate::{
 /// and whether each installed agent has the hook.
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exit status: 0 if this host can enforce, and 3 if not.
+Exit status: 0 if this host can enforce, and 3 if not. Without root, or with --engine
+watch or seccomp, it is 0 if `exec` works.
 
 Examples:
+  readguard doctor
   sudo readguard doctor
   sudo readguard doctor --output json | jq .mechanism")]
 pub struct Args {
+    /// With watch or seccomp, try only that engine, and load no eBPF
+    #[arg(long, value_enum, default_value_t)]
+    engine: Choice,
+
     /// The form of the answer
     #[arg(long, value_enum, default_value_t)]
     output: Format,
@@ -53,6 +59,9 @@ struct Diagnosis {
     #[serde(skip_serializing_if = "Option::is_none")]
     mechanism: Option<Mechanism>,
     exec_engine: Option<EngineName>,
+    /// Why it is that one, if it is no eBPF engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exec_engine_reason: Option<String>,
     agents: Vec<HookStatus>,
     findings: Vec<Remark>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,33 +77,38 @@ struct Remark {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
-    let diagnosis = diagnose(&args.state_dir.path)?;
+    let diagnosis = diagnose(args.engine, &args.state_dir.path)?;
+    let is_about_exec = !args.engine.may_be_ebpf() || !rustix::process::geteuid().is_root();
     let mut out = io::stdout().lock();
     let _ = match args.output {
         Format::Json => writeln!(out, "{}", text::json(&diagnosis)),
         Format::Text => describe(&diagnosis, &mut out),
     };
-    Ok(if diagnosis.can_enforce {
-        ExitCode::SUCCESS
-    } else {
-        error::CANNOT_ENFORCE.into()
-    })
+    Ok(
+        if diagnosis.can_enforce || is_about_exec && diagnosis.exec_engine.is_some() {
+            ExitCode::SUCCESS
+        } else {
+            error::CANNOT_ENFORCE.into()
+        },
+    )
 }
 
-fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
+fn diagnose(choice: Choice, state_dir: &Path) -> anyhow::Result<Diagnosis> {
     // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
     let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
-    let started = Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
-    let mechanism = started.as_ref().ok().copied();
+    let start = || Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
+    let started = choice.may_be_ebpf().then(start).transpose();
+    let mechanism = started.as_ref().ok().copied().flatten();
     let errors = started.err().map(|error| Remark {
         severity: "error",
         failure: Failure::from_error(&error),
     });
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
-    let exec_engine = match Client::can_connect(state_dir) {
-        Ok(true) => Ok(EngineName::Guard),
-        Ok(false) if mechanism.is_some() => Ok(EngineName::Bpf),
-        Ok(false) => engine::try_seccomp().map(|()| EngineName::Seccomp),
+    let has_guard = choice.may_be_ebpf().then(|| Client::can_connect(state_dir));
+    let exec_engine = match has_guard.unwrap_or(Ok(false)) {
+        Ok(true) => Ok((EngineName::Guard, None)),
+        Ok(false) if mechanism.is_some() => Ok((EngineName::Bpf, None)),
+        Ok(false) => engine::try_without_ebpf(choice).map(|(name, reason)| (name, Some(reason))),
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
@@ -105,7 +119,8 @@ fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
         can_enforce: mechanism.is_some(),
         kernel: host::release(),
         mechanism,
-        exec_engine: exec_engine.ok(),
+        exec_engine: exec_engine.as_ref().ok().map(|it| it.0),
+        exec_engine_reason: exec_engine.ok().and_then(|it| it.1),
         agents: Owner::act(false, |owner| Ok(owner.survey())).unwrap_or_default(),
         findings: errors
             .into_iter()
@@ -120,36 +135,38 @@ fn diagnose(state_dir: &Path) -> anyhow::Result<Diagnosis> {
 
 fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
     let kernel = text::printable(&diagnosis.kernel);
-    let is_unprivileged = diagnosis
-        .findings
-        .iter()
-        .any(|finding| finding.failure == host::no_privilege());
+    let is_unprivileged = |it: &Remark| it.failure == host::no_privilege();
+    let was_tried = diagnosis.findings.iter().any(|it| it.severity == "error");
     match diagnosis.mechanism {
         Some(mechanism) => writeln!(
             out,
             "Linux {kernel} can enforce: a denial and a cap were proven through {mechanism}."
         )?,
-        None if is_unprivileged => writeln!(
+        None if !was_tried => {}
+        None if diagnosis.findings.iter().any(is_unprivileged) => writeln!(
             out,
-            "Without privilege, there is no telling whether Linux {kernel} can enforce."
+            "Without privilege, there is no telling whether Linux {kernel} can enforce with eBPF."
         )?,
         None => writeln!(out, "The guard cannot enforce here, on Linux {kernel}.")?,
     }
     writeln!(
         out,
         "`readguard exec` {}.",
-        match diagnosis.exec_engine {
-            Some(EngineName::Guard) => "would use the running guard",
-            Some(EngineName::Bpf) => "would load eBPF programs of its own",
-            Some(EngineName::Seccomp) =>
-                "works here, with the seccomp engine: a denial and a cap were proven",
-            None => "has no engine that works here",
+        match (diagnosis.exec_engine, &diagnosis.exec_engine_reason) {
+            (Some(EngineName::Guard), _) => "would use the running guard".to_owned(),
+            (Some(name), Some(reason)) => format!(
+                "works here: a refusal was proven. It would use the {name} engine, since {}",
+                text::printable(reason)
+            ),
+            (Some(_), None) => "would load eBPF programs of its own".to_owned(),
+            (None, _) => "has no engine that works here".to_owned(),
         }
     )?;
     for status in &diagnosis.agents {
         writeln!(out, "{}", text::printable(&agent_line(status)))?;
     }
-    for Remark { severity, failure } in &diagnosis.findings {
+    let matters = |it: &&Remark| !is_unprivileged(it) || diagnosis.exec_engine.is_none();
+    for Remark { severity, failure } in diagnosis.findings.iter().filter(matters) {
         writeln!(
             out,
             "\n{severity}[{}]: {}\nhelp: {}",

@@ -8,14 +8,18 @@ use std::{
 
 use super::{Format, StateDirArg, duration};
 use crate::{
-    control::protocol::{Reply, Request},
+    control::{
+        protocol::{Reply, Request},
+        run_socket::Exec,
+    },
     engine::remote,
     event::model::{self, Action, Event},
 };
 
 /// Follow the running guard's events
 ///
-/// Root sees every event, and any other user only their own.
+/// Root sees every event, and any other user only their own. Inside a stand-alone
+/// `readguard exec` or `attach`, they are that run's events instead.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -67,8 +71,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .is_none_or(|earliest| event.time >= *earliest)
             && (args.task.is_none() || event.task == args.task || event.action == Action::Lost)
     };
-    let mut client = remote::connect(&args.state_dir.path)?;
-    let mut reply = match args.run {
+    let is_meant = |exec: &Exec| {
+        args.run
+            .is_none_or(|run| model::run_name(run) == exec.status.run)
+    };
+    let (mut client, run) = match Exec::around(std::process::id().cast_signed()).find(is_meant) {
+        Some(exec) => (exec.client, None),
+        None => (remote::connect(&args.state_dir.path)?, args.run),
+    };
+    let mut reply = match run {
         Some(run) => client.ask(&Request::EventsOf { run, follow })?,
         None => {
             client.send(if follow {

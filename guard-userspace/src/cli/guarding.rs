@@ -14,15 +14,19 @@ use crate::{
     sys::tree::{self, Tree},
 };
 
-/// The process itself, unless it is a `readguard exec`, which stands for its command.
-pub fn reader_behind(pid: u32) -> Result<u32> {
-    let Some(process) = pid.try_into().ok().and_then(tree::living) else {
-        bail!(Failure::new(
+pub fn process(pid: u32) -> Result<Stat, Failure> {
+    pid.try_into().ok().and_then(tree::living).ok_or_else(|| {
+        Failure::new(
             "status.no-such-process",
             format_args!("there is no such process as {pid}"),
             "check the pid; `readguard ps` lists what is guarded",
-        ));
-    };
+        )
+    })
+}
+
+/// The process itself, unless it is a `readguard exec`, which stands for its command.
+pub fn reader_behind(pid: u32) -> Result<u32> {
+    let process = process(pid)?;
     let tree = Tree::now()?;
     let command = match tree.children(process.pid) {
         [keeper] if is_fork_of(keeper, &process) && Exec::kept_by(keeper).is_some() => {
@@ -49,6 +53,16 @@ pub fn status(guard: &mut Client, target: Option<Target>) -> Result<Box<Status>>
         Reply::Status(status) => Ok(status),
         _ => bail!("the guard gave no status"),
     }
+}
+
+/// What the guard, if there is one, and the stand-alone runs do to a process.
+pub fn workload(pid: u32, guard: Option<&mut Client>) -> Result<WorkloadStatus> {
+    let status = guard
+        .map(|guard| status(guard, Some(Target::Pid(pid))))
+        .transpose()?;
+    let mut workload = status.and_then(|it| it.workload).unwrap_or_default();
+    add_execs(&mut workload, pid);
+    Ok(workload)
 }
 
 /// Adds what the stand-alone runs around a process do to it.

@@ -1,5 +1,6 @@
 //! The command line: one file a command.
 
+mod attach;
 mod check;
 mod completions;
 mod doctor;
@@ -19,6 +20,7 @@ mod run_containers;
 mod schema;
 mod status;
 mod status_text;
+mod terms;
 mod uninstall_hook;
 mod unload;
 
@@ -37,6 +39,7 @@ use crate::{
 Examples:
   sudo readguard doctor                             can this host enforce?
   readguard exec -- python3 agent.py                guard one command
+  readguard attach 4711                             guard one that is running
   readguard hook install                            have agents told what was refused
   readguard ps                                      what is guarded, and what is not?
   sudo readguard run --policy agents.yaml --audit   a dry run of a policy
@@ -50,6 +53,7 @@ pub struct Cli {
 enum Command {
     Run(run::Args),
     Exec(exec::Args),
+    Attach(attach::Args),
     Hook(hook::Args),
     Ps(ps::Args),
     Check(check::Args),
@@ -120,6 +124,7 @@ impl Cli {
         match self.command {
             Command::Run(args) => run::run(args),
             Command::Exec(args) => exec::run(args),
+            Command::Attach(args) => attach::run(args),
             Command::Hook(args) => hook::run(args),
             Command::Ps(args) => ps::run(args),
             Command::Status(args) => status::run(args),

@@ -25,7 +25,8 @@ use crate::{
 /// Show what the running guard enforces
 ///
 /// Given a workload, it exits 0 only if a policy is enforced on it. With --pid it
-/// also knows of a stand-alone `readguard exec`, and then needs no guard.
+/// also knows of a stand-alone `readguard exec` or `attach`, and then needs no guard.
+/// Inside such a run, it answers for that run.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -58,10 +59,30 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut guard = match (Client::try_connect(&args.state_dir.path)?, args.pid) {
-        (Some(guard), _) => guard,
-        (None, Some(pid)) => return without_a_guard(pid, &args),
-        (None, None) => return Err(remote::not_running(&args.state_dir.path).into()),
+    let is_plain =
+        args.pid.is_none() && args.container.is_none() && args.pod.is_none() && !args.healthy;
+    let mut own_runs = WorkloadStatus::default();
+    if is_plain {
+        guarding::add_execs(&mut own_runs, std::process::id());
+    }
+    let own_runs = Some(own_runs).filter(|it| !it.execs.is_empty());
+    let mut guard = match (
+        Client::try_connect(&args.state_dir.path),
+        args.pid,
+        &own_runs,
+    ) {
+        (Ok(Some(guard)), ..) => guard,
+        (_, _, Some(workload)) => {
+            print(
+                args.output,
+                &json!({"workload": workload}),
+                &workload_lines(workload, true),
+            )?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        (Err(error), ..) => return Err(error),
+        (_, Some(pid), _) => return without_a_guard(pid, &args),
+        (_, None, _) => return Err(remote::not_running(&args.state_dir.path).into()),
     };
     // A guard in a pid namespace inside ours may know a pid that we do not.
     let pid = (args.pid).map(|pid| guarding::reader_behind(pid).unwrap_or(pid));
@@ -75,6 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             guarding::check_visible(pid)?;
         }
     }
+    status.workload = status.workload.or(own_runs);
     let mut lines = lines(&status);
     lines.extend(
         status
@@ -84,9 +106,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     let written = print(args.output, &status, &lines);
     match &status.workload {
-        Some(workload) => Ok(conclude(workload, status.verified)),
-        None if args.healthy && !status.is_current() => Ok(ExitCode::FAILURE),
-        None => Ok(written.map(|()| ExitCode::SUCCESS)?),
+        Some(workload) if !is_plain => Ok(conclude(workload, status.verified)),
+        _ if args.healthy && !status.is_current() => Ok(ExitCode::FAILURE),
+        _ => Ok(written.map(|()| ExitCode::SUCCESS)?),
     }
 }
 
@@ -102,7 +124,7 @@ fn without_a_guard(pid: u32, args: &Args) -> Result<ExitCode> {
         let mut failure = remote::not_running(&args.state_dir.path);
         failure.cause += "; no `readguard exec` guards that process";
         failure.cure = format!(
-            "start it under `readguard exec`; for a guard, {}",
+            "guard it with `readguard attach {pid}`; for a guard of the host, {}",
             failure.cure
         );
         return Err(failure.into());

@@ -121,6 +121,14 @@ pub fn workload_lines(workload: &WorkloadStatus, is_process: bool) -> Vec<String
             "exec        run {}, with the {} engine",
             exec.run, exec.engine
         );
+        line.extend(
+            exec.watcher
+                .map(|pid| format!(", attached by process {pid}")),
+        );
+        line.extend(
+            exec.out_of_sight
+                .map(|count| format!("; it may not look into {count} of its processes")),
+        );
         if !exec.with_exclusions.is_empty() {
             line += &format!(
                 "; {} may spare it by `exclude`",

@@ -91,6 +91,7 @@ impl Client {
 
     pub fn patient_for(stream: UnixStream, patience: Duration) -> io::Result<Self> {
         stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
         Ok(Self {
             stream: BufReader::new(stream),
             speaks_version_1: false,

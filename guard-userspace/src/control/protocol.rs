@@ -58,6 +58,18 @@ pub enum Request {
         file: File,
         pid: Option<u32>,
     },
+    /// This and the next three are for a run's own socket. Answered with `Processes`.
+    Processes,
+    /// The keeper of a nested run offers to enforce this run's policies. Answered with
+    /// `Policies` if it is to, for as long as it stays connected, and else with `End`.
+    TakeOver,
+    /// A nested run begins, and will write its events to the file with this device and inode. Answered with `End`.
+    Nest {
+        run: u64,
+        stderr: Option<(u64, u64)>,
+    },
+    /// An event of a nested run, of which this run's engine knows nothing.
+    Tell(Box<Event>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +95,10 @@ pub enum Reply {
     Run(RunStatus),
     /// `None` when no policy selects the process.
     Outcomes(Option<Vec<Outcome>>),
+    /// `None` when they are the keeper's descendants.
+    Processes(Option<Vec<u32>>),
+    /// As documents, which every version can read.
+    Policies(Vec<String>),
     End,
     Failed(Failure),
 }
@@ -90,6 +106,8 @@ pub enum Reply {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
+    #[serde(default)]
+    pub run: u64,
     pub ticket: TicketNumber,
     pub needs_no_new_privs: bool,
     /// False when the guard is paused, or only audits the tag.

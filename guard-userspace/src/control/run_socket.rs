@@ -1,7 +1,7 @@
-//! The socket on which an `exec` answers for its run.
+//! The socket on which an `exec` or an `attach` answers for its run.
 //!
 //! Its name is abstract and made from the keeper's pid and start time, so it needs no
-//! folder, leaves nothing behind, and is found by following a process's ancestors.
+//! folder, leaves nothing behind, and is found by following a process's ancestors, or its mark.
 
 use std::{
     io,
@@ -22,7 +22,7 @@ use super::{
     protocol::Reply,
     runs::{EngineName, RunStatus},
 };
-use crate::sys::{thread::Thread, tree};
+use crate::sys::{mark::Mark, thread::Thread, tree};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,11 +37,12 @@ pub fn listen() -> Result<UnixListener> {
     Ok(listener)
 }
 
-/// A keeper that has said what it guards, and waits briefly for one request.
+/// A keeper that has said what it guards, and waits for a request.
 pub struct Exec {
     pub status: RunStatus,
     pub client: Client,
-    is_root: bool,
+    /// The keeper's.
+    pub uid: u32,
 }
 
 impl Exec {
@@ -58,7 +59,7 @@ impl Exec {
             Reply::Run(status) => Some(Self {
                 status,
                 client,
-                is_root: keeper.uid() == 0,
+                uid: keeper.uid(),
             }),
             _ => None,
         }
@@ -68,14 +69,34 @@ impl Exec {
         self.status.engine != EngineName::Guard
     }
 
+    /// All that a process is beneath, or is attached to, nearest first.
+    pub fn above(pid: i32) -> impl Iterator<Item = Self> {
+        let ancestors: Vec<_> = tree::ancestors(pid).collect();
+        // `su` and `sudo` may have wiped its own mark.
+        let mut marks: Vec<_> = ([pid].into_iter().chain(ancestors.iter().map(|it| it.pid)))
+            .filter_map(Mark::on)
+            .collect();
+        marks.dedup();
+        let watchers = marks.into_iter().filter_map(Mark::watcher);
+        (ancestors.into_iter().chain(watchers)).filter_map(|keeper| Self::kept_by(&keeper))
+    }
+
     /// The stand-alone ones that guard a process, nearest first.
     pub fn around(pid: i32) -> impl Iterator<Item = Self> {
-        let all = tree::ancestors(pid).filter_map(|ancestor| Self::kept_by(&ancestor));
-        all.filter(move |exec| match exec.status.engine {
+        let process = Thread(pid.cast_unsigned());
+        Self::above(pid).filter(move |exec| match exec.status.engine {
             EngineName::Guard => false,
             EngineName::Bpf => true,
-            EngineName::Seccomp => exec.is_root || Thread(pid.cast_unsigned()).is_dumpable(),
+            EngineName::Watch => {
+                exec.uid == 0 || process.is_dumpable() && process.user().ok() == Some(exec.uid)
+            }
+            EngineName::Seccomp => exec.uid == 0 || process.is_dumpable(),
         })
+    }
+
+    /// The nearest stand-alone one that guards the calling process.
+    pub fn ours() -> Option<Self> {
+        Self::around(std::process::id().cast_signed()).next()
     }
 
     /// Whether a process seems to be beneath one whose socket is in another namespace.

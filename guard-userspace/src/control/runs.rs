@@ -10,6 +10,7 @@ pub enum EngineName {
     /// The running guard.
     Guard,
     Bpf,
+    Watch,
     Seccomp,
 }
 
@@ -18,6 +19,7 @@ impl fmt::Display for EngineName {
         out.write_str(match self {
             Self::Guard => "guard",
             Self::Bpf => "bpf",
+            Self::Watch => "watch",
             Self::Seccomp => "seccomp",
         })
     }
@@ -34,6 +36,12 @@ pub struct RunStatus {
     /// Those of a stand-alone `exec` that spare some of its processes, which cannot be told apart from outside.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub with_exclusions: Vec<String>,
+    /// How many of its processes the watch engine may not look into, such as those beneath `sudo`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_sight: Option<usize>,
+    /// For `attach`, the process to end in order to stop watching.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watcher: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
     /// The pod or container that it is in.

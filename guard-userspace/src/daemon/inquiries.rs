@@ -107,6 +107,8 @@ impl Daemon<'_> {
         );
         let runs = survey.runs.into_iter().map(|(oldest, members)| {
             let status = RunStatus {
+                out_of_sight: None,
+                watcher: None,
                 run: model::run_name(oldest.run),
                 engine: EngineName::Guard,
                 enforced: policy_names(&oldest.subject, true, catalog),

@@ -142,6 +142,7 @@ impl Daemon<'_> {
             },
         );
         Ok(Grant {
+            run: id,
             ticket,
             needs_no_new_privs: !is_root,
             enforced: is_enforced && !paused,

@@ -7,11 +7,16 @@ pub mod remote;
 mod scope;
 mod seccomp;
 mod userspace;
+pub mod watch;
 
 use std::{os::fd::BorrowedFd, time::Instant};
 
+use rustix::process::{Pid, WaitOptions, WaitStatus};
+
 pub use self::{
-    choose::{Choice, Chosen, Wanted, guard_this_thread, is_guard_expected, try_seccomp},
+    choose::{
+        Choice, Chosen, Wanted, guard_this_thread, is_guard_expected, try_without_ebpf, watch_late,
+    },
     scope::{Scope, unselected_tag},
 };
 use crate::event::Sink;
@@ -29,6 +34,35 @@ pub trait Engine: Send {
 
     /// Publishes every event so far, folded or not.
     fn flush(&mut self, sink: &mut dyn Sink);
+
+    /// As `wait`, but for the stops of the threads that the engine traces, which it deals with itself.
+    fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        rustix::process::wait(options)
+    }
+
+    /// Leaves a nested run's processes to its keeper, if only one engine at a time can guard them.
+    /// That keeper must then enforce this run's policies too.
+    fn cede(&mut self, _keeper: u32) -> bool {
+        false
+    }
+
+    /// Undoes that.
+    fn reclaim(&mut self, _keeper: u32) {}
+
+    /// The processes that it guards, if it keeps a list.
+    fn processes(&self) -> Option<Vec<u32>> {
+        None
+    }
+
+    /// Whether it keeps such a list, and that is empty.
+    fn is_deserted(&self) -> bool {
+        false
+    }
+
+    /// How many of the run's processes it knows that it cannot look into.
+    fn out_of_sight(&self) -> usize {
+        0
+    }
 
     /// Whether dropping it waits for the kernel, which no caller of `exec` should have to.
     fn is_slow_to_unload(&self) -> bool {

@@ -40,8 +40,8 @@ impl Remote {
         }
     }
 
-    /// Returns once the running guard has confirmed the calling thread's tag.
-    pub fn guard_this_thread(mut client: Client, tagging: &TagRequest) -> Result<Self> {
+    /// Returns, with the run's id, once the running guard has confirmed the calling thread's tag.
+    pub fn guard_this_thread(mut client: Client, tagging: &TagRequest) -> Result<(Self, u64)> {
         client.send(&Request::Tag(tagging.clone()));
         let Reply::Grant(grant) = client.receive()? else {
             bail!("the guard gave no ticket");
@@ -65,7 +65,7 @@ impl Remote {
         } else {
             "the command may no longer be guarded"
         };
-        Ok(Self::new(client, if_lost))
+        Ok((Self::new(client, if_lost), grant.run))
     }
 
     /// Passes on the next reply, and says whether it was an event.

@@ -3,7 +3,9 @@
 use crate::{
     error::Failure,
     policy::{
+        self,
         devices::Inventory,
+        document,
         model::{Policy, Selector},
         tables::{self, Compiled, Options},
     },
@@ -11,6 +13,7 @@ use crate::{
 };
 
 /// The policies that name a tag, or no tag at all, made to select nothing else.
+#[derive(Clone)]
 pub struct Scope {
     pub tag: String,
     pub compiled: Compiled,
@@ -43,6 +46,35 @@ impl Scope {
             tag: tag.to_owned(),
             compiled: tables::compile(&applying, &options)?,
         })
+    }
+
+    pub fn built_in(tag: &str, audit: bool) -> anyhow::Result<Self> {
+        Ok(Self::new(policy::load(&[])?.policies, tag, audit)?)
+    }
+
+    /// In their effective modes.
+    pub fn policies(&self) -> Vec<Policy> {
+        self.compiled.loaded().map(|(_, it)| it.clone()).collect()
+    }
+
+    /// Adds the policies of the run around this one.
+    pub fn within(self, outer: Vec<Policy>) -> Result<Self, Failure> {
+        let mut policies = self.policies();
+        let own = policies.len();
+        for mut policy in outer {
+            policy.workloads = vec![Selector::Tag(self.tag.clone())];
+            let document = document::to_json(&policy);
+            if policies.iter().all(|it| document::to_json(it) != document) {
+                while policies.iter().any(|it| it.name == policy.name) {
+                    policy.name.insert_str(0, "outer-");
+                }
+                policies.push(policy);
+            }
+        }
+        match policies.len() == own {
+            true => Ok(self),
+            false => Self::new(policies, &self.tag, false),
+        }
     }
 }
 

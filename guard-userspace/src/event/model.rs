@@ -121,7 +121,7 @@ impl Action {
     }
 }
 
-/// Why the seccomp engine could not watch a call.
+/// Why an engine without eBPF could not watch a call, or could not stop it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -132,6 +132,7 @@ pub enum Gap {
     NoRoom,
     Moved,
     Aio,
+    Untraceable,
 }
 
 impl Gap {
@@ -147,6 +148,9 @@ impl Gap {
                 "the file is on a descriptor that cannot be watched, and is not capped there"
             }
             Self::Aio => "the process uses Linux AIO, whose reads are not capped",
+            Self::Untraceable => {
+                "the process is past a limit but may not be traced, so it is ended only if memory runs out"
+            }
         }
     }
 }

@@ -25,8 +25,6 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Outlet {
     queue: SyncSender<Arc<Event>>,
     losses: Arc<Losses>,
-    /// While this is held, the thread writes nothing.
-    hold: Option<SyncSender<()>>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
 }
@@ -55,20 +53,8 @@ impl Outlet {
         writer: impl Write + Send + 'static,
         render: Render,
     ) -> io::Result<Self> {
-        Ok(Self {
-            hold: None,
-            ..Self::open_held(name, writer, render)?
-        })
-    }
-
-    /// An outlet that writes only when it is closed.
-    pub fn open_held(
-        name: &str,
-        writer: impl Write + Send + 'static,
-        render: Render,
-    ) -> io::Result<Self> {
         let (queue, events) = mpsc::sync_channel(QUEUE);
-        let ((hold, released), (ending, ended)) = (mpsc::sync_channel(0), mpsc::sync_channel(0));
+        let (ending, ended) = mpsc::sync_channel(0);
         let losses = Arc::new(Losses::default());
         let scribe = Scribe {
             name: name.to_owned(),
@@ -81,13 +67,11 @@ impl Outlet {
             .name("events".into())
             .spawn(move || {
                 let _ending: SyncSender<()> = ending;
-                let _ = released.recv();
                 scribe.write_all(&events);
             })?;
         Ok(Self {
             queue,
             losses,
-            hold: Some(hold),
             ended,
         })
     }
@@ -121,7 +105,7 @@ impl Outlet {
 
     /// Waits for what is queued to be written.
     pub fn close(self) {
-        drop((self.queue, self.hold));
+        drop(self.queue);
         let _ = self.ended.recv_timeout(CLOSE_TIMEOUT);
     }
 }
@@ -201,24 +185,22 @@ mod tests {
 
     #[test]
     fn what_a_stalled_reader_missed_is_counted() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let outlet = Outlet::open_held("log", file.reopen().unwrap(), render::json).unwrap();
+        let (stalled, pipe) = io::pipe().unwrap();
+        let outlet = Outlet::open("log", pipe, render::json).unwrap();
         let event = Arc::new(Event {
             count: Some(2),
             ..Event::default()
         });
         (0..5000).for_each(|_| outlet.send(&event));
         let dropped = outlet.lost();
-        outlet.close();
-        let log = std::fs::read_to_string(file.path()).unwrap();
+        drop(outlet);
+        let log = io::read_to_string(stalled).unwrap();
         let counts = log
             .lines()
             .map(|line| serde_json::from_str::<Event>(line).unwrap().count.unwrap());
         assert_eq!(counts.sum::<u64>(), 10_000);
-        assert_eq!(
-            (log.lines().count(), dropped),
-            (QUEUE + 1, 10_000 - 2 * QUEUE as u64)
-        );
+        let written = log.lines().filter(|line| !line.contains("lost")).count() as u64;
+        assert!(dropped != 0 && dropped == 10_000 - 2 * written, "{dropped}");
     }
 
     #[test]

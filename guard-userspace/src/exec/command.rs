@@ -5,7 +5,7 @@ use std::{io, process::Command, sync::mpsc, thread};
 use anyhow::{Context, Result};
 use rustix::process::Pid;
 
-use super::Plan;
+use super::{Plan, nesting::OuterRuns};
 use crate::{
     engine::{self, Chosen, Scope, Wanted},
     error::Failure,
@@ -35,17 +35,21 @@ pub fn spawn(
     scope: Option<Scope>,
     user: Option<User>,
     signals: signal::Inherited,
-) -> Result<(Started, Chosen)> {
+) -> Result<(Started, Chosen, OuterRuns)> {
     let mut command = Command::new(&plan.program);
     command.args(&plan.arguments);
     let wanted = Wanted {
         choice: plan.engine,
-        tagging: plan.tagging.clone(),
+        tagging: plan.terms.tagging.clone(),
         state_dir: plan.state_dir.clone(),
         scope,
+        user: user.clone(),
     };
+    let writes_to_stderr = plan.terms.events.is_none();
     let start = move || {
-        let engine = engine::guard_this_thread(wanted, &mut command)?;
+        let mut outer = OuterRuns::find();
+        let chosen = engine::guard_this_thread(wanted, || outer.take_over(), &mut command)?;
+        outer.announce(&chosen, writes_to_stderr);
         process::release_free_memory();
         if let Some(user) = &user {
             user.undo_sudo(&mut command);
@@ -54,7 +58,7 @@ pub fn spawn(
         let child = command
             .spawn()
             .map_err(|error| cannot_run(&command, &error))?;
-        anyhow::Ok((Pid::from_child(&child), engine))
+        anyhow::Ok((Pid::from_child(&child), chosen, outer))
     };
     let ((done, outcome), (parent, dismissed)) = (mpsc::channel(), mpsc::channel());
     thread::Builder::new()
@@ -63,13 +67,14 @@ pub fn spawn(
             let _ = done.send(start());
             let _ = dismissed.recv();
         })?;
-    let (pid, engine) = outcome.recv().context("starting the command crashed")??;
+    let (pid, chosen, outer) = outcome.recv().context("starting the command crashed")??;
     Ok((
         Started {
             pid,
             parent: Some(parent),
         },
-        engine,
+        chosen,
+        outer,
     ))
 }
 

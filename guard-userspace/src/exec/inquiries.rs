@@ -1,125 +1,196 @@
-//! Answers `hook`, `ps`, `status` and `explain` about one run.
+//! Answers `hook`, `ps`, `status`, `events`, `explain` and nested runs about one run.
 //!
 //! Anyone is greeted with what guards the run. Only root, the run's user and its own
-//! processes are then waited for, so nobody else can hold up the keeper.
+//! processes may then ask anything.
 
 use std::{
-    io::{Read, Write},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::{UnixListener, UnixStream},
-    },
-    time::Duration,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
 };
 
-use nix::sys::socket::{getsockopt, sockopt};
-
+use super::{
+    callers::{Caller, Callers, Role},
+    output::Output,
+};
 use crate::{
     control::{
-        protocol::{MAX_REQUEST_BYTES, Reply, Request},
-        run_socket,
+        protocol::{Reply, Request},
         runs::RunStatus,
     },
     engine::Chosen,
-    event::{digest::Digest, model},
+    event::{Sink, model},
     explain::Explainer,
-    policy::model::{Mode, Policy},
-    sys::{host, tree},
-    text,
+    policy::{
+        document,
+        model::{Mode, Policy},
+    },
+    sys::{host, mark::Mark, tree},
 };
 
 /// A stranger may be at the end of a very long line.
 const MAX_GENERATIONS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Inquiries {
-    listener: Option<UnixListener>,
+    callers: Option<Callers>,
     /// Whoever called `sudo`.
     user: Option<u32>,
+    /// What the processes of an attached run carry.
+    mark: Option<Mark>,
 }
 
 impl Inquiries {
-    /// The command is guarded all the same if nobody can ask.
-    pub fn listen(user: Option<u32>) -> Self {
-        let listener = run_socket::listen().inspect_err(|error| {
+    /// The run is guarded all the same if nobody can ask.
+    pub fn listen(user: Option<u32>, mark: Option<Mark>) -> Self {
+        let callers = Callers::listen().inspect_err(|error| {
             tracing::debug!("`hook` and `ps` will not find this run: {error}")
         });
         Self {
-            listener: listener.ok(),
+            callers: callers.ok(),
             user,
+            mark,
         }
     }
 
     /// Readable when someone is waiting.
     pub fn callers(&self) -> Option<BorrowedFd<'_>> {
-        self.listener.as_ref().map(AsFd::as_fd)
+        self.callers.as_ref().map(AsFd::as_fd)
     }
 
-    /// Greets one caller, and returns their request if they make one.
-    pub fn next(&self, chosen: &Chosen, task: Option<&str>) -> Option<Question> {
-        let (stream, _) = self.listener.as_ref()?.accept().ok()?;
-        let caller = getsockopt(&stream, sockopt::PeerCredentials).ok()?;
-        stream.set_read_timeout(Some(PATIENCE)).ok()?;
-        stream.set_write_timeout(Some(PATIENCE)).ok()?;
-        send(&stream, &Reply::Run(describe(chosen, task)));
-
-        let keeper = std::process::id().cast_signed();
-        let is_inside = tree::ancestors(caller.pid())
-            .take(MAX_GENERATIONS)
-            .any(|it| it.pid == keeper);
-        if !is_inside && !host::is_root_or_self(caller.uid()) && self.user != Some(caller.uid()) {
-            return None;
-        }
-        let mut line = vec![0; MAX_REQUEST_BYTES as usize];
-        let len = (&stream).read(&mut line).ok()?;
-        Some(Question {
-            request: serde_json::from_slice(&line[..len]).ok()?,
-            is_inside,
-            stream,
-        })
-    }
-}
-
-pub struct Question {
-    request: Request,
-    is_inside: bool,
-    stream: UnixStream,
-}
-
-impl Question {
-    pub fn wants_refusals(&self) -> bool {
-        self.is_inside && matches!(self.request, Request::Untold)
-    }
-
-    pub fn answer(self, policies: &[Policy], untold: &mut Digest) {
-        let reply = match &self.request {
-            _ if self.wants_refusals() => Reply::Untold(std::mem::take(untold)),
-            Request::Explain { file, .. } => {
-                Reply::Outcomes(Some(Explainer::in_force(policies).outcomes(file)))
-            }
-            _ => return,
+    pub fn serve(&mut self, chosen: &mut Chosen, output: &mut Output) {
+        let Some(mut callers) = self.callers.take() else {
+            return;
         };
-        send(&self.stream, &reply);
+        // The earliest first, so that a hook hears of what a nested run has told before it.
+        for key in callers.ready() {
+            let is_there = callers.all.get_mut(&key).is_some_and(|caller| {
+                let (requests, is_there) = caller.requests();
+                let mut answered = requests
+                    .into_iter()
+                    .map(|it| self.answer(caller, it, chosen, output));
+                answered.all(|it| it.is_some()) && is_there
+            });
+            if !is_there
+                && let Some(Caller {
+                    role: Role::Deputy,
+                    pid,
+                    ..
+                }) = callers.hang_up(key)
+            {
+                chosen.engine.reclaim(pid.cast_unsigned());
+            }
+        }
+        if let Some(caller) = callers.accept() {
+            let is_trusted = host::is_root_or_self(caller.uid)
+                || self.user == Some(caller.uid)
+                || self.is_inside(&caller);
+            let mut status = self.describe(chosen, output.task());
+            status.out_of_sight = is_trusted
+                .then(|| chosen.engine.out_of_sight())
+                .filter(|&count| count != 0);
+            if caller.send([Reply::Run(status)]).is_ok() && is_trusted {
+                callers.keep(caller);
+            }
+        }
+        self.callers = Some(callers);
     }
-}
 
-/// In one call, so that the timeout bounds the whole.
-fn send(mut stream: &UnixStream, reply: &Reply) {
-    let _ = stream.write((text::json(reply) + "\n").as_bytes());
-}
+    /// Sends followers the events that they have not had. One that does not keep up is hung up on.
+    pub fn feed_followers(&mut self, output: &Output) {
+        let Some(callers) = &mut self.callers else {
+            return;
+        };
+        let mut stalled = Vec::new();
+        for (key, caller) in &mut callers.all {
+            if let Role::Follower(had) = caller.role
+                && had != output.published
+            {
+                caller.role = Role::Follower(output.published);
+                let old = output.recent.len().saturating_sub(output.published - had);
+                let news = output.recent.iter().skip(old).cloned().map(Reply::Event);
+                stalled.extend(caller.send(news).is_err().then_some(*key));
+            }
+        }
+        stalled.into_iter().for_each(|key| _ = callers.hang_up(key));
+    }
 
-fn describe(chosen: &Chosen, task: Option<&str>) -> RunStatus {
-    let names = |is_wanted: fn(&Policy) -> bool| {
-        let wanted = chosen.policies.iter().filter(|policy| is_wanted(policy));
-        wanted.map(|policy| policy.name.clone()).collect()
-    };
-    RunStatus {
-        run: model::run_name(chosen.run),
-        engine: chosen.name,
-        enforced: names(|policy| policy.mode == Mode::Enforce),
-        audited: names(|policy| policy.mode == Mode::Audit),
-        with_exclusions: names(|policy| !policy.exclude.is_empty()),
-        task: task.map(Into::into),
-        workload: None,
+    /// `None` to hang up.
+    fn answer(
+        &self,
+        caller: &mut Caller,
+        request: Request,
+        chosen: &mut Chosen,
+        output: &mut Output,
+    ) -> Option<()> {
+        let reply = match request {
+            Request::Explain { file, .. } => {
+                Reply::Outcomes(Some(Explainer::in_force(&chosen.policies).outcomes(&file)))
+            }
+            Request::Processes => Reply::Processes(chosen.engine.processes()),
+            Request::Recent => {
+                chosen.engine.flush(output);
+                let events = output.recent.iter().map(Arc::clone).map(Reply::Event);
+                return caller.send(events.chain([Reply::End])).ok();
+            }
+            Request::Follow if caller.role == Role::Asker => {
+                caller.role = Role::Follower(output.published);
+                Reply::End
+            }
+            // A nested keeper's last events may be read after it has ended.
+            Request::Tell(event) if caller.role == Role::Deputy || caller.role == Role::Nested => {
+                output.publish((*event).into());
+                return Some(());
+            }
+            _ if !self.is_inside(caller) => return None,
+            Request::Untold => {
+                chosen.engine.flush(output);
+                Reply::Untold(std::mem::take(&mut output.untold))
+            }
+            Request::TakeOver if chosen.engine.cede(caller.pid.cast_unsigned()) => {
+                caller.role = Role::Deputy;
+                Reply::Policies(chosen.policies.iter().map(document::to_json).collect())
+            }
+            Request::TakeOver => Reply::End,
+            Request::Nest { run, stderr } => {
+                if caller.role == Role::Asker {
+                    caller.role = Role::Nested;
+                }
+                output.nest(run, stderr);
+                Reply::End
+            }
+            _ => return None,
+        };
+        caller.send([reply]).ok()
+    }
+
+    fn is_inside(&self, caller: &Caller) -> bool {
+        let keeper = std::process::id().cast_signed();
+        let ancestors = tree::ancestors(caller.pid)
+            .take(MAX_GENERATIONS)
+            .map(|it| it.pid);
+        [caller.pid]
+            .into_iter()
+            .chain(ancestors)
+            .any(|pid| match self.mark {
+                Some(mark) => Mark::on(pid) == Some(mark),
+                None => pid == keeper,
+            })
+    }
+
+    fn describe(&self, chosen: &Chosen, task: Option<&str>) -> RunStatus {
+        let names = |is_wanted: fn(&Policy) -> bool| {
+            let wanted = chosen.policies.iter().filter(|policy| is_wanted(policy));
+            wanted.map(|policy| policy.name.clone()).collect()
+        };
+        RunStatus {
+            run: model::run_name(chosen.run),
+            engine: chosen.name,
+            enforced: names(|policy| policy.mode == Mode::Enforce),
+            audited: names(|policy| policy.mode == Mode::Audit),
+            with_exclusions: names(|policy| !policy.exclude.is_empty()),
+            out_of_sight: None,
+            watcher: self.mark.map(|_| std::process::id()),
+            task: task.map(Into::into),
+            workload: None,
+        }
     }
 }

@@ -15,12 +15,9 @@ use rustix::{
     process::{self, Signal, WaitOptions},
 };
 
-use super::{
-    Plan, command, group, inquiries::Inquiries, job::Job, link::End, output::Output, status,
-};
+use super::{Plan, command, group, inquiries::Inquiries, job::Job, link::End, post::Post, status};
 use crate::{
-    engine::{Chosen, Scope},
-    logging, policy,
+    logging,
     sys::{self, signal, tree, user::User},
 };
 
@@ -29,9 +26,7 @@ const SWEEP: Duration = Duration::from_millis(20);
 
 struct Keeper<'run> {
     job: &'run mut Job,
-    chosen: Chosen,
-    inquiries: Inquiries,
-    output: Output,
+    post: Post,
     children: SignalFd,
     /// When the tree gets its next signal, and which.
     alarm: Option<(Instant, Signal)>,
@@ -53,21 +48,6 @@ pub fn keep(plan: &Plan, mut job: Job, signals: signal::Inherited) {
     job.finish(end, false);
 }
 
-/// Opens the files that the caller has named. The policies come first, so a bad one creates no file.
-fn open_files(plan: &Plan) -> Result<(Option<Scope>, Output)> {
-    let mut scope = None;
-    if !plan.policy_paths.is_empty() {
-        let loaded = policy::load(&plan.policy_paths)?;
-        loaded.warnings.print();
-        scope = Some(Scope::new(
-            loaded.policies,
-            &plan.tagging.tag,
-            plan.tagging.audit,
-        )?);
-    }
-    Ok((scope, Output::open(plan)?))
-}
-
 impl<'run> Keeper<'run> {
     fn start(plan: &Plan, job: &'run mut Job, signals: signal::Inherited) -> Result<Self> {
         let children = SignalFd::with_flags(
@@ -76,12 +56,10 @@ impl<'run> Keeper<'run> {
         )?;
         process::set_child_subreaper(Some(process::getpid()))?;
         let user = User::behind_sudo()?;
-        let (scope, output) = match &user {
-            Some(user) => user.act(|| open_files(plan))?,
-            None => open_files(plan)?,
-        };
-        let inquiries = Inquiries::listen(user.as_ref().map(User::id));
-        let (command, chosen) = command::spawn(plan, scope, user, signals)?;
+        let (scope, mut output) = plan.terms.open(user.as_ref())?;
+        let inquiries = Inquiries::listen(user.as_ref().map(User::id), None);
+        let (command, chosen, outer) = command::spawn(plan, scope, user, signals)?;
+        output.outer = outer;
         group::leave_the_callers();
         sys::process::release_inherited_descriptors();
         sys::process::raise_file_limit();
@@ -92,9 +70,11 @@ impl<'run> Keeper<'run> {
             .and_then(|timeout| Instant::now().checked_add(timeout));
         Ok(Self {
             job,
-            chosen,
-            inquiries,
-            output,
+            post: Post {
+                chosen,
+                output,
+                inquiries,
+            },
             children,
             alarm: deadline.map(|at| (at, Signal::TERM)),
             timed_out: false,
@@ -104,29 +84,22 @@ impl<'run> Keeper<'run> {
     }
 
     fn run(mut self) -> End {
-        loop {
-            // In this order, a notice is judged by what the command has done since it was sent.
-            let notice = self.job.next_notice();
-            if !self.reap() {
-                break;
-            }
-            if let Some(notice) = notice {
-                self.job.mirror(&notice);
-            }
-            self.detach_if_only_descendants_remain();
-            self.wait();
+        let mut has_news = true;
+        while !has_news || self.follow_job() {
+            let sources = [self.job.notices(), Some(self.children.as_fd())];
+            has_news = self.post.turn(sources, self.alarm.map(|(at, _)| at)) != [false; 2];
             self.ring_alarm();
         }
-        self.chosen.engine.flush(&mut self.output);
-        self.output.close();
+        self.post.flush();
+        self.post.output.close();
         let end = match self.job.end {
             _ if self.timed_out => End::Exit(status::TIMED_OUT),
             end => end.unwrap_or(End::Exit(status::GUARD_FAILED)),
         };
         // A container's first process may never reap an orphan.
-        if self.chosen.engine.is_slow_to_unload() && sys::pid_namespace::is_the_hosts() {
+        if self.post.chosen.engine.is_slow_to_unload() && sys::pid_namespace::is_the_hosts() {
             // The caller may go on at once, to unmount its directory or read its pipes to the end.
-            drop(self.inquiries);
+            drop(self.post.inquiries);
             let _ = process::chdir("/");
             let _ = rustix::stdio::dup2_stderr(std::io::stdout());
             self.job.finish(end, true);
@@ -134,13 +107,30 @@ impl<'run> Keeper<'run> {
         end
     }
 
+    /// Says whether any child is left.
+    fn follow_job(&mut self) -> bool {
+        // In this order, a notice is judged by what the command has done since it was sent.
+        let notice = self.job.next_notice();
+        if !self.reap() {
+            return false;
+        }
+        if let Some(notice) = notice {
+            self.job.mirror(&notice);
+        }
+        self.detach_if_only_descendants_remain();
+        true
+    }
+
     /// Collects news of the children, and says whether any is left.
     fn reap(&mut self) -> bool {
         while let Ok(Some(_)) = self.children.read_signal() {}
         loop {
-            match process::wait(
-                WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED,
-            ) {
+            match self
+                .post
+                .chosen
+                .engine
+                .reap(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED)
+            {
                 Ok(Some((child, status))) => self.job.observe(child, status),
                 Err(Errno::INTR) => {}
                 Ok(None) => return true,
@@ -156,28 +146,9 @@ impl<'run> Keeper<'run> {
             .filter(|_| !self.timed_out && !self.is_detached)
         {
             self.is_detached = true;
-            self.chosen.engine.flush(&mut self.output);
-            self.output.let_go_of_the_caller();
+            self.post.flush();
+            self.post.output.let_go_of_the_caller();
             self.job.finish(end, true);
-        }
-    }
-
-    fn wait(&mut self) {
-        let alarm = self.alarm.map(|(at, _)| at);
-        let deadline = alarm.into_iter().chain(self.chosen.engine.deadline()).min();
-        let sources = [
-            self.chosen.engine.events(),
-            self.job.notices(),
-            Some(self.children.as_fd()),
-            self.inquiries.callers(),
-        ];
-        let [has_events, .., has_caller] = sys::wait::until_readable(sources, deadline);
-        self.chosen.engine.pump(has_events, &mut self.output);
-        if has_caller && let Some(inquiry) = self.inquiries.next(&self.chosen, self.output.task()) {
-            if inquiry.wants_refusals() {
-                self.chosen.engine.flush(&mut self.output);
-            }
-            inquiry.answer(&self.chosen.policies, &mut self.output.untold);
         }
     }
 

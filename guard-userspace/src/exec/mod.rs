@@ -1,4 +1,4 @@
-//! Runs one command, guarded from its first instruction.
+//! Runs one command, guarded from its first instruction, or [`attach`]es to one that is running.
 //!
 //! Three processes take part. The **front** is the one that the caller sees: it
 //! passes signals on, and stops, continues and dies as the command does. The
@@ -6,6 +6,8 @@
 //! last descendant. The **command** is the keeper's child, but stays in the
 //! caller's process group.
 
+mod attach;
+mod callers;
 mod command;
 mod front;
 mod group;
@@ -13,16 +15,22 @@ mod inquiries;
 mod job;
 mod keeper;
 mod link;
+mod nesting;
 mod output;
+mod post;
+mod stderr;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 
+pub use self::attach::attach;
+use self::output::Output;
 use crate::{
     control::protocol::TagRequest,
-    engine::Choice,
-    sys::{process, signal},
+    engine::{Choice, Scope},
+    policy,
+    sys::{process, signal, user::User},
 };
 
 /// The statuses of timeout(1).
@@ -33,11 +41,37 @@ pub mod status {
     pub const NOT_FOUND: u8 = 127;
 }
 
-pub struct Plan {
-    pub engine: Choice,
+/// What a run is held to, and where its events go.
+pub struct Terms {
     pub policy_paths: Vec<PathBuf>,
     pub tagging: TagRequest,
     pub events: Option<PathBuf>,
+}
+
+impl Terms {
+    /// Opens the files that the caller has named, with their own rights. The policies come
+    /// first, so a bad one creates no file.
+    fn open(&self, user: Option<&User>) -> Result<(Option<Scope>, Output)> {
+        let open = || {
+            let mut scope = None;
+            if !self.policy_paths.is_empty() {
+                let loaded = policy::load(&self.policy_paths)?;
+                loaded.warnings.print();
+                scope = Some(Scope::new(
+                    loaded.policies,
+                    &self.tagging.tag,
+                    self.tagging.audit,
+                )?);
+            }
+            Ok((scope, Output::open(self)?))
+        };
+        user.map_or_else(open, |user| user.act(open))
+    }
+}
+
+pub struct Plan {
+    pub engine: Choice,
+    pub terms: Terms,
     pub timeout: Option<Duration>,
     pub kill_after: Duration,
     pub state_dir: PathBuf,

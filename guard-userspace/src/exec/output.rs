@@ -1,65 +1,95 @@
 //! Where a run's events go.
 
 use std::{
-    io::{self, IsTerminal},
-    sync::Arc,
+    collections::{HashSet, VecDeque},
+    io,
+    sync::{Arc, mpsc::Sender},
 };
 
 use anyhow::Result;
-use rustix::fs::FileType;
 
-use super::Plan;
+use super::{
+    Terms,
+    nesting::OuterRuns,
+    stderr::{self, BetweenLines},
+};
 use crate::event::{
     RunEvent, Sink,
     digest::Digest,
     log_file::{Anchor, LogFile, Rotation},
-    model::Event,
+    model::{self, Event},
     outlet::Outlet,
     render,
 };
 
+const KEPT: usize = 256;
+
 pub struct Output {
     outlet: Option<Outlet>,
     is_stderr: bool,
+    /// While this is held, the command may be in the middle of a line.
+    hold: Option<Sender<()>>,
+    /// The nested runs that write their events to the same stderr.
+    sharing_stderr: HashSet<String>,
     task: Option<String>,
     /// Unwatched calls that only the file has been told of.
     unseen: u64,
+    pub outer: OuterRuns,
     pub untold: Digest,
+    /// The latest events, and how many there have been.
+    pub recent: VecDeque<Arc<Event>>,
+    pub published: usize,
 }
 
 impl Output {
-    pub fn open(plan: &Plan) -> Result<Self> {
-        let outlet = match &plan.events {
-            Some(path) => LogFile::outlet(path, Rotation::default(), Anchor::Folder)?,
-            // A line in the middle of a full-screen program would garble it.
-            None if io::stderr().is_terminal() => {
-                Outlet::open_held("stderr", io::stderr(), signed)?
-            }
-            None => Outlet::open("stderr", io::stderr(), signed)?,
-        };
-        Ok(Self {
-            outlet: Some(outlet),
-            is_stderr: plan.events.is_none(),
-            task: plan.tagging.task.clone(),
+    pub fn open(terms: &Terms) -> Result<Self> {
+        let mut output = Self {
+            outlet: None,
+            is_stderr: terms.events.is_none(),
+            hold: None,
+            sharing_stderr: HashSet::new(),
+            task: terms.tagging.task.clone(),
             unseen: 0,
+            outer: OuterRuns::default(),
             untold: Digest::default(),
-        })
+            recent: VecDeque::new(),
+            published: 0,
+        };
+        match &terms.events {
+            Some(path) => {
+                output.outlet = Some(LogFile::outlet(path, Rotation::default(), Anchor::Folder)?)
+            }
+            None => output.open_stderr()?,
+        }
+        Ok(output)
+    }
+
+    fn open_stderr(&mut self) -> io::Result<()> {
+        let (writer, hold) = BetweenLines::new();
+        (self.outlet, self.hold) = (Some(Outlet::open("stderr", writer, signed)?), Some(hold));
+        Ok(())
     }
 
     pub fn task(&self) -> Option<&str> {
         self.task.as_deref()
     }
 
+    /// Notes a nested run, and the file that it writes its events to.
+    pub fn nest(&mut self, run: u64, its_stderr: Option<(u64, u64)>) {
+        if self.is_stderr && its_stderr.is_some() && its_stderr == stderr::identity(io::stderr()) {
+            self.sharing_stderr.insert(model::run_name(run));
+        }
+    }
+
     /// Gives up the caller's terminal and pipes, whose readers would otherwise
     /// wait for the keeper. Events still reach a file.
     pub fn let_go_of_the_caller(&mut self) {
-        let is_file = rustix::fs::fstat(io::stderr())
-            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
+        let is_file = stderr::is_file();
         if self.is_stderr {
             self.close();
-            self.outlet = is_file
-                .then(|| Outlet::open("stderr", io::stderr(), signed).ok())
-                .flatten();
+            if is_file {
+                let _ = self.open_stderr();
+            }
         } else if let Some(outlet) = &self.outlet {
             outlet.drain();
             self.mention_unseen();
@@ -71,6 +101,7 @@ impl Output {
     }
 
     pub fn close(&mut self) {
+        self.hold = None;
         if let Some(outlet) = self.outlet.take() {
             outlet.close();
         }
@@ -83,7 +114,7 @@ impl Output {
             && !self.is_stderr
         {
             tracing::warn!(
-                "the seccomp engine could not watch {calls} of the command's calls: see the `unseen` events"
+                "the engine could not watch {calls} of the command's calls: see the `unseen` events"
             );
         }
     }
@@ -103,7 +134,15 @@ impl Sink for Output {
         if Digest::takes(&event) {
             self.untold.add(&event);
         }
-        self.outlet.iter().for_each(|outlet| outlet.send(&event));
+        if !(event.run.as_ref()).is_some_and(|run| self.sharing_stderr.contains(run)) {
+            self.outlet.iter().for_each(|outlet| outlet.send(&event));
+        }
+        self.outer.tell(&event);
+        if self.recent.len() == KEPT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(event);
+        self.published += 1;
     }
 }
 

@@ -19,8 +19,7 @@ pub fn untold(state_dir: &Path) -> Digest {
     let ((answer, answered), state_dir) = (mpsc::channel(), state_dir.to_owned());
     let _ = thread::Builder::new().spawn(move || of_guard(&state_dir).map(|it| answer.send(it)));
     // An `exec` further out may guard other agents too.
-    let nearest = Exec::around(std::process::id().cast_signed()).next();
-    let of_exec = nearest.and_then(|exec| take(exec.client));
+    let of_exec = Exec::ours().and_then(|exec| take(exec.client));
     let all = of_exec
         .into_iter()
         .chain(answered.recv_timeout(GUARD_PATIENCE));

@@ -10,15 +10,17 @@ use std::{
 };
 
 use guard_common::identity::{Device, Root};
-use rustix::fs::{AtFlags, FileType, Stat, StatxFlags};
+use rustix::fs::{AtFlags, FileType, StatxFlags};
 
 use super::mounts::Mount;
+use crate::sys::file::Cached;
 
 /// False for nearly every ordinary file: a pseudo-filesystem has no disk and no blocks.
-pub fn may_be_pseudo_file(status: &Stat) -> bool {
-    match FileType::from_raw_mode(status.st_mode) {
+pub fn may_be_pseudo_file(status: impl Into<Cached>) -> bool {
+    let status = status.into();
+    match status.kind {
         FileType::CharacterDevice => true,
-        FileType::RegularFile => rustix::fs::major(status.st_dev) == 0 && status.st_blocks == 0,
+        FileType::RegularFile => rustix::fs::major(status.device) == 0 && status.blocks == 0,
         _ => false,
     }
 }
@@ -47,8 +49,9 @@ pub fn names_inside(
     typed: &Path,
 ) -> io::Result<(Vec<Vec<u8>>, Option<Mount>)> {
     let real = real_path(handle)?;
-    let id = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
-        .map(|status| status.stx_mnt_id);
+    let id = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok();
+    let id = id.filter(|it| it.stx_mask & StatxFlags::MNT_ID.bits() != 0);
+    let device = rustix::fs::fstat(handle)?.st_dev;
     let entered = typed
         .ancestors()
         .filter(|it| it.ends_with("root"))
@@ -56,7 +59,11 @@ pub fn names_inside(
     let mut viewers = [reader, Path::new("/proc/self")]
         .into_iter()
         .chain(entered.filter(|it| it.starts_with("/proc")));
-    let mount = viewers.find_map(|process| Mount::find(process, id.ok()?));
+    let mount = viewers.find_map(|process| match id {
+        Some(status) => Mount::find(process, status.stx_mnt_id),
+        // Before Linux 5.8.
+        None => Mount::around(process, device, &real),
+    });
     let inside = match &mount {
         Some(mount) => mount.inside(&real),
         // apparmorfs is mounted nowhere, so its paths already start at its root.

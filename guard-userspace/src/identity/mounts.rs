@@ -23,6 +23,20 @@ impl Mount {
         Self::all(process, |line| line.starts_with(start.as_bytes())).pop()
     }
 
+    /// The innermost mount of this device that has `file` beneath it.
+    pub fn around(process: &Path, device: u64, file: &Path) -> Option<Self> {
+        let number = format!(
+            "{}:{}",
+            rustix::fs::major(device),
+            rustix::fs::minor(device)
+        );
+        let is_its =
+            |line: &[u8]| line.split(|&byte| byte == b' ').nth(2) == Some(number.as_bytes());
+        (Self::all(process, is_its).into_iter())
+            .filter(|mount| file.starts_with(&mount.point))
+            .max_by_key(|mount| mount.point.as_os_str().len())
+    }
+
     /// The mounts of the cgroup v1 hierarchy with this controller, or with `""` of v2.
     pub fn of_cgroups(process: &Path, controller: &str) -> Vec<Self> {
         Self::all(process, |line| {

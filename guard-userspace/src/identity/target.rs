@@ -52,7 +52,7 @@ impl Target {
         };
         if let Some(leaf @ [first, ..]) = handle::real_path(file)?.file_name().map(OsStr::as_bytes)
             && !may_match(root, leaf_bit(*first, leaf.len() as u32))
-            && !is_bound_under_another_name(file)?
+            && !may_be_bound_under_another_name(file)
         {
             return Ok(None);
         }
@@ -104,9 +104,15 @@ fn is_terminal_of(thread: Thread, device: Device) -> bool {
         || thread.terminal().map(handle::device) == Some(device)
 }
 
-fn is_bound_under_another_name(file: &OwnedFd) -> io::Result<bool> {
-    let status = fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
-    Ok(status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+/// Before Linux 5.8, the kernel does not say.
+fn may_be_bound_under_another_name(file: &OwnedFd) -> bool {
+    let (status, bound) = (
+        fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty()),
+        StatxAttributes::MOUNT_ROOT,
+    );
+    !status.is_ok_and(|it| {
+        it.stx_attributes_mask.contains(bound) && !it.stx_attributes.contains(bound)
+    })
 }
 
 /// The root of the proc filesystem with this device number, if that is what is mounted.

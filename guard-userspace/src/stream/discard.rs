@@ -30,7 +30,7 @@ impl Discard {
         let now = Counts {
             streamed,
             reads: io.first("syscr")?,
-            read: io.first("rchar")?,
+            read: io.bytes_read()?,
             // The second has what goes through a mapped file.
             written: io
                 .first::<u64>("wchar")?

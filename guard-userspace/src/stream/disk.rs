@@ -3,10 +3,13 @@
 use std::{cmp::Reverse, collections::HashMap, io, os::unix::ffi::OsStrExt};
 
 use guard_common::stream::BULK;
-use rustix::fs::{self, AtFlags, FileType, OFlags, StatxFlags};
+use rustix::fs::{self, OFlags};
 
 use super::{Measure, Progress};
-use crate::sys::thread::{Fields, Thread};
+use crate::sys::{
+    file::Cached,
+    thread::{Fields, Thread},
+};
 
 /// How many of a reader's descriptors are looked at.
 const MAX_DESCRIPTORS: usize = 256;
@@ -18,7 +21,7 @@ const MAX_PIECES: u64 = 1024;
 #[derive(Default)]
 pub struct Disk {
     /// By device.
-    filesystems: HashMap<(u32, u32), Filesystem>,
+    filesystems: HashMap<u64, Filesystem>,
 }
 
 /// One that is written to, as it was when it was first seen.
@@ -32,7 +35,7 @@ struct Filesystem {
 /// A regular file that the reader has open for writing.
 struct Output {
     link: String,
-    device: (u32, u32),
+    device: u64,
     /// Its size on disk; and the same if the reader writes at its end, or else 0.
     stored: u64,
     appended: u64,
@@ -87,23 +90,20 @@ impl Disk {
 impl Output {
     fn of(reader: Thread, number: u32) -> Option<Self> {
         let link = format!("fd/{number}");
-        // What is cached will do, so no server is asked about a file that is only read.
-        let wanted = StatxFlags::TYPE | StatxFlags::SIZE | StatxFlags::BLOCKS;
-        let path = reader.folder().join(&link);
-        let status = fs::statx(fs::CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
-        if !FileType::from_raw_mode(status.stx_mode.into()).is_file() {
+        let status = Cached::at(fs::CWD, reader.folder().join(&link)).ok()?;
+        if !status.kind.is_file() {
             return None;
         }
         let info = Fields(reader.read(&format!("fdinfo/{number}")).ok()?);
         let flags = OFlags::from_bits_retain(info.open_flags()?);
-        let stored = status.stx_blocks.saturating_mul(512);
+        let stored = status.blocks.saturating_mul(512);
         let is_at_end =
-            flags.contains(OFlags::APPEND) || info.first::<u64>("pos").ok()? >= status.stx_size;
+            flags.contains(OFlags::APPEND) || info.first::<u64>("pos").ok()? >= status.size;
         flags
             .intersects(OFlags::WRONLY | OFlags::RDWR)
             .then_some(Self {
                 link,
-                device: (status.stx_dev_major, status.stx_dev_minor),
+                device: status.device,
                 stored,
                 appended: if is_at_end { stored } else { 0 },
             })

@@ -71,10 +71,7 @@ impl Memory {
                 counters,
             });
         }
-        let host = Fields(fs::read("/proc/meminfo")?).first::<u64>("MemAvailable")? << 10;
-        let bounded = (self.bounds.iter())
-            .filter_map(|it| Some((it.left()?, it.cgroup.as_os_str().as_bytes())));
-        let (left, place) = bounded.fold((host, &[][..]), Ord::min);
+        let (left, place) = least_left(&self.bounds)?;
         self.room = self.room.max(left);
 
         let mut facts = Facts {
@@ -111,6 +108,28 @@ impl Memory {
             Err(error) => warn_if_hidden(Harm::Memory, reader, &error),
         }
     }
+}
+
+/// How much more memory a process can take.
+pub fn left_to(process: Thread, cgroups: &Hierarchy) -> io::Result<u64> {
+    Ok(least_left(&cgroups.bounds(process).unwrap_or_default())?.0)
+}
+
+/// With the cgroup that has so little, unless it is the host.
+fn least_left(bounds: &[Bound]) -> io::Result<(u64, &[u8])> {
+    let memory = Fields(fs::read("/proc/meminfo")?);
+    let kibibytes = |name| memory.first::<u64>(name);
+    // Before Linux 3.14, it has to be added up.
+    let parts = || {
+        ["MemFree", "Active(file)", "Inactive(file)"]
+            .map(kibibytes)
+            .into_iter()
+            .sum()
+    };
+    let host = kibibytes("MemAvailable").or_else(|_| parts())? << 10;
+    let bounded =
+        (bounds.iter()).filter_map(|it| Some((it.left()?, it.cgroup.as_os_str().as_bytes())));
+    Ok(bounded.fold((host, &[][..]), Ord::min))
 }
 
 impl Acquittal {

@@ -20,7 +20,7 @@ use guard_common::{
     verdict::WHOLE,
 };
 
-pub use self::cgroups::Hierarchy;
+pub use self::{cgroups::Hierarchy, memory::left_to as memory_left_to};
 use self::{discard::Discard, disk::Disk, memory::Memory};
 use crate::{policy::caps, sys::thread::Thread};
 

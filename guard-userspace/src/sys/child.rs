@@ -13,12 +13,27 @@ pub enum Descriptors {
     Shared = libc::CLONE_FILES as isize,
 }
 
-/// Runs `work` in a copy of the calling thread, and returns its result. The copy
-/// raises no `SIGCHLD`, and a plain `wait` elsewhere cannot take its status.
+/// What it takes to wait for a child that raises no `SIGCHLD`, or for any traced thread.
+pub const ANY_KIND: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+/// Runs `work` in a copy of the calling thread, and returns its result.
+///
+/// # Safety
+/// As for [`start`].
+pub unsafe fn in_child(descriptors: Descriptors, work: impl FnOnce() -> u8) -> io::Result<u8> {
+    // SAFETY: the caller vouches for `work`.
+    let child = unsafe { start(descriptors, work) }?;
+    let ended = retry_on_intr(|| waitpid(Some(child), ANY_KIND))?;
+    let status = ended.and_then(|(_, status)| status.exit_status());
+    Ok(status.ok_or(Errno::INTR)? as u8)
+}
+
+/// Starts `work` in a copy of the calling thread. The copy raises no `SIGCHLD`, and
+/// a plain `wait` elsewhere cannot take its status.
 ///
 /// # Safety
 /// `work` must neither allocate nor lock: another thread may have held any lock.
-pub unsafe fn in_child(descriptors: Descriptors, work: impl FnOnce() -> u8) -> io::Result<u8> {
+pub unsafe fn start(descriptors: Descriptors, work: impl FnOnce() -> u8) -> io::Result<Pid> {
     // SAFETY: without CLONE_VM the child has a copy of all memory, as after `fork`.
     let child = unsafe {
         libc::syscall(
@@ -38,8 +53,5 @@ pub unsafe fn in_child(descriptors: Descriptors, work: impl FnOnce() -> u8) -> i
         // SAFETY: this runs no handler and no destructor, which are the parent's to run.
         unsafe { libc::_exit(status.into()) }
     };
-    let silent_children = WaitOptions::from_bits_retain(libc::__WCLONE as u32);
-    let ended = retry_on_intr(|| waitpid(Some(child), silent_children))?;
-    let status = ended.and_then(|(_, status)| status.exit_status());
-    Ok(status.ok_or(Errno::INTR)? as u8)
+    Ok(child)
 }

@@ -1,6 +1,61 @@
 //! Coping with files that others may move or delete.
 
-use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs, io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+};
+
+use rustix::{
+    fs::{AtFlags, FileType, StatxFlags, makedev},
+    io::Errno,
+};
+
+/// What is known of a file without asking its server, which may hang.
+#[derive(Clone, Copy, Debug)]
+pub struct Cached {
+    pub kind: FileType,
+    pub device: u64,
+    pub inode: u64,
+    /// The number of a device file.
+    pub represents: u64,
+    pub size: u64,
+    pub blocks: u64,
+}
+
+impl Cached {
+    pub fn at(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::BLOCKS;
+        match rustix::fs::statx(&folder, path.as_ref(), AtFlags::STATX_DONT_SYNC, wanted) {
+            Ok(found) => Ok(Self {
+                kind: FileType::from_raw_mode(found.stx_mode.into()),
+                device: makedev(found.stx_dev_major, found.stx_dev_minor),
+                inode: found.stx_ino,
+                represents: makedev(found.stx_rdev_major, found.stx_rdev_minor),
+                size: found.stx_size,
+                blocks: found.stx_blocks,
+            }),
+            // Before Linux 4.11.
+            Err(Errno::NOSYS) => {
+                Ok((&rustix::fs::statat(folder, path.as_ref(), AtFlags::empty())?).into())
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+}
+
+impl From<&rustix::fs::Stat> for Cached {
+    fn from(found: &rustix::fs::Stat) -> Self {
+        Self {
+            kind: FileType::from_raw_mode(found.st_mode),
+            device: found.st_dev,
+            inode: found.st_ino,
+            represents: found.st_rdev,
+            size: found.st_size as u64,
+            blocks: found.st_blocks as u64,
+        }
+    }
+}
 
 /// A file's device and inode.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {

@@ -18,7 +18,7 @@ pub fn no_privilege() -> Failure {
     Failure::new(
         "host.no-privilege",
         "this process may not use the kernel's BPF interface",
-        "run it with sudo, or in a privileged container; `readguard exec --engine seccomp` needs neither",
+        "run it with sudo, or in a privileged container; `readguard exec` without `--engine bpf` needs neither",
     )
 }
 

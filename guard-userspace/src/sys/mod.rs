@@ -1,12 +1,16 @@
 //! Processes and host facts, with no BPF.
 
 pub mod child;
+pub mod cpu_clock;
 pub mod examiner;
 pub mod file;
 pub mod host;
 pub mod invocation;
+pub mod mark;
 pub mod pid_namespace;
 pub mod process;
+pub mod ptrace;
+pub mod registers;
 pub mod signal;
 pub mod thread;
 pub mod tree;

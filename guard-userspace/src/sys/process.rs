@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    hash::{BuildHasher, RandomState},
     io,
     os::unix::{fs::MetadataExt, process::CommandExt},
     process::Command,
@@ -39,8 +40,11 @@ pub fn raise_memlock_limit() {
 
 pub fn random() -> io::Result<u64> {
     let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(u64::from_ne_bytes(bytes))
+    match rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()) {
+        // Before Linux 3.17. The standard library then seeds its hashers from `/dev/urandom`.
+        Err(rustix::io::Errno::NOSYS) => Ok(RandomState::new().hash_one(())),
+        outcome => Ok(outcome.map(|_| u64::from_ne_bytes(bytes))?),
+    }
 }
 
 /// Forks, and returns the child's id in the parent.

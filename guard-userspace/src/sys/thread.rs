@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
@@ -15,7 +15,7 @@ use rustix::{
 use crate::text;
 
 /// By its id in our pid namespace, which must be that of `/proc`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Thread(pub u32);
 
 impl Thread {
@@ -78,8 +78,21 @@ impl Thread {
 
     /// The numbers of its descriptors, lowest first.
     pub fn descriptors(self) -> io::Result<impl Iterator<Item = u32>> {
-        let entries = fs::read_dir(self.path("fd"))?.flatten();
-        Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+        numbered(self.path("fd"))
+    }
+
+    /// All the threads of its process.
+    pub fn threads(self) -> Vec<Self> {
+        numbered(self.path("task"))
+            .into_iter()
+            .flatten()
+            .map(Self)
+            .collect()
+    }
+
+    /// One of its files that is about it alone, where [`read`](Self::read) would be about its process.
+    pub fn read_own(self, name: &str) -> io::Result<Vec<u8>> {
+        self.read(&format!("task/{}/{name}", self.0))
     }
 
     /// A descriptor of ours for one of its open files. Docker's default profile forbids this.
@@ -163,6 +176,12 @@ impl Thread {
     }
 }
 
+/// The names in a folder that are numbers.
+pub fn numbered<P: AsRef<Path>>(folder: P) -> io::Result<impl Iterator<Item = u32> + use<P>> {
+    let entries = fs::read_dir(folder)?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
 /// The `Name: value` lines of a file such as `status`. The `procfs` crate
 /// refuses one whose process has a name that is not UTF-8.
 pub struct Fields(pub Vec<u8>);
@@ -184,8 +203,15 @@ impl Fields {
 
     /// The anonymous and swapped memory in a `status`.
     pub fn private_bytes(&self) -> u64 {
-        let kibibytes = |name| self.first::<u64>(name).unwrap_or(0);
-        (kibibytes("RssAnon") + kibibytes("VmSwap")) << 10
+        let kibibytes = |name| self.first::<u64>(name).ok();
+        // Before Linux 4.5 there is only the whole resident set.
+        let resident = kibibytes("RssAnon").or_else(|| kibibytes("VmRSS"));
+        (resident.unwrap_or(0) + kibibytes("VmSwap").unwrap_or(0)) << 10
+    }
+
+    /// The `rchar` of an `io`, which gVisor misspells.
+    pub fn bytes_read(&self) -> io::Result<u64> {
+        self.first("rchar").or_else(|_| self.first("char"))
     }
 
     /// The `flags` of a file in `fdinfo`, which are octal.

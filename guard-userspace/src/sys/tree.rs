@@ -4,10 +4,13 @@
 use std::{collections::HashMap, fs::File, iter};
 
 use procfs::{
-    ProcResult,
+    FromRead, ProcResult,
     process::{self, Process, Stat},
 };
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::{
+    io::Errno,
+    process::{Pid, Signal, kill_process, pidfd_send_signal},
+};
 
 /// Ids that are reused while a line of ancestors is followed could make it a circle.
 const MAX_DEPTH: usize = 1024;
@@ -42,7 +45,7 @@ impl Tree {
 
 /// `None` once it has ended, even if it has not been reaped.
 pub fn living(pid: i32) -> Option<Stat> {
-    let stat = Process::new(pid).ok()?.stat().ok()?;
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
     (stat.state != 'Z' || stat.num_threads > 1).then_some(stat)
 }
 
@@ -61,14 +64,16 @@ pub fn signal_descendants(signal: Signal) {
     }
 }
 
-fn send(pid: i32, started: u64, signal: Signal) -> Option<()> {
+/// Signals a process, unless its id has passed to one that started at another time.
+pub fn send(pid: i32, started: u64, signal: Signal) -> Option<()> {
     let handle = File::open(format!("/proc/{pid}")).ok()?;
     // The handle pins one process. This shows that it is the one that was listed.
-    Process::new(pid)
-        .ok()?
-        .stat()
-        .ok()
-        .filter(|stat| stat.starttime == started)?;
-    pidfd_send_signal(&handle, signal).ok()?;
-    pidfd_send_signal(&handle, Signal::CONT).ok()
+    living(pid).filter(|stat| stat.starttime == started)?;
+    let send = |signal| match pidfd_send_signal(&handle, signal) {
+        // Before Linux 5.1, and where an old seccomp profile forbids what it does not know.
+        Err(Errno::NOSYS | Errno::PERM) => kill_process(Pid::from_raw(pid)?, signal).ok(),
+        outcome => outcome.ok(),
+    };
+    send(signal)?;
+    send(Signal::CONT)
 }

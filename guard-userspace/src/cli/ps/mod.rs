@@ -21,7 +21,6 @@ use crate::{
         protocol::{Reply, Request},
         run_socket::Exec,
         runs::{Members, RunStatus, Runs},
-        status::{Target, WorkloadStatus},
     },
     engine::{self, remote},
     sys::{thread::Thread, tree::Tree},
@@ -151,13 +150,24 @@ fn list(guard: &mut Client) -> Result<Runs> {
 
 fn stand_alone(tree: &Tree) -> impl Iterator<Item = (RunStatus, Members)> {
     tree.descendants(0).into_iter().filter_map(|keeper| {
-        let command = guarding::command_of(keeper, tree)?;
-        let exec = Exec::kept_by(keeper).filter(Exec::stands_alone)?;
-        Some((
-            exec.status,
-            members(command, tree.descendants(keeper.pid).len())?,
-        ))
+        let mut exec = Exec::kept_by(keeper).filter(Exec::stands_alone)?;
+        let members = match exec.status.watcher {
+            None => members(
+                guarding::command_of(keeper, tree)?,
+                tree.descendants(keeper.pid).len(),
+            ),
+            Some(_) => attached(&mut exec.client),
+        };
+        Some((exec.status, members?))
     })
+}
+
+fn attached(watcher: &mut Client) -> Option<Members> {
+    let Reply::Processes(Some(all)) = watcher.ask(&Request::Processes).ok()? else {
+        return None;
+    };
+    let living = all.iter().flat_map(|&pid| guarding::process(pid));
+    members(&living.min_by_key(|it| (it.starttime, it.pid))?, all.len())
 }
 
 /// `None` if they have gone, or are not for this user to see.
@@ -177,11 +187,6 @@ fn is_unselected(pid: u32, guard: Option<&mut Client>) -> Result<bool> {
     let Ok(pid) = guarding::reader_behind(pid) else {
         return Ok(false);
     };
-    let status = guard.map(|guard| guarding::status(guard, Some(Target::Pid(pid))));
-    let mut workload: WorkloadStatus = status
-        .transpose()?
-        .and_then(|it| it.workload)
-        .unwrap_or_default();
-    guarding::add_execs(&mut workload, pid);
+    let workload = guarding::workload(pid, guard)?;
     Ok(workload.enforced.is_empty() && workload.audited.is_empty() && workload.execs.is_empty())
 }

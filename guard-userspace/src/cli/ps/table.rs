@@ -84,6 +84,12 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
     if let Some(status) = &row.status {
         command.extend(status.workload.iter().map(|name| format!(", in {name}")));
         command.extend(status.task.iter().map(|task| format!(", task {task}")));
+        command.extend(status.watcher.map(|pid| format!(", watched by {pid}")));
+        command.extend(
+            status
+                .out_of_sight
+                .map(|count| format!("; {count} out of sight")),
+        );
     }
     let (pid, user) = (members.pid.to_string(), user::name_of(members.uid));
     [

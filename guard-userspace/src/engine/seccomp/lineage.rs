@@ -6,7 +6,7 @@
 
 use std::{
     collections::BTreeMap,
-    io, ptr,
+    io,
     sync::{Arc, Mutex},
 };
 
@@ -15,7 +15,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use super::listener::{Answer, Trap};
 use crate::{
     engine::userspace::{Run, lock},
-    sys::thread::Thread,
+    sys::{mark::lock_limit, thread::Thread},
 };
 
 pub const CARRIER: i32 = libc::RLIMIT_LOCKS as i32;
@@ -146,20 +146,5 @@ impl Lineages {
 }
 
 fn mark_of(thread: Thread) -> io::Result<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: no new limit is given, and the kernel writes one `rlimit`.
-    match unsafe {
-        libc::prlimit(
-            thread.0 as i32,
-            libc::RLIMIT_LOCKS,
-            ptr::null(),
-            &raw mut limit,
-        )
-    } {
-        0 => Ok(limit.rlim_max),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Ok(lock_limit(thread.0.cast_signed())?.rlim_max)
 }

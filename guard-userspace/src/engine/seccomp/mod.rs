@@ -24,4 +24,4 @@ mod supervisor;
 mod traffic;
 mod window;
 
-pub use self::start::guard_this_thread;
+pub use self::{request::is_supervised, start::guard_this_thread};

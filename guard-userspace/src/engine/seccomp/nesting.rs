@@ -28,7 +28,7 @@ use crate::{
     },
     error::Failure,
     event::{RunEvent, Sink},
-    policy::{self, document::ReadPolicy, limits::MAX_TOTAL_BYTES},
+    policy::{document, limits::MAX_TOTAL_BYTES},
     sys::{thread::Thread, wait},
     text,
 };
@@ -47,14 +47,10 @@ struct Join {
 
 /// Registers a run with the supervisor at the other end of `socket`.
 pub fn join(mut socket: UnixStream, scope: &Scope, run: u64) -> Result<Client> {
-    let policies = scope
-        .compiled
-        .loaded()
-        .map(|(_, policy)| text::json(&ReadPolicy::from(policy)));
     let join = Join {
         run,
         tag: scope.tag.clone(),
-        policies: policies.collect(),
+        policies: scope.policies().iter().map(document::to_json).collect(),
     };
     socket.write_all((text::json(&join) + "\n").as_bytes())?;
     let mut client = Client::over(socket)?;
@@ -153,11 +149,7 @@ fn serve(supervisor: &Supervisor, keeper: Thread, mut peer: Peer) {
 fn register(supervisor: &Supervisor, peer: &mut Peer) -> Result<(u64, Arc<Run>)> {
     peer.0.get_ref().set_read_timeout(Some(JOIN_TIMEOUT))?;
     let join: Join = serde_json::from_slice(&peer.line(2 * MAX_TOTAL_BYTES as u64))?;
-    let mut policies = Vec::new();
-    for document in &join.policies {
-        let loaded = policy::parse("<nested>", document).map_err(|errors| errors.summary())?;
-        policies.extend(loaded.policies);
-    }
+    let policies = document::from_json(&join.policies)?;
     let run = Arc::new(Run::new(Scope::new(policies, &join.tag, false)?, join.run)?);
     if run.selects(header::SELECTS_EXECUTABLES) && !supervisor.follows_exec {
         return Err(cannot_nest(

@@ -25,6 +25,10 @@ pub fn connect() -> io::Result<Option<UnixStream>> {
     }
 }
 
+pub fn is_supervised() -> bool {
+    !matches!(connect(), Ok(None))
+}
+
 /// Puts the calling process, and its descendants, in a nested run as well.
 pub fn enter(run: u64) -> io::Result<()> {
     ask(ENTER, run).map(drop)

@@ -200,6 +200,13 @@ impl Meter {
         })
     }
 
+    /// Forgets all but that the file has delivered this much.
+    pub fn restart_at(&mut self, bytes: u64) {
+        (self.open, self.harms) = Default::default();
+        self.open.follow_stream(monotonic_ns());
+        self.open.bytes.set(bytes);
+    }
+
     pub fn awaits_total(&self) -> bool {
         self.awaited_total.is_some()
     }

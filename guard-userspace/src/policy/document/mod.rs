@@ -9,6 +9,7 @@ use guard_common::names::MAX_VARIABLE_BYTES;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
+pub use self::write::{from_json, to_json};
 use super::{
     API_VERSION, KIND,
     builtin::SET_NAMES,

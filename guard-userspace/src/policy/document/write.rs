@@ -3,10 +3,28 @@
 use guard_common::verdict::Kind;
 
 use super::{Container, Expression, Metadata, Pod, ReadPolicy, Rule, Selector, Size, Spec, User};
-use crate::policy::{
-    API_VERSION, KIND, caps,
-    model::{self, Mode, Operator, When},
+use crate::{
+    error::Failure,
+    policy::{
+        self, API_VERSION, KIND, caps,
+        model::{self, Mode, Operator, When},
+    },
+    text,
 };
+
+/// A policy as it is sent to another run, which may be of another version.
+pub fn to_json(policy: &model::Policy) -> String {
+    text::json(&ReadPolicy::from(policy))
+}
+
+pub fn from_json(documents: &[String]) -> Result<Vec<model::Policy>, Failure> {
+    let mut policies = Vec::new();
+    for document in documents {
+        let loaded = policy::parse("<nested>", document).map_err(|errors| errors.summary())?;
+        policies.extend(loaded.policies);
+    }
+    Ok(policies)
+}
 
 impl From<&model::Policy> for ReadPolicy {
     fn from(policy: &model::Policy) -> Self {

@@ -1,0 +1,106 @@
+//! Finds the processes that have started since the last look, without listing `/proc` each time.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    mem,
+    os::unix::fs::FileExt,
+    time::{Duration, Instant},
+};
+
+use crate::sys::{cpu_clock, thread};
+
+/// Past this many new ids, a listing is cheaper than trying each.
+const MAX_STRIDE: u32 = 4096;
+/// How often `/proc` is listed for a process that was slow to appear, and how often if there is no cursor.
+const BACKSTOP: Duration = Duration::from_secs(5);
+const WITHOUT_CURSOR: Duration = Duration::from_millis(20);
+
+pub struct Census {
+    /// `/proc/loadavg`, which ends with the latest id. gVisor and LXCFS make that up.
+    cursor: Option<File>,
+    latest: u32,
+    /// An id is given out a little before its process can be seen, so these get a second try.
+    unborn: Vec<u32>,
+    /// The processes that have been returned, some of which have ended.
+    seen: HashSet<u32>,
+    /// `None` until the first listing, and the latest id then.
+    listed: Option<(Instant, u32)>,
+}
+
+impl Census {
+    /// Call it on a thread or in a process that has just started. `is_fresh` says that no
+    /// process of interest exists yet.
+    pub fn new(is_fresh: bool) -> Self {
+        let ours = rustix::thread::gettid().as_raw_pid().cast_unsigned();
+        let cursor = File::open("/proc/loadavg").ok();
+        let latest = cursor.as_ref().and_then(latest_id).unwrap_or(0);
+        let is_true = latest
+            .checked_sub(ours)
+            .is_some_and(|since| since < MAX_STRIDE);
+        Self {
+            cursor: cursor.filter(|_| is_true),
+            latest,
+            unborn: Vec::new(),
+            seen: HashSet::new(),
+            listed: (is_fresh && is_true).then(|| (Instant::now(), latest)),
+        }
+    }
+
+    /// Processes of the whole host, each once. An id comes again when it has been reused.
+    pub fn newcomers(&mut self, now: Instant) -> Vec<u32> {
+        let latest = self.cursor.as_ref().and_then(latest_id);
+        let previous = mem::replace(&mut self.latest, latest.unwrap_or(0));
+        let exists = |&id: &u32| cpu_clock::of_process(id).is_some();
+        let mut found = mem::take(&mut self.unborn);
+        found.retain(exists);
+        let is_listing_due = match (latest, self.listed) {
+            (None, Some((at, _))) => now >= at + WITHOUT_CURSOR,
+            (Some(latest), Some((at, then))) if latest.wrapping_sub(previous) < MAX_STRIDE => {
+                let (born, unborn): (Vec<_>, _) = (previous + 1..=latest).partition(exists);
+                found.extend(born);
+                self.unborn = unborn;
+                latest != then && now >= at + BACKSTOP
+            }
+            // The ids have wrapped or leapt, so any of those that were seen may be another's now.
+            _ => {
+                self.seen.clear();
+                true
+            }
+        };
+        self.seen.extend(&found);
+        if is_listing_due && let Ok(all) = thread::numbered("/proc") {
+            let earlier = mem::replace(&mut self.seen, all.collect());
+            found.extend(self.seen.difference(&earlier));
+            self.listed = Some((now, self.latest));
+        }
+        found
+    }
+}
+
+fn latest_id(loadavg: &File) -> Option<u32> {
+    let mut line = [0; 96];
+    let len = loadavg.read_at(&mut line, 0).ok()?;
+    let mut words = str::from_utf8(&line[..len]).ok()?.split_whitespace();
+    words.next_back()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_new_process_is_found_once_with_a_cursor_or_without() {
+        for has_cursor in [true, false] {
+            let (mut census, now) = (Census::new(true), Instant::now());
+            census.cursor.take_if(|_| !has_cursor);
+            let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+            let finds =
+                [1, 2, 3].map(|it| census.newcomers(now + it * BACKSTOP).contains(&child.id()));
+            child.wait().unwrap();
+            assert_eq!(finds, [true, false, false]);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The descriptors of one process, and which of them a policy rules.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use guard_common::decision::Blocking;
+use rustix::fs::{self, FileType, Mode, OFlags};
+
+use super::{
+    member::Context,
+    ruled_file::{Info, RuledFile},
+};
+use crate::{
+    engine::userspace::{Interest, Run},
+    identity::{self, Target},
+    policy::tables::FileKey,
+    sys::{file::Cached, thread::Thread, tree},
+};
+
+/// What decides whether a file is ruled for a process.
+#[derive(Clone, Copy)]
+pub struct Holder<'a> {
+    run: &'a Arc<Run>,
+    view: Thread,
+    /// The keys of the selected programs that it has run.
+    executables: &'a [u64],
+    inherited_devices: &'a [u64],
+}
+
+/// Only those that may be pseudo-files are kept.
+#[derive(Default)]
+pub struct Descriptors {
+    slots: BTreeMap<u32, Slot>,
+    /// How many there were in all, at the last scan.
+    pub count: u32,
+}
+
+struct Slot {
+    /// Its device and inode. The same file, opened anew under the same number, looks the same.
+    identity: (u64, u64),
+    /// `None` if no rule names it. With `interest`, it depends on flags that can change.
+    target: Option<Target>,
+    blocking: Option<Blocking>,
+    file: Option<Box<RuledFile>>,
+}
+
+impl Descriptors {
+    /// Returns the ruled ones, and whether each is new.
+    pub fn scan(&mut self, holder: Holder) -> io::Result<Vec<(u32, Info, bool)>> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = fs::open(holder.view.folder().join("fd"), flags, Mode::empty())?;
+        let mut buffer = Vec::with_capacity(4096);
+        let mut entries = fs::RawDir::new(&folder, buffer.spare_capacity_mut());
+        let (mut candidates, mut ruled) = (Vec::new(), Vec::new());
+        self.count = 0;
+        while let Some(entry) = entries.next().transpose()? {
+            let name = entry.file_name().to_str().unwrap_or_default();
+            let Ok(number) = name.parse() else { continue };
+            self.count += 1;
+            if let Ok(status) = Cached::at(&folder, name)
+                && identity::may_be_pseudo_file(status)
+            {
+                candidates.push(number);
+                ruled.extend(
+                    self.examine(holder, number, status)
+                        .map(|(info, is_new)| (number, info, is_new)),
+                );
+            }
+        }
+        self.slots
+            .retain(|number, _| candidates.binary_search(number).is_ok());
+        Ok(ruled)
+    }
+
+    /// Looks at one descriptor of a thread that is stopped.
+    pub fn refresh(&mut self, holder: Holder, number: u32) -> Option<&mut RuledFile> {
+        let status = Cached::at(fs::CWD, holder.view.folder().join(format!("fd/{number}")));
+        let Some(status) = status.ok().filter(|&it| identity::may_be_pseudo_file(it)) else {
+            self.forget(number);
+            return None;
+        };
+        let (info, _) = self.examine(holder, number, status)?;
+        let file = self.get(number)?;
+        file.catch_up(info);
+        Some(file)
+    }
+
+    /// `None` unless it is ruled.
+    fn examine(&mut self, holder: Holder, number: u32, status: Cached) -> Option<(Info, bool)> {
+        let identity = (status.device, status.inode);
+        if self
+            .slots
+            .get(&number)
+            .is_none_or(|slot| slot.identity != identity)
+        {
+            self.forget(number);
+            let slot = Slot {
+                identity,
+                target: holder.identify(number, identity).ok()?,
+                blocking: None,
+                file: None,
+            };
+            self.slots.insert(number, slot);
+        }
+        let slot = self.slots.get_mut(&number)?;
+        let target = slot.target.as_ref()?;
+        let info = Info::of(holder.view, number);
+        let blocking = info.map(|it| it.blocking);
+        if std::mem::replace(&mut slot.blocking, blocking) != blocking {
+            let interest = blocking.and_then(|it| holder.interest(target, status, it));
+            if slot.file.as_ref().map(|it| &it.interest) != interest.as_ref() {
+                slot.file = (interest.zip(info)).map(|(interest, info)| {
+                    Box::new(RuledFile::new(target.clone(), interest, holder.view, info))
+                });
+                return slot.file.as_ref().and(info).map(|info| (info, true));
+            }
+        }
+        slot.file.as_ref().and(info).map(|info| (info, false))
+    }
+
+    pub fn get(&mut self, number: u32) -> Option<&mut RuledFile> {
+        self.slots.get_mut(&number)?.file.as_deref_mut()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &RuledFile> {
+        self.slots.values().filter_map(|slot| slot.file.as_deref())
+    }
+
+    pub fn forget(&mut self, number: u32) {
+        self.slots.remove(&number);
+    }
+}
+
+impl<'a> Holder<'a> {
+    pub fn new(context: &'a Context, view: Thread, executables: &'a [u64]) -> Self {
+        Self {
+            run: &context.run,
+            view,
+            executables,
+            inherited_devices: &context.inherited_devices,
+        }
+    }
+
+    fn identify(self, number: u32, identity: (u64, u64)) -> io::Result<Option<Target>> {
+        let handle = self.view.handle(&format!("fd/{number}"))?;
+        let status = fs::fstat(&handle)?;
+        if (status.st_dev, status.st_ino) != identity {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let may_match = |root, bit| self.run.may_match(root, bit);
+        Target::of(&handle, self.view, b"", self.run.devices(), may_match)
+    }
+
+    fn interest(self, target: &Target, status: Cached, blocking: Blocking) -> Option<Interest> {
+        let is_own = || match target.identity {
+            FileKey::File(..) => target.own,
+            FileKey::Device(_) => self.is_own_terminal(status.represents),
+        };
+        (self.run).interest(target, self.view, self.executables, blocking, is_own)
+    }
+
+    /// The other engines judge an open, before it can make a terminal the opener's own by becoming
+    /// its stdin, or the controlling terminal of a session that it leads.
+    fn is_own_terminal(self, device: u64) -> bool {
+        let is_on = |link| self.view.stat(link).is_ok_and(|it| it.st_rdev == device);
+        let is_controlling = || {
+            let stat = tree::living(self.view.0.cast_signed());
+            stat.is_some_and(|it| {
+                u64::from(it.tty_nr.cast_unsigned()) == device && it.session != it.pid
+            })
+        };
+        self.inherited_devices.contains(&device)
+            || is_on("fd/1")
+            || is_on("fd/2")
+            || is_controlling()
+    }
+}
+
+/// The descriptors from which a process could be reading in bulk.
+pub fn sources(view: Thread) -> Vec<u32> {
+    let is_source = |&number: &u32| {
+        let status = Cached::at(fs::CWD, view.folder().join(format!("fd/{number}")));
+        let can_stream = status.is_ok_and(|it| match it.kind {
+            FileType::CharacterDevice => is_endless(it),
+            FileType::Directory | FileType::Unknown => false,
+            _ => true,
+        });
+        can_stream && !matches!(number, 1 | 2) && Info::of(view, number).is_some()
+    };
+    view.descriptors()
+        .into_iter()
+        .flatten()
+        .filter(is_source)
+        .collect()
+}
+
+/// `/dev/zero`, `full`, `random` and `urandom`, of which any read is as good as another.
+pub fn is_endless(status: Cached) -> bool {
+    let number = (fs::major(status.represents), fs::minor(status.represents));
+    status.kind.is_char_device() && matches!(number, (1, 5 | 7..=9))
+}

@@ -1,0 +1,215 @@
+//! Works out how much of what a process has read came from one of its files.
+//!
+//! The kernel counts bytes for the whole process. A file's position shows its part, but
+//! devices have none, and `pread` leaves it alone. Those bytes are put down to the file if
+//! somebody has read it meanwhile, and stay unproven until a probation.
+
+use std::time::Duration;
+
+/// Fewer bytes than this are not worth asking the witness about.
+const WORTH_ASKING: u64 = 64 << 10;
+/// The most that a file is suspected of having delivered before it was first seen.
+const MAX_BEFORE_SIGHT: u64 = 256 << 20;
+/// `splice` is in no count. It moves at most about this many bytes in a nanosecond of CPU time.
+const SPLICE_SPEED: u64 = 8;
+
+/// What a process has done between two looks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interval {
+    pub bytes: u64,
+    pub calls: u64,
+    /// Time in the kernel, if it read nothing, touched no new page, and spent less outside.
+    pub silent: Duration,
+}
+
+/// What a file is found to have delivered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    None,
+    /// Its position has moved on, from this offset.
+    Proven {
+        offset: u64,
+        bytes: u64,
+    },
+    Unproven {
+        bytes: u64,
+    },
+}
+
+/// What the witness says of the time since it was last asked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Testimony {
+    NotAskedYet,
+    Read,
+    NotRead,
+}
+
+#[derive(Debug, Default)]
+pub struct Estimate {
+    pub position: u64,
+    /// The counter is read after the position, and so may have been ahead by this much.
+    lead: u64,
+    /// What may be the file's, and awaits the witness.
+    pending: Interval,
+    /// What has been put down to it without proof, and in how many calls.
+    pub unproven: u64,
+    calls: u64,
+    /// Some of that was inferred from CPU time.
+    pub is_guess: bool,
+}
+
+impl Estimate {
+    /// For a file that was not open at the start of `interval`. Also returns how much it has delivered from offset 0.
+    pub fn at_first_sight(position: u64, interval: Interval) -> (Self, u64) {
+        let mut estimate = Self {
+            position,
+            ..Self::default()
+        };
+        if position == 0 {
+            estimate.pending.bytes = interval.bytes.min(MAX_BEFORE_SIGHT);
+            estimate.pending.calls = interval.calls;
+        }
+        // Where it is further than the process has read, it has been moved there.
+        let lead = interval.bytes.checked_sub(position);
+        estimate.lead = lead.unwrap_or(0);
+        (estimate, lead.map_or(0, |_| position))
+    }
+
+    pub fn update(
+        &mut self,
+        position: u64,
+        interval: Interval,
+        witness: impl FnOnce() -> Testimony,
+    ) -> Progress {
+        let offset = std::mem::replace(&mut self.position, position);
+        let most = interval.bytes + std::mem::replace(&mut self.lead, interval.bytes);
+        if position != offset {
+            self.pending = Interval::default();
+            return match position.checked_sub(offset) {
+                Some(bytes) if bytes <= most => Progress::Proven { offset, bytes },
+                _ => Progress::Unproven {
+                    bytes: self.suspect(interval.bytes, interval.calls),
+                },
+            };
+        }
+        self.pending.bytes += interval.bytes;
+        self.pending.calls += interval.calls;
+        let guessed = interval.silent.as_nanos() as u64 * SPLICE_SPEED;
+        if self.pending.bytes + guessed < WORTH_ASKING {
+            return Progress::None;
+        }
+        match witness() {
+            Testimony::Read if interval.bytes + guessed != 0 => {
+                let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
+                self.is_guess |= guessed != 0;
+                Progress::Unproven {
+                    bytes: self.suspect(bytes + guessed, calls),
+                }
+            }
+            Testimony::NotRead if interval.bytes != 0 => {
+                self.pending = Interval::default();
+                Progress::None
+            }
+            _ => Progress::None,
+        }
+    }
+
+    fn suspect(&mut self, bytes: u64, calls: u64) -> u64 {
+        self.unproven += bytes;
+        self.calls += calls;
+        bytes
+    }
+
+    /// Whether there are bytes that the next look may put down to the file.
+    pub fn awaits_witness(&self) -> bool {
+        self.pending.bytes >= WORTH_ASKING
+    }
+
+    /// The largest part of the unproven bytes that reads of this size can account for.
+    pub fn share_in_reads_of(&self, size: u64) -> f64 {
+        match self.is_guess || self.unproven == 0 {
+            true => 1.0,
+            false => (size.saturating_mul(self.calls) as f64 / self.unproven as f64).min(1.0),
+        }
+    }
+
+    /// Leaves nothing unproven.
+    pub fn settle(&mut self) {
+        *self = Self {
+            position: self.position,
+            ..Self::default()
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Testimony::*, *};
+
+    const MIB: u64 = 1 << 20;
+
+    fn read(bytes: u64) -> Interval {
+        Interval {
+            bytes,
+            calls: bytes.div_ceil(MIB),
+            ..Interval::default()
+        }
+    }
+
+    #[test]
+    fn a_position_is_proof_unless_it_has_leapt() {
+        let (mut estimate, streamed) = Estimate::at_first_sight(3 * MIB, read(4 * MIB));
+        assert_eq!(streamed, 3 * MIB);
+        let step = estimate.update(5 * MIB, read(90 * MIB), || unreachable!());
+        assert_eq!(
+            step,
+            Progress::Proven {
+                offset: 3 * MIB,
+                bytes: 2 * MIB
+            }
+        );
+        let leap = estimate.update(1 << 38, read(4096), || unreachable!());
+        assert_eq!(leap, Progress::Unproven { bytes: 4096 });
+        assert_eq!(Estimate::at_first_sight(1 << 38, read(4 * MIB)).1, 0);
+    }
+
+    #[test]
+    fn a_file_that_nobody_reads_is_blamed_for_nothing() {
+        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
+        for testimony in [NotAskedYet, NotRead, NotRead] {
+            assert_eq!(
+                estimate.update(0, read(900 * MIB), || testimony),
+                Progress::None
+            );
+        }
+        assert_eq!(
+            estimate.update(0, read(MIB), || Read),
+            Progress::Unproven { bytes: MIB }
+        );
+    }
+
+    #[test]
+    fn a_stream_is_charged_from_before_it_was_seen_and_however_slow() {
+        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
+        assert_eq!(estimate.update(0, read(0), || NotAskedYet), Progress::None);
+        assert_eq!(
+            estimate.update(0, read(0), || Read),
+            Progress::None,
+            "another's read"
+        );
+        assert_eq!(
+            estimate.update(0, read(MIB), || Read),
+            Progress::Unproven { bytes: 10 * MIB }
+        );
+        (0..64).for_each(|_| _ = estimate.update(0, read(1024), || Read));
+        assert_eq!(estimate.unproven, 10 * MIB + 64 * 1024);
+    }
+
+    #[test]
+    fn small_reads_cannot_account_for_many_bytes_in_few_calls() {
+        let (mut estimate, _) = Estimate::at_first_sight(0, read(0));
+        estimate.update(0, read(4096 * MIB), || Read);
+        assert!(estimate.share_in_reads_of(32) < 0.001);
+        assert_eq!(estimate.share_in_reads_of(MIB), 1.0);
+    }
+}

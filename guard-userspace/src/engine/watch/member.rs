@@ -1,0 +1,329 @@
+//! One process of a run: when its descriptors are worth a look, and what that look finds.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use guard_common::table::header;
+use procfs::process::{Process, Stat};
+
+use super::{
+    activity::{Activity, Counters},
+    descriptors::{Descriptors, Holder},
+    estimate::Interval,
+    ruled_file::Info,
+    suspect::Suspicion,
+    tracer::Tracer,
+    witness::Witness,
+};
+use crate::{
+    engine::userspace::{Run, lock},
+    stream::Hierarchy,
+    sys::{host::monotonic_ns, invocation, thread::Thread, tree},
+};
+
+/// Having read this much is reason for a scan.
+const WORTH_A_SCAN: u64 = 256 << 10;
+/// A scan costs about 3 µs for each descriptor, and may take a twentieth of the time,
+/// unless this much has been read meanwhile.
+const GAP_PER_DESCRIPTOR: Duration = Duration::from_micros(60);
+const MAX_UNSCANNED: u64 = 256 << 20;
+/// A process that only runs may be splicing, or have a thread that waits on a device.
+/// It is scanned this often, and more often while it is young.
+const LONGEST_GAP: Duration = Duration::from_millis(100);
+/// Two files of one name are steps of a walk if they are seen within this time.
+const LONGEST_STEP: Duration = Duration::from_secs(1);
+
+/// What the members of a run share.
+pub struct Context {
+    pub run: Arc<Run>,
+    pub cgroups: Hierarchy,
+    pub witness: Witness,
+    pub tracer: Tracer,
+    /// The devices on the stdio that the run was given.
+    pub inherited_devices: Vec<u64>,
+}
+
+/// How soon a member needs its next look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Asleep,
+    Awake,
+    /// It is streaming a ruled file.
+    Streaming,
+    /// It seems to be, and one more look will tell.
+    Unconfirmed,
+}
+
+/// What a process passes on to its children.
+#[derive(Clone, Default)]
+pub struct Heritage {
+    /// The keys of the selected programs that it has run.
+    pub executables: Vec<u64>,
+    /// The keeper of a nested run that enforces our policies on it, in our place.
+    pub nested_keeper: Option<u32>,
+}
+
+pub struct Member {
+    pub pid: u32,
+    started: u64,
+    /// It is the command, or the process that was attached to.
+    pub is_first: bool,
+    pub has_had_children: bool,
+    /// A thread through which `/proc` shows the process. Its first may have ended.
+    pub view: Thread,
+    pub activity: Activity,
+    pub descriptors: Descriptors,
+    pub heritage: Heritage,
+    pub suspicion: Suspicion,
+    found: Instant,
+    scan: Scan,
+    urgency: Urgency,
+    /// The name of the latest new file, when it was seen, and what has been read since from no ruled file.
+    walk: Option<(Vec<u8>, Instant, u64)>,
+}
+
+/// How things stood at the last scan.
+struct Scan {
+    at: Instant,
+    counters: Counters,
+    /// Only while it has a ruled file.
+    stat: Option<Box<Stat>>,
+}
+
+impl Member {
+    pub fn new(stat: &Stat, heritage: Heritage, is_first: bool, now: Instant) -> Self {
+        let pid = stat.pid.cast_unsigned();
+        Self {
+            pid,
+            started: stat.starttime,
+            is_first,
+            has_had_children: stat.cminflt != 0,
+            view: Thread(pid),
+            activity: Activity::new(pid, now),
+            descriptors: Descriptors::default(),
+            heritage,
+            suspicion: Suspicion::default(),
+            found: now,
+            scan: Scan {
+                at: now,
+                counters: Counters::default(),
+                stat: None,
+            },
+            urgency: Urgency::Awake,
+            walk: None,
+        }
+    }
+
+    pub fn is(&self, stat: &Stat) -> bool {
+        stat.starttime == self.started
+    }
+
+    /// `None` once it has ended, even if another has its id now.
+    pub fn stat(&self) -> Option<Stat> {
+        tree::living(self.pid.cast_signed()).filter(|stat| self.is(stat))
+    }
+
+    /// Whether it is alive, and we may not look into it.
+    pub fn is_out_of_sight(&self) -> bool {
+        self.view.io().is_err() && self.stat().is_some()
+    }
+
+    /// Has it sampled at each tick again. `None` once it has ended.
+    pub fn wake(&mut self, now: Instant) -> Option<()> {
+        if self.stat()?.state == 'Z' {
+            self.view = *Thread(self.pid).threads().last()?;
+        }
+        self.activity.wake(self.view, now);
+        Some(())
+    }
+
+    /// Notes that it has a new child.
+    pub fn bequeath(&mut self, run: &Run) -> Heritage {
+        self.has_had_children = true;
+        self.note_program(run);
+        self.heritage.clone()
+    }
+
+    /// Notes the program that it runs now, if a policy excludes that.
+    fn note_program(&mut self, run: &Run) {
+        if run.selects(header::SELECTS_EXECUTABLES)
+            && let Ok(process) = Process::new(self.pid.cast_signed())
+        {
+            let wanted: HashSet<_> = run.selectors().collect();
+            let mut keys = invocation::keys_of(&process, &wanted);
+            keys.retain(|key| !self.heritage.executables.contains(key));
+            if !keys.is_empty() {
+                self.heritage.executables.extend(keys);
+                self.descriptors = Descriptors::default();
+            }
+        }
+    }
+
+    /// Leaves bytes that a trace has seen out of the next estimate.
+    pub fn account_for(&mut self, bytes: u64) {
+        self.scan.counters.bytes += bytes;
+    }
+
+    /// `None` once it has ended.
+    pub fn look(
+        &mut self,
+        context: &mut Context,
+        has_timers: bool,
+        now: Instant,
+    ) -> Option<Urgency> {
+        let is_whole = self.activity.sample(now)?;
+        let is_drowsy = self.activity.is_drowsy(now);
+        if self.is_scan_due(is_drowsy, now) && (self.scan(context, now).is_none() || !is_whole) {
+            // Its first thread has ended, or its rights have changed.
+            self.urgency = Urgency::Awake;
+            if !is_drowsy {
+                self.wake(now)?;
+            }
+        }
+        if is_drowsy {
+            self.activity.sleep(has_timers);
+            self.urgency = Urgency::Awake;
+            return Some(Urgency::Asleep);
+        }
+        Some(self.urgency)
+    }
+
+    fn is_scan_due(&self, is_drowsy: bool, now: Instant) -> bool {
+        let (counters, elapsed) = (self.activity.counters, now - self.scan.at);
+        let read = counters.bytes.saturating_sub(self.scan.counters.bytes);
+        let least_gap = GAP_PER_DESCRIPTOR * self.descriptors.count;
+        if self.urgency == Urgency::Unconfirmed || read >= MAX_UNSCANNED {
+            true
+        } else if read >= WORTH_A_SCAN || self.urgency == Urgency::Streaming && read != 0 {
+            is_drowsy || elapsed >= least_gap
+        } else {
+            let longest_gap = match self.urgency {
+                Urgency::Streaming => Duration::ZERO,
+                _ => LONGEST_GAP.min(self.scan.at - self.found + LONGEST_GAP / 16),
+            };
+            counters.cpu != self.scan.counters.cpu
+                && (is_drowsy || elapsed >= longest_gap.max(4 * least_gap))
+        }
+    }
+
+    fn scan(&mut self, context: &mut Context, now: Instant) -> Option<()> {
+        self.note_program(&context.run);
+        let holder = Holder::new(context, self.view, &self.heritage.executables);
+        let ruled = self.descriptors.scan(holder);
+        // Every byte that a position shows must be in the counter.
+        if ruled.as_ref().is_ok_and(|it| !it.is_empty()) {
+            self.activity.sample(now);
+        }
+        let (before, mut after) = (self.scan.counters, self.activity.counters);
+        after.bytes = after.bytes.max(before.bytes);
+        (self.scan.at, self.scan.counters) = (now, after);
+        let mut interval = Interval {
+            bytes: after.bytes - before.bytes,
+            calls: after.calls.saturating_sub(before.calls),
+            ..Interval::default()
+        };
+        let ruled = ruled.ok()?;
+        let (previous, was) = (self.scan.stat.take(), self.urgency);
+        self.urgency = Urgency::Awake;
+        if let Some((_, _, bytes)) = &mut self.walk {
+            *bytes += interval.bytes;
+        }
+        if ruled.is_empty() {
+            return (self.descriptors.count != 0).then_some(());
+        }
+        let stat = self.scan.stat.insert(Box::new(self.stat()?));
+        self.has_had_children |= stat.cminflt != 0;
+        if let Some(previous) = previous {
+            interval = refine(interval, &previous, stat);
+        }
+        for (number, info, is_new) in ruled {
+            let urgency = self.follow(context, (number, info, is_new), interval, now);
+            // Only a first sight, or a first finding, earns a look ahead of the tick.
+            let most = match was {
+                Urgency::Unconfirmed if urgency.is_none() => Urgency::Streaming,
+                _ => Urgency::Unconfirmed,
+            };
+            self.urgency = self.urgency.max(urgency.unwrap_or(most));
+        }
+        Some(())
+    }
+
+    /// `None` for a file that is suspected on too little evidence.
+    fn follow(
+        &mut self,
+        context: &mut Context,
+        (number, info, is_new): (u32, Info, bool),
+        interval: Interval,
+        now: Instant,
+    ) -> Option<Urgency> {
+        if is_new {
+            self.descriptors.get(number)?.begin(info, interval);
+        }
+        let is_step = is_new && self.note_step(context, number, now);
+        let file = self.descriptors.get(number)?;
+        let since = if is_new {
+            Interval::default()
+        } else {
+            interval
+        };
+        let delivered = file.follow(self.view, number, info, since, &mut context.witness);
+        let is_doubtful =
+            file.estimate.awaits_witness() || is_new && file.meter.open.bytes.get() != 0;
+        if let Some((_, _, bytes)) = &mut self.walk {
+            *bytes = bytes.saturating_sub(delivered);
+        }
+        if delivered != 0 || is_step {
+            self.judge_stream(context, number, delivered)
+                .then_some(Urgency::Streaming)
+        } else {
+            self.judge_wait(context, number);
+            (!is_doubtful).then_some(Urgency::Awake)
+        }
+    }
+
+    /// A walk may be done with each file before it is looked at twice. So what was read between
+    /// the sights of two files of one name is put down to it.
+    fn note_step(&mut self, context: &Context, number: u32, now: Instant) -> bool {
+        let Some(file) = self.descriptors.get(number).filter(|it| it.is_walked()) else {
+            return false;
+        };
+        let name = file.name();
+        let last = self.walk.replace((name.clone(), now, 0));
+        let Some((_, _, bytes)) =
+            last.filter(|(last, at, _)| *last == name && now < *at + LONGEST_STEP)
+        else {
+            return false;
+        };
+        let walk = context.run.walk(&name);
+        let walk = lock(&walk);
+        walk.bytes.set(walk.step(monotonic_ns()) + bytes);
+        bytes != 0
+    }
+
+    pub fn kill(&self) {
+        tree::send(
+            self.pid.cast_signed(),
+            self.started,
+            rustix::process::Signal::KILL,
+        );
+    }
+}
+
+/// Adds what two `stat`s show of the time between them.
+fn refine(interval: Interval, before: &Stat, after: &Stat) -> Interval {
+    // It has reaped a child, whose reads have been added to its own.
+    if after.cminflt != before.cminflt {
+        return Interval::default();
+    }
+    let [inside, outside] = [(after.stime, before.stime), (after.utime, before.utime)]
+        .map(|it| it.0.saturating_sub(it.1));
+    let is_silent = interval.bytes == 0 && after.minflt == before.minflt && inside > outside;
+    let tick = Duration::from_secs(1) / procfs::ticks_per_second() as u32;
+    Interval {
+        silent: tick * if is_silent { inside as u32 } else { 0 },
+        ..interval
+    }
+}

@@ -1,0 +1,198 @@
+//! What becomes of a member whose estimate has reached a limit: it is traced, put on
+//! probation, and from then on judged call by call, as under the other engines.
+
+use std::time::{Duration, Instant};
+
+use guard_common::{stream::PAUSE_NS, verdict::Kind};
+
+use super::{
+    descriptors::Holder,
+    member::{Context, Member},
+    probation::Probation,
+    readers::{self, Readers},
+    ruled_file::{Finding, Hold},
+    untraceable::Untraceable,
+};
+use crate::{
+    engine::userspace::{Means, Reading, Syscall, lock},
+    sys::thread::Thread,
+};
+
+/// A little longer than a refused stream lasts, once nobody tries to read it.
+const STREAM_TRIP: Duration = Duration::from_millis(2500);
+const WALK_TRIP: Duration = Duration::from_nanos(PAUSE_NS);
+
+#[derive(Default)]
+pub struct Suspicion {
+    probation: Option<Probation>,
+    readers: Readers,
+    /// A walk outlasts each of its files.
+    walks_until: Option<Instant>,
+    pub untraceable: Untraceable,
+}
+
+/// What a traced read is to do.
+pub enum Ruling {
+    /// It is of no ruled file, or not of the one on probation.
+    Unrelated,
+    Count(Reading),
+    Fail(i32),
+}
+
+impl Member {
+    /// Judges a file that has just `delivered` bytes, by the estimate. False if it takes another
+    /// look to tell which thread to trace.
+    pub fn judge_stream(&mut self, context: &mut Context, number: u32, delivered: u64) -> bool {
+        let Some(file) = self.descriptors.get(number) else {
+            return true;
+        };
+        // As much again may be read before the next look.
+        let usage = file.estimated_usage(delivered, &context.cgroups);
+        let Some(finding) = file.finding(usage) else {
+            return true;
+        };
+        // A dry run touches nothing that it need not.
+        if !finding.is_enforced && !file.assumes_offsets(finding) {
+            let usage = file.estimated_usage(0, &context.cgroups);
+            file.judge(usage, Means::FailCall);
+            return true;
+        }
+        let readers = (self.suspicion.readers).busy(self.view, file.estimate.is_guess);
+        self.trace(context, number, finding, &readers);
+        !readers.is_empty()
+    }
+
+    /// Judges a file that has delivered nothing: a thread may be waiting for it to.
+    pub fn judge_wait(&mut self, context: &mut Context, number: u32) {
+        let Some(file) = self.descriptors.get(number) else {
+            return;
+        };
+        let Some(finding) = file.is_denied() else {
+            return;
+        };
+        match readers::waiting_on(self.view, number) {
+            Ok(waiting) if waiting.is_empty() => {}
+            Ok(_) if !finding.is_enforced => _ = file.judge(Default::default(), Means::FailCall),
+            Ok(waiting) => self.trace(context, number, finding, &waiting),
+            Err(_) => self.judge_untraceable_wait(number),
+        }
+    }
+
+    fn trace(&mut self, context: &mut Context, number: u32, finding: Finding, threads: &[Thread]) {
+        let mut is_held = false;
+        for &thread in threads {
+            match context.tracer.hold(self, thread) {
+                Ok(()) => is_held = true,
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(_) => return self.judge_untraceable(context, number, thread),
+            }
+        }
+        let Some(file) = self.descriptors.get(number).filter(|_| is_held) else {
+            return;
+        };
+        if finding.kind == Kind::Deny {
+            file.hold = Some(Hold::UntilClosed);
+        } else if self.suspicion.probation.is_none() && !file.is_held(Instant::now()) {
+            let probation = Probation::new(number, finding.kind, file.name(), finding.is_enforced);
+            self.suspicion.probation = Some(probation);
+        }
+    }
+
+    /// Whether its traced threads must stay so.
+    pub fn needs_tracing(&mut self, now: Instant) -> bool {
+        let is_needed = self.suspicion.probation.is_some()
+            || self.suspicion.walks_until.is_some_and(|end| now < end)
+            || self.descriptors.files().any(|file| file.is_held(now));
+        if !is_needed {
+            self.suspicion.readers = Readers::default();
+        }
+        is_needed
+    }
+
+    /// Judges a read that a traced thread is about to make.
+    pub fn before_read(&mut self, context: &Context, syscall: &Syscall, number: u32) -> Ruling {
+        let holder = Holder::new(context, syscall.thread, &self.heritage.executables);
+        let Some(file) = self.descriptors.refresh(holder, number) else {
+            return Ruling::Unrelated;
+        };
+        let Ok(reading) = Reading::of(syscall, file.estimate.position) else {
+            return Ruling::Unrelated;
+        };
+        let now = Instant::now();
+        if let Some(probation) = &mut self.suspicion.probation
+            && file.is_denied().is_none()
+            && !file.is_held(now)
+        {
+            let is_its = match probation.kind {
+                Kind::Walked => file.name() == probation.name && file.is_walked_at(reading.offset),
+                _ => number == probation.number,
+            };
+            if is_its && probation.note_read(file.expected_of(reading)) {
+                if !file.conclude(probation, Some(reading.offset)) {
+                    acquit_walk(context, probation);
+                } else if probation.is_enforced {
+                    file.hold = file.hold.or(Some(Hold::Until(now + STREAM_TRIP)));
+                }
+                self.suspicion.probation = None;
+            } else if is_its {
+                return Ruling::Count(reading);
+            } else {
+                return Ruling::Unrelated;
+            }
+        }
+        file.meter.pass_to(syscall.thread);
+        let usage = file.usage(reading, &context.cgroups);
+        // What is still unproven may be another file's.
+        let is_proven =
+            file.estimate.unproven == 0 || file.is_held(now) || file.is_denied().is_some();
+        let Some(refusal) = is_proven
+            .then(|| file.judge(usage, Means::FailCall))
+            .flatten()
+        else {
+            return Ruling::Count(reading);
+        };
+        match file.finding(usage).map(|it| it.kind) {
+            Some(Kind::Deny | Kind::Bytes | Kind::Sequential) => {
+                file.hold = Some(Hold::UntilClosed)
+            }
+            Some(Kind::Walked) => self.suspicion.walks_until = Some(now + WALK_TRIP),
+            _ => file.hold = Some(Hold::Until(now + STREAM_TRIP)),
+        }
+        if refusal.kills {
+            self.kill();
+        }
+        Ruling::Fail(refusal.errno)
+    }
+
+    /// Notes a traced call that was no read of the file on probation, and what it has read.
+    pub fn after_other_call(&mut self, context: &Context, bytes: u64) {
+        if (self.suspicion.probation.as_mut()).is_some_and(|it| it.note_other(bytes)) {
+            self.end_probation(context);
+        }
+    }
+
+    pub fn before_close(&mut self, context: &Context, number: u32) {
+        if (self.suspicion.probation.as_ref())
+            .is_some_and(|it| it.number == number && it.kind != Kind::Walked)
+        {
+            self.end_probation(context);
+        }
+        self.descriptors.forget(number);
+    }
+
+    /// Ends it with too little evidence against the file.
+    pub fn end_probation(&mut self, context: &Context) {
+        if let Some(probation) = self.suspicion.probation.take() {
+            acquit_walk(context, &probation);
+            if let Some(file) = self.descriptors.get(probation.number) {
+                file.conclude(&probation, None);
+            }
+        }
+    }
+}
+
+fn acquit_walk(context: &Context, probation: &Probation) {
+    if probation.kind == Kind::Walked {
+        lock(&context.run.walk(&probation.name)).bytes.set(0);
+    }
+}

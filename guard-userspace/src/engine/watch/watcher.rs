@@ -1,0 +1,304 @@
+//! Keeps the list of a run's processes, and decides when to look at them.
+
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
+
+use super::{
+    alarms::Alarms,
+    census::Census,
+    member::{Context, Heritage, Member, Urgency},
+    roots::Root,
+    tracer,
+    witness::Witness,
+};
+use crate::{
+    engine::{Engine, userspace::Run},
+    event::Sink,
+    sys::{
+        child::ANY_KIND,
+        cpu_clock,
+        ptrace::{self, Stop},
+        thread::Thread,
+        tree,
+    },
+};
+
+/// `pagemap` gives up to 5 GB/s, so a stream is found within about 15 MB.
+const TICK: Duration = Duration::from_millis(3);
+/// Time enough for a stream to show that it goes on.
+const SECOND_LOOK: Duration = Duration::from_micros(200);
+/// While every member sleeps, only a `fork` without an `exec` can go unannounced.
+const IDLE_TICK: Duration = Duration::from_millis(50);
+/// One new process makes another likely, so the ticks go on for this long.
+const AFTER_A_START: Duration = Duration::from_millis(50);
+/// How often the sleepers' clocks are read, since a timer misses a run between two scheduler ticks.
+const SWEEP: Duration = Duration::from_secs(1);
+/// Unless a ruled file is being streamed, looking takes at most one part in this many of a core.
+const THRIFT: u32 = 25;
+
+pub struct Watcher {
+    context: Context,
+    root: Root,
+    census: Census,
+    members: BTreeMap<u32, Member>,
+    /// Those that are awake, or that no timer will wake.
+    polled: Vec<u32>,
+    /// Without them, the caller need not block their signals.
+    alarms: Option<Alarms>,
+    next_look: Instant,
+    next_sweep: Instant,
+    /// When the latest member was found.
+    grown: Option<Instant>,
+    /// This thread's CPU time after the last look.
+    spent: Duration,
+}
+
+impl Watcher {
+    pub fn new(run: Arc<Run>, root: Root, alarms: Option<Alarms>, witness: Witness) -> Self {
+        let now = Instant::now();
+        Self {
+            context: Context {
+                run,
+                cgroups: Default::default(),
+                witness,
+                tracer: Default::default(),
+                inherited_devices: root.inherited_devices(),
+            },
+            census: Census::new(matches!(root, Root::Descendants)),
+            root,
+            members: BTreeMap::new(),
+            polled: Vec::new(),
+            alarms,
+            next_look: now,
+            next_sweep: now + SWEEP,
+            grown: None,
+            spent: Duration::MAX,
+        }
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        self.context.tracer.is_holding()
+    }
+
+    pub fn look(&mut self) {
+        let now = Instant::now();
+        self.admit_newcomers(now);
+        if now >= self.next_sweep {
+            self.sweep(now);
+        }
+        let mut urgency = Urgency::Asleep;
+        for pid in std::mem::take(&mut self.polled) {
+            match self.look_at(pid, now) {
+                Some(its) => urgency = urgency.max(its),
+                None => _ = self.members.remove(&pid),
+            }
+        }
+        if self.grown.is_some_and(|at| now < at + AFTER_A_START) {
+            urgency = urgency.max(Urgency::Awake);
+        }
+        let pause = self.pause(urgency, now);
+        self.next_look = now + pause;
+    }
+
+    /// `None` once it has ended.
+    fn look_at(&mut self, pid: u32, now: Instant) -> Option<Urgency> {
+        let member = self.members.get_mut(&pid)?;
+        if member.heritage.nested_keeper.is_some() {
+            return member
+                .stat()
+                .map(|_| member.activity.sleep(false))
+                .map(|()| Urgency::Asleep);
+        }
+        if !member.activity.is_awake() && member.activity.has_stirred() {
+            member.wake(now)?;
+        }
+        let urgency = match member.activity.is_awake() {
+            true => member.look(&mut self.context, self.alarms.is_some(), now)?,
+            false => Urgency::Asleep,
+        };
+        if !member.activity.has_timer() {
+            self.polled.push(pid);
+        }
+        Some(urgency)
+    }
+
+    fn pause(&mut self, urgency: Urgency, now: Instant) -> Duration {
+        let spent = cpu_clock::of_this_thread();
+        let cost = spent.saturating_sub(std::mem::replace(&mut self.spent, spent));
+        match urgency {
+            Urgency::Unconfirmed => cost + SECOND_LOOK,
+            Urgency::Streaming => TICK.max(2 * cost).min(IDLE_TICK),
+            // A single dear look, as at a new process, must not delay the next.
+            Urgency::Awake if self.polled.len() < THRIFT as usize => TICK,
+            Urgency::Awake => (THRIFT * cost).clamp(TICK, IDLE_TICK),
+            Urgency::Asleep => {
+                self.alarms
+                    .iter_mut()
+                    .for_each(|it| it.listen_for_starts(now));
+                IDLE_TICK
+            }
+        }
+    }
+
+    fn admit_newcomers(&mut self, now: Instant) {
+        let found = self.census.newcomers(now).into_iter();
+        let mut newcomers: Vec<_> = found
+            .filter_map(|pid| tree::living(pid.cast_signed()))
+            .collect();
+        // Parents first. Those of one clock tick are out of order only where the ids have wrapped.
+        newcomers.sort_unstable_by_key(|it| (it.starttime, it.pid));
+        for stat in newcomers {
+            let pid = stat.pid.cast_unsigned();
+            if pid == std::process::id()
+                || self.members.get(&pid).is_some_and(|known| known.is(&stat))
+            {
+                continue;
+            }
+            self.members.remove(&pid);
+            let parent = self.members.get_mut(&stat.ppid.cast_unsigned());
+            let heritage = match parent.filter(|it| it.stat().is_some()) {
+                Some(parent) => parent.bequeath(&self.context.run),
+                None if self.root.has(&stat) => Heritage::default(),
+                None => continue,
+            };
+            self.root.enrol(&stat);
+            let is_first = self.root.is_first(&stat, self.grown.is_none());
+            self.members
+                .insert(pid, Member::new(&stat, heritage, is_first, now));
+            self.poll(pid);
+            self.grown = Some(now);
+            self.alarms.iter_mut().for_each(|it| it.vindicate(now));
+        }
+    }
+
+    fn poll(&mut self, pid: u32) {
+        if !self.polled.contains(&pid) {
+            self.polled.push(pid);
+        }
+    }
+
+    fn sweep(&mut self, now: Instant) {
+        self.next_sweep = now + SWEEP;
+        let sleepers = self.members.values().filter(|it| !it.activity.is_awake());
+        let stirred: Vec<_> = sleepers
+            .filter(|it| it.activity.has_stirred())
+            .map(|it| it.pid)
+            .collect();
+        stirred.into_iter().for_each(|pid| self.poll(pid));
+        let mut files = self.members.values().flat_map(|it| it.descriptors.files());
+        if self.context.witness.is_in_use() && files.all(|file| file.question.is_none()) {
+            self.context.witness.dismiss();
+        }
+    }
+
+    /// Deals with what `wait` has said, and returns false if that is no stop of a traced thread.
+    pub fn attend(&mut self, child: Pid, status: WaitStatus) -> bool {
+        let thread = Thread(child.as_raw_pid().cast_unsigned());
+        let Some(process) = self.context.tracer.process_of(thread) else {
+            return false;
+        };
+        let stop = Stop::of(status);
+        match (stop, self.members.get_mut(&process)) {
+            (Some(stop), Some(member)) => tracer::attend(&mut self.context, member, thread, stop),
+            _ if status.continued() => {}
+            (_, member) => {
+                stop.inspect(|&stop| _ = ptrace::detach(thread, stop));
+                if !self.context.tracer.forget(thread) {
+                    member
+                        .into_iter()
+                        .for_each(|it| it.end_probation(&self.context));
+                }
+            }
+        }
+        stop.is_some()
+    }
+}
+
+impl Engine for Watcher {
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.alarms.as_ref().map(AsFd::as_fd)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Some(self.next_look)
+    }
+
+    fn pump(&mut self, is_readable: bool, sink: &mut dyn Sink) {
+        let now = Instant::now();
+        if let Some(alarms) = self.alarms.as_mut().filter(|_| is_readable) {
+            alarms
+                .collect(now)
+                .into_iter()
+                .for_each(|pid| self.poll(pid));
+        }
+        if is_readable || now >= self.next_look {
+            self.look();
+        }
+        self.context.run.journal.pump(sink);
+    }
+
+    fn flush(&mut self, sink: &mut dyn Sink) {
+        // The total of an audited file is written when it is seen to be closed.
+        self.members
+            .retain(|_, it| it.descriptors.files().next().is_none() || it.stat().is_some());
+        self.context.run.journal.flush(sink);
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        loop {
+            match process::wait(options | ANY_KIND)? {
+                Some((child, status)) if self.attend(child, status) => {}
+                news => return Ok(news),
+            }
+        }
+    }
+
+    fn cede(&mut self, keeper: u32) -> bool {
+        self.admit_newcomers(Instant::now());
+        let member = self.members.get_mut(&keeper);
+        member
+            .map(|it| it.heritage.nested_keeper = Some(keeper))
+            .is_some()
+    }
+
+    fn reclaim(&mut self, keeper: u32) {
+        for member in self.members.values_mut() {
+            if member
+                .heritage
+                .nested_keeper
+                .take_if(|it| *it == keeper)
+                .is_some()
+            {
+                self.polled.push(member.pid);
+            }
+        }
+        self.polled.sort_unstable();
+        self.polled.dedup();
+    }
+
+    fn processes(&self) -> Option<Vec<u32>> {
+        let living = self.members.values().filter(|it| it.stat().is_some());
+        Some(living.map(|it| it.pid).collect())
+    }
+
+    fn is_deserted(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    fn out_of_sight(&self) -> usize {
+        self.members
+            .values()
+            .filter(|it| it.is_out_of_sight())
+            .count()
+    }
+
+    fn is_slow_to_unload(&self) -> bool {
+        self.context.witness.is_in_use()
+    }
+}
