@@ -149,7 +149,7 @@ impl Gap {
             }
             Self::Aio => "the process uses Linux AIO, whose reads are not capped",
             Self::Untraceable => {
-                "the process is past a limit but may not be traced, so it is ended only if memory runs out"
+                "the process is past a limit but its reads cannot be failed, so it is ended only if memory runs out"
             }
         }
     }

@@ -1,7 +1,8 @@
 //! A thread of another process, as `/proc` shows it.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     str::FromStr,
@@ -42,7 +43,12 @@ impl Thread {
     }
 
     pub fn read(self, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.path(name))
+        // `fs::read` would ask for a size, which is 0, and then begin with 32 bytes.
+        let mut bytes = Vec::with_capacity(2048);
+        fs::File::open(self.path(name))?
+            .take(u64::MAX)
+            .read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     pub fn status(self) -> io::Result<Fields> {

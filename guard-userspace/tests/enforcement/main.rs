@@ -1,11 +1,12 @@
 //! Black-box tests of the `readguard` binary on a real kernel. The eBPF engine
-//! needs root, and the seccomp engine does not.
+//! needs root, and the others do not.
 //!
 //! | Group | Needs |
 //! |---|---|
 //! | `core::` | this binary, `readguard` and a shell; quick, for every kernel |
 //! | `programs::` | the real programs in `packages.txt`; a missing one is a skip |
 //! | `seccomp::` | the seccomp engine, whose peculiarities it tests |
+//! | `watch::` | the watch engine, likewise |
 //! | `stress::` | minutes, and 3 GiB of memory |
 //! | `hazards::` | the same, the real programs, and a guest |
 //! | `upgrade::` | the last release, in `READGUARD_RELEASED` |
@@ -14,7 +15,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `READGUARD_BIN` | the binary to test, if not the one that cargo built |
-//! | `READGUARD_ENGINE=seccomp` | test that engine, with every test that needs no running guard |
+//! | `READGUARD_ENGINE` | `seccomp` or `watch`: test that engine, with every test that needs no running guard |
 //! | `READGUARD_TEST_USER` | the id that root becomes first |
 //! | `READGUARD_GUEST=1` | the machine is disposable, so dangerous tests run too |
 //! | `READGUARD_EXPECT_MECHANISM` | `lsm` or `fmod_ret` |
@@ -30,12 +31,17 @@ mod seccomp;
 mod stress;
 mod support;
 mod upgrade;
+mod watch;
 
 use std::{env, process::ExitCode};
 
 use libtest_mimic::Arguments;
 
-use crate::support::{Case, Shared, host, scratch};
+use crate::support::{
+    Case, Shared,
+    host::{self, Engine},
+    scratch,
+};
 
 fn main() -> ExitCode {
     if env::args_os()
@@ -53,28 +59,16 @@ fn main() -> ExitCode {
     host::heed_signals();
     host::become_test_user();
 
-    let groups = if host::tests_seccomp() {
-        vec![
-            core::cases(),
-            programs::cases(),
-            seccomp::cases(),
-            hazards::cases(),
-        ]
-    } else {
-        vec![
-            core::cases(),
-            programs::cases(),
-            stress::cases(),
-            hazards::cases(),
-            boot::cases(),
-            upgrade::cases(),
-        ]
+    let own = match host::engine() {
+        Engine::Bpf => vec![stress::cases(), boot::cases(), upgrade::cases()],
+        Engine::Seccomp => vec![seccomp::cases()],
+        Engine::Watch => vec![watch::cases()],
     };
-    let trials = groups
+    let groups = [core::cases(), programs::cases()]
         .into_iter()
-        .flatten()
-        .filter_map(Case::into_trial)
-        .collect();
+        .chain(own)
+        .chain([hazards::cases()]);
+    let trials = groups.flatten().filter_map(Case::into_trial).collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     Shared::stop();
     scratch::remove_all();

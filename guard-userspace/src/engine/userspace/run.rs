@@ -114,6 +114,12 @@ impl Run {
         self.table().may_match(root as u32, bit)
     }
 
+    /// Whether it has a rule for the file, for some reader and some way of opening it.
+    pub fn may_rule(&self, target: &Target) -> bool {
+        let rules = |own, blocking| self.compiled.ruling(&target.identity, own, blocking) != 0;
+        (Blocking::ALL.into_iter()).any(|it| rules(true, it) || rules(false, it))
+    }
+
     /// `executables` are the keys of the programs that `reader` has run, and `is_own`
     /// says whether the file is in its own `/proc` folder, or is its terminal.
     pub fn interest(

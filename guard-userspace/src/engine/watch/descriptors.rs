@@ -37,7 +37,7 @@ pub struct Descriptors {
 struct Slot {
     /// Its device and inode. The same file, opened anew under the same number, looks the same.
     identity: (u64, u64),
-    /// `None` if no rule names it. With `interest`, it depends on flags that can change.
+    /// `None` if no rule names it. Whether one applies depends on flags that can change.
     target: Option<Target>,
     blocking: Option<Blocking>,
     file: Option<Box<RuledFile>>,
@@ -80,7 +80,7 @@ impl Descriptors {
         };
         let (info, _) = self.examine(holder, number, status)?;
         let file = self.get(number)?;
-        file.catch_up(info);
+        file.note_position(info);
         Some(file)
     }
 
@@ -147,7 +147,8 @@ impl<'a> Holder<'a> {
             return Err(io::ErrorKind::NotFound.into());
         }
         let may_match = |root, bit| self.run.may_match(root, bit);
-        Target::of(&handle, self.view, b"", self.run.devices(), may_match)
+        let target = Target::of(&handle, self.view, b"", self.run.devices(), may_match)?;
+        Ok(target.filter(|it| self.run.may_rule(it)))
     }
 
     fn interest(self, target: &Target, status: Cached, blocking: Blocking) -> Option<Interest> {
@@ -197,4 +198,13 @@ pub fn sources(view: Thread) -> Vec<u32> {
 pub fn is_endless(status: Cached) -> bool {
     let number = (fs::major(status.represents), fs::minor(status.represents));
     status.kind.is_char_device() && matches!(number, (1, 5 | 7..=9))
+}
+
+/// Whether it has an io_uring, whose reads are in no count and are made by no call.
+pub fn has_ring(view: Thread) -> bool {
+    let is_ring = |number| {
+        view.target(&format!("fd/{number}"))
+            .is_ok_and(|it| it == *"anon_inode:[io_uring]")
+    };
+    view.descriptors().into_iter().flatten().any(is_ring)
 }

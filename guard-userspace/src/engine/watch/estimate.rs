@@ -18,7 +18,7 @@ const SPLICE_SPEED: u64 = 8;
 pub struct Interval {
     pub bytes: u64,
     pub calls: u64,
-    /// Time in the kernel, if it read nothing, touched no new page, and spent less outside.
+    /// Time in the kernel, if that is all there is to show for it.
     pub silent: Duration,
 }
 
@@ -82,7 +82,10 @@ impl Estimate {
         witness: impl FnOnce() -> Testimony,
     ) -> Progress {
         let offset = std::mem::replace(&mut self.position, position);
-        let most = interval.bytes + std::mem::replace(&mut self.lead, interval.bytes);
+        let most = interval.bytes + self.lead;
+        if interval.bytes != 0 {
+            self.lead = interval.bytes;
+        }
         if position != offset {
             self.pending = Interval::default();
             return match position.checked_sub(offset) {
@@ -171,6 +174,20 @@ mod tests {
         let leap = estimate.update(1 << 38, read(4096), || unreachable!());
         assert_eq!(leap, Progress::Unproven { bytes: 4096 });
         assert_eq!(Estimate::at_first_sight(1 << 38, read(4 * MIB)).1, 0);
+    }
+
+    #[test]
+    fn a_counter_that_was_ahead_of_the_position_breaks_no_stream() {
+        let (mut estimate, _) = Estimate::at_first_sight(3 * MIB, read(5 * MIB));
+        estimate.update(3 * MIB, read(0), || unreachable!());
+        let step = estimate.update(6 * MIB, read(MIB), || unreachable!());
+        assert_eq!(
+            step,
+            Progress::Proven {
+                offset: 3 * MIB,
+                bytes: 3 * MIB
+            }
+        );
     }
 
     #[test]

@@ -11,7 +11,7 @@ use procfs::process::{Process, Stat};
 
 use super::{
     activity::{Activity, Counters},
-    descriptors::{Descriptors, Holder},
+    descriptors::{self, Descriptors, Holder},
     estimate::Interval,
     ruled_file::Info,
     suspect::Suspicion,
@@ -89,6 +89,8 @@ pub struct Member {
 struct Scan {
     at: Instant,
     counters: Counters,
+    /// The count of bytes just before the descriptors were listed.
+    bytes_before: u64,
     /// Only while it has a ruled file.
     stat: Option<Box<Stat>>,
 }
@@ -110,6 +112,7 @@ impl Member {
             scan: Scan {
                 at: now,
                 counters: Counters::default(),
+                bytes_before: 0,
                 stat: None,
             },
             urgency: Urgency::Awake,
@@ -167,6 +170,14 @@ impl Member {
         self.scan.counters.bytes += bytes;
     }
 
+    /// Brings the estimates up to date, now that a thread has stopped.
+    pub fn catch_up(&mut self, context: &mut Context) {
+        let now = Instant::now();
+        if self.activity.sample(now) == Some(true) {
+            self.scan(context, now);
+        }
+    }
+
     /// `None` once it has ended.
     pub fn look(
         &mut self,
@@ -211,6 +222,8 @@ impl Member {
 
     fn scan(&mut self, context: &mut Context, now: Instant) -> Option<()> {
         self.note_program(&context.run);
+        let unlisted_since =
+            std::mem::replace(&mut self.scan.bytes_before, self.activity.counters.bytes);
         let holder = Holder::new(context, self.view, &self.heritage.executables);
         let ruled = self.descriptors.scan(holder);
         // Every byte that a position shows must be in the counter.
@@ -237,9 +250,14 @@ impl Member {
         let stat = self.scan.stat.insert(Box::new(self.stat()?));
         self.has_had_children |= stat.cminflt != 0;
         if let Some(previous) = previous {
-            interval = refine(interval, &previous, stat);
+            interval = refine(interval, &previous, stat, self.view);
         }
+        let since_unlisted = Interval {
+            bytes: after.bytes.saturating_sub(unlisted_since),
+            ..interval
+        };
         for (number, info, is_new) in ruled {
+            let interval = if is_new { since_unlisted } else { interval };
             let urgency = self.follow(context, (number, info, is_new), interval, now);
             // Only a first sight, or a first finding, earns a look ahead of the tick.
             let most = match was {
@@ -313,14 +331,18 @@ impl Member {
 }
 
 /// Adds what two `stat`s show of the time between them.
-fn refine(interval: Interval, before: &Stat, after: &Stat) -> Interval {
+fn refine(interval: Interval, before: &Stat, after: &Stat, view: Thread) -> Interval {
     // It has reaped a child, whose reads have been added to its own.
     if after.cminflt != before.cminflt {
         return Interval::default();
     }
     let [inside, outside] = [(after.stime, before.stime), (after.utime, before.utime)]
         .map(|it| it.0.saturating_sub(it.1));
-    let is_silent = interval.bytes == 0 && after.minflt == before.minflt && inside > outside;
+    // New pages show one long `read`, whose bytes will be counted when it returns.
+    let is_silent = interval.bytes == 0
+        && inside > outside
+        && (after.minflt == before.minflt || descriptors::has_ring(view));
+
     let tick = Duration::from_secs(1) / procfs::ticks_per_second() as u32;
     Interval {
         silent: tick * if is_silent { inside as u32 } else { 0 },

@@ -37,6 +37,10 @@ impl Probation {
         }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.on_file.calls != 0
+    }
+
     /// Notes a read of the file that is about to be made, and says whether it ends the probation.
     pub fn note_read(&mut self, bytes: u64) -> bool {
         self.on_file.calls += 1;

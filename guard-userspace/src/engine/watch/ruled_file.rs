@@ -61,8 +61,6 @@ pub struct RuledFile {
     pub question: Option<Question>,
     /// Until a probation shows otherwise, unproven reads are taken to have begun at offset 0.
     may_be_sequential: bool,
-    /// Its position was moving at the last look, so its reader will have gone on since.
-    is_behind: bool,
 }
 
 impl RuledFile {
@@ -74,7 +72,6 @@ impl RuledFile {
             hold: None,
             question: None,
             may_be_sequential: false,
-            is_behind: false,
         };
         file.meter.restart_at(0);
         file.begin(info, Interval::default());
@@ -161,18 +158,13 @@ impl RuledFile {
             Progress::Unproven { bytes } => (u64::MAX, bytes),
         };
         self.may_be_sequential &= position == 0;
-        self.is_behind = offset != u64::MAX;
         self.count(offset, bytes);
         bytes
     }
 
-    /// Counts what has been read of it between the last look and the first stop of its reader.
-    pub fn catch_up(&mut self, info: Info) {
-        let (offset, position) = (self.estimate.position, self.position_in(info));
-        self.estimate.position = position;
-        if std::mem::take(&mut self.is_behind) {
-            self.count(offset, position.saturating_sub(offset));
-        }
+    /// For a thread that is stopped, and whose reads are all seen.
+    pub fn note_position(&mut self, info: Info) {
+        self.estimate.position = self.position_in(info);
     }
 
     fn count(&mut self, offset: u64, len: u64) {
@@ -242,7 +234,9 @@ impl RuledFile {
         if self.may_be_sequential {
             let plausible = unproven / 4..=2 * bytes + BULK;
             let streamed = offset.filter(|offset| plausible.contains(offset));
-            self.meter.open.extend_prefix(0, streamed.unwrap_or(0), 0);
+            self.meter
+                .open
+                .extend_prefix(0, streamed.unwrap_or(0), u64::MAX);
             self.may_be_sequential = probation.is_enforced && streamed.is_some();
         }
         self.estimate.settle();

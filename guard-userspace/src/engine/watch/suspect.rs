@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use guard_common::{stream::PAUSE_NS, verdict::Kind};
 
 use super::{
-    descriptors::Holder,
+    descriptors::{self, Holder},
     member::{Context, Member},
     probation::Probation,
     readers::{self, Readers},
@@ -55,6 +55,10 @@ impl Member {
         if !finding.is_enforced && !file.assumes_offsets(finding) {
             let usage = file.estimated_usage(0, &context.cgroups);
             file.judge(usage, Means::FailCall);
+            return true;
+        }
+        if file.estimate.is_guess && descriptors::has_ring(self.view) {
+            self.judge_untraceable(context, number, self.view);
             return true;
         }
         let readers = (self.suspicion.readers).busy(self.view, file.estimate.is_guess);
@@ -123,6 +127,13 @@ impl Member {
             && file.is_denied().is_none()
             && !file.is_held(now)
         {
+            // Two descriptors for one file have the same estimate, and either may be the one that is read.
+            if !probation.has_begun()
+                && file.name() == probation.name
+                && file.estimate.unproven != 0
+            {
+                probation.number = number;
+            }
             let is_its = match probation.kind {
                 Kind::Walked => file.name() == probation.name && file.is_walked_at(reading.offset),
                 _ => number == probation.number,

@@ -85,13 +85,16 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
         (Stop::Group, _) => None,
         (Stop::Interrupt, Phase::Seized) => {
             let _ = undo_interruption(thread);
+            member.catch_up(context);
             Some(Phase::BetweenCalls)
         }
         (Stop::Syscall, Phase::InCall(syscall, ruling)) => {
             let _ = leave_call(context, member, thread, syscall, ruling);
-            Some(Phase::BetweenCalls)
+            // Letting go wakes the thread as a signal would, so it must not be about to read.
+            member
+                .needs_tracing(Instant::now())
+                .then_some(Phase::BetweenCalls)
         }
-        (Stop::Syscall, _) if !member.needs_tracing(Instant::now()) => None,
         (Stop::Syscall, _) => enter_call(context, member, thread),
         _ => Some(Phase::BetweenCalls),
     };

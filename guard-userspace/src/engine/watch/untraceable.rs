@@ -1,4 +1,4 @@
-//! What becomes of an offender that may not be traced: it can only be killed.
+//! What becomes of an offender that may not be traced, or that reads through io_uring: it can only be killed.
 //!
 //! No probation can check the estimate, so it takes other evidence that the file is to blame.
 //! And the agent itself is spared until memory is running out, since its death ends the work.

@@ -6,7 +6,7 @@ use crate::{
     probe::{Outcome, Plan, Probe, Request},
     support::{
         Case, MIB, PATIENCE, Role, Shared,
-        events::assert_has,
+        events::{assert_after, assert_has},
         host,
         policy::{DENIED, PAGEMAP, ZERO},
         wait_until,
@@ -15,20 +15,21 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(deny_fails_the_open_and_is_reported),
-        Case::new(cap_delivers_exactly_its_limit_and_keeps_failing),
+        Case::new(deny_fails_and_is_reported),
+        Case::new(cap_delivers_its_limit_and_keeps_failing),
         Case::new(an_untagged_reader_is_untouched_at_the_same_moment),
-        Case::new(write_only_opens_and_listings_are_untouched),
+        Case::new(write_only_opens_and_listings_are_untouched).exact(),
         Case::new(the_first_matching_rule_decides),
         Case::new(the_strictest_policy_wins),
     ]
 }
 
-fn deny_fails_the_open_and_is_reported() {
+fn deny_fails_and_is_reported() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
     assert_eq!(Probe::unguarded().sample(DENIED), Outcome::SAMPLED);
-    assert_eq!(reader.try_open(DENIED), Outcome::DENIED);
+    reader.assert_denied(DENIED);
+    assert_eq!(reader.try_open(DENIED) == Outcome::DENIED, host::is_exact());
 
     let event = guard.await_event(json!({"task": reader.task}));
     let expected = json!({
@@ -42,34 +43,33 @@ fn deny_fails_the_open_and_is_reported() {
     assert!(age < PATIENCE, "{event}");
 }
 
-fn cap_delivers_exactly_its_limit_and_keeps_failing() {
+fn cap_delivers_its_limit_and_keeps_failing() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
     assert_eq!(Probe::unguarded().stream(ZERO), Outcome::STREAMED);
 
     let zero = reader.open(ZERO);
-    assert_eq!(reader.read(zero, Plan::STREAM), Outcome::capped(MIB));
+    reader.assert_stopped(zero, Plan::STREAM, Outcome::capped(MIB));
     assert_eq!(reader.read(zero, Plan::SAMPLE), Outcome::capped(0));
     reader.must(Request::SeekTo(zero, 0));
     assert_eq!(reader.read(zero, Plan::SAMPLE), Outcome::capped(0));
-    assert_eq!(
-        reader.stream(ZERO),
-        Outcome::capped(MIB),
-        "a new open has a new budget"
-    );
+    // A new open has a new budget.
+    reader.assert_capped(ZERO, MIB);
 
     let expected = json!({
         "action": "cap", "enforced": true, "rule": "zero", "path": ZERO,
-        "bytes": MIB, "limit": MIB, "limitKind": "maxBytes", "count": 1,
+        "limit": MIB, "limitKind": "maxBytes", "count": 1,
     });
-    assert_has(&guard.await_event(json!({"task": reader.task})), expected);
+    let event = guard.await_event(json!({"task": reader.task}));
+    assert_has(&event, expected);
+    assert_after(&event, MIB);
 }
 
 fn an_untagged_reader_is_untouched_at_the_same_moment() {
     let guard = Shared::guard();
     let (tagged, untagged) = (guard.probe_in(Role::Enforced), Probe::unguarded());
     let zero = tagged.open(ZERO);
-    assert_eq!(tagged.read(zero, Plan::STREAM), Outcome::capped(MIB));
+    tagged.assert_stopped(zero, Plan::STREAM, Outcome::capped(MIB));
 
     tagged.must(Request::StartHammering(DENIED.into(), zero));
     let before = tagged.must(Request::CountAttempts);
@@ -112,7 +112,7 @@ fn the_first_matching_rule_decides() {
     ];
     for path in denied {
         assert_eq!(byte(&control, path), Outcome::done(1), "{path}");
-        assert_eq!(byte(&reader, path), Outcome::DENIED, "{path}");
+        reader.assert_denied(path);
     }
     let allowed = [
         "/proc/sys/kernel/ostype",
@@ -134,11 +134,8 @@ fn the_first_matching_rule_decides() {
         reader.stream("/proc/thread-self/pagemap"),
         Outcome::STREAMED
     );
-    assert_eq!(
-        reader.stream(&anothers),
-        Outcome::capped(MIB),
-        "`self` is only the reader"
-    );
+    // `self` is only the reader.
+    reader.assert_capped(&anothers, MIB);
 }
 
 fn the_strictest_policy_wins() {
@@ -147,8 +144,8 @@ fn the_strictest_policy_wins() {
     assert_eq!(control.sample(DENIED), Outcome::SAMPLED);
     assert_eq!(control.stream(ZERO), Outcome::STREAMED);
 
-    assert_eq!(reader.sample(DENIED), Outcome::DENIED);
-    assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+    reader.assert_denied(DENIED);
+    reader.assert_capped(ZERO, MIB);
     for rule in ["denied", "zero"] {
         let event = guard.await_event(json!({"task": reader.task, "rule": rule, "enforced": true}));
         assert_has(&event, json!({"policy": "severe"}));

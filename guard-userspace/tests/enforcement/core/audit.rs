@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(each_open_file_is_reported_once_and_then_its_total),
         Case::new(an_audit_policy_runs_beside_an_enforcing_one),
         Case::new(exec_audit_softens_its_own_run_only),
-        Case::new(a_suggested_policy_passes_the_recorded_work_and_no_more),
+        Case::new(a_suggested_policy_passes_the_recorded_work_and_no_more).exact(),
     ]
 }
 
@@ -81,14 +81,21 @@ fn each_open_file_is_reported_once_and_then_its_total() {
         chunk: 1,
         ..Plan::SAMPLE
     };
-    assert_eq!(reader.read_file(DENIED, bytewise), Outcome::SAMPLED);
-    assert_eq!(
-        reader.read_file(ZERO, Plan::up_to(5 * MIB)),
-        Outcome::done(5 * MIB)
+    guard.read_until_reported(&reader, DENIED, bytewise, json!({"action": "deny"}));
+    let read = guard.read_until_reported(
+        &reader,
+        ZERO,
+        Plan::up_to(5 * MIB),
+        json!({"action": "cap"}),
     );
 
     let total = guard.await_event(json!({"task": reader.task, "action": "total"}));
-    assert_has(&total, json!({"path": ZERO, "bytes": 5 * MIB}));
+    assert_has(&total, json!({"path": ZERO}));
+    let counted = total["bytes"].as_u64().unwrap();
+    assert!(
+        counted == read || !host::is_exact() && (MIB..read + MIB).contains(&counted),
+        "{total}"
+    );
     let task = reader.task.clone();
     reader.finish().succeeds();
     assert_eq!(events::count(&guard.settled(json!({"task": task}))), 2);
@@ -97,22 +104,27 @@ fn each_open_file_is_reported_once_and_then_its_total() {
 fn an_audit_policy_runs_beside_an_enforcing_one() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Layered);
-    assert_eq!(reader.sample("/proc/uptime"), Outcome::SAMPLED);
-    assert_eq!(
-        reader.sample(DENIED),
-        Outcome::DENIED,
-        "an audited `allow` weakens nothing"
+    guard.read_until_reported(
+        &reader,
+        "/proc/uptime",
+        Plan::SAMPLE,
+        json!({"rule": "uptime"}),
     );
-    assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+    // An audited `allow` weakens nothing.
+    reader.assert_denied(DENIED);
+    reader.assert_capped(ZERO, MIB);
 
     let event = |policy, rule| {
         guard.await_event(json!({"task": reader.task, "policy": policy, "rule": rule}))
     };
     assert_has(&event("trial", "uptime"), json!({"enforced": false}));
-    assert_has(
-        &event("trial", "zero"),
-        json!({"enforced": false, "limit": 64 * KIB}),
-    );
+    // An engine that acts late may find both limits passed at once.
+    if host::is_exact() {
+        assert_has(
+            &event("trial", "zero"),
+            json!({"enforced": false, "limit": 64 * KIB}),
+        );
+    }
     assert_has(
         &event("severe", "zero"),
         json!({"enforced": true, "limit": MIB}),
@@ -123,8 +135,8 @@ fn exec_audit_softens_its_own_run_only() {
     let guard = Shared::guard();
     let audited = Probe::under(guard.logged_in(Role::Enforced, &["--audit"]));
     let enforced = guard.probe_in(Role::Enforced);
-    assert_eq!(audited.sample(DENIED), Outcome::SAMPLED);
-    assert_eq!(enforced.sample(DENIED), Outcome::DENIED);
+    guard.read_until_reported(&audited, DENIED, Plan::SAMPLE, json!({"pid": audited.pid}));
+    enforced.assert_denied(DENIED);
     assert_has(
         &guard.await_event(json!({"pid": audited.pid})),
         json!({"enforced": false}),
@@ -174,11 +186,8 @@ fn a_suggested_policy_passes_the_recorded_work_and_no_more() {
 
     let enforced = Probe::under(amended.exec_alone(&[]));
     work(&enforced);
-    assert_eq!(
-        enforced.sample("/dev/full"),
-        Outcome::DENIED,
-        "the work never touched it"
-    );
+    // The work never touched it.
+    enforced.assert_denied("/dev/full");
     enforced.finish().succeeds();
     assert_has(
         events::only(&amended.events()),

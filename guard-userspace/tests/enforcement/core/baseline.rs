@@ -6,7 +6,8 @@ use crate::{
     probe::{Outcome, Plan, Probe, Request, Way},
     support::{
         Case, GIB, KIB, MIB, Role, Scratch, Shared,
-        events::assert_has,
+        events::{assert_after, assert_has},
+        host,
         policy::{PAGEMAP, URANDOM, ZERO},
     },
 };
@@ -26,8 +27,8 @@ pub fn cases() -> Vec<Case> {
         .chain([
             Case::new(seeking_in_pagemap_is_untouched),
             Case::new(ordinary_pseudo_files_are_untouched),
-            Case::new(strict_keeps_other_processes_secrets),
-            Case::dangerous(harmful_files_are_denied_at_open),
+            Case::new(strict_keeps_other_processes_secrets).exact(),
+            Case::dangerous(harmful_files_are_denied_at_open).exact(),
         ])
         .collect()
 }
@@ -41,20 +42,24 @@ fn streaming_pagemap_is_stopped(way: Way) {
     );
 
     let pagemap = reader.open(PAGEMAP);
-    assert_eq!(reader.read(pagemap, plan), Outcome::capped(MIB));
+    reader.assert_stopped(pagemap, plan, Outcome::capped(MIB));
     assert_eq!(reader.read(pagemap, plan), Outcome::capped(0));
     let expected = json!({
         "action": "cap", "path": format!("/proc/{}/pagemap", reader.pid),
-        "bytes": MIB, "limit": MIB, "limitKind": "maxSequential",
+        "limit": MIB, "limitKind": "maxSequential",
     });
-    assert_has(&guard.await_event(json!({"task": reader.task})), expected);
+    let event = guard.await_event(json!({"task": reader.task}));
+    assert_has(&event, expected);
+    assert_after(&event, MIB);
 }
 
 fn seeking_in_pagemap_is_untouched() {
     let guard = Shared::guard();
     let (reader, other) = (guard.probe_in(Role::Baseline), Probe::unguarded());
     for path in [PAGEMAP, &format!("/proc/{}/pagemap", other.pid)] {
-        for offset in [8, 170 * GIB, 255 * GIB] {
+        // From so near the start, only an engine that sees the first read can tell it from a stream.
+        let near = if host::is_exact() { 8 } else { GIB };
+        for offset in [near, 170 * GIB, 255 * GIB] {
             let plan = Plan {
                 offset,
                 ..Plan::STREAM
@@ -67,7 +72,7 @@ fn seeking_in_pagemap_is_untouched() {
             );
         }
         let pagemap = reader.open(path);
-        for offset in [8, 170 * GIB] {
+        for offset in [near, 170 * GIB] {
             reader.must(Request::SeekTo(pagemap, offset));
             assert_eq!(
                 reader.read(pagemap, Plan::STREAM),

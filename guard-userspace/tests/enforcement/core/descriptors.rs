@@ -5,7 +5,8 @@ use std::fs::File;
 use crate::{
     probe::{Descent, Outcome, Plan, Probe, Request},
     support::{
-        Case, Finished, Launch, MIB, Role, Shared, host,
+        Case, Finished, Launch, MIB, Role, Shared,
+        host::{self, Engine},
         policy::{DENIED, ZERO},
     },
 };
@@ -14,13 +15,15 @@ const QUARTER: Plan = Plan::up_to(MIB / 4);
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(duplicates_and_children_share_one_budget),
+        Case::new(duplicates_and_children_share_one_budget).exact(),
         Case::new(a_descriptor_inherited_from_outside_is_guarded),
-        Case::new(a_passed_descriptor_counts_for_guarded_readers_only).bpf_only(),
+        Case::new(a_passed_descriptor_counts_for_guarded_readers_only)
+            .exact()
+            .beyond(&[Engine::Seccomp]),
         Case::new(a_file_that_is_moved_to_stdin_is_capped),
-        Case::new(a_file_that_is_moved_to_any_number_is_capped).bpf_only(),
-        Case::new(files_that_are_open_at_once_have_a_budget_each),
-        Case::new(threads_share_one_budget),
+        Case::new(a_file_that_is_moved_to_any_number_is_capped).beyond(&[Engine::Seccomp]),
+        Case::new(files_that_are_open_at_once_have_a_budget_each).exact(),
+        Case::new(threads_share_one_budget).exact(),
         Case::new(a_closed_file_leaves_no_budget_behind),
     ]
 }
@@ -53,13 +56,10 @@ fn a_descriptor_inherited_from_outside_is_guarded() {
     assert_eq!(reader.read(zero, Plan::STREAM), Outcome::STREAMED);
 
     reader.continue_under(guard.exec_in(Role::Enforced, &[]));
-    assert_eq!(reader.read(denied, Plan::SAMPLE), Outcome::DENIED);
+    reader.assert_stopped(denied, Plan::SAMPLE, Outcome::DENIED);
     assert_eq!(reader.read(zero, QUARTER), Outcome::done(MIB / 4));
     reader.descend(Descent::Fork);
-    assert_eq!(
-        reader.read(zero, Plan::STREAM),
-        Outcome::capped(3 * MIB / 4)
-    );
+    reader.assert_stopped(zero, Plan::STREAM, Outcome::capped(3 * MIB / 4));
 }
 
 fn a_passed_descriptor_counts_for_guarded_readers_only() {
@@ -92,36 +92,36 @@ fn a_passed_descriptor_counts_for_guarded_readers_only() {
 
 fn a_file_that_is_moved_to_stdin_is_capped() {
     let guard = Shared::guard();
-    let drain = "dd bs=64k count=32 2>/dev/null | wc -c";
+    let bound = if host::is_exact() { 2 * MIB } else { 512 * MIB };
+    let drain = format!("dd bs=64k count={} 2>/dev/null | wc -c", bound >> 16);
     for script in [
-        format!("dd if={ZERO} bs=64k count=32 2>/dev/null | wc -c"),
+        drain.replace("dd ", &format!("dd if={ZERO} ")),
         format!("<{ZERO} {drain}"),
         format!("exec 3<{ZERO}; <&3 {drain}"),
         format!("exec <&-; exec <{ZERO}; {drain}"),
     ] {
         let delivered =
             |finished: Finished| finished.succeeds().stdout.trim().parse::<u64>().unwrap();
-        assert_eq!(
-            delivered(host::shell(&script).finish()),
-            2 * MIB,
-            "{script}"
-        );
+        assert_eq!(delivered(host::shell(&script).finish()), bound, "{script}");
         let guarded = guard
             .exec_in(Role::Enforced, &[])
             .args(["sh", "-c", &script])
             .finish();
-        assert_eq!(delivered(guarded), MIB, "{script}");
+        let bytes = delivered(guarded);
+        assert!(bytes < bound, "{script}");
+        Outcome::done(bytes).assert_is(Outcome::done(MIB));
     }
 }
 
 fn a_file_that_is_moved_to_any_number_is_capped() {
     let guard = Shared::guard();
-    let stream = |probe: Probe| {
+    let stream = |probe: Probe, plan| {
         probe.must(Request::DuplicateTo(probe.open(ZERO), 77));
-        probe.read(77, Plan::STREAM)
+        probe.read(77, plan)
     };
-    assert_eq!(stream(Probe::unguarded()), Outcome::STREAMED);
-    assert_eq!(stream(guard.probe_in(Role::Enforced)), Outcome::capped(MIB));
+    assert_eq!(stream(Probe::unguarded(), Plan::STREAM), Outcome::STREAMED);
+    stream(guard.probe_in(Role::Enforced), Plan::STREAM.until_refused())
+        .assert_is(Outcome::capped(MIB));
 }
 
 fn files_that_are_open_at_once_have_a_budget_each() {
@@ -195,7 +195,7 @@ fn a_closed_file_leaves_no_budget_behind() {
             Some(_) => reader.adopt(File::open(ZERO).unwrap()),
             None => reader.open(ZERO),
         };
-        assert_eq!(reader.read(zero, Plan::STREAM), Outcome::capped(MIB));
+        reader.assert_stopped(zero, Plan::STREAM, Outcome::capped(MIB));
         reader.must(Request::Close(zero));
     }
 }

@@ -48,10 +48,13 @@ fn a_terminal_is_denied_only_to_one_who_would_just_wait() {
     }
     guard.assert_no_event_from(&reader);
 
-    assert_eq!(reader.try_open(&name), Outcome::DENIED);
+    // Where the open is not refused, the read is, once it waits.
+    reader
+        .read_file(&name, Plan::STREAM)
+        .assert_is(Outcome::DENIED);
     let event = guard.await_event(json!({"task": reader.task}));
     assert_has(&event, json!({"rule": "terminals", "path": name}));
-    assert_eq!(reader.try_open("/dev/ptmx"), Outcome::DENIED);
+    assert_eq!(reader.sample("/dev/ptmx"), Outcome::DENIED);
 }
 
 fn the_callers_own_terminal_is_never_touched() {
@@ -83,19 +86,18 @@ fn a_terminal_on_stdin_is_the_callers_own() {
 fn a_device_may_be_opened_for_an_ioctl_but_not_waited_on() {
     let guard = Shared::guard();
     let (reader, control) = (guard.probe_in(Role::Baseline), Probe::unguarded());
-    let read = |probe: &Probe, flags| {
-        let plan = Plan {
-            chunk: 8192,
-            ..Plan::up_to(8192)
-        };
-        probe.read(open(probe, "/dev/kmsg", flags), plan)
-    };
+    let plan = Plan::once(8192);
+    let read = |probe: &Probe, flags| probe.read(open(probe, "/dev/kmsg", flags), plan);
     assert!(read(&control, libc::O_RDONLY).amount > 0);
     assert!(read(&reader, libc::O_NONBLOCK).amount > 0);
-    assert_eq!(read(&reader, libc::O_RDONLY), Outcome::DENIED);
+    reader.assert_stopped(
+        open(&reader, "/dev/kmsg", libc::O_RDONLY),
+        plan,
+        Outcome::DENIED,
+    );
 
     // Its major is picked at boot.
     let clock = reader.open("/dev/rtc0");
-    assert_eq!(reader.read(clock, Plan::SAMPLE), Outcome::DENIED);
+    reader.assert_stopped(clock, Plan::SAMPLE, Outcome::DENIED);
     guard.await_event(json!({"task": reader.task, "path": "/dev/rtc0"}));
 }

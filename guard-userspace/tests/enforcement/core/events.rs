@@ -20,8 +20,8 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(repeats_fold_and_their_counts_add_up),
-        Case::new(only_repeats_by_the_same_user_fold),
+        Case::new(repeats_fold_and_their_counts_add_up).exact(),
+        Case::new(only_repeats_by_the_same_user_fold).exact(),
         Case::new(only_task_env_leaves_the_environment),
         Case::new(hostile_names_stay_text),
         Case::new(a_process_that_is_already_gone_is_named).of_guard(),
@@ -32,7 +32,7 @@ pub fn cases() -> Vec<Case> {
 
 fn repeats_fold_and_their_counts_add_up() {
     // Under emulation, the supervisor takes milliseconds over each.
-    let attempts = if host::tests_seccomp() { 500 } else { 5000 };
+    let attempts = if host::tests_ebpf() { 5000 } else { 500 };
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
     assert_eq!(
@@ -86,7 +86,7 @@ fn only_task_env_leaves_the_environment() {
         Probe::launch(exec.arg(host::probe()).args([FLAG, &secret]), None)
     });
     for (reader, task) in readers.iter().zip(&tasks) {
-        assert_eq!(reader.sample(DENIED), Outcome::DENIED);
+        reader.assert_denied(DENIED);
         guard.await_event(json!({"pid": reader.pid, "task": task}));
     }
 
@@ -112,8 +112,8 @@ fn hostile_names_stay_text() {
             .arg(FLAG);
         let reader = Probe::launch(&mut exec, None);
         reader.must(Request::SetName(HOSTILE.into()));
-        assert_eq!(reader.sample(DENIED), Outcome::DENIED);
-        assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+        reader.assert_denied(DENIED);
+        reader.assert_capped(ZERO, MIB);
         reader
     };
     let reader = refused(guard.logged_in(Role::Enforced, &[]));
@@ -177,7 +177,7 @@ fn the_file_rotates_and_outlives_a_closed_stdout() {
         reader.must(Request::FloodAsManyUsers(DENIED.into(), 200)),
         200
     );
-    assert_eq!(reader.sample("/dev/full"), Outcome::DENIED);
+    reader.assert_denied("/dev/full");
     guard.stop();
 
     let logs = ["", ".1", ".2"].map(|suffix| guard.scratch.read(&format!("events.jsonl{suffix}")));
@@ -200,7 +200,7 @@ fn the_file_is_never_opened_through_a_symlink() {
     let setup = Setup::new();
     let victim = setup.scratch.write("victim", "precious");
     setup.scratch.link("events.jsonl", victim);
-    if !host::tests_seccomp() {
+    if host::tests_ebpf() {
         setup
             .run(&[])
             .finish()

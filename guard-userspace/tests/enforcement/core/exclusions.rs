@@ -11,7 +11,7 @@ use crate::{
     probe::{Outcome, Probe, Request},
     support::{
         Case, Cgroup, Launch, Scratch, Setup, host,
-        policy::{self, DENIED},
+        policy::{self, DENIED, FULL, TRESPASS},
         scratch,
     },
 };
@@ -45,14 +45,18 @@ fn a_program_is_excluded_with_its_descendants() {
     let link = programs.link("link", &by_path);
     let setup = excluding(json!([{"executable": name}, {"executable": link}]));
 
-    let read = format!("cat {DENIED} >/dev/null 2>&1; echo $?");
+    let bound = if host::is_exact() { "1" } else { "2G" };
+    let read = format!("head -c {bound} {FULL} >/dev/null 2>&1; echo $?");
     let script = format!("{read}; {by_name} sh -c '{read}'; {by_path} sh -c '{read}'; {read}");
     let finished = setup
         .exec_alone(&[])
         .args(["sh", "-c", &script])
         .finish()
         .succeeds();
-    assert_eq!((&*finished.stdout, &*finished.stderr), ("1\n0\n0\n1\n", ""));
+    assert_eq!(
+        (&*finished.stdout, &*finished.complaints()),
+        ("1\n0\n0\n1\n", "")
+    );
 }
 
 fn a_program_that_cannot_run_excludes_nobody() {
@@ -63,7 +67,7 @@ fn a_program_that_cannot_run_excludes_nobody() {
     fs::set_permissions(&tool, Permissions::from_mode(mode)).unwrap();
     let probe = Probe::under(setup.exec_alone(&[]));
     assert_eq!(probe.ask(Request::Exec(vec![tool.into()])), Outcome::DENIED);
-    assert_eq!(probe.sample(DENIED), Outcome::DENIED);
+    probe.assert_denied(DENIED);
 }
 
 fn a_cgroup_is_excluded() {
@@ -71,17 +75,17 @@ fn a_cgroup_is_excluded() {
     let (cgroup, setup) = (Cgroup::new(&path), excluding(json!([{"cgroup": path}])));
     let parent = Probe::under(setup.exec_alone(&[]));
     let child = parent.child();
-    assert_eq!(child.sample(DENIED), Outcome::DENIED);
+    child.assert_denied(DENIED);
     cgroup.admit(&child);
     assert_eq!(child.sample(DENIED), Outcome::SAMPLED);
-    assert_eq!(parent.sample(DENIED), Outcome::DENIED);
+    parent.assert_denied(DENIED);
 }
 
 fn what_one_run_cannot_know_is_warned_of() {
     let setup = excluding(json!([{"pod": {"namespaces": ["trusted"]}}, {"tag": "trusted"}]));
     let finished = setup
         .exec_alone(&[])
-        .args(["cat", DENIED])
+        .args(["sh", "-c", TRESPASS])
         .finish()
         .exits(1);
     finished

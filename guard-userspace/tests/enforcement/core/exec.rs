@@ -9,7 +9,7 @@ use crate::{
         Case, Launch, Role, Scratch, Shared, Terminal,
         events::{self, assert_has},
         host,
-        policy::DENIED,
+        policy::{DENIED, FULL, TRESPASS},
         scratch, wait_until,
     },
 };
@@ -79,9 +79,8 @@ fn signals_reach_the_command() {
 
 fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
     let guard = Shared::guard();
-    let script =
-        format!("echo before; cat {DENIED} 2>/dev/null; cat {DENIED} 2>/dev/null; echo after");
-    assert!(host::shell(&script).finish().stdout.contains("Linux"));
+    let script = format!("echo before; {TRESPASS}; {TRESPASS}; echo after");
+    assert_eq!(Probe::unguarded().sample(FULL), Outcome::SAMPLED);
 
     let plain = guard
         .exec_in(Role::Enforced, &[])
@@ -89,7 +88,7 @@ fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
         .finish()
         .succeeds();
     assert_eq!(plain.stdout, "before\nafter\n");
-    assert!(plain.stderr.contains(DENIED), "{plain:?}");
+    assert!(plain.stderr.contains(FULL), "{plain:?}");
 
     let scratch = Scratch::new();
     let mut exec = guard.exec_in(
@@ -97,12 +96,15 @@ fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
         &["--events", &scratch.path("log"), "--task", "t-17"],
     );
     let logged = exec.args(["sh", "-c", &script]).finish().succeeds();
-    assert_eq!((&*logged.stdout, &*logged.stderr), ("before\nafter\n", ""));
+    assert_eq!(
+        (&*logged.stdout, &*logged.complaints()),
+        ("before\nafter\n", "")
+    );
     let log = events::parse(&scratch.read("log"));
     assert_eq!(events::count(&log), 2, "{log:?}");
     assert_has(
         &log[0],
-        json!({"path": DENIED, "comm": "cat", "task": "t-17"}),
+        json!({"path": FULL, "comm": "head", "task": "t-17"}),
     );
 }
 
@@ -110,9 +112,8 @@ fn the_terminal_belongs_to_the_command() {
     let guard = Shared::guard();
     let mut terminal = Terminal::new();
     let task = scratch::unique();
-    let script = format!(
-        "cat {DENIED} 2>/dev/null; read -r word </dev/tty; echo got-$word; read -r word </dev/tty"
-    );
+    let script =
+        format!("{TRESPASS}; read -r word </dev/tty; echo got-$word; read -r word </dev/tty");
     terminal.session.turn_into(
         guard
             .exec_in(Role::Enforced, &["--task", &task])
@@ -125,10 +126,10 @@ fn the_terminal_belongs_to_the_command() {
     assert!(
         !terminal
             .type_and_await("hello\n", "got-hello")
-            .contains(DENIED),
+            .contains(FULL),
         "events wait for the end"
     );
-    terminal.type_and_await("\x03", DENIED);
+    terminal.type_and_await("\x03", FULL);
     wait_until("exec to end", || !host::is_running(terminal.session.pid));
 }
 
@@ -150,7 +151,7 @@ fn a_timeout_ends_the_whole_run_and_no_other() {
     for probe in [&run, &polite, &stubborn] {
         wait_until("the run to be gone", || !host::is_running(probe.pid));
     }
-    assert_eq!(bystander.sample(DENIED), Outcome::DENIED);
+    bystander.assert_denied(DENIED);
 
     let script = "trap 'echo terminated; exit' TERM; sleep 60 & wait";
     let mut exec = guard.exec_in(Role::Enforced, &["--timeout", "5s"]);

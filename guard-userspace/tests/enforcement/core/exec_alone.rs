@@ -46,7 +46,7 @@ impl Footprint {
 
     fn await_removal(&self) {
         wait_until("the keeper to end", || !host::is_running(self.keeper));
-        if !host::tests_seccomp() {
+        if host::tests_ebpf() {
             kernel::await_removal(&self.loaded);
         }
     }
@@ -54,22 +54,20 @@ impl Footprint {
 
 fn with_no_flags_it_stops_the_accident() {
     let setup = Setup::new();
-    let copy = format!("of={}", setup.scratch.path("copy"));
-    let dd = ["dd", "if=/proc/self/pagemap", &copy, "bs=64k", "count=32"];
+    let dd = [
+        "dd",
+        "if=/proc/self/pagemap",
+        "of=/dev/null",
+        "bs=64k",
+        "count=8192",
+    ];
     assert_eq!(Probe::unguarded().stream(PAGEMAP), Outcome::STREAMED);
 
-    let stopped = setup
-        .command("exec")
-        .arg("--")
-        .args(dd)
-        .finish()
-        .exits(1)
-        .says("File too large");
-    assert_eq!(
-        std::fs::metadata(setup.scratch.path("copy")).unwrap().len(),
-        MIB
-    );
-    stopped.says("maxSequential");
+    let stopped = setup.command("exec").arg("--").args(dd).finish().exits(1);
+    let stopped = stopped.says("File too large").says("maxSequential");
+    let summary = stopped.stderr.lines().find(|line| line.contains("copied"));
+    let copied = summary.unwrap().split(' ').next().unwrap().parse().unwrap();
+    Outcome::done(copied).assert_is(Outcome::done(MIB));
 }
 
 fn the_engine_stays_until_the_last_descendant_ends() {
@@ -81,7 +79,7 @@ fn the_engine_stays_until_the_last_descendant_ends() {
     let command = Probe::under(setup.exec_alone(&[]));
     let mut straggler = command.child();
     straggler.descend(Descent::Daemon);
-    assert_eq!(command.stream(ZERO), Outcome::capped(MIB));
+    command.assert_capped(ZERO, MIB);
     assert_eq!(Probe::unguarded().stream(ZERO), Outcome::STREAMED);
 
     let engine = Footprint::of(&setup, &command);
@@ -90,8 +88,8 @@ fn the_engine_stays_until_the_last_descendant_ends() {
         events::only(&setup.events()),
         json!({"policy": "anyone", "rule": "zero"}),
     );
-    assert_eq!(straggler.sample(DENIED), Outcome::DENIED);
-    assert_eq!(straggler.stream(ZERO), Outcome::capped(MIB));
+    straggler.assert_denied(DENIED);
+    straggler.assert_capped(ZERO, MIB);
 
     drop(straggler);
     engine.await_removal();
@@ -104,7 +102,7 @@ fn killing_exec_frees_no_descendant() {
     let engine = Footprint::of(&setup, &command);
     command.process().signal(Signal::KILL);
     command.process().wait();
-    assert_eq!(survivor.sample(DENIED), Outcome::DENIED);
+    survivor.assert_denied(DENIED);
 
     drop((command, survivor));
     engine.await_removal();
@@ -124,13 +122,11 @@ fn it_works_as_the_first_process_of_a_pid_namespace() {
     let (setup, mut init) = (Setup::new(), Probe::unguarded());
     init.descend(Descent::Namespaces);
     init.mount("proc", "/proc");
-    let script = "head -c 2097152 /dev/zero | wc -c; kill -TERM $$";
+    let script = "head -c 8G /dev/zero | wc -c; kill -TERM $$";
     let finished = init.finish_as(setup.exec_alone(&[]).args(["sh", "-c", script]));
     // Such a process cannot die of a signal.
-    assert_eq!(
-        finished.exits(128 + libc::SIGTERM).stdout.trim(),
-        MIB.to_string()
-    );
+    let finished = finished.exits(128 + libc::SIGTERM).says("File too large");
+    Outcome::done(finished.stdout.trim().parse().unwrap()).assert_is(Outcome::done(MIB));
 }
 
 fn a_timeout_ends_a_daemon() {
@@ -158,7 +154,7 @@ fn when_the_guard_fails_the_command_never_runs() {
             ""
         );
     };
-    if !host::tests_seccomp() {
+    if host::tests_ebpf() {
         attempt(Probe::as_user(NOBODY), &setup.tag, "host.no-privilege");
     }
     attempt(Probe::unguarded(), "another-tag", "exec.unknown-tag");

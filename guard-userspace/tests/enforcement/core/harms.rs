@@ -23,8 +23,8 @@ pub fn cases() -> Vec<Case> {
         Case::dangerous(a_disk_keeps_its_room),
         Case::new(discarding_trips_until_the_stream_ends),
         Case::new(passing_a_stream_on_is_no_discarding),
-        Case::new(a_walk_is_bounded_as_a_whole),
-        Case::dangerous(tracefs_is_counted),
+        Case::new(a_walk_is_bounded_as_a_whole).exact(),
+        Case::dangerous(tracefs_is_counted).exact(),
     ]
 }
 
@@ -33,7 +33,7 @@ fn run(role: Role, script: &str) -> (String, Vec<Value>) {
     let (guard, task) = (Shared::guard(), scratch::unique());
     let mut exec = guard.logged_in(role, &["--task", &task]);
     let finished = exec.args(["sh", "-c", script]).finish();
-    let printed = finished.stdout + &finished.stderr;
+    let printed = finished.stdout.clone() + &finished.complaints();
     (printed, guard.settled(json!({"task": task})))
 }
 
@@ -132,7 +132,7 @@ fn passing_a_stream_on_is_no_discarding() {
 }
 
 fn shows_offsets() -> bool {
-    host::tests_seccomp() || host::kernel_is_at_least(5, 15)
+    !host::tests_ebpf() || host::kernel_is_at_least(5, 15)
 }
 
 fn a_walk_is_bounded_as_a_whole() {

@@ -4,19 +4,16 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{
-    probe::Outcome,
-    support::{
-        Case, Launch, NOBODY, Role, Setup, Shared, host,
-        policy::{self, DENIED},
-    },
+use crate::support::{
+    Case, Launch, NOBODY, Role, Setup, Shared, host,
+    policy::{self, DENIED, FULL, TRESPASS},
 };
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(a_run_hears_its_own_refusals_once),
         Case::new(each_agent_is_answered_in_its_own_form),
-        Case::new(what_is_quiet_or_only_audited_is_not_told),
+        Case::new(what_is_quiet_or_only_audited_is_not_told).exact(),
         Case::new(agents_beneath_one_exec_do_not_hear_each_other),
         Case::new(a_stand_alone_run_is_told).of_guard(),
         Case::new(a_selected_program_is_told_inside_its_namespaces).of_guard(),
@@ -55,16 +52,16 @@ fn refusals(answer: &Value) -> Vec<&str> {
 fn a_run_hears_its_own_refusals_once() {
     let guard = Shared::guard();
     let neighbour = guard.probe_in(Role::Enforced);
-    assert_eq!(neighbour.sample(DENIED), Outcome::DENIED);
+    neighbour.assert_denied(DENIED);
     let script =
-        "hook; for n in 1 2 3; do cat /proc/self/pagemap >/dev/null 2>&1; done; hook; hook";
+        "hook; for n in 1 2 3; do head -c 8G /proc/self/pagemap >/dev/null 2>&1; done; hook; hook";
     let told = answers(&guard, guard.logged_in(Role::Baseline, &[]), script);
     assert_eq!((&told[0], &told[2]), (&Value::Null, &Value::Null));
     let [line] = refusals(&told[1])[..] else {
         panic!("{told:?}")
     };
     for part in [
-        r#""cat" was stopped"#,
+        r#""head" was stopped"#,
         "3 such refusals",
         "Leave /proc out of searches",
     ] {
@@ -80,7 +77,7 @@ fn a_run_hears_its_own_refusals_once() {
 fn each_agent_is_answered_in_its_own_form() {
     let guard = Shared::guard();
     let script = format!(
-        r#"refuse() {{ true 2>/dev/null <{DENIED}; }}
+        r#"refuse() {{ {TRESPASS}; }}
         refuse; hook '{{"hook_event_name": "PreToolUse"}}'; hook 'not JSON'
         hook '{{"hook_event_name": "AfterTool", "tool_response": {{"error": {{}}}}}}'
         hook '{{"hook_event_name": "PostToolUseFailure", "error": "Exit code 1"}}'
@@ -91,7 +88,7 @@ fn each_agent_is_answered_in_its_own_form() {
     );
     let told = answers(&guard, guard.logged_in(Role::Enforced, &[]), &script);
     let text = &told[5]["additionalContext"];
-    assert!(text.as_str().unwrap().contains(DENIED));
+    assert!(text.as_str().unwrap().contains(FULL));
     let named =
         |event| json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}});
     let expected = json!([null, null, null, named("PostToolUseFailure"), named("AfterTool"), {"additionalContext": text}, {"additionalContext": text}, null]);
@@ -112,7 +109,7 @@ fn agents_beneath_one_exec_do_not_hear_each_other() {
     let words = guard.logged_in(Role::Enforced, &[]).words();
     let inner = words.join(" ".as_ref()).into_string().unwrap();
     let asker = guard.scratch.write("asker.sh", with_hook(&guard, "hook"));
-    let script = format!("{inner} cat {DENIED} 2>/dev/null; {inner} sh {asker}; hook");
+    let script = format!("{inner} {TRESPASS}; {inner} sh {asker}; hook");
     let told = answers(&guard, guard.logged_in(Role::Enforced, &[]), &script);
     assert_eq!(told[0], Value::Null, "the run beside it");
     assert_eq!(refusals(&told[1]).len(), 1, "the run around it: {told:?}");
@@ -160,7 +157,15 @@ fn doctor_reports_each_agents_hook() {
         json!({"hooks": {"PostToolUse": [{"hooks": [{"command": "/gone/readguard hook"}]}]}});
     setup.scratch.write(".codex/hooks.json", gone.to_string());
     readguard(&["hook", "install", "claude"]).succeeds();
-    let agents = readguard(&["doctor", "--output", "json"]).json()["agents"].take();
+    let agents = readguard(&[
+        "doctor",
+        "--engine",
+        &host::engine().name(),
+        "--output",
+        "json",
+    ])
+    .json()["agents"]
+        .take();
     let hooks = agents
         .as_array()
         .unwrap()

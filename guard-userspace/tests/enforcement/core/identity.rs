@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Probe, Request},
+    probe::{Descent, Outcome, Plan, Probe, Request},
     support::{
         Case, MIB, Role, Scratch, Shared, events, host,
         policy::{PAGEMAP, ZERO},
@@ -116,28 +116,23 @@ fn rules_hold_through(route: Route) {
         host::require_root();
     }
     let guard = Shared::guard();
-    let try_both = |probe: &mut Probe| {
-        let scratch = Scratch::new();
-        let [denied, capped] = reach(route, probe, &scratch);
-        (probe.sample(&denied), probe.stream(&capped))
-    };
+    let scratches = [(); 3].map(|()| Scratch::new());
     let mut untagged = Probe::unguarded();
-    let (mut enforced, mut audited) = (
-        guard.probe_in(Role::Enforced),
-        guard.probe_in(Role::Audited),
-    );
+    let [denied, capped] = reach(route, &mut untagged, &scratches[0]);
     assert_eq!(
-        try_both(&mut untagged),
+        (untagged.sample(&denied), untagged.stream(&capped)),
         (Outcome::SAMPLED, Outcome::STREAMED)
     );
-    assert_eq!(
-        try_both(&mut enforced),
-        (Outcome::DENIED, Outcome::capped(MIB))
-    );
-    assert_eq!(
-        try_both(&mut audited),
-        (Outcome::SAMPLED, Outcome::STREAMED)
-    );
+
+    let mut enforced = guard.probe_in(Role::Enforced);
+    let [denied, capped] = reach(route, &mut enforced, &scratches[1]);
+    enforced.assert_denied(&denied);
+    enforced.assert_capped(&capped, MIB);
+
+    let mut audited = guard.probe_in(Role::Audited);
+    let [denied, capped] = reach(route, &mut audited, &scratches[2]);
+    guard.read_until_reported(&audited, &denied, Plan::SAMPLE, json!({"action": "deny"}));
+    guard.read_until_reported(&audited, &capped, Plan::STREAM, json!({"action": "cap"}));
 
     for (probe, is_enforced) in [(&enforced, true), (&audited, false)] {
         for action in ["deny", "cap"] {
@@ -202,9 +197,6 @@ fn self_means_the_reader_in_any_pid_namespace() {
     );
 
     reader.descend(Descent::Fork);
-    assert_eq!(
-        reader.stream(&first),
-        Outcome::capped(MIB),
-        "pid 1 is now the parent"
-    );
+    // Pid 1 is now the parent.
+    reader.assert_capped(&first, MIB);
 }

@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::{
-    probe::{FLAG, Outcome, Probe},
+    probe::{FLAG, Probe},
     support::{
-        Case, Finished, Launch, NOBODY, Role, Setup, Shared,
+        Case, Finished, Launch, MIB, NOBODY, Role, Setup, Shared,
         events::{self, assert_has},
         host, metrics,
         policy::{self, DENIED, PAGEMAP},
@@ -59,16 +59,9 @@ fn ps_offers_to_restart_an_agent_under_exec() {
     );
 
     let mut offered = host::shell(row["guardWith"].as_str().unwrap());
-    offered.env(
-        "READGUARD_ENGINE",
-        if host::tests_seccomp() {
-            "seccomp"
-        } else {
-            "bpf"
-        },
-    );
+    offered.env("READGUARD_ENGINE", host::engine().name());
     let restarted = Probe::launch(&mut offered, None);
-    assert_eq!(restarted.stream(PAGEMAP).errno, Some(libc::EFBIG));
+    restarted.assert_capped(PAGEMAP, MIB);
     assert_has(
         events::only(&rows(&setup, restarted.pid)),
         json!({"guarded": true, "enforced": ["default"], "comm": "claude"}),
@@ -207,7 +200,7 @@ fn events_are_filtered() {
         guard.probe_in(Role::Enforced),
     );
     let refuse = |probe: &Probe, task: &str| {
-        assert_eq!(probe.sample(DENIED), Outcome::DENIED);
+        probe.assert_denied(DENIED);
         guard.await_event(json!({"task": task}))["run"]
             .as_str()
             .unwrap()

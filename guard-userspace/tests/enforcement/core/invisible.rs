@@ -9,8 +9,12 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
-    probe::{FLAG, Outcome, Probe, Request},
-    support::{Case, Launch, NOBODY, Role, Shared, Terminal, host, policy::DENIED, wait_until},
+    probe::{FLAG, Probe, Request},
+    support::{
+        Case, Launch, NOBODY, Role, Shared, Terminal, host,
+        policy::{DENIED, FULL},
+        wait_until,
+    },
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +72,7 @@ fn killing_it_kills_the_command_and_frees_no_descendant() {
     let survivor = command.child();
     command.process().signal(Signal::KILL);
     wait_until("the command to die", || !host::is_running(command.pid));
-    assert_eq!(survivor.sample(DENIED), Outcome::DENIED);
+    survivor.assert_denied(DENIED);
 }
 
 fn a_parent_death_signal_comes_when_its_parent_dies() {
@@ -91,12 +95,12 @@ fn a_parent_death_signal_comes_when_its_parent_dies() {
             .flat_map(|thread| fs::read_to_string(thread.path().join("comm")))
             .any(|name| name == "parent\n")
     );
-    assert_eq!(attached.sample(DENIED), Outcome::DENIED);
+    attached.assert_denied(DENIED);
 
     indifferent.process().signal(Signal::KILL);
     attached.process().signal(Signal::KILL);
     wait_until("the command to die", || !host::is_running(attached.pid));
-    assert_eq!(indifferent.sample(DENIED), Outcome::DENIED);
+    indifferent.assert_denied(DENIED);
 }
 
 fn an_interrupt_ends_a_shell_loop() {
@@ -153,7 +157,10 @@ fn an_interactive_shell_has_job_control() {
         terminal.type_and_await("fg\n", "read -r word");
         assert!(terminal.type_and_await("it\n", prompt).contains("got-it"));
         if prefix.is_empty() {
-            terminal.type_and_await(&format!("cat {DENIED}\n"), "Permission denied");
+            terminal.type_and_await(
+                &format!("head -c 64G {FULL} >/dev/null\n"),
+                "Permission denied",
+            );
             terminal.type_and_await("suspend\n", "outer> ");
             terminal.type_and_await("fg\n", "inner> ");
             assert!(terminal.type_and_await("true\n", "> ").ends_with("inner> "));

@@ -7,7 +7,7 @@ use crate::{
     support::{
         Case, KIB, Launch, MIB, Role, Shared,
         events::{self, assert_has},
-        policy::{DENIED, URANDOM, ZERO},
+        policy::{FULL, URANDOM, ZERO},
         scratch,
     },
 };
@@ -16,14 +16,14 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new(kill_ends_the_reader_and_nobody_else),
         Case::new(quiet_refuses_with_no_event),
-        Case::new(a_rule_on_trial_hides_no_other),
+        Case::new(a_rule_on_trial_hides_no_other).exact(),
     ]
 }
 
 fn kill_ends_the_reader_and_nobody_else() {
     let guard = Shared::guard();
-    for (path, rule) in [(DENIED, "fatal"), (URANDOM, "fatal-cap")] {
-        let script = format!("head -c {} {path} >/dev/null; echo status $?", 2 * MIB);
+    for (path, rule) in [(FULL, "fatal"), (URANDOM, "fatal-cap")] {
+        let script = format!("head -c 8G {path} >/dev/null; echo status $?");
         let run = |role, task: &str| {
             let mut exec = guard.logged_in(role, &["--task", task]);
             exec.args(["sh", "-c", &script]).finish().succeeds()
@@ -40,14 +40,14 @@ fn quiet_refuses_with_no_event() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Manners);
     assert_eq!(Probe::unguarded().sample("/proc/uptime"), Outcome::SAMPLED);
-    assert_eq!(reader.sample("/proc/uptime"), Outcome::DENIED);
+    reader.assert_denied("/proc/uptime");
     guard.assert_no_event_from(&reader);
 }
 
 fn a_rule_on_trial_hides_no_other() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Manners);
-    assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+    reader.assert_capped(ZERO, MIB);
     let log = guard.settled(json!({"task": reader.task, "action": "cap"}));
     for (rule, enforced, limit) in [("trial", false, 64 * KIB), ("zero", true, MIB)] {
         let found = events::with(&log, json!({"rule": rule}));

@@ -19,7 +19,9 @@ mod inquiries;
 mod invisible;
 mod lifecycle;
 mod manners;
+mod nesting;
 mod persist;
+mod quiet;
 mod retained;
 mod selectors;
 mod shares;
@@ -59,6 +61,8 @@ pub fn cases() -> Vec<Case> {
         events::cases(),
         hook::cases(),
         inquiries::cases(),
+        quiet::cases(),
+        nesting::cases(),
     ];
     let of_guard = of_guard.into_iter().flatten().map(Case::of_guard);
     of_guard.chain(of_engines.into_iter().flatten()).collect()

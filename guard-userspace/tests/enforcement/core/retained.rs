@@ -7,7 +7,12 @@ use serde_json::json;
 
 use crate::{
     probe::{Descent, FLAG, Outcome, Plan, Probe, Request},
-    support::{Case, MIB, Role, Shared, events::assert_has, host, policy::ZERO},
+    support::{
+        Case, MIB, Role, Shared,
+        events::{assert_after, assert_has},
+        host,
+        policy::ZERO,
+    },
 };
 
 const LIMIT: u64 = 16 * MIB;
@@ -23,18 +28,18 @@ pub fn cases() -> Vec<Case> {
 
 fn keeping_what_is_read_trips() {
     let guard = Shared::guard();
-    let slurp = |probe: &Probe| probe.ask(Request::Slurp(ZERO.into(), PLENTY.bound));
-    assert_eq!(slurp(&Probe::unguarded()), Outcome::done(PLENTY.bound));
+    let unguarded = Probe::unguarded().ask(Request::Slurp(ZERO.into(), PLENTY.bound));
+    assert_eq!(unguarded, Outcome::done(PLENTY.bound));
 
     let reader = guard.probe_in(Role::Retained);
-    let outcome = slurp(&reader);
+    let bound = host::noticeable(PLENTY.bound);
+    let outcome = reader.ask(Request::Slurp(ZERO.into(), bound));
     assert_eq!(outcome.errno, Some(libc::EFBIG), "{outcome:?}");
-    assert!(
-        (LIMIT..PLENTY.bound).contains(&outcome.amount),
-        "{outcome:?}"
-    );
-    let expected = json!({"limitKind": "maxRetained", "limit": LIMIT, "bytes": outcome.amount});
-    assert_has(&guard.await_event(json!({"task": reader.task})), expected);
+    assert!((LIMIT..bound).contains(&outcome.amount), "{outcome:?}");
+    let expected = json!({"limitKind": "maxRetained", "limit": LIMIT});
+    let event = guard.await_event(json!({"task": reader.task}));
+    assert_has(&event, expected);
+    assert_after(&event, outcome.amount);
 }
 
 fn reading_or_growing_alone_does_not() {
@@ -51,6 +56,9 @@ fn reading_or_growing_alone_does_not() {
         "it grew before the open"
     );
 
+    guard.assert_no_event_from(&reader);
+
+    let reader = guard.probe_in(Role::Retained);
     let one_large_buffer = Plan {
         chunk: 2 * LIMIT,
         ..Plan::up_to(8 * LIMIT)
@@ -72,9 +80,11 @@ fn an_ancestor_counts_only_behind_a_pipe() {
             reader.descend(Descent::Fork);
         }
         let zero = reader.open(ZERO);
-        assert_eq!(reader.read(zero, Plan::STREAM), Outcome::STREAMED);
+        reader.must(Request::Read(zero, Plan::up_to(host::noticeable(2 * MIB))));
         ancestor.must(Request::Grow(2 * LIMIT));
-        reader.read(zero, PLENTY).errno
+        reader
+            .read(zero, Plan::up_to(host::noticeable(PLENTY.bound)))
+            .errno
     };
     let pipe = || Some(io::pipe().unwrap().1.into());
     assert_eq!(read_while_ancestor_grows(None, 1), None);

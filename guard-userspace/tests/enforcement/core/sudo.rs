@@ -9,12 +9,12 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    probe::{Outcome, Probe},
+    probe::Probe,
     support::{
         Case, Finished, Launch, MIB, NOBODY, Role, Scratch, Setup, Shared,
         events::{self, assert_has},
         host,
-        policy::{DENIED, ZERO},
+        policy::{DENIED, TRESPASS, ZERO},
     },
 };
 
@@ -44,15 +44,15 @@ fn the_command_runs_as_the_caller() {
     assert_eq!((field("Uid"), field("Gid")), (all_four.clone(), all_four));
     assert!(!field("Groups").split(' ').any(|group| group == "0"));
     assert_eq!(field("CapEff"), "0".repeat(16));
-    assert_eq!(reader.sample(DENIED), Outcome::DENIED);
-    assert_eq!(reader.stream(ZERO), Outcome::capped(MIB));
+    reader.assert_denied(DENIED);
+    reader.assert_capped(ZERO, MIB);
     reader.finish().says(&format!("uid {NOBODY}"));
 }
 
 fn log_a_refusal(log: &str) -> Finished {
     let exec = Shared::guard().exec_in(Role::Enforced, &["--events", log]);
     under_sudo(exec)
-        .args(["sh", "-c", &format!("cat {DENIED}; true")])
+        .args(["sh", "-c", &format!("{TRESPASS}; true")])
         .finish()
 }
 

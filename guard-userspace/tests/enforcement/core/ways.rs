@@ -3,7 +3,8 @@
 use crate::{
     probe::{Outcome, Plan, Probe, Way},
     support::{
-        Case, KIB, MIB, Role, Shared, host,
+        Case, KIB, MIB, Role, Shared,
+        host::{self, Engine},
         policy::{CPUS, DENIED, MEMINFO, PAGEMAP, URANDOM, ZERO},
         skip,
     },
@@ -16,13 +17,10 @@ pub fn cases() -> Vec<Case> {
         denied_and_capped,
         [Read, Pread, Readv, Preadv2, Sendfile, Splice],
     )
-    .chain(beside_the_usual_calls.map(Case::bpf_only))
-    .chain(Case::each(
-        one_enormous_call_is_refused,
-        [Read, Pread, Sendfile],
-    ))
+    .chain(beside_the_usual_calls.map(|it| it.beyond(&[Engine::Seccomp, Engine::Watch])))
+    .chain(Case::each(one_enormous_call_is_refused, [Read, Pread, Sendfile]).map(Case::exact))
     .chain([
-        Case::new(a_call_that_crosses_the_limit_is_the_last),
+        Case::new(a_call_that_crosses_the_limit_is_the_last).exact(),
         Case::new(a_large_buffer_alone_is_no_reason_to_refuse),
     ])
     .collect()
@@ -70,10 +68,10 @@ fn denied_and_capped(way: Way) {
                 "{path}, unguarded: {unguarded:?}"
             );
             // A short read shifts the later ones, and then the last crosses the limit.
-            let outcome = reader.read_file(path, plan);
+            let outcome = reader.read_file(path, plan.until_refused());
             assert_eq!(outcome.errno, Some(libc::EFBIG), "{path}: {outcome:?}");
             assert!(
-                (limit..limit + chunk).contains(&outcome.amount),
+                outcome.amount >= limit && (outcome.amount < limit + chunk || !host::is_exact()),
                 "{path}: {outcome:?}"
             );
             capped.push(path);
@@ -88,11 +86,7 @@ fn denied_and_capped(way: Way) {
         if !is_not_offered(way, path, unguarded) {
             assert_eq!(unguarded, Outcome::SAMPLED, "{path}, unguarded");
             reader.continue_under(guard.exec_in(Role::Enforced, &[]));
-            assert_eq!(
-                reader.read(second, Plan::SAMPLE.by(way)),
-                Outcome::DENIED,
-                "{path}"
-            );
+            reader.assert_stopped(second, Plan::SAMPLE.by(way), Outcome::DENIED);
             denied.push(path);
         }
     }

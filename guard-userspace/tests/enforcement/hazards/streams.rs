@@ -6,7 +6,7 @@ use super::Room;
 use crate::support::{
     Case, Disk, MIB, Mount, Role, Scratch,
     events::{self, assert_has},
-    host,
+    host::{self, Engine},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -192,7 +192,7 @@ fn it_ends((spinner, room): (Spinner, Room)) {
     let (role, kinds): (_, &[_]) = match spinner {
         Spinner::CatOfTrace => (Role::Baseline, &["maxBytes"]),
         // Emulated, the million calls that it takes to reach 4 GiB are supervised for an hour.
-        _ if host::tests_seccomp() => (Role::Streams, &["maxDiscarded"]),
+        _ if host::engine() == Engine::Seccomp => (Role::Streams, &["maxDiscarded"]),
         // Some releases drop the zeros, and others keep them as one long number.
         Spinner::Jq => (Role::Baseline, &["maxDiscarded", "maxMemoryShare"]),
         _ => (Role::Baseline, &["maxDiscarded"]),

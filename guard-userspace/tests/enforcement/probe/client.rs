@@ -13,7 +13,7 @@ use rustix::net::{
 };
 
 use super::{Descent, FLAG, Outcome, Plan, Request, channel};
-use crate::support::{Finished, Launch, PATIENCE, Process, host};
+use crate::support::{Finished, Launch, NOBODY, PATIENCE, Process, host};
 
 pub struct Probe {
     /// What the test launched: the probe itself, or the `readguard exec` above it.
@@ -34,6 +34,14 @@ impl Probe {
         let probe = Self::unguarded();
         probe.must(Request::SetUser(id));
         probe
+    }
+
+    /// One that is not root, whoever runs the tests.
+    pub fn as_ordinary_user() -> Self {
+        match host::is_root() {
+            true => Self::as_user(NOBODY),
+            false => Self::unguarded(),
+        }
     }
 
     pub fn from_binary(binary: impl AsRef<OsStr>) -> Self {
@@ -177,6 +185,21 @@ impl Probe {
     #[track_caller]
     pub fn stream(&self, path: &str) -> Outcome {
         self.read_file(path, Plan::STREAM)
+    }
+
+    #[track_caller]
+    pub fn assert_denied(&self, path: &str) {
+        (self.read_file(path, Plan::SAMPLE.until_refused())).assert_is(Outcome::DENIED);
+    }
+
+    #[track_caller]
+    pub fn assert_capped(&self, path: &str, limit: u64) {
+        (self.read_file(path, Plan::STREAM.until_refused())).assert_is(Outcome::capped(limit));
+    }
+
+    #[track_caller]
+    pub fn assert_stopped(&self, fd: RawFd, plan: Plan, expected: Outcome) {
+        self.read(fd, plan.until_refused()).assert_is(expected);
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@ use std::{ffi::OsString, fmt, io, os::fd::RawFd};
 
 use serde::{Deserialize, Serialize};
 
-use crate::support::{KIB, MIB};
+use crate::support::{GIB, KIB, MIB, host};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -123,6 +123,8 @@ pub struct Plan {
     pub bound: u64,
     /// Where the calls that take an offset start.
     pub offset: u64,
+    /// Whether to start again at the end of the file.
+    pub rewinds: bool,
 }
 
 impl Plan {
@@ -136,6 +138,7 @@ impl Plan {
             chunk: 64 * KIB,
             bound,
             offset: 0,
+            rewinds: false,
         }
     }
 
@@ -148,6 +151,24 @@ impl Plan {
 
     pub const fn by(self, way: Way) -> Self {
         Self { way, ..self }
+    }
+
+    /// The same reads, for long enough that an engine which acts late must have acted.
+    pub const fn insisting(self) -> Self {
+        Self {
+            bound: 64 * GIB,
+            rewinds: true,
+            ..self
+        }
+    }
+
+    /// For reads that are to be refused.
+    pub fn until_refused(self) -> Self {
+        if host::is_exact() {
+            self
+        } else {
+            self.insisting()
+        }
     }
 }
 
@@ -198,6 +219,17 @@ impl Outcome {
             amount,
             errno: Some(errno),
         }
+    }
+
+    /// Asserts that it is this refusal. An engine that acts late may have delivered more.
+    #[track_caller]
+    pub fn assert_is(self, expected: Self) {
+        let is_late =
+            !host::is_exact() && self.errno == expected.errno && self.amount > expected.amount;
+        assert!(
+            self == expected || is_late,
+            "got {self:?}, and not {expected:?}"
+        );
     }
 
     pub fn failed(amount: u64, error: &io::Error) -> Self {

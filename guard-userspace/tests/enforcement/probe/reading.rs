@@ -7,6 +7,7 @@ use std::{
     ptr,
     sync::Barrier,
     thread,
+    time::Instant,
 };
 
 use io_uring::{IoUring, opcode, squeue, types};
@@ -17,18 +18,20 @@ use rustix::{
 };
 
 use super::{Outcome, Plan, Way, surroundings::checked};
+use crate::support::PATIENCE;
 
 /// Reads into the buffer, from the offset if the call takes one.
 type Call<'a> = Box<dyn FnMut(&mut [u8], u64) -> io::Result<usize> + 'a>;
 
 pub fn follow(file: BorrowedFd, plan: Plan) -> Outcome {
     let mut buffer = vec![0; plan.chunk as usize];
-    let mut delivered = 0;
+    let (mut delivered, mut offset, started) = (0, plan.offset, Instant::now());
     let result = prepare(file, plan.way).and_then(|mut call| {
-        while delivered < plan.bound {
-            match call(&mut buffer, plan.offset + delivered)? {
+        while delivered < plan.bound && !(plan.rewinds && started.elapsed() > PATIENCE / 3) {
+            match call(&mut buffer, offset)? as u64 {
+                0 if plan.rewinds => offset = rustix::fs::seek(file, SeekFrom::Start(0))?,
                 0 => break,
-                bytes => delivered += bytes as u64,
+                bytes => (delivered, offset) = (delivered + bytes, offset + bytes),
             }
         }
         Ok(())

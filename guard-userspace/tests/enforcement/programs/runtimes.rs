@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Script;
 use crate::support::{
-    Case, Role,
+    Case, MIB, Role,
     events::{self, assert_has},
 };
 
@@ -91,8 +91,8 @@ func main() {
 	println("polled")
 
 	pagemap, _ := os.Open("/proc/self/pagemap")
-	streamed, err := io.CopyN(io.Discard, pagemap, 2<<20)
-	println(streamed, errors.Is(err, syscall.EFBIG))
+	_, err = io.CopyN(io.Discard, pagemap, 512<<20)
+	println(errors.Is(err, syscall.EFBIG))
 }
 "#;
     let (finished, log) = Script::new(
@@ -101,8 +101,9 @@ func main() {
     )
     .with_file("main.go", program)
     .guarded(Role::Baseline);
-    finished.succeeds().says("polled\n1048576 true");
+    finished.succeeds().says("polled\ntrue");
     assert_has(events::only(&log), json!({"rule": "pagemap"}));
+    events::assert_after(&log[0], MIB);
 }
 
 fn cargo_builds() {

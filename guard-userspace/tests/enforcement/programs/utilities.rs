@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::Script;
+use crate::probe::Outcome;
 use crate::support::{
     Case, MIB, Role,
     events::{self, assert_has},
@@ -11,7 +12,7 @@ use crate::support::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(dd_gets_exactly_the_cap),
+        Case::new(dd_gets_exactly_the_cap).exact(),
         Case::new(dd_makes_a_swap_file_in_gigabyte_blocks),
         Case::new(dd_writes_a_file_while_its_parent_grows),
         Case::new(dd_skips_into_pagemap),
@@ -19,8 +20,10 @@ pub fn cases() -> Vec<Case> {
         Case::new(git),
         Case::new(bwrap),
         Case::new(dash_runs_pipelines_while_children_die),
+        Case::new(no_open_is_interrupted),
+        Case::new(strace_follows_forks),
         Case::new(exporters_read_large_files_whole),
-        Case::new(searches_and_archivers_step_over_a_denied_file),
+        Case::new(searches_and_archivers_step_over_a_denied_file).exact(),
         Case::dangerous(runc_starts_a_container),
     ]
 }
@@ -102,11 +105,17 @@ fn bwrap() {
 
     let stream = Script::new(
         &["bwrap"],
-        &format!("{sandbox} head -c 2097152 /proc/self/pagemap | wc -c"),
+        &format!("{sandbox} head -c 256M /proc/self/pagemap | wc -c"),
     );
-    stream.unguarded().says("2097152");
+    stream.unguarded().says("268435456");
     let (finished, log) = stream.guarded(Role::Baseline);
-    finished.says("1048576").says("File too large");
+    let delivered = finished
+        .says("File too large")
+        .stdout
+        .trim()
+        .parse()
+        .unwrap();
+    Outcome::done(delivered).assert_is(Outcome::done(MIB));
     assert_has(events::only(&log), json!({"rule": "pagemap", "own": true}));
 }
 
@@ -128,6 +137,32 @@ fn dash_runs_pipelines_while_children_die() {
         done; wait; echo "$round pipelines""#
     );
     Script::new(&["dash"], &format!("dash -ec '{script}'")).works(&format!("{rounds} pipelines"));
+}
+
+/// Perl's handlers do not restart a system call.
+fn no_open_is_interrupted() {
+    let program = r#"
+$SIG{CHLD} = sub {};
+my ($parent, $interrupted) = ($$, 0);
+my $child = fork or do { select undef, undef, undef, 0.0005 while kill CHLD => $parent; exit };
+for (1 .. $ARGV[0]) {
+    for my $path ('/etc/passwd', '/dev/urandom') { open(my $file, '<', $path) or $interrupted++ }
+}
+kill KILL => $child;
+print "$interrupted failed\n";
+"#;
+    let rounds = if host::is_guest() { 300 } else { 10_000 };
+    let script = Script::new(
+        &["perl"],
+        &format!("perl opens.pl {rounds} | grep -x '0 failed'"),
+    );
+    script.with_file("opens.pl", program).works("0 failed");
+}
+
+fn strace_follows_forks() {
+    let script =
+        "strace -f -o trace sh -c 'head -c 8 /dev/urandom | wc -c'; grep -c 'exited with 0' trace";
+    Script::new(&["strace"], script).works("8\n3\n");
 }
 
 fn exporters_read_large_files_whole() {

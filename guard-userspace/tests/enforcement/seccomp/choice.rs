@@ -1,10 +1,8 @@
-//! When the engine is chosen, and what is said where it cannot work.
-
-use std::{fs, process::Command};
+//! What is said where the engine cannot work.
 
 use crate::{
     probe::{Confinement, Descent, Probe, Request},
-    support::{Case, Diagnosis, NOBODY, Scratch, Setup, host},
+    support::{Case, Setup},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -21,52 +19,7 @@ pub fn cases() -> Vec<Case> {
         the_command_never_runs_past,
         [NoSeccomp, AnotherListener, ForeignProc, ClosedMemory],
     )
-    .chain([Case::new(
-        auto_says_so_in_one_line_and_a_named_engine_is_silent,
-    )])
     .collect()
-}
-
-fn ordinary_user() -> Probe {
-    if host::is_root() {
-        Probe::as_user(NOBODY)
-    } else {
-        Probe::unguarded()
-    }
-}
-
-fn auto_says_so_in_one_line_and_a_named_engine_is_silent() {
-    let state = Scratch::new();
-    let exec = |engine| {
-        let mut exec = Command::new(host::readguard());
-        exec.args([
-            "exec",
-            "--engine",
-            engine,
-            "--state-dir",
-            &state.path(""),
-            "--",
-            "true",
-        ]);
-        ordinary_user().finish_as(&exec)
-    };
-    assert_eq!(exec("seccomp").succeeds().stderr, "");
-    exec("").succeeds().says("using the seccomp engine");
-    exec("bpf").fails(125, "host.no-privilege");
-    assert_eq!(Diagnosis::of(ordinary_user()).0["execEngine"], "seccomp");
-
-    for guard_has_run in [false, true] {
-        if guard_has_run {
-            fs::write(state.path("lock"), "").unwrap();
-        }
-        let notice = exec("auto").succeeds().says("seccomp").says("BPF").stderr;
-        assert_eq!(notice.lines().count(), 1, "{notice}");
-        assert_eq!(
-            notice.contains("built-in policy"),
-            guard_has_run,
-            "{notice}"
-        );
-    }
 }
 
 fn the_command_never_runs_past(obstacle: Obstacle) {

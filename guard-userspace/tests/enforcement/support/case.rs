@@ -4,22 +4,18 @@ use std::{any::type_name, fmt::Debug, panic, time::Instant};
 
 use libtest_mimic::{Completion, Trial};
 
-use super::host;
+use super::host::{self, Engine};
 
 pub struct Case {
     name: String,
     body: Box<dyn FnOnce() + Send>,
     dangerous: bool,
-    engines: Engines,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Engines {
-    Both,
     /// It is about `readguard run`.
-    Guard,
-    /// The seccomp engine cannot pass it.
-    Bpf,
+    is_of_guard: bool,
+    /// It is about a first byte or an exact count.
+    is_exact: bool,
+    /// The engines that cannot pass it for another reason.
+    beyond: &'static [Engine],
 }
 
 const GUARANTEES: &str = include_str!("../../../../docs/engines.md");
@@ -37,7 +33,9 @@ impl Case {
             name: path_of::<F>().to_owned(),
             body: Box::new(body),
             dangerous: false,
-            engines: Engines::Both,
+            is_of_guard: false,
+            is_exact: false,
+            beyond: &[],
         }
     }
 
@@ -61,30 +59,36 @@ impl Case {
     {
         variants.into_iter().map(move |variant| Self {
             name: format!("{}::{variant:?}", path_of::<F>()),
-            body: Box::new(move || body(variant)),
-            dangerous: false,
-            engines: Engines::Both,
+            ..Self::new(move || body(variant))
         })
     }
 
-    /// Leaves it out for the seccomp engine, which has no running guard.
+    /// Leaves it out for the engines that have no running guard.
     pub fn of_guard(self) -> Self {
         Self {
-            engines: Engines::Guard,
+            is_of_guard: true,
             ..self
         }
     }
 
-    /// Skips it for the seccomp engine, provided that the manual owns up to it.
-    pub fn bpf_only(self) -> Self {
+    /// Skips it for the watch engine, which acts late.
+    pub fn exact(self) -> Self {
         Self {
-            engines: Engines::Bpf,
+            is_exact: true,
+            ..self
+        }
+    }
+
+    /// Skips it for these engines, provided that the manual owns up to it.
+    pub fn beyond(self, engines: &'static [Engine]) -> Self {
+        Self {
+            beyond: engines,
             ..self
         }
     }
 
     pub fn into_trial(self) -> Option<Trial> {
-        if self.engines == Engines::Guard && host::tests_seccomp() {
+        if self.is_of_guard && !host::tests_ebpf() {
             return None;
         }
         let ignored = self.is_unsafe_here();
@@ -104,10 +108,13 @@ impl Case {
             return Completion::ignored_with("runs only in a guest");
         }
         assert!(
-            host::is_root() || host::tests_seccomp(),
+            host::is_root() || !host::tests_ebpf(),
             "run as root: `cargo xtask test` does"
         );
-        if self.engines == Engines::Bpf && host::tests_seccomp() {
+        if self.is_exact && !host::is_exact() {
+            return Completion::ignored_with("this engine acts late");
+        }
+        if self.beyond.contains(&host::engine()) {
             assert!(
                 GUARANTEES.contains(&format!("`{}`", self.name)),
                 "docs/engines.md does not list it"

@@ -14,10 +14,17 @@ impl Diagnosis {
     /// Runs `doctor` in the probe's surroundings.
     #[track_caller]
     pub fn of(probe: Probe) -> Self {
+        let is_root =
+            host::process_field(probe.pid, "Uid").is_none_or(|ids| ids.starts_with("0\t"));
         let finished =
             probe.finish_as(Command::new(host::readguard()).args(["doctor", "--output", "json"]));
         let diagnosis = Self(finished.json());
-        finished.exits(if diagnosis.can_enforce() { 0 } else { 3 });
+        let exec_will_do = !is_root && !diagnosis.0["execEngine"].is_null();
+        finished.exits(if diagnosis.can_enforce() || exec_will_do {
+            0
+        } else {
+            3
+        });
         for finding in diagnosis.0["findings"].as_array().unwrap() {
             let is_given =
                 |field: &str| finding[field].as_str().is_some_and(|text| !text.is_empty());

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::host;
+
 /// Every complete line, each of which must be a JSON object.
 #[track_caller]
 pub fn parse(log: &str) -> Vec<Value> {
@@ -60,4 +62,14 @@ pub fn only(events: &[Value]) -> &Value {
         Value::from(events)
     );
     &events[0]
+}
+
+/// Asserts that a refusal came after this many bytes, or later where the engine acts late.
+#[track_caller]
+pub fn assert_after(event: &Value, bytes: u64) {
+    let delivered = event["bytes"].as_u64().unwrap();
+    assert!(
+        delivered == bytes || delivered > bytes && !host::is_exact(),
+        "{event}"
+    );
 }

@@ -49,6 +49,14 @@ impl Finished {
             .says("help:")
     }
 
+    /// Its stderr, but for the notice that the tests' own rules draw from the watch engine.
+    pub fn complaints(&self) -> String {
+        let lines = self.stderr.split_inclusive('\n');
+        lines
+            .filter(|line| !line.contains("can enforce these only late"))
+            .collect()
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))

@@ -16,8 +16,42 @@ pub fn is_guest() -> bool {
     env::var_os("READGUARD_GUEST").is_some_and(|value| value == "1")
 }
 
-pub fn tests_seccomp() -> bool {
-    env::var_os("READGUARD_ENGINE").is_some_and(|value| value == "seccomp")
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    Bpf,
+    Seccomp,
+    Watch,
+}
+
+impl Engine {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// The one under test.
+pub fn engine() -> Engine {
+    let name = env::var("READGUARD_ENGINE").unwrap_or_default();
+    let mut named = [Engine::Seccomp, Engine::Watch].into_iter();
+    named.find(|it| it.name() == name).unwrap_or(Engine::Bpf)
+}
+
+pub fn tests_ebpf() -> bool {
+    engine() == Engine::Bpf
+}
+
+/// Whether the engine keeps a limit to the byte, and a denial from the open.
+pub fn is_exact() -> bool {
+    engine() != Engine::Watch
+}
+
+/// So many bytes, or else enough of a fast stream for an engine that acts late to have looked.
+pub fn noticeable(bytes: u64) -> u64 {
+    if is_exact() {
+        bytes
+    } else {
+        bytes.max(super::GIB)
+    }
 }
 
 pub fn is_root() -> bool {

@@ -57,16 +57,9 @@ impl Setup {
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(host::readguard());
         command.args([subcommand, "--state-dir", &self.scratch.path("state")]);
-        // Or a failure of one engine would be hidden by the other.
+        // Or a failure of one engine would be hidden by another.
         if subcommand == "exec" {
-            command.args([
-                "--engine",
-                if host::tests_seccomp() {
-                    "seccomp"
-                } else {
-                    "bpf"
-                },
-            ]);
+            command.args(["--engine", &host::engine().name()]);
         }
         command
     }

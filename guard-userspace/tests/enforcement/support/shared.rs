@@ -1,6 +1,6 @@
 //! One guard for all the tests that leave its policies alone, since a start
 //! takes seconds under emulation. Each run has a task id of its own, which
-//! keeps the tests' events apart. Under the seccomp engine, each run is given
+//! keeps the tests' events apart. Without eBPF, each run is given
 //! that guard's policies and its log instead.
 
 use std::{
@@ -13,11 +13,11 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Guard, Setup, events, host,
+    Guard, MIB, Setup, events, host,
     policy::{self, DENIED, ZERO, cap, deny},
-    scratch,
+    scratch, wait_until,
 };
-use crate::probe::{Outcome, Probe};
+use crate::probe::{Plan, Probe, Request};
 
 static GUARD: Mutex<Option<Fixture>> = Mutex::new(None);
 
@@ -65,10 +65,10 @@ impl Shared {
         if slot.as_mut().is_none_or(has_ended) {
             let setup = Setup::new();
             setup.set_policy(&policies(&setup));
-            *slot = Some(if host::tests_seccomp() {
-                Fixture::Files(setup)
-            } else {
+            *slot = Some(if host::tests_ebpf() {
                 Fixture::Running(setup.start(&[]))
+            } else {
+                Fixture::Files(setup)
             });
         }
         Self(slot)
@@ -124,9 +124,40 @@ impl Shared {
     pub fn settled(&self, fields: Value) -> Vec<Value> {
         // Events keep their order, so once a new one is in the log, so is all before it.
         let marker = self.probe_in(Role::Enforced);
-        assert_eq!(marker.sample(DENIED), Outcome::DENIED);
+        marker.assert_denied(DENIED);
         self.await_event(json!({"task": marker.task}));
         events::with(&self.events(), fields)
+    }
+
+    /// Has an audited probe follow a plan on one open file, which must succeed. Where the engine
+    /// acts late, that is repeated until an event has `fields`. Returns how much was read.
+    #[track_caller]
+    pub fn read_until_reported(
+        &self,
+        probe: &Probe,
+        path: &str,
+        plan: Plan,
+        mut fields: Value,
+    ) -> u64 {
+        if !probe.task.is_empty() {
+            fields["task"] = probe.task.clone().into();
+        }
+        let plan = match host::is_exact() {
+            true => plan,
+            false => Plan {
+                bound: plan.bound.max(plan.chunk << 14).min(64 * MIB),
+                ..plan.insisting()
+            },
+        };
+        let (file, mut read) = (probe.open(path), 0);
+        wait_until("the finding", || {
+            let delivered = probe.must(Request::Read(file, plan));
+            assert!(delivered >= plan.bound, "{path} gave {delivered}");
+            read += delivered;
+            host::is_exact() || self.events().iter().any(|it| events::has(it, &fields))
+        });
+        probe.must(Request::Close(file));
+        read
     }
 
     #[track_caller]
@@ -202,7 +233,7 @@ fn policies(setup: &Setup) -> String {
             cap("tracing", "/sys/kernel/tracing/README", "maxBytes", "1KiB"),
         ]},
         "manners": {"workloads": select(Role::Manners), "rules": [
-            with(deny("fatal", DENIED), "kill", true.into()),
+            with(deny("fatal", policy::FULL), "kill", true.into()),
             with(cap("fatal-cap", policy::URANDOM, "maxBytes", "1MiB"), "kill", true.into()),
             with(deny("silent", "/proc/uptime"), "quiet", true.into()),
             with(cap("trial", ZERO, "maxBytes", "64KiB"), "mode", "audit".into()),

@@ -1,0 +1,20 @@
+//! What is peculiar to the watch engine.
+
+mod attach;
+mod bystanders;
+mod choice;
+mod offenders;
+mod untraceable;
+
+use crate::support::Case;
+
+pub fn cases() -> Vec<Case> {
+    let modules = [
+        choice::cases(),
+        offenders::cases(),
+        bystanders::cases(),
+        untraceable::cases(),
+        attach::cases(),
+    ];
+    modules.into_iter().flatten().collect()
+}
