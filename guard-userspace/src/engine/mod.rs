@@ -35,6 +35,9 @@ pub trait Engine: Send {
     /// Publishes every event so far, folded or not.
     fn flush(&mut self, sink: &mut dyn Sink);
 
+    /// Told, on the thread that will drive it, that the command has started.
+    fn begin(&mut self, _command: Pid) {}
+
     /// As `wait`, but for the stops of the threads that the engine traces, which it deals with itself.
     fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
         rustix::process::wait(options)

@@ -121,7 +121,7 @@ impl Action {
     }
 }
 
-/// Why an engine without eBPF could not watch a call, or could not stop it.
+/// Why an engine without eBPF could not watch a call or stop it; or, with `deny`, what it has refused for that reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -133,23 +133,44 @@ pub enum Gap {
     Moved,
     Aio,
     Untraceable,
+    IoUring,
+    Listener,
 }
 
 impl Gap {
+    /// What has been refused, if this is no gap but the price of having none.
+    pub fn withheld(self) -> Option<&'static str> {
+        match self {
+            Self::IoUring => Some("io_uring"),
+            Self::Listener => Some("a seccomp listener"),
+            _ => None,
+        }
+    }
+
     fn in_words(self) -> &'static str {
         match self {
             Self::Unreadable => "the process cannot be inspected, so no rule was applied",
             Self::Unidentified => "there was no telling which file it is, so no rule was applied",
-            Self::Confined => "the process is in a sandbox of its own, so the file is not capped",
+            Self::Confined => {
+                "the process is in a sandbox of its own, so the file is capped only late"
+            }
             Self::NoRoom => {
-                "the process has no descriptor free that can be watched, so the file is not capped"
+                "the process has no descriptor free that can be supervised, so the file is capped only late"
             }
             Self::Moved => {
-                "the file is on a descriptor that cannot be watched, and is not capped there"
+                "the file is on a descriptor that cannot be supervised, and is capped only late there"
             }
             Self::Aio => "the process uses Linux AIO, whose reads are not capped",
             Self::Untraceable => {
                 "the process is past a limit but its reads cannot be failed, so it is ended only if memory runs out"
+            }
+            Self::IoUring => {
+                "The seccomp engine cannot see reads through io_uring, so setting it up fails with ENOSYS. \
+                 Most programs then use ordinary calls. One that cannot needs `readguard exec --engine watch`."
+            }
+            Self::Listener => {
+                "A process can have only one seccomp supervisor, and readguard is that one, so a second fails with EBUSY. \
+                 A sandbox that needs its own needs `readguard exec --engine watch`."
             }
         }
     }
@@ -281,6 +302,16 @@ impl Event {
             calls: Some(calls),
             message: Some(reason.in_words().to_owned()),
             ..Self::default()
+        }
+    }
+
+    pub fn withheld(what: Gap) -> Self {
+        Self {
+            action: Action::Deny,
+            enforced: Some(true),
+            count: Some(1),
+            calls: None,
+            ..Self::unseen(what, 0)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::model::{Action, Event, LimitKind, Resource, Table};
+use super::model::{Action, Event, Gap, LimitKind, Resource, Table};
 use crate::{policy::caps, text};
 
 pub type Render = fn(&Event) -> String;
@@ -17,7 +17,11 @@ pub fn sentence(event: &Event) -> String {
     let mut line = format!("{} ", event.time);
     let path = match event.table {
         Some(Table::Threads) => "a new thread or process",
-        _ => event.path.as_deref().unwrap_or("a file"),
+        _ => (event
+            .path
+            .as_deref()
+            .or(event.reason.and_then(Gap::withheld)))
+        .unwrap_or("a file"),
     };
     let read = text::size(event.bytes.unwrap_or(0));
     let _ = match (event.action, event.enforced == Some(false)) {

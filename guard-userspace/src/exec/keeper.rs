@@ -58,7 +58,8 @@ impl<'run> Keeper<'run> {
         let user = User::behind_sudo()?;
         let (scope, mut output) = plan.terms.open(user.as_ref())?;
         let inquiries = Inquiries::listen(user.as_ref().map(User::id), None);
-        let (command, chosen, outer) = command::spawn(plan, scope, user, signals)?;
+        let (command, mut chosen, outer) = command::spawn(plan, scope, user, signals)?;
+        chosen.engine.begin(command.pid);
         output.outer = outer;
         group::leave_the_callers();
         sys::process::release_inherited_descriptors();

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::{
     event::{
         digest::{Digest, Repeats},
-        model::{Action, LimitKind, Table},
+        model::{Action, Gap, LimitKind, Table},
         render,
     },
     text,
@@ -46,6 +46,9 @@ fn line(repeats: &Repeats) -> String {
         }
         (_, Some(Table::Files)) => {
             format!("{reader} could not use {file}, as its run has too many such files open")
+        }
+        _ if let Some(what) = event.reason.and_then(Gap::withheld) => {
+            format!("{reader} was refused {what}")
         }
         (Action::Deny, _) => format!("{reader} was denied {file} (Permission denied)"),
         _ => format!(

@@ -6,10 +6,7 @@ use guard_common::stream::BULK;
 use rustix::fs::{self, OFlags};
 
 use super::{Measure, Progress};
-use crate::sys::{
-    file::Cached,
-    thread::{Fields, Thread},
-};
+use crate::sys::thread::{Fields, Thread};
 
 /// How many of a reader's descriptors are looked at.
 const MAX_DESCRIPTORS: usize = 256;
@@ -90,7 +87,7 @@ impl Disk {
 impl Output {
     fn of(reader: Thread, number: u32) -> Option<Self> {
         let link = format!("fd/{number}");
-        let status = Cached::at(fs::CWD, reader.folder().join(&link)).ok()?;
+        let status = reader.cached(number).ok()?;
         if !status.kind.is_file() {
             return None;
         }

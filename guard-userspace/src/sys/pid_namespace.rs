@@ -7,6 +7,8 @@ use procfs::{
     process::{Process, all_processes},
 };
 
+use super::thread::{self, Thread};
+
 /// The inode of the first pid namespace, which the kernel fixes.
 const HOSTS: &str = "pid:[4026531836]";
 
@@ -32,4 +34,20 @@ pub fn translate(pid: u32, asker: i32) -> ProcResult<Option<u32>> {
         .filter(|process| namespace(process.pid).is_ok_and(|found| found == theirs))
         .find(|process| ids(process).is_ok_and(|ids| ids.last() == Some(&pid.cast_signed())))
         .map(|process| process.pid.cast_unsigned()))
+}
+
+/// As [`translate`], for any thread.
+pub fn translate_thread(id: u32, asker: Thread) -> Option<Thread> {
+    if asker.shares_namespace("pid") {
+        return Some(Thread(id));
+    }
+    let theirs = asker.target("ns/pid").ok()?;
+    (thread::numbered("/proc").ok()?.map(Thread))
+        .filter(|process| process.target("ns/pid").is_ok_and(|it| it == theirs))
+        .flat_map(Thread::threads)
+        .find(|thread| {
+            thread
+                .status()
+                .is_ok_and(|it| it.numbers("NSpid").last() == Some(&id))
+        })
 }

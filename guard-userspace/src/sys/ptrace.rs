@@ -7,6 +7,8 @@ use rustix::process::WaitStatus;
 use super::thread::Thread;
 
 const EVENT_STOP: i32 = 128;
+const GET_SIGNAL_MASK: i64 = 0x420a;
+const SET_SIGNAL_MASK: i64 = 0x420b;
 const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
 /// The general registers, as an ELF note.
 const NT_PRSTATUS: usize = 1;
@@ -61,6 +63,41 @@ pub fn interrupt(thread: Thread) -> io::Result<()> {
 /// Lets it run to the start or end of a system call.
 pub fn run_to_syscall(thread: Thread, from: Stop) -> io::Result<()> {
     control(libc::PTRACE_SYSCALL as _, thread, from.signal())
+}
+
+/// Lets it run until its next signal or event; or, in a group stop, until it is continued.
+pub fn resume(thread: Thread, from: Stop) -> io::Result<()> {
+    match from {
+        Stop::Group => control(libc::PTRACE_LISTEN as _, thread, 0),
+        _ => control(libc::PTRACE_CONT as _, thread, from.signal()),
+    }
+}
+
+/// Sets the signals that it blocks, and returns those that it did.
+pub fn swap_signal_mask(thread: Thread, mask: u64) -> io::Result<u64> {
+    let mut old = 0_u64;
+    // SAFETY: the kernel writes one mask of the given size, and then reads one.
+    unsafe {
+        request(
+            GET_SIGNAL_MASK,
+            thread,
+            size_of::<u64>(),
+            (&raw mut old) as usize,
+        )?;
+        request(
+            SET_SIGNAL_MASK,
+            thread,
+            size_of::<u64>(),
+            (&raw const mask) as usize,
+        )?;
+    }
+    Ok(old)
+}
+
+/// Whether the calling process's first thread is its tracer.
+pub fn is_ours(thread: Thread) -> bool {
+    (thread.status().and_then(|it| it.first("TracerPid")))
+        .is_ok_and(|it: u32| it == std::process::id())
 }
 
 pub fn detach(thread: Thread, from: Stop) -> io::Result<()> {

@@ -4,7 +4,9 @@ use std::{env::consts::ARCH, io};
 
 use super::{ptrace, thread::Thread};
 
-/// The results with which the kernel asks itself to make a call again: always, or unless a handler runs.
+/// The results with which the kernel asks itself to make a call again: unless a handler
+/// without `SA_RESTART` runs, always, or unless any handler runs.
+const RESTART_IF_ASKED: i64 = -512;
 pub const RESTART_ALWAYS: i64 = -513;
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
 
@@ -88,14 +90,27 @@ impl Registers {
 
     /// Whether a thread that a signal or an interrupt has stopped is returning from a call.
     pub fn is_returning(&self) -> bool {
-        match (self.keeps_first_argument(), self.layout.width) {
-            (true, _) => self.number() != u32::MAX,
-            (false, 8) => (self
-                .thread
-                .integers(self.get(ARM64_PC).wrapping_sub(4), 4, 1))
-            .is_ok_and(|instruction| instruction == [ARM64_SVC]),
-            (false, _) => false,
+        match self.keeps_first_argument() {
+            true => self.number() != u32::MAX,
+            false => self.is_arm64_call_at(self.get(ARM64_PC).wrapping_sub(4)),
         }
+    }
+
+    /// Whether such a thread's call will be made again only if the signal's handler allows it.
+    /// Arm has gone back to the call by then, which looks the same as being about to make it.
+    pub fn may_be_restarted(&self) -> bool {
+        match self.keeps_first_argument() {
+            true => self.is_returning() && self.result() == RESTART_IF_ASKED,
+            false => self.is_arm64_call_at(self.get(ARM64_PC)),
+        }
+    }
+
+    fn is_arm64_call_at(&self, address: u64) -> bool {
+        self.layout.width == 8
+            && self
+                .thread
+                .integers(address, 4, 1)
+                .is_ok_and(|it| it == [ARM64_SVC])
     }
 
     /// Has a [returning](Self::is_returning) thread make its call again.

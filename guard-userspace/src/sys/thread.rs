@@ -13,11 +13,18 @@ use rustix::{
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
+use super::file::Cached;
 use crate::text;
 
 /// By its id in our pid namespace, which must be that of `/proc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Thread(pub u32);
+
+impl From<Pid> for Thread {
+    fn from(id: Pid) -> Self {
+        Self(id.as_raw_pid().cast_unsigned())
+    }
+}
 
 impl Thread {
     pub fn folder(self) -> PathBuf {
@@ -36,6 +43,11 @@ impl Thread {
 
     pub fn stat(self, link: &str) -> io::Result<Stat> {
         Ok(rustix::fs::stat(self.path(link))?)
+    }
+
+    /// What is known of the file behind a descriptor, without asking its server.
+    pub fn cached(self, number: u32) -> io::Result<Cached> {
+        Cached::at(rustix::fs::CWD, self.path(&format!("fd/{number}")))
     }
 
     pub fn target(self, link: &str) -> io::Result<PathBuf> {

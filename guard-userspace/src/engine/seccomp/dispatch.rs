@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use super::{
-    executing,
+    debugging, executing,
     listener::{Answer, Trap},
     nesting, opening, reading, request,
     supervisor::{Supervisor, Unseen},
@@ -11,6 +11,10 @@ use super::{
 use crate::{engine::userspace::Call, event::model::Gap};
 
 pub fn answer(supervisor: &Arc<Supervisor>, trap: &Trap) -> Answer {
+    // A program opens its libraries first, and must not get on to a `fork` before it is shielded.
+    if trap.call == Call::OpenAt {
+        supervisor.await_start(trap.thread);
+    }
     judge(supervisor, trap).unwrap_or_else(|Unseen { gap, path }| {
         let lineage = supervisor.lineages.of(trap.thread);
         // A caller that has been killed makes no call, and explains most errors.
@@ -42,7 +46,12 @@ fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
         Call::Prlimit if third == 0 => Answer::Proceed,
         Call::Prlimit => lineages.keep_mark(trap, fourth != 0),
         Call::SetLimit => lineages.keep_mark(trap, false),
-        Call::AioSetup | Call::UringSetup => return Err(Gap::Aio.into()),
+        Call::AioSetup => return Err(Gap::Aio.into()),
+        // Its reads would pass no filter. Runtimes fall back, as they do under Docker.
+        Call::UringSetup => withhold(supervisor, trap, Gap::IoUring, Answer::Fail(libc::ENOSYS)),
+        // The kernel refuses a second listener. One that only asks whether it knows the flag gives no program.
+        Call::Seccomp if third != 0 => withhold(supervisor, trap, Gap::Listener, Answer::Proceed),
+        Call::Ptrace => debugging::give_way(supervisor, trap),
         Call::Prctl => match second {
             request::CONNECT => nesting::accept(supervisor, trap),
             request::ENTER => granted(nesting::enter(supervisor, trap, third)),
@@ -51,6 +60,16 @@ fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
         },
         _ => Answer::Proceed,
     })
+}
+
+fn withhold(supervisor: &Supervisor, trap: &Trap, what: Gap, answer: Answer) -> Answer {
+    let runs = &supervisor.lineages.of(trap.thread).runs;
+    if let Some(innermost) = runs.last() {
+        let event = innermost.describe_withheld(what, trap.thread);
+        runs.iter()
+            .for_each(|run| run.journal.record_once(event.clone()));
+    }
+    answer
 }
 
 fn granted(outcome: io::Result<()>) -> Answer {

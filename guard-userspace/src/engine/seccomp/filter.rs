@@ -1,15 +1,15 @@
 //! The classic BPF program that picks the calls which wait for the supervisor.
 //!
-//! A signal can make a waiting call fail with `EINTR`, so it picks as few as it can.
+//! Each costs tens of microseconds, so it picks as few as it can.
 
 use std::{mem::offset_of, ops::RangeInclusive};
 
 use libc::{
     BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
-    SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, seccomp_data, sock_filter,
+    SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF, seccomp_data, sock_filter,
 };
 
-use super::{lineage, request, window::Window};
+use super::{debugging, lineage, request, window::Window};
 use crate::engine::userspace::{Abi, Call};
 
 /// An open with any of these flags cannot lead to a read of a file.
@@ -80,7 +80,12 @@ fn condition(call: Call, window: &Window, follows_exec: bool) -> Option<Test> {
         Call::Prctl => is(0, &[request::OPTION]),
         Call::SetLimit => is(0, &[lineage::CARRIER]),
         Call::Prlimit => is(1, &[lineage::CARRIER]),
-        Call::Close | Call::Seccomp | Call::Ptrace => return None,
+        Call::Ptrace => is(0, &debugging::REQUESTS),
+        Call::Seccomp => Test::All(vec![
+            is(0, &[libc::SECCOMP_SET_MODE_FILTER as i32]),
+            Test::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32),
+        ]),
+        Call::Close => return None,
         Call::Exec | Call::ExecAt if !follows_exec => return None,
         Call::OpenAt2
         | Call::Landlock
@@ -101,14 +106,7 @@ pub fn assemble(window: &Window, follows_exec: bool) -> Vec<sock_filter> {
                 continue;
             };
             let allow = program.emit(BPF_RET, SECCOMP_RET_ALLOW);
-            let stop = program.emit(
-                BPF_RET,
-                match call {
-                    // Its reads pass no filter. Runtimes fall back, as they do under Docker.
-                    Call::UringSetup => SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
-                    _ => SECCOMP_RET_USER_NOTIF,
-                },
-            );
+            let stop = program.emit(BPF_RET, SECCOMP_RET_USER_NOTIF);
             let body = program.test(&test, stop, allow);
             next_call = program.branch(BPF_JEQ, number, body, next_call);
         }

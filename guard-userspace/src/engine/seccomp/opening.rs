@@ -23,9 +23,10 @@ use super::{
     supervisor::{Supervisor, Unseen},
 };
 use crate::{
-    engine::userspace::{Call, Interest, Means, Meter},
+    engine::userspace::{Call, Interest, Means, Meter, Syscall},
     event::model::Gap,
     identity::{Lookup, Route},
+    sys::{file::Cached, thread::Thread},
 };
 
 pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
@@ -37,6 +38,9 @@ pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
         // The kernel will find the same fault with it.
         Ok(None) | Err(_) => return Ok(Answer::Proceed),
     };
+    if flags.bits() as i32 & READS_NOTHING != 0 || flags.contains(OFlags::CREATE | OFlags::EXCL) {
+        return Ok(Answer::Proceed);
+    }
     let route = match lookup.route_to_pseudo_file() {
         Ok(Some(route)) => route,
         Err(error) if !caller_would_fail_too(supervisor, trap, &error) => {
@@ -81,21 +85,21 @@ pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     handed.map_err(|gap| Unseen { gap, path })
 }
 
-/// `None` for an open that can lead to no read.
-fn decode(trap: &Trap) -> io::Result<Option<(Lookup, OFlags)>> {
-    let [first, second, third, ..] = trap.arguments;
+/// `None` for an open that the kernel will refuse whatever its path.
+fn decode(trap: &Syscall) -> io::Result<Option<(Lookup, OFlags)>> {
+    let [first, second, third, fourth, ..] = trap.arguments;
     let (folder, path, flags, restrictions) = match trap.call {
         Call::Open => (libc::AT_FDCWD, first, second, 0),
         Call::OpenAt => (first as i32, second, third, 0),
         _ => {
             let how = trap.thread.integers(third, 8, 3)?;
+            if is_refused_outright(trap.thread, third, fourth)? {
+                return Ok(None);
+            }
             (first as i32, second, how[0], how[2])
         }
     };
     let flags = OFlags::from_bits_retain(flags as u32);
-    if flags.bits() as i32 & READS_NOTHING != 0 || flags.contains(OFlags::CREATE | OFlags::EXCL) {
-        return Ok(None);
-    }
     let lookup = Lookup {
         thread: trap.thread,
         folder,
@@ -104,6 +108,30 @@ fn decode(trap: &Trap) -> io::Result<Option<(Lookup, OFlags)>> {
         restrictions: ResolveFlags::from_bits_retain(restrictions),
     };
     Ok(Some((lookup, flags)))
+}
+
+/// Unlike `open`, `openat2` refuses what it does not know. The kernel is asked about no file, and so says only that.
+fn is_refused_outright(thread: Thread, address: u64, size: u64) -> io::Result<bool> {
+    if size > rustix::param::page_size() as u64 {
+        return Ok(true);
+    }
+    let how: Vec<_> = thread
+        .integers(address, 1, size as usize)?
+        .into_iter()
+        .map(|byte| byte as u8)
+        .collect();
+    // SAFETY: the kernel reads the empty path and `how`, and with no folder it opens nothing.
+    unsafe { libc::syscall(libc::SYS_openat2, -1, c"".as_ptr(), how.as_ptr(), how.len()) };
+    Ok(matches!(
+        io::Error::last_os_error().raw_os_error(),
+        Some(libc::EINVAL | libc::E2BIG | libc::EAGAIN)
+    ))
+}
+
+/// The file that an open leads to. `None` if there is none yet, or no telling.
+pub fn file_of(syscall: &Syscall) -> Option<Cached> {
+    let route = decode(syscall).ok()??.0.route().ok()?;
+    Some((&fs::fstat(route.file).ok()?).into())
 }
 
 fn caller_would_fail_too(supervisor: &Supervisor, trap: &Trap, error: &io::Error) -> bool {

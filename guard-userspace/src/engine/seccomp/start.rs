@@ -3,26 +3,35 @@
 use std::{
     io,
     os::{
-        fd::{AsFd, BorrowedFd},
+        fd::BorrowedFd,
         unix::{net::UnixStream, process::CommandExt},
     },
     process::Command,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering, mpsc},
     time::Instant,
 };
 
 use anyhow::{Result, anyhow};
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
-use super::{filter, listener::Listener, nesting, pool, proof, request, supervisor::Supervisor};
+use super::{
+    filter, listener::Listener, nesting, pool, proof, request, shield::Shield,
+    supervisor::Supervisor,
+};
 use crate::{
     engine::{
         Engine, Scope,
         remote::Remote,
         userspace::{Run, check_proc},
+        watch::{self, Root, Watcher},
     },
     error::Failure,
     event::Sink,
-    sys::host,
+    sys::{
+        host,
+        ptrace::{self, Stop},
+        thread::Thread,
+    },
 };
 
 /// Returns once a denial and a cap have been proven. The calling thread must be the one that starts `command`.
@@ -37,7 +46,7 @@ pub fn guard_this_thread(scope: Scope, id: u64, command: &mut Command) -> Result
 
 fn join(socket: UnixStream, scope: &Scope, id: u64, command: &mut Command) -> Result<Remote> {
     let client = nesting::join(socket, scope, id)?;
-    if !rustix::process::geteuid().is_root() {
+    if !process::geteuid().is_root() {
         rustix::thread::set_no_new_privs(true)?;
     }
     proof::prove(Some(id))?;
@@ -49,13 +58,20 @@ fn join(socket: UnixStream, scope: &Scope, id: u64, command: &mut Command) -> Re
 struct Supervised {
     supervisor: Arc<Supervisor>,
     run: Arc<Run>,
+    shield: Shield,
+    /// For the files that are outside the window.
+    watcher: Watcher,
+    /// Until it has been reaped.
+    command: Option<Pid>,
 }
 
 impl Supervised {
     fn start(scope: Scope, id: u64) -> Result<Self> {
         check_proc()?;
-        let run = Arc::new(Run::new(scope, id)?);
-        let supervisor = Arc::new(Supervisor::new(&run)?);
+        let (run, (releases, requests)) = (Arc::new(Run::new(scope, id)?), mpsc::channel());
+        let supervisor = Arc::new(Supervisor::new(&run, releases)?);
+        let mut watcher = watch::unproven(Arc::clone(&run), Root::Descendants)?;
+        watcher.spare(supervisor.window.watched().collect());
         let pool = pool::start(Arc::clone(&supervisor))?;
         let filter = filter::assemble(&supervisor.window, supervisor.follows_exec);
         let listener = Listener::install(&filter).map_err(|error| cannot_install(&error))?;
@@ -65,7 +81,37 @@ impl Supervised {
         pool.send(listener)
             .map_err(|_| anyhow!("the supervisor crashed"))?;
         proof::prove(None)?;
-        Ok(Self { supervisor, run })
+        supervisor.is_starting.store(true, Ordering::Relaxed);
+        Ok(Self {
+            shield: Shield::new(Arc::clone(&supervisor), requests),
+            supervisor,
+            run,
+            watcher,
+            command: None,
+        })
+    }
+
+    /// Deals with what `wait` has said, and returns false if the keeper needs to know of it.
+    fn absorb(&mut self, child: Pid, status: WaitStatus) -> bool {
+        let (thread, stop) = (Thread::from(child), Stop::of(status));
+        if status.continued() {
+            return false;
+        }
+        let is_watchers =
+            self.watcher.is_holding(thread) && (stop.is_none() || !self.shield.awaits(thread));
+        if is_watchers && self.watcher.attend(thread, stop) {
+            return true;
+        }
+        let Some(stop) = stop else {
+            self.shield.forget(thread);
+            self.command.take_if(|it| *it == child);
+            return false;
+        };
+        if self.watcher.is_holding(thread) {
+            // This stop may have taken the place of the one that the watcher asked for.
+            let _ = ptrace::interrupt(thread);
+        }
+        self.shield.attend(thread, stop) && stop != Stop::Group
     }
 }
 
@@ -92,27 +138,51 @@ fn cannot_install(error: &io::Error) -> Failure {
 
 impl Engine for Supervised {
     fn events(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.run.journal.as_fd())
+        self.watcher.events()
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.run
-            .journal
-            .deadline()
-            .into_iter()
-            .chain(self.supervisor.ledger.deadline())
-            .min()
+        self.watcher.deadline()
     }
 
-    fn pump(&mut self, _is_readable: bool, sink: &mut dyn Sink) {
+    /// The watcher has the same journal, and publishes it at each look.
+    fn pump(&mut self, is_readable: bool, sink: &mut dyn Sink) {
         let ledger = &self.supervisor.ledger;
         if ledger.deadline().is_some_and(|due| due <= Instant::now()) {
             ledger.sweep();
         }
-        self.run.journal.pump(sink);
+        self.watcher.pump(is_readable, sink);
     }
 
     fn flush(&mut self, sink: &mut dyn Sink) {
         self.supervisor.flush(&self.run, sink);
+        self.watcher.flush(sink);
+    }
+
+    fn begin(&mut self, command: Pid) {
+        Shield::cover(command.into());
+        self.command = Some(command);
+        self.supervisor.is_starting.store(false, Ordering::Relaxed);
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        self.shield.take_requests();
+        loop {
+            // A tracer that asks for all would take the news that a process goes on from its parent.
+            let of_command = self
+                .command
+                .and_then(|it| process::waitpid(Some(it), options).ok()?);
+            let news = of_command.map_or_else(
+                || process::wait(options - WaitOptions::CONTINUED),
+                |it| Ok(Some(it)),
+            )?;
+            if !news.is_some_and(|(child, status)| self.absorb(child, status)) {
+                return Ok(news);
+            }
+        }
+    }
+
+    fn is_slow_to_unload(&self) -> bool {
+        self.watcher.is_slow_to_unload()
     }
 }

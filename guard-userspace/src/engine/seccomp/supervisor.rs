@@ -4,7 +4,13 @@ use std::{
     collections::HashMap,
     io,
     os::fd::OwnedFd,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+        mpsc::Sender,
+    },
+    thread,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -16,6 +22,7 @@ use guard_common::{
 use super::{
     ledger::{self, Descriptor, Key, Ledger},
     lineage::{Lineage, Lineages},
+    shield::Release,
     stand_in::Credentials,
     window::Window,
 };
@@ -38,6 +45,9 @@ pub struct Supervisor {
     /// The runs of `exec`s beneath this one, by id.
     pub nested: Mutex<HashMap<u64, Arc<Run>>>,
     pub cgroups: Hierarchy,
+    pub shield: Sender<Release>,
+    /// Set between the proof and the shielding of the command.
+    pub is_starting: AtomicBool,
     devices: Inventory,
     probe: Arc<Run>,
 }
@@ -64,7 +74,7 @@ impl From<Gap> for Unseen {
 }
 
 impl Supervisor {
-    pub fn new(run: &Arc<Run>) -> Result<Self> {
+    pub fn new(run: &Arc<Run>, shield: Sender<Release>) -> Result<Self> {
         let us = Thread(std::process::id());
         let mut supervisor = Self {
             window: Window::new(Vec::new()),
@@ -74,6 +84,8 @@ impl Supervisor {
             follows_exec: run.selects(header::SELECTS_EXECUTABLES),
             nested: Mutex::default(),
             cgroups: Hierarchy::default(),
+            shield,
+            is_starting: AtomicBool::new(false),
             devices: run.devices().clone(),
             probe: Arc::new(Run::of_probe()?),
         };
@@ -89,6 +101,17 @@ impl Supervisor {
         supervisor.window = Window::new(inherited);
         supervisor.report_unwatched_bequest(us, run);
         Ok(supervisor)
+    }
+
+    /// Holds up a call of the command, for no more than about 100 ms, until it is shielded.
+    pub fn await_start(&self, caller: Thread) {
+        let must_wait = || {
+            self.is_starting.load(Ordering::Relaxed)
+                && caller.process().ok() != Some(std::process::id())
+        };
+        for _ in (0..1000).take_while(|_| must_wait()) {
+            thread::sleep(Duration::from_micros(50));
+        }
     }
 
     /// What `file` is to the thread, unless no policy of its lineage can match it.

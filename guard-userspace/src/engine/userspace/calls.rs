@@ -2,7 +2,7 @@
 
 use std::env::consts::ARCH;
 
-use crate::sys::thread::Thread;
+use crate::sys::{registers::Registers, thread::Thread};
 
 /// A call that a thread is making.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,15 @@ impl Syscall {
             call,
             arguments: arguments.map(|argument| argument & register),
         })
+    }
+
+    pub fn in_registers(thread: Thread, registers: &Registers) -> Option<Self> {
+        Self::new(
+            thread,
+            registers.architecture(),
+            registers.number(),
+            registers.arguments(),
+        )
     }
 
     /// Which argument is the descriptor that it reads, if it reads.

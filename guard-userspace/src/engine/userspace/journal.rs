@@ -2,7 +2,7 @@
 //! writes, so that no call ever waits for an output.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io, mem,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Mutex,
@@ -36,6 +36,7 @@ struct Entries {
     lost: u64,
     /// How many calls of each kind have gone unwatched since its last line.
     gaps: BTreeMap<Gap, u64>,
+    told: BTreeSet<(Option<Gap>, Option<String>)>,
 }
 
 impl Journal {
@@ -52,6 +53,15 @@ impl Journal {
         }
         let mut entries = lock(&self.entries);
         if let Some(line) = entries.coalescer.offer(event, Instant::now()) {
+            self.make_ready(&mut entries, line);
+        }
+    }
+
+    /// For what a runtime tries each time that it starts: only the first of a program gets a line.
+    pub fn record_once(&self, line: RunEvent) {
+        let mut entries = lock(&self.entries);
+        let key = (line.event.reason, line.event.exe.clone());
+        if entries.told.len() < MAX_READY && entries.told.insert(key) {
             self.make_ready(&mut entries, line);
         }
     }

@@ -3,11 +3,13 @@
 
 mod calls;
 mod harms;
+mod interruption;
 mod journal;
 mod meter;
 mod reading;
 mod retention;
 mod run;
+mod sources;
 
 use std::{
     fs,
@@ -16,9 +18,11 @@ use std::{
 
 pub use self::{
     calls::{Abi, Call, Syscall},
+    interruption::undo_interruption,
     meter::{Means, Meter, Refusal},
     reading::Reading,
     run::{Interest, Run},
+    sources::{is_endless, sources},
 };
 use crate::error::Failure;
 

@@ -24,7 +24,10 @@ use guard_common::{
 use super::{journal::Journal, lock};
 use crate::{
     engine::Scope,
-    event::{Describer, Reader, RunEvent, Sighting},
+    event::{
+        Describer, Reader, RunEvent, Sighting,
+        model::{self, Event, Gap},
+    },
     identity::Target,
     policy::{
         catalog::Catalog,
@@ -153,6 +156,19 @@ impl Run {
             ruling,
             subject,
         })
+    }
+
+    /// Says that the engine itself, and no rule, has refused something to a caller.
+    pub fn describe_withheld(&self, what: Gap, caller: Thread) -> RunEvent {
+        let event = Event {
+            pid: caller.process().ok(),
+            uid: caller.user().ok(),
+            comm: caller.comm(),
+            exe: caller.exe(),
+            run: Some(model::run_name(self.marks.run)),
+            ..Event::withheld(what)
+        };
+        event.into()
     }
 
     pub fn describe(

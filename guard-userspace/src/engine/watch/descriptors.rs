@@ -1,16 +1,16 @@
 //! The descriptors of one process, and which of them a policy rules.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io};
 
 use guard_common::decision::Blocking;
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Mode, OFlags};
 
 use super::{
     member::Context,
     ruled_file::{Info, RuledFile},
 };
 use crate::{
-    engine::userspace::{Interest, Run},
+    engine::userspace::Interest,
     identity::{self, Target},
     policy::tables::FileKey,
     sys::{file::Cached, thread::Thread, tree},
@@ -19,11 +19,10 @@ use crate::{
 /// What decides whether a file is ruled for a process.
 #[derive(Clone, Copy)]
 pub struct Holder<'a> {
-    run: &'a Arc<Run>,
+    context: &'a Context,
     view: Thread,
     /// The keys of the selected programs that it has run.
     executables: &'a [u64],
-    inherited_devices: &'a [u64],
 }
 
 /// Only those that may be pseudo-files are kept.
@@ -73,7 +72,7 @@ impl Descriptors {
 
     /// Looks at one descriptor of a thread that is stopped.
     pub fn refresh(&mut self, holder: Holder, number: u32) -> Option<&mut RuledFile> {
-        let status = Cached::at(fs::CWD, holder.view.folder().join(format!("fd/{number}")));
+        let status = holder.view.cached(number);
         let Some(status) = status.ok().filter(|&it| identity::may_be_pseudo_file(it)) else {
             self.forget(number);
             return None;
@@ -86,6 +85,9 @@ impl Descriptors {
 
     /// `None` unless it is ruled.
     fn examine(&mut self, holder: Holder, number: u32, status: Cached) -> Option<(Info, bool)> {
+        if holder.context.spared.iter().any(|it| it.contains(&number)) {
+            return None;
+        }
         let identity = (status.device, status.inode);
         if self
             .slots
@@ -133,10 +135,9 @@ impl Descriptors {
 impl<'a> Holder<'a> {
     pub fn new(context: &'a Context, view: Thread, executables: &'a [u64]) -> Self {
         Self {
-            run: &context.run,
+            context,
             view,
             executables,
-            inherited_devices: &context.inherited_devices,
         }
     }
 
@@ -146,9 +147,15 @@ impl<'a> Holder<'a> {
         if (status.st_dev, status.st_ino) != identity {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let may_match = |root, bit| self.run.may_match(root, bit);
-        let target = Target::of(&handle, self.view, b"", self.run.devices(), may_match)?;
-        Ok(target.filter(|it| self.run.may_rule(it)))
+        let may_match = |root, bit| self.context.run.may_match(root, bit);
+        let target = Target::of(
+            &handle,
+            self.view,
+            b"",
+            self.context.run.devices(),
+            may_match,
+        )?;
+        Ok(target.filter(|it| self.context.run.may_rule(it)))
     }
 
     fn interest(self, target: &Target, status: Cached, blocking: Blocking) -> Option<Interest> {
@@ -156,7 +163,7 @@ impl<'a> Holder<'a> {
             FileKey::File(..) => target.own,
             FileKey::Device(_) => self.is_own_terminal(status.represents),
         };
-        (self.run).interest(target, self.view, self.executables, blocking, is_own)
+        (self.context.run).interest(target, self.view, self.executables, blocking, is_own)
     }
 
     /// The other engines judge an open, before it can make a terminal the opener's own by becoming
@@ -169,35 +176,11 @@ impl<'a> Holder<'a> {
                 u64::from(it.tty_nr.cast_unsigned()) == device && it.session != it.pid
             })
         };
-        self.inherited_devices.contains(&device)
+        self.context.inherited_devices.contains(&device)
             || is_on("fd/1")
             || is_on("fd/2")
             || is_controlling()
     }
-}
-
-/// The descriptors from which a process could be reading in bulk.
-pub fn sources(view: Thread) -> Vec<u32> {
-    let is_source = |&number: &u32| {
-        let status = Cached::at(fs::CWD, view.folder().join(format!("fd/{number}")));
-        let can_stream = status.is_ok_and(|it| match it.kind {
-            FileType::CharacterDevice => is_endless(it),
-            FileType::Directory | FileType::Unknown => false,
-            _ => true,
-        });
-        can_stream && !matches!(number, 1 | 2) && Info::of(view, number).is_some()
-    };
-    view.descriptors()
-        .into_iter()
-        .flatten()
-        .filter(is_source)
-        .collect()
-}
-
-/// `/dev/zero`, `full`, `random` and `urandom`, of which any read is as good as another.
-pub fn is_endless(status: Cached) -> bool {
-    let number = (fs::major(status.represents), fs::minor(status.represents));
-    status.kind.is_char_device() && matches!(number, (1, 5 | 7..=9))
 }
 
 /// Whether it has an io_uring, whose reads are in no count and are made by no call.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -44,6 +45,8 @@ pub struct Context {
     pub tracer: Tracer,
     /// The devices on the stdio that the run was given.
     pub inherited_devices: Vec<u64>,
+    /// The descriptors whose every read another engine judges.
+    pub spared: Vec<RangeInclusive<u32>>,
 }
 
 /// How soon a member needs its next look.

@@ -25,23 +25,27 @@ mod untraceable;
 mod watcher;
 mod witness;
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use anyhow::Result;
 
-use self::{alarms::Alarms, watcher::Watcher, witness::Witness};
-pub use self::{lateness::late_rules, proof::prove, roots::Root};
+use self::{alarms::Alarms, proof::prove, witness::Witness};
+pub use self::{lateness::late_rules, roots::Root, watcher::Watcher};
 use super::{Engine, Scope, userspace::Run};
 
 /// Returns once the engine has proven itself. The caller must have blocked all signals in
 /// every thread, and must then drive the engine from one thread.
 pub fn start(scope: Scope, id: u64, root: Root) -> Result<Box<dyn Engine>> {
     prove()?;
-    let run = Arc::new(Run::new(scope, id)?);
-    Ok(Box::new(Watcher::new(
+    Ok(Box::new(unproven(Arc::new(Run::new(scope, id)?), root)?))
+}
+
+/// A watcher for the descriptors that another engine cannot see.
+pub fn unproven(run: Arc<Run>, root: Root) -> io::Result<Watcher> {
+    Ok(Watcher::new(
         run,
         root,
         Some(Alarms::new()?),
         Witness::default(),
-    )))
+    ))
 }

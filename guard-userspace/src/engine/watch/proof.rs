@@ -33,9 +33,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_micros(100);
 const NOT_CAPPED: u8 = 1;
 const NOT_DENIED: u8 = 2;
 
-/// Returns whether an offender can be traced. If not, it was seen to be killed.
-/// The calling process must have no other child.
-pub fn prove() -> Result<bool> {
+/// Where the probe may not be traced, it must be killed. The calling process must have no other child.
+pub fn prove() -> Result<()> {
     check_proc()?;
     let run = Arc::new(Run::of_probe()?);
     let mut watcher = Watcher::new(run, Root::Descendants, None, Witness::absent());
@@ -45,8 +44,13 @@ pub fn prove() -> Result<bool> {
     let (status, mut killing) = (follow(&mut watcher, probe)?, Killing(false));
     watcher.flush(&mut killing);
     let cause = match status.exit_status().map(|it| it as u8) {
-        Some(0) => return Ok(true),
-        None if killing.0 => return Ok(false),
+        Some(0) => return Ok(()),
+        None if killing.0 => {
+            tracing::info!(
+                "processes may not be traced here, so an offender will be killed and not refused"
+            );
+            return Ok(());
+        }
         Some(NOT_DENIED) => format!("was not denied {DENIED}"),
         _ => format!("was not stopped at its cap on {CAPPED}"),
     };
@@ -66,7 +70,7 @@ fn follow(watcher: &mut Watcher, probe: Pid) -> io::Result<WaitStatus> {
             false => WaitOptions::NOHANG,
         };
         match waitpid(Some(probe), ANY_KIND | patience)? {
-            Some((_, status)) if watcher.attend(probe, status) => {}
+            Some((_, status)) if watcher.absorb(probe, status) => {}
             Some((_, status)) => return Ok(status),
             None => {
                 thread::sleep(BETWEEN_LOOKS);

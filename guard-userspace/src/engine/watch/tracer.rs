@@ -5,19 +5,15 @@
 
 use std::{collections::HashMap, io, mem, time::Instant};
 
-use rustix::fs::CWD;
-
 use super::{
-    descriptors,
     member::{Context, Member},
     suspect::Ruling,
 };
 use crate::{
-    engine::userspace::{Call, Reading, Syscall},
+    engine::userspace::{Call, Syscall, undo_interruption},
     sys::{
-        file::Cached,
         ptrace::{self, Stop},
-        registers::{RESTART_UNLESS_HANDLED, Registers},
+        registers::Registers,
         thread::Thread,
     },
 };
@@ -56,7 +52,8 @@ impl Tracer {
         match ptrace::seize(thread, 0) {
             Err(_) if self.held.contains_key(&thread) => Ok(()),
             seized => {
-                seized?;
+                // The seccomp engine, beside which we may run, traces every thread from this one.
+                seized.or_else(|error| ptrace::is_ours(thread).then_some(()).ok_or(error))?;
                 self.held.insert(thread, (member.pid, Phase::Seized));
                 ptrace::interrupt(thread)
             }
@@ -70,21 +67,21 @@ impl Tracer {
     }
 }
 
-/// Deals with a stop of a held thread, and lets it go on.
-pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: Stop) {
+/// Deals with a stop of a held thread. Returns false, with the thread still stopped, if it is held no more.
+pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: Stop) -> bool {
     let Some(phase) = context
         .tracer
         .held
         .get_mut(&thread)
         .map(|it| mem::take(&mut it.1))
     else {
-        return;
+        return false;
     };
     let next = match (stop, phase) {
         // A stopped process reads nothing, and its parent is told of the stop only if we let go.
         (Stop::Group, _) => None,
         (Stop::Interrupt, Phase::Seized) => {
-            let _ = undo_interruption(thread);
+            let _ = undo_interruption(thread, || true);
             member.catch_up(context);
             Some(Phase::BetweenCalls)
         }
@@ -96,36 +93,22 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
                 .then_some(Phase::BetweenCalls)
         }
         (Stop::Syscall, _) => enter_call(context, member, thread),
+        (Stop::Event(_), phase @ Phase::InCall(..)) => Some(phase),
         _ => Some(Phase::BetweenCalls),
     };
-    match next.zip(context.tracer.held.get_mut(&thread)) {
-        Some((next, (_, phase))) => {
+    next.zip(context.tracer.held.get_mut(&thread))
+        .is_some_and(|(next, (_, phase))| {
             *phase = next;
             let _ = ptrace::run_to_syscall(thread, stop);
-        }
-        None => {
-            let _ = ptrace::detach(thread, stop);
-            if !context.tracer.forget(thread) {
-                member.end_probation(context);
-            }
-        }
-    }
-}
-
-fn syscall_in(registers: &Registers, thread: Thread) -> Option<Syscall> {
-    Syscall::new(
-        thread,
-        registers.architecture(),
-        registers.number(),
-        registers.arguments(),
-    )
+            true
+        })
 }
 
 /// `None` if the thread must be let go.
 fn enter_call(context: &Context, member: &mut Member, thread: Thread) -> Option<Phase> {
     let mut registers = Registers::of(thread).ok()?;
     let unrelated = Some(Phase::InCall(None, Ruling::Unrelated));
-    let Some(syscall) = syscall_in(&registers, thread) else {
+    let Some(syscall) = Syscall::in_registers(thread, &registers) else {
         return unrelated;
     };
     match syscall.call {
@@ -174,32 +157,4 @@ fn leave_call(
         }
     }
     Some(())
-}
-
-/// The kernel repeats most calls that we have interrupted. This has it repeat those that it
-/// would fail with `EINTR`, and a read of an endless device, which it would cut short: `dd`
-/// takes that for a whole block.
-fn undo_interruption(thread: Thread) -> Option<()> {
-    let mut registers = Registers::of(thread).ok().filter(Registers::is_returning)?;
-    if registers.keeps_first_argument() && registers.result() == i64::from(-libc::EINTR) {
-        // A descriptor is closed even so.
-        if syscall_in(&registers, thread).is_none_or(|it| it.call != Call::Close) {
-            registers.set_result(RESTART_UNLESS_HANDLED);
-        }
-        return registers.store().ok();
-    }
-    // What a `splice` has moved cannot be taken back, and no caller expects all from it.
-    let syscall = syscall_in(&registers, thread)
-        .filter(|it| it.source() == Some(0) && it.call != Call::Splice)?;
-    let delivered = u64::try_from(registers.result()).ok()?;
-    if delivered == 0 || delivered >= Reading::of(&syscall, 0).ok()?.len {
-        return None;
-    }
-    let number = match registers.keeps_first_argument() {
-        true => syscall.descriptor()?,
-        false => <[u32; 1]>::try_from(descriptors::sources(thread)).ok()?[0],
-    };
-    let file = Cached::at(CWD, thread.folder().join(format!("fd/{number}"))).ok()?;
-    descriptors::is_endless(file).then(|| registers.repeat_call(number.into()))?;
-    registers.store().ok()
 }

@@ -7,11 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 
 use guard_common::verdict::{Kind, Usage};
 
-use super::{
-    descriptors,
-    member::{Context, Member},
+use super::member::{Context, Member};
+use crate::{
+    engine::userspace::{Means, sources},
+    event::model::Gap,
+    stream,
+    sys::thread::Thread,
 };
-use crate::{engine::userspace::Means, event::model::Gap, stream, sys::thread::Thread};
 
 /// So many looks in a row must find that it could be reading nothing else.
 const SOLE_SOURCE_LOOKS: u32 = 8;
@@ -35,7 +37,7 @@ impl Member {
         let is_anothers = is_traced_by_a_watcher(reader);
         let is_agent = (self.is_first || self.has_had_children) && !is_named;
         let is_sole_source =
-            (descriptors::sources(reader).iter()).all(|&it| it == number || it == 0 && is_named);
+            (sources(reader).iter()).all(|&it| it == number || it == 0 && is_named);
         let (state, read) = (
             &mut self.suspicion.untraceable,
             self.activity.counters.bytes,

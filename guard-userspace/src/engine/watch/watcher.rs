@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::RangeInclusive,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     time::{Duration, Instant},
@@ -68,6 +69,7 @@ impl Watcher {
                 cgroups: Default::default(),
                 witness,
                 tracer: Default::default(),
+                spared: Vec::new(),
                 inherited_devices: root.inherited_devices(),
             },
             census: Census::new(matches!(root, Root::Descendants)),
@@ -197,26 +199,41 @@ impl Watcher {
         }
     }
 
-    /// Deals with what `wait` has said, and returns false if that is no stop of a traced thread.
-    pub fn attend(&mut self, child: Pid, status: WaitStatus) -> bool {
-        let thread = Thread(child.as_raw_pid().cast_unsigned());
-        let Some(process) = self.context.tracer.process_of(thread) else {
+    pub fn is_holding(&self, thread: Thread) -> bool {
+        self.context.tracer.process_of(thread).is_some()
+    }
+
+    /// Deals with a stop of a thread that it holds, or with `None` its end. Returns false if it has
+    /// no more use for the thread, which the caller must then let go on.
+    pub fn attend(&mut self, thread: Thread, stop: Option<Stop>) -> bool {
+        let process = self.context.tracer.process_of(thread);
+        let Some(member) = process.and_then(|it| self.members.get_mut(&it)) else {
+            self.context.tracer.forget(thread);
             return false;
         };
-        let stop = Stop::of(status);
-        match (stop, self.members.get_mut(&process)) {
-            (Some(stop), Some(member)) => tracer::attend(&mut self.context, member, thread, stop),
-            _ if status.continued() => {}
-            (_, member) => {
-                stop.inspect(|&stop| _ = ptrace::detach(thread, stop));
-                if !self.context.tracer.forget(thread) {
-                    member
-                        .into_iter()
-                        .for_each(|it| it.end_probation(&self.context));
-                }
-            }
+        let is_kept =
+            stop.is_some_and(|stop| tracer::attend(&mut self.context, member, thread, stop));
+        if !is_kept && !self.context.tracer.forget(thread) {
+            member.end_probation(&self.context);
+        }
+        is_kept
+    }
+
+    /// Deals with what `wait` has said, and returns false if that is no stop of a traced thread.
+    pub fn absorb(&mut self, child: Pid, status: WaitStatus) -> bool {
+        let (thread, stop) = (Thread::from(child), Stop::of(status));
+        if !self.is_holding(thread) || status.continued() {
+            return false;
+        }
+        if let (false, Some(stop)) = (self.attend(thread, stop), stop) {
+            let _ = ptrace::detach(thread, stop);
         }
         stop.is_some()
+    }
+
+    /// Leaves these descriptors to another engine.
+    pub fn spare(&mut self, descriptors: Vec<RangeInclusive<u32>>) {
+        self.context.spared = descriptors;
     }
 }
 
@@ -253,7 +270,7 @@ impl Engine for Watcher {
     fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
         loop {
             match process::wait(options | ANY_KIND)? {
-                Some((child, status)) if self.attend(child, status) => {}
+                Some((child, status)) if self.absorb(child, status) => {}
                 news => return Ok(news),
             }
         }

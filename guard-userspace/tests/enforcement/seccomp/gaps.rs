@@ -1,4 +1,4 @@
-//! What the engine cannot see goes ahead, and is counted.
+//! What the engine cannot see is counted, and left to a watcher.
 
 use std::process::Command;
 
@@ -21,7 +21,18 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_full_window),
         Case::new(a_limit_that_is_lowered_beneath_the_window),
         Case::new(aio),
+        Case::new(a_refused_io_uring_or_listener_is_told_once),
     ]
+}
+
+pub const LONG: Plan = Plan::STREAM.insisting();
+
+#[track_caller]
+pub fn assert_capped_late(outcome: Outcome) {
+    assert!(
+        outcome.errno == Some(libc::EFBIG) && outcome.amount >= MIB,
+        "{outcome:?}"
+    );
 }
 
 /// Ends the run, whose log and stderr must own up to this many calls.
@@ -76,7 +87,7 @@ fn a_file_that_is_moved_out_of_the_window() {
     let probe = Probe::under(setup.exec_alone(&[]));
     probe.must(Request::DuplicateTo(probe.open("/proc/uptime"), 76));
     probe.must(Request::DuplicateTo(probe.open(ZERO), 77));
-    assert_eq!(probe.read(77, Plan::STREAM), Outcome::STREAMED);
+    assert_capped_late(probe.read(77, LONG));
     assert_unseen(&setup, probe, "moved", 1);
 }
 
@@ -86,7 +97,8 @@ fn a_full_window() {
     let files: Vec<_> = (0..66).map(|_| probe.open(ZERO)).collect();
     assert!(files.iter().all(|&file| file < libc::FD_SETSIZE as i32));
     assert_eq!(probe.read(files[63], Plan::STREAM), Outcome::capped(MIB));
-    assert_eq!(probe.read(files[64], Plan::STREAM), Outcome::STREAMED);
+    assert_capped_late(probe.read(files[64], LONG));
+    probe.must(Request::Close(files[64]));
     probe.must(Request::Close(files[7]));
     assert_eq!(probe.stream(ZERO), Outcome::capped(MIB));
     assert_unseen(&setup, probe, "noRoom", 2);
@@ -103,7 +115,7 @@ fn a_limit_that_is_lowered_beneath_the_window() {
     );
     assert!(probe.open(ZERO) < 60, "a shell needs room above it");
     probe.must(Request::Confine(Confinement::LimitFiles(16)));
-    assert_eq!(probe.stream(ZERO), Outcome::STREAMED);
+    assert_capped_late(probe.read_file(ZERO, LONG));
     assert_unseen(&setup, probe, "noRoom", 1);
 }
 
@@ -114,9 +126,35 @@ fn aio() {
         probe.read_file(ZERO, Plan::STREAM.by(Way::Aio)),
         Outcome::STREAMED
     );
-    assert_eq!(
-        probe.read_file(ZERO, Plan::STREAM.by(Way::IoUring)),
-        Outcome::stopped(0, libc::ENOSYS)
-    );
     assert_unseen(&setup, probe, "aio", 1);
+}
+
+fn a_refused_io_uring_or_listener_is_told_once() {
+    let setup = Setup::new();
+    let probe = Probe::under(setup.exec_alone(&[]));
+    for _ in 0..3 {
+        let ring = probe.read_file(ZERO, Plan::STREAM.by(Way::IoUring));
+        assert_eq!(ring, Outcome::stopped(0, libc::ENOSYS));
+        let listener = probe.ask(Request::Confine(Confinement::Listener));
+        assert_eq!(listener, Outcome::stopped(0, libc::EBUSY));
+    }
+    let mut hook = host::shell(r#"echo '{"hook_event_name": "PostToolUse"}' | $0 hook"#);
+    let told = probe.finish_as(hook.arg(host::readguard()));
+    told.says("was refused io_uring")
+        .says("was refused a seccomp listener");
+    let reasons: Vec<_> = setup
+        .events()
+        .iter()
+        .map(|it| it["reason"].clone())
+        .collect();
+    assert_eq!(reasons, ["ioUring", "listener"]);
+    let mut report = Command::new(host::readguard());
+    report.args([
+        "report",
+        "--suggest",
+        "--policy",
+        &setup.policy_file(),
+        &setup.event_file(),
+    ]);
+    report.finish().succeeds();
 }

@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::json;
 
+use super::gaps::{LONG, assert_capped_late};
 use crate::{
     probe::{Confinement, Descent, Outcome, Plan, Probe, Request},
     support::{
@@ -32,6 +33,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_folder_that_cannot_be_searched_stays_closed),
         Case::new(a_symlink_that_may_not_be_followed_is_not),
         Case::new(the_restrictions_of_openat2_hold),
+        Case::new(what_openat2_refuses_is_refused),
         Case::new(a_landlock_domain_holds_and_spares_its_neighbours),
         Case::dangerous(a_device_cgroup_holds),
         Case::dangerous(yama_holds),
@@ -114,6 +116,25 @@ fn the_restrictions_of_openat2_hold() {
     }
 }
 
+fn what_openat2_refuses_is_refused() {
+    let program = format!(
+        r"
+import ctypes, struct
+libc = ctypes.CDLL(None, use_errno=True)
+for how in [(1 << 40, 0, 0), (1 << 30, 0, 0), (0, 0o644, 0), (0, 0, 1 << 40), (0, 0), (0, 0, 0, 1), (0, 0, 0, 0)]:
+    packed = struct.pack(f'{{len(how)}}Q', *how)
+    print(libc.syscall({}, -100, b'/dev/zero', packed + bytes(8), len(packed)) < 0 and ctypes.get_errno(), end=' ')
+",
+        libc::SYS_openat2
+    );
+    let mut exec = Shared::guard().exec_in(Role::Enforced, &[]);
+    let finished = exec
+        .arg(host::program("python3"))
+        .args(["-c", &program])
+        .finish();
+    assert_eq!(finished.succeeds().stdout, "22 22 22 22 22 7 False ");
+}
+
 fn a_landlock_domain_holds_and_spares_its_neighbours() {
     let guard = Shared::guard();
     let neighbour = guard.probe_in(Role::Enforced);
@@ -137,7 +158,7 @@ fn a_landlock_domain_holds_and_spares_its_neighbours() {
     );
 
     assert_eq!(confined.sample(policy::DENIED), Outcome::DENIED);
-    assert_eq!(confined.stream(PAGEMAP), Outcome::STREAMED);
+    assert_capped_late(confined.read_file(PAGEMAP, LONG));
     guard.await_event(json!({"task": neighbour.task, "action": "unseen", "reason": "confined"}));
     assert_eq!(neighbour.child().stream(ZERO), Outcome::capped(MIB));
 }

@@ -4,10 +4,11 @@ use std::{fs, process::Command, thread, time::Duration};
 
 use crate::{
     probe::{Descent, Outcome, Plan, Probe, Request},
+    programs::Script,
     support::{
         Case, Launch, MIB, Role, Scratch, Setup, Shared, host,
         policy::{DENIED, PAGEMAP, ZERO},
-        skip,
+        skip, wait_until,
     },
 };
 
@@ -15,6 +16,10 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new(calls_of_32_bit_programs_are_seen),
         Case::new(any_thread_is_seen),
+        Case::new(survivors_end_with_a_killed_keeper),
+        Case::new(a_signal_still_ends_a_real_wait),
+        Case::new(a_signal_that_is_ignored_cuts_no_read_short),
+        Case::new(a_debugger_in_a_pid_namespace_is_given_way_to),
         Case::new(a_stalled_stderr_holds_no_call_up),
         Case::new(an_open_file_keeps_its_budget_among_thousands_of_closed_ones),
         Case::new(a_closed_file_keeps_no_mount_busy),
@@ -101,4 +106,43 @@ fn a_closed_file_keeps_no_mount_busy() {
     });
     assert_eq!(probe.stream(&node), Outcome::capped(MIB));
     probe.finish_as(Command::new("umount").arg(node)).succeeds();
+}
+
+fn survivors_end_with_a_killed_keeper() {
+    let setup = Setup::new();
+    let command = Probe::under(setup.exec_alone(&[]));
+    let (keeper, mut survivor) = (
+        host::process_field(command.pid, "PPid").unwrap(),
+        command.child(),
+    );
+    survivor.descend(Descent::Daemon);
+    command.finish().succeeds();
+    assert_eq!(survivor.sample(ZERO), Outcome::SAMPLED);
+    host::shell(&format!("kill -KILL {keeper}"))
+        .finish()
+        .succeeds();
+    wait_until("the survivor to end", || !host::is_running(survivor.pid));
+}
+
+fn a_signal_still_ends_a_real_wait() {
+    let program = r#"
+$SIG{ALRM} = sub {};
+alarm 1; open(my $fifo, '<', 'fifo') or print "open: $!\n";
+alarm 1; defined sysread(STDIN, my $byte, 1) or print "read: $!\n";
+"#;
+    let script = Script::new(&["perl"], "mkfifo fifo stdin; perl wait.pl 0<>stdin")
+        .with_file("wait.pl", program);
+    script.works("open: Interrupted system call\nread: Interrupted system call\n");
+}
+
+fn a_signal_that_is_ignored_cuts_no_read_short() {
+    let script = "dd if=/dev/urandom of=/dev/null bs=16M count=2 & for n in 1 2 3 4 5; do
+        sleep 0.02; kill -WINCH $! 2>/dev/null || :; done; wait";
+    Script::new(&["dd"], script).works("33554432 bytes");
+}
+
+fn a_debugger_in_a_pid_namespace_is_given_way_to() {
+    let script =
+        "unshare --user --map-root-user --pid --fork --mount-proc strace -e trace=exit_group true";
+    Script::new(&["unshare", "strace"], script).works("exit_group(0)");
 }

@@ -181,7 +181,7 @@ pub fn is_running(pid: u32) -> bool {
 }
 
 pub fn is_stopped(pid: u32) -> bool {
-    process_field(pid, "State").is_some_and(|state| state.starts_with('T'))
+    process_field(pid, "State").is_some_and(|state| state.starts_with(['T', 't']))
 }
 
 /// How many processes the kernel has killed for want of memory since it booted.

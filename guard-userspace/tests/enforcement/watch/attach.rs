@@ -161,7 +161,7 @@ fn what_cannot_be_watched_is_refused() {
         target.pid,
         &["--policy", &setup.scratch.path("missing")],
     );
-    missing.fails(2, "policy.unreadable");
+    missing.fails(1, "policy.unreadable");
     if host::is_root() {
         let mut attach = setup.command("attach");
         let anothers = Probe::as_user(NOBODY).finish_as(attach.arg(target.pid.to_string()));

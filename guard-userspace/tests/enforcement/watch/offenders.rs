@@ -8,7 +8,7 @@ use crate::{
     probe::{Descent, Outcome, Plan, Probe, Request, Way},
     programs::Script,
     support::{
-        Case, GIB, KIB, MIB, Role, Shared,
+        Case, KIB, MIB, Role, Shared,
         events::{self, assert_has},
         host,
         policy::{PAGEMAP, ZERO},
@@ -116,11 +116,8 @@ for path in 100 * glob.glob('/proc/self/task/*/pagemap'):
 
 /// Interrupted, a read of this device returns what it has, and `dd` would go on to the next block.
 fn a_block_that_is_under_way_is_never_cut_short() {
-    let script = format!(
-        "dd if=/dev/urandom of=/dev/null bs=16M count={}",
-        2 * GIB / (16 * MIB)
-    );
-    let (finished, _) = Script::new(&["dd"], &script).guarded(Role::Streams);
+    let script = "dd if=/dev/urandom of=/dev/null bs=16M count=128";
+    let (finished, _) = Script::new(&["dd"], script).guarded(Role::Enforced);
     finished
         .exits(1)
         .says("File too large")
