@@ -8,7 +8,7 @@ use serde::Deserialize;
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
     pub can_enforce: bool,
-    /// `guard`, `bpf` or `seccomp`.
+    /// `guard`, `bpf`, `watch` or `seccomp`.
     pub exec_engine: Option<String>,
     pub findings: Vec<Finding>,
 }

@@ -158,7 +158,7 @@ fn offer_what_works(readguard: &Path, as_root: &Diagnosis) {
     if as_root.exec_engine.is_some() || Diagnosis::by(Command::new(readguard)).exec_engine.is_some()
     {
         eprintln!(
-            "  cargo xtask run -- cat /proc/self/pagemap >/dev/null    # guard one command, with seccomp
+            "  cargo xtask run -- cat /proc/self/pagemap >/dev/null    # guard one command, without eBPF
   cargo xtask run --audit -- bash                         # a shell whose reads are only reported"
         );
     }
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn sudo_is_asked_for_only_where_it_helps() {
         for (line, engine, for_user, helps) in [
-            ("--", None, Some("seccomp"), false),
+            ("--", None, Some("watch"), false),
             ("--", None, None, true),
             ("--", Some("seccomp"), None, false),
             ("--", Some("bpf"), Some("seccomp"), true),

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::Summary;
 use crate::{
     error::Failure,
-    event::model::{Action, LimitKind},
+    event::model::{Action, Gap, LimitKind},
     policy::require_ordinary,
 };
 
@@ -45,6 +45,7 @@ pub struct Line<'a> {
     pub room: Option<u64>,
     pub count: Option<u64>,
     pub calls: Option<u64>,
+    pub reason: Option<Gap>,
 }
 
 /// Adds the events of a file to `summary`. `-` is stdin.
@@ -109,6 +110,7 @@ fn parse(text: &[u8]) -> Option<Line<'_>> {
         Action::Lost => line.count.is_some(),
         Action::Unseen => line.calls.is_some(),
         Action::Pause | Action::Resume => true,
+        _ if line.reason.is_some() => true,
         _ => !line.rule.is_empty() || line.limit_kind == Some(LimitKind::TableFull),
     };
     is_event.then_some(line)

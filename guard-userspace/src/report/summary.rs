@@ -90,6 +90,10 @@ impl Summary {
             self.unseen = self.unseen.saturating_add(line.calls.unwrap_or(0));
             return;
         }
+        // What an engine has refused by itself is about no rule.
+        if line.reason.is_some() {
+            return;
+        }
         let is_total = line.action == Some(Action::Total);
         let count = if is_total { 0 } else { line.count.unwrap_or(1) };
         if line.action == Some(Action::Lost) {

@@ -8,6 +8,7 @@ mod footprint;
 mod guard;
 mod measure;
 mod peers;
+mod rootless;
 mod setup;
 mod worker;
 
@@ -26,6 +27,10 @@ enum Role {
     Crowd,
     /// Measure an idle guard, and a stand-alone `exec`
     Footprint,
+    /// Time `exec` under the engines that need no root, and print tables
+    Rootless,
+    /// Sleep, and then read `pagemap` until that is refused
+    Stream { seconds: f64 },
 }
 
 fn main() -> Result<()> {
@@ -34,6 +39,8 @@ fn main() -> Result<()> {
         Role::Worker(worker) => worker.run(),
         Role::Crowd => crowd::gather(),
         Role::Footprint => footprint::measure(),
+        Role::Rootless => rootless::measure(),
+        Role::Stream { seconds } => rootless::stream(seconds),
     }
 }
 

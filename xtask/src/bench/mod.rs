@@ -29,14 +29,18 @@ const HOST_ROUNDS: usize = 11;
   cargo xtask bench
   cargo xtask bench --check
   cargo xtask bench --host
+  cargo xtask bench --rootless
   cargo xtask bench --setups floor,tag --measures zero --profile")]
 pub struct Bench {
-    /// Time the work on this machine, by turns under each engine that needs no root
+    /// Time the work on this machine, by turns with no guard and under seccomp
     #[arg(long, conflicts_with_all = ["check", "record", "profile", "setups"])]
     host: bool,
     /// With --host, load and time the eBPF engine too
     #[arg(long, requires = "host")]
     host_bpf: bool,
+    /// Time whole jobs on this machine under the watch and seccomp engines, and how late watch acts
+    #[arg(long, conflicts_with_all = ["host", "check", "record", "profile", "setups", "measures"])]
+    rootless: bool,
     /// Fail if a ratio is worse than the recorded one
     #[arg(long)]
     check: bool,
@@ -78,6 +82,12 @@ impl Bench {
             None => product::static_binary(Arch::native()?)?,
         };
         let stage = Stage::new(&readguard, &product::bench()?)?;
+        if self.rootless {
+            let mut bench = Command::new("env");
+            bench.arg(stage.path_variable()).args(["bench", "rootless"]);
+            bench.current_dir(stage.work()).run()?;
+            return Ok(ExitCode::SUCCESS);
+        }
         if self.host {
             let table = tables::of_host(&self.time_on_host(&stage)?);
             print!("Median time for each call, and its multiple of no guard:\n\n{table}");
@@ -165,12 +175,6 @@ impl Bench {
             );
             setups.extend([FLOOR, "unselected", "tag"]);
         }
-        let mut path = OsString::from("PATH=");
-        path.extend([
-            stage.bin().into(),
-            ":".into(),
-            std::env::var_os("PATH").unwrap_or_default(),
-        ]);
         let mut output = Vec::new();
         for round in 1..=HOST_ROUNDS {
             eprintln!(
@@ -181,7 +185,9 @@ impl Bench {
                 true => host::as_root("env"),
                 false => Command::new("env"),
             };
-            env.arg(&path).arg("bench").args(self.session(&setups));
+            env.arg(stage.path_variable())
+                .arg("bench")
+                .args(self.session(&setups));
             output.extend(env.current_dir(stage.work()).bytes()?);
         }
         Figures::from_lines(&output)

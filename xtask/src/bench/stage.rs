@@ -2,6 +2,7 @@
 //!
 //! A guest unpacks them in its memory. Any wait for the host would make its clock jump.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -53,6 +54,12 @@ impl Stage {
 
     pub fn bin(&self) -> PathBuf {
         self.0.path().join("bin")
+    }
+
+    /// For `env`: a `PATH` that starts with its programs.
+    pub fn path_variable(&self) -> OsString {
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        OsString::from_iter(["PATH=".into(), self.bin().into(), ":".into(), inherited])
     }
 
     pub fn work(&self) -> PathBuf {

@@ -1,6 +1,7 @@
 //! `incident`: an unmodified agent tool searches a tree that holds a proc mount.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -18,12 +19,16 @@ const MAX_GROWTH_MIB: u64 = 32;
 const GUEST_SECONDS: u64 = 1500;
 
 /// Runs in new pid and mount namespaces, so the search meets only its own processes. The empty
-/// `PATH` hides `rg`, which the tool would use instead of its own search.
+/// `PATH` hides `rg`, which the tool would use instead of its own search. The cache and the
+/// build may be where only their owner can go, so what they hold is mounted beside the tree.
 const SANDBOX: &str = r#"
-    tree=$1; shift
-    mount -t proc -o subset=pid proc "$tree/proc" && ulimit -v 3000000 &&
-    exec timeout --signal=KILL 1200 env PATH=/nonexistent PYTHONDONTWRITEBYTECODE=1 "$@" "$tree"
+    set -e; top=$1 user=$2
+    mount --bind "$3" "$top/venv"; cp "$4" "$top/readguard"; cp "$5" "$top/search.py"; shift 5
+    mount -t proc -o subset=pid proc "$top/tree/proc"; ulimit -v 3000000; cd "$top"
+    exec timeout --signal=KILL 1200 setpriv --reuid="$user" --regid="$user" --clear-groups \
+        env -i PATH=/nonexistent PYTHONDONTWRITEBYTECODE=1 "$@" venv/bin/python search.py "$top/tree"
 "#;
+const NOBODY: &str = "65534";
 
 #[derive(Deserialize)]
 struct Outcome {
@@ -58,24 +63,23 @@ impl Incident {
 }
 
 fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
-    let tree = tempfile::tempdir()?;
-    let notes = tree.path().join("notes.txt");
-    fs::create_dir(tree.path().join("proc"))?;
+    let top = tempfile::tempdir()?;
+    fs::set_permissions(top.path(), Permissions::from_mode(0o755))?;
+    let notes = top.path().join("tree/notes.txt");
+    fs::create_dir_all(top.path().join("tree/proc"))?;
+    fs::create_dir(top.path().join("venv"))?;
+    let places = [top.path(), python, readguard];
     fs::write(&notes, "a needle\n")?;
     println!("{PACKAGE} searches a tree that holds a proc mount and one matching file.");
 
-    let unguarded = search(tree.path(), &[python], false)?;
+    let unguarded = search(places, &[], false)?;
     unguarded.print("unguarded");
     ensure!(
         unguarded.died.as_deref() == Some("MemoryError"),
         "the unguarded search survived, so the guarded one would prove nothing"
     );
 
-    let guarded = search(
-        tree.path(),
-        &[readguard, "exec".as_ref(), "--".as_ref(), python],
-        in_guest,
-    )?;
+    let guarded = search(places, &["./readguard", "exec", "--"], in_guest)?;
     guarded.print("guarded");
     println!("\n{}", guarded.stderr.trim_end());
     ensure!(
@@ -110,14 +114,21 @@ pub fn install() -> Result<PathBuf> {
     Ok(venv.join("bin/python"))
 }
 
-fn search(tree: &Path, interpreter: &[&Path], in_guest: bool) -> Result<Outcome> {
+/// On the host it is an ordinary user's search, so `exec` attempts no eBPF there.
+fn search([top, python, readguard]: [&Path; 3], guard: &[&str], in_guest: bool) -> Result<Outcome> {
+    let venv = python.ancestors().nth(2).context("Python is in no venv")?;
     let mut sandboxed = Command::new("unshare");
     sandboxed
         .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
         .args(["sh", "-c", SANDBOX, "sh"])
-        .arg(tree)
-        .args(interpreter)
-        .arg(cargo::workspace().join("xtask/src/incident/search.py"));
+        .arg(top)
+        .arg(if in_guest { "0" } else { NOBODY })
+        .args([
+            venv,
+            readguard,
+            &cargo::workspace().join("xtask/src/incident/search.py"),
+        ])
+        .args(guard);
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     if in_guest {
         eprintln!("xtask: going on in an emulated guest, where Python takes minutes to start");

@@ -33,7 +33,7 @@ impl Enforcement {
         let mut arches = sessions.iter().map(|session| session.guest.kernel.arch());
         let foreign = arches.find(|arch| !arch.is_native());
         let mut cases = Vec::new();
-        for engine in [Engine::Bpf, Engine::Seccomp] {
+        for engine in [Engine::Bpf, Engine::Seccomp, Engine::Watch] {
             let ignored = list(&native, engine, &["--ignored"])?;
             cases.extend(list(&native, engine, &[])?.into_iter().map(|name| Case {
                 runs_on_host: !ignored.contains(&name),
@@ -93,8 +93,9 @@ impl Enforcement {
             ],
             folder: cargo::workspace().join("guard-userspace"),
         };
-        if session.part.engine() == Engine::Seccomp {
-            job.env.push(("READGUARD_ENGINE", "seccomp".into()));
+        if session.part.engine() != Engine::Bpf {
+            job.env
+                .push(("READGUARD_ENGINE", session.part.engine().name().into()));
         }
         if session.part == Part::Upgrade {
             job.env

@@ -24,7 +24,7 @@ const NOBODY: u32 = 65534;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cargo xtask test
-  cargo xtask test --engine seccomp
+  cargo xtask test --engine watch
   cargo xtask test --matrix
   cargo xtask test --stress
   cargo xtask test --hazards
@@ -34,10 +34,10 @@ pub struct Test {
     /// Run only tests whose name contains this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
-    /// Run only this engine's enforcement tests; for seccomp, on this machine unless a guest is asked for
+    /// Run only this engine's enforcement tests; for seccomp and watch, on this machine unless a guest is asked for
     #[arg(long, value_enum, conflicts_with = "stress")]
     engine: Option<Engine>,
-    /// Run the `core` tests on every kernel, with BPF LSM on and off, and under seccomp
+    /// Run the `core` tests on every kernel, with BPF LSM on and off, and under the other engines
     #[arg(long)]
     matrix: bool,
     /// Run the `stress` tests: floods, restarts and crowds
@@ -89,12 +89,18 @@ impl Test {
         };
         let sessions = self.prepare(&suite, sessions)?;
         // The host's tests spend much of their time waiting, so they run beside the guests.
-        let (seccomp, in_guests) = thread::scope(|scope| {
-            let seccomp = on_host(Part::SeccompSafe).then(|| scope.spawn(|| run_seccomp(&suite)));
-            let in_guests = self.run_in_guests(&suite, &sessions);
-            (seccomp.map_or(Ok(Vec::new()), join), in_guests)
+        let (rootless, in_guests) = thread::scope(|scope| {
+            let parts: Vec<_> = Engine::ROOTLESS
+                .map(Part::RootlessSafe)
+                .into_iter()
+                .filter(|&it| on_host(it))
+                .collect();
+            let suite = &suite;
+            let rootless = scope.spawn(move || run_rootless(suite, &parts));
+            let in_guests = self.run_in_guests(suite, &sessions);
+            (join(rootless), in_guests)
         });
-        rows.extend(seccomp?);
+        rows.extend(rootless?);
         let in_guests = in_guests?;
         // Hooks reach the host's kernel only after they have behaved in a guest.
         let proven = in_guests.iter().all(|row| row.counts.failed == 0)
@@ -121,7 +127,7 @@ impl Test {
 
     fn sessions(&self) -> Vec<Session> {
         if self.is_standard() {
-            return if self.engine == Some(Engine::Seccomp) {
+            return if self.engine.is_some_and(|it| it != Engine::Bpf) {
                 Vec::new()
             } else {
                 plan::standard(host::is_root())
@@ -145,8 +151,8 @@ impl Test {
             return sessions;
         }
         // A filter may ask for any test; without one, the quick group is meant.
-        let part = if self.engine == Some(Engine::Seccomp) {
-            Part::Seccomp
+        let part = if let Some(engine @ (Engine::Seccomp | Engine::Watch)) = self.engine {
+            Part::Rootless(engine)
         } else if self.filter.is_empty() {
             Part::Core
         } else {
@@ -199,11 +205,11 @@ impl Test {
     }
 }
 
-/// Root can set more tests up, and an ordinary user is who the engine is for.
-fn run_seccomp(suite: &Enforcement) -> Result<Vec<Row>> {
+/// Root can set more tests up, and an ordinary user is who these engines are for.
+fn run_rootless(suite: &Enforcement, parts: &[Part]) -> Result<Vec<Row>> {
     let users = iter::once(None).chain(host::is_root().then_some(Some(NOBODY)));
-    users
-        .map(|user| suite.run_on_host(Part::SeccompSafe, user))
+    let runs = users.flat_map(|user| parts.iter().map(move |&part| (part, user)));
+    runs.map(|(part, user)| suite.run_on_host(part, user))
         .collect()
 }
 

@@ -7,6 +7,8 @@ use crate::guest::{Cgroups, Guest, Kernel};
 /// The longest that one guest may take. Emulation on a busy machine is slow.
 const TIMEOUT_SECONDS: u64 = 1800;
 
+const YAMA: &str = "sysctl.kernel.yama.ptrace_scope=";
+
 /// Modules of `core` that are slow, and depend little on the kernel. A standard run tries
 /// each on one of its two, and `--matrix` on all. A guard starts twice as fast on the oldest.
 const ON_OLDEST_ONLY: &[&str] = &[
@@ -25,7 +27,7 @@ const ON_OLDEST_ONLY: &[&str] = &[
 const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "shares"];
 
 /// A part of the suite. Test names start with their group: `core`, `programs`,
-/// `seccomp`, `stress`, `hazards`, `upgrade` or `boot`.
+/// `seccomp`, `watch`, `stress`, `hazards`, `upgrade` or `boot`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Core,
@@ -42,25 +44,29 @@ pub enum Part {
     Everything,
     Lockdown,
     CgroupV1,
-    /// The quick tests of the seccomp engine.
-    Seccomp,
-    /// Those of them that are peculiar to it, or that a host cannot run.
-    SeccompRest,
-    /// All that a host can run of that engine's.
-    SeccompSafe,
+    /// The quick tests of an engine without eBPF.
+    Rootless(Engine),
+    /// Those of them that a host cannot run, and seccomp's own, which depend on the kernel.
+    RootlessRest(Engine),
+    /// All that a host can run of such an engine's.
+    RootlessSafe(Engine),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Engine {
     Bpf,
     Seccomp,
+    Watch,
 }
 
 impl Engine {
+    pub const ROOTLESS: [Self; 2] = [Self::Seccomp, Self::Watch];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Bpf => "bpf",
             Self::Seccomp => "seccomp",
+            Self::Watch => "watch",
         }
     }
 }
@@ -75,8 +81,10 @@ pub struct Case {
 impl Part {
     pub fn engine(self) -> Engine {
         match self {
-            Self::Seccomp | Self::SeccompRest | Self::SeccompSafe => Engine::Seccomp,
-            Self::Hazards(engine) => engine,
+            Self::Rootless(engine)
+            | Self::RootlessRest(engine)
+            | Self::RootlessSafe(engine)
+            | Self::Hazards(engine) => engine,
             _ => Engine::Bpf,
         }
     }
@@ -89,11 +97,11 @@ impl Part {
             _ if case.engine != self.engine() => false,
             (Self::Hazards(_), _) => group == "hazards",
             (_, "hazards") => false,
-            (Self::Seccomp, _) => group != "programs",
-            (Self::SeccompRest, _) => {
+            (Self::Rootless(_), _) => group != "programs",
+            (Self::RootlessRest(_), _) => {
                 group == "seccomp" || group != "programs" && !case.runs_on_host
             }
-            (Self::SeccompSafe, _) => case.runs_on_host,
+            (Self::RootlessSafe(_), _) => case.runs_on_host,
             (Self::Lockdown, "boot") => lockdown,
             (Self::CgroupV1, "boot") => !lockdown,
             (Self::Upgrade, _) => group == "upgrade",
@@ -109,12 +117,12 @@ impl Part {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Core | Self::CoreWithout(_) | Self::Seccomp | Self::SeccompRest => "core",
+            Self::Core | Self::CoreWithout(_) | Self::Rootless(_) | Self::RootlessRest(_) => "core",
             Self::Stress => "stress",
             Self::Hazards(_) => "hazards",
             Self::Upgrade => "upgrade",
             Self::Programs => "programs",
-            Self::Safe | Self::SeccompSafe => "safe",
+            Self::Safe | Self::RootlessSafe(_) => "safe",
             Self::Everything => "all",
             Self::Lockdown => "lockdown",
             Self::CgroupV1 => "cgroup-v1",
@@ -146,8 +154,8 @@ impl Session {
     }
 
     pub fn mechanism(&self) -> &'static str {
-        if self.part.engine() == Engine::Seccomp {
-            "seccomp"
+        if self.part.engine() != Engine::Bpf {
+            self.part.engine().name()
         } else if self.guest.no_bpf_lsm {
             "fmod_ret"
         } else {
@@ -158,9 +166,11 @@ impl Session {
     pub fn label(&self) -> String {
         let (kernel, cgroups) = (self.guest.kernel, self.guest.cgroups.name());
         format!(
-            "{} {kernel} {} {cgroups}",
+            "{} {kernel} {} {cgroups}{}",
             self.part.name(),
-            self.mechanism()
+            self.mechanism(),
+            (self.guest.append.strip_prefix(YAMA))
+                .map_or(String::new(), |scope| format!(" yama {scope}"))
         )
     }
 }
@@ -168,10 +178,10 @@ impl Session {
 /// The longest sessions come first, so that the others run beside them.
 pub fn standard(is_root: bool) -> Vec<Session> {
     // Only root can set every safe test up on the host.
-    let seccomp = if is_root {
-        Part::SeccompRest
+    let rootless = if is_root {
+        Part::RootlessRest
     } else {
-        Part::Seccomp
+        Part::Rootless
     };
     vec![
         Session::new(
@@ -187,7 +197,8 @@ pub fn standard(is_root: bool) -> Vec<Session> {
             Part::CoreWithout(ON_OLDEST_ONLY),
         ),
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Programs),
-        Session::new(Kernel::V6_1, true, Cgroups::V2, seccomp),
+        Session::new(Kernel::V6_1, true, Cgroups::V2, rootless(Engine::Seccomp)),
+        Session::new(Kernel::V5_10, true, Cgroups::V2, rootless(Engine::Watch)),
         Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Lockdown),
         Session::new(Kernel::V6_12, true, Cgroups::V1, Part::CgroupV1),
     ]
@@ -205,7 +216,7 @@ pub fn upgrade() -> Vec<Session> {
 }
 
 /// Every kernel under both mechanisms, so that each also meets both layouts of cgroups,
-/// and under the seccomp engine if it can run that.
+/// under the watch engine, and under the seccomp engine if it can run that.
 pub fn matrix() -> Vec<Session> {
     // The slowest come first. The two for arm64 differ only in how they were built.
     let kernels = [
@@ -226,13 +237,30 @@ pub fn matrix() -> Vec<Session> {
             })
         })
         .chain([rebuilt])
-        .chain(recent.map(|&kernel| Session::new(kernel, true, Cgroups::V2, Part::Seccomp)))
+        .chain(recent.map(|&kernel| {
+            Session::new(kernel, true, Cgroups::V2, Part::Rootless(Engine::Seccomp))
+        }))
+        .chain(
+            kernels.map(|kernel| {
+                Session::new(kernel, true, Cgroups::V2, Part::Rootless(Engine::Watch))
+            }),
+        )
         .collect()
 }
 
 pub fn hazards(kernel: Kernel) -> Vec<Session> {
     let session = |engine| Session::new(kernel, true, Cgroups::V2, Part::Hazards(engine));
-    [Engine::Seccomp, Engine::Bpf].map(session).into()
+    let watched = |scope: u8| {
+        let mut session: Session = session(Engine::Watch);
+        session.guest.append = format!("{YAMA}{scope}");
+        session
+    };
+    vec![
+        session(Engine::Seccomp),
+        session(Engine::Bpf),
+        watched(0),
+        watched(1),
+    ]
 }
 
 #[cfg(test)]
@@ -283,6 +311,9 @@ mod tests {
             engine: Engine::Seccomp,
             runs_on_host: false,
         };
-        assert!(Part::Seccomp.includes(&case) && !Part::SeccompSafe.includes(&case));
+        assert!(
+            Part::Rootless(case.engine).includes(&case)
+                && !Part::RootlessSafe(case.engine).includes(&case)
+        );
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     Case::each(cat_is_refused, [Room::Limited, Room::Host])
         .chain([
-            Case::new(root_reads_all_of_dev),
+            Case::new(root_reads_all_of_dev).exact(),
             Case::new(the_advice_in_the_messages_works),
         ])
         .collect()
@@ -37,11 +37,11 @@ fn cat_is_refused(room: Room) {
         );
         waiting += usize::from(control.status.code() == Some(124));
 
-        let (finished, log) = room.guarded(&[], &format!("$GUARD {cat}"));
+        let (finished, log) = room.guarded_as_root(&[], &format!("$GUARD {cat}"));
         finished.exits(1).says("Permission denied");
         events::assert_has(events::only(&log), json!({"path": path}));
     }
-    let (finished, _) = room.guarded(&[], "$GUARD dd if=/dev/input/mice");
+    let (finished, _) = room.guarded_as_root(&[], "$GUARD dd if=/dev/input/mice");
     finished.exits(1).says("Permission denied");
     print!("[{waiting} that wait] ");
 }
@@ -84,5 +84,7 @@ fn the_advice_in_the_messages_works() {
         echo 1 >events/raw_syscalls/enable; head trace >/dev/null
         echo 0 >tracing_on; cat trace >/dev/null
         echo followed";
-    Script::new(&["stty", "dmesg"], script).works("followed");
+    Script::new(&["stty", "dmesg"], script)
+        .privileged()
+        .works("followed");
 }

@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(files_that_end_are_read_whole),
         Case::new(devices_have_their_users),
         Case::new(terminals_have_their_users),
-        Case::new(following_the_kernel_log_takes_an_exception),
+        Case::new(following_the_kernel_log_takes_an_exception).exact(),
     ]
 }
 
@@ -94,14 +94,18 @@ fn a_swap_file_is_made_in_gigabyte_blocks() {
 fn files_that_end_are_read_whole() {
     let script = "wc -c /proc/kpageflags; modprobe zram num_devices=0
         for n in 1 2; do zramctl --find --size 1M; done";
-    Script::new(&["zramctl"], script).works("/dev/zram");
+    Script::new(&["zramctl"], script)
+        .privileged()
+        .works("/dev/zram");
 }
 
 fn devices_have_their_users() {
     let script = r#"dmesg | grep -c Linux; stty -F /dev/ttyS0 speed; hwclock --show
         python3 -c 'import serial; print(serial.Serial("/dev/ttyS0", 115200, timeout=0.1).read(), "heard")'
         stty -F /dev/ttyS0 min 1 # or later reads would not wait"#;
-    Script::new(&["dmesg", "stty", "hwclock", "python3"], script).works("b'' heard");
+    Script::new(&["dmesg", "stty", "hwclock", "python3"], script)
+        .privileged()
+        .works("b'' heard");
 }
 
 fn terminals_have_their_users() {

@@ -5,6 +5,7 @@ mod devices;
 mod guard;
 mod honest;
 mod streams;
+mod untraceable;
 
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         devices::cases(),
         guard::cases(),
         streams::cases(),
+        untraceable::cases(),
     ];
     modules
         .into_iter()
@@ -44,14 +46,14 @@ impl Room {
         }
     }
 
-    fn run<T>(self, programs: &[&str], script: &str, run: impl FnOnce(&Script) -> T) -> T {
+    fn run<T>(self, programs: &[&str], script: &str, run: impl FnOnce(Script) -> T) -> T {
         let cgroup = Cgroup::new(&format!("/{}", scratch::unique()));
         if self == Self::Limited {
             cgroup.limit_memory(LIMIT);
         }
         let entry = cgroup.file("cgroup.procs");
         let script = format!("ulimit -c 0; echo $$ >{}; {script}", entry.display());
-        let outcome = run(&Script::new(programs, &script).slow());
+        let outcome = run(Script::new(programs, &script).slow());
         // Whatever a control has left running.
         std::fs::write(cgroup.file("cgroup.kill"), "1").ok();
         outcome
@@ -60,13 +62,25 @@ impl Room {
     /// Runs a script that puts `$GUARD` before its commands. Nothing may be OOM-killed.
     #[track_caller]
     fn guarded(self, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
-        self.guarded_in(Role::Baseline, programs, script)
+        self.guarded_by(programs, script, |it| it.as_harness(Role::Baseline))
     }
 
     #[track_caller]
-    fn guarded_in(self, role: Role, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
+    fn guarded_as_root(self, programs: &[&str], script: &str) -> (Finished, Vec<Value>) {
+        self.guarded_by(programs, script, |it| {
+            it.privileged().as_harness(Role::Baseline)
+        })
+    }
+
+    #[track_caller]
+    fn guarded_by(
+        self,
+        programs: &[&str],
+        script: &str,
+        run: impl FnOnce(Script) -> (Finished, Vec<Value>),
+    ) -> (Finished, Vec<Value>) {
         let before = host::oom_kills();
-        let (finished, log) = self.run(programs, script, |it| it.as_harness(role));
+        let (finished, log) = self.run(programs, script, run);
         assert_eq!(
             host::oom_kills(),
             before,
@@ -76,6 +90,6 @@ impl Room {
     }
 
     fn unguarded(self, programs: &[&str], script: &str) -> Finished {
-        self.run(programs, script, Script::unguarded)
+        self.run(programs, script, |it| it.unguarded())
     }
 }

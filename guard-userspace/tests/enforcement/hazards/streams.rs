@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 #[derive(Clone, Copy, Debug)]
-enum Hoarder {
+pub enum Hoarder {
     Sort,
     Tail,
     Grep,
@@ -25,6 +25,25 @@ enum Hoarder {
     NodeStreamingPagemap,
     WalkOverThreads,
 }
+
+pub const HOARDERS: [Hoarder; 13] = {
+    use Hoarder::*;
+    [
+        Sort,
+        Tail,
+        Grep,
+        PythonStdin,
+        Harness,
+        HarnessThroughWrappers,
+        HexDump,
+        Retrier,
+        Tmpfs,
+        FourSlurpers,
+        LittleToSpare,
+        NodeStreamingPagemap,
+        WalkOverThreads,
+    ]
+};
 
 #[derive(Clone, Copy, Debug)]
 enum Writer {
@@ -48,24 +67,8 @@ fn in_both_rooms<T: Copy>(rows: &[T]) -> impl Iterator<Item = (T, Room)> {
 }
 
 pub fn cases() -> Vec<Case> {
-    use Hoarder::*;
     use Spinner::*;
-    let hoarders = [
-        Sort,
-        Tail,
-        Grep,
-        PythonStdin,
-        Harness,
-        HarnessThroughWrappers,
-        HexDump,
-        Retrier,
-        Tmpfs,
-        FourSlurpers,
-        LittleToSpare,
-        NodeStreamingPagemap,
-        WalkOverThreads,
-    ];
-    Case::each(memory_is_left, in_both_rooms(&hoarders))
+    Case::each(memory_is_left, in_both_rooms(&HOARDERS))
         .chain(Case::each(
             a_disk_keeps_some_room,
             in_both_rooms(&[Writer::Cat, Writer::Dd, Writer::Sendfile]),
@@ -100,7 +103,7 @@ for path in glob.glob("/proc/self/task/*/pagemap"):
 exit(str(last))'"#;
 
 /// The program that it needs, its script, and the limit that should end it.
-fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, String, &'static str) {
+pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, String, &'static str) {
     let piped = |sink: &str| format!("$GUARD sh -c \"cat /dev/zero | {sink} >/dev/null\"");
     let (program, script) = match hoarder {
         Hoarder::Sort => ("sort", piped("sort")),
@@ -198,7 +201,10 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         _ => (Role::Baseline, &["maxDiscarded"]),
     };
     let script = format!("{before}; $GUARD {command}");
-    let (finished, log) = room.guarded_in(role, &[program], &script);
+    let (finished, log) = room.guarded_by(&[program], &script, |it| match spinner {
+        Spinner::CatOfTrace => it.privileged().as_harness(role),
+        _ => it.as_harness(role),
+    });
     assert!(!finished.status.success(), "{finished:?}");
     assert_has(&log[0], json!({"enforced": true}));
     assert!(kinds.iter().any(|it| log[0]["limitKind"] == *it), "{log:?}");

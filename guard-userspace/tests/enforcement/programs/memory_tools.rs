@@ -51,5 +51,7 @@ fn criu_dumps_a_process() {
         setsid sh -c 'echo >up; exec sleep 120' </dev/null >/dev/null 2>&1 &
         read -r _ <up; trap "kill $!" EXIT
         criu dump --tree $! --leave-running --images-dir .; ls"#;
-    Script::new(&["criu", "setsid"], script).works_if_it_does_unguarded("pagemap-");
+    Script::new(&["criu", "setsid"], script)
+        .privileged()
+        .works_if_it_does_unguarded("pagemap-");
 }

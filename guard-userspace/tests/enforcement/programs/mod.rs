@@ -20,6 +20,7 @@ pub struct Script {
     text: String,
     files: Vec<(&'static str, &'static str)>,
     patience: Duration,
+    needs_root: bool,
 }
 
 impl Script {
@@ -33,6 +34,7 @@ impl Script {
             text: format!("set -e; PATH={path}$PATH; {text}"),
             files: Vec::new(),
             patience: 5 * PATIENCE,
+            needs_root: false,
         }
     }
 
@@ -42,6 +44,24 @@ impl Script {
         self
     }
 
+    /// For one that an ordinary user could not run.
+    pub fn privileged(mut self) -> Self {
+        self.needs_root = true;
+        self
+    }
+
+    /// `readguard exec FLAGS --`. In a guest, the watch engine is an ordinary user's, so that Yama binds it.
+    fn exec(&self, role: Role, log: &Scratch) -> Command {
+        let exec = Shared::guard().exec_in(role, &["--events", &log.path("events")]);
+        if host::is_exact() || !host::is_guest() || self.needs_root {
+            return exec;
+        }
+        log.open_to_all();
+        let mut as_user = host::as_nobody();
+        as_user.args(exec.words());
+        as_user
+    }
+
     pub fn with_file(mut self, name: &'static str, contents: &'static str) -> Self {
         self.files.push((name, contents));
         self
@@ -49,6 +69,7 @@ impl Script {
 
     fn run(&self, mut shell: Command) -> Finished {
         let folder = Scratch::new();
+        folder.open_to_all();
         for (name, contents) in &self.files {
             folder.write(name, contents);
         }
@@ -66,7 +87,7 @@ impl Script {
 
     pub fn guarded(&self, role: Role) -> (Finished, Vec<Value>) {
         let log = Scratch::new();
-        let mut exec = Shared::guard().exec_in(role, &["--events", &log.path("events")]);
+        let mut exec = self.exec(role, &log);
         exec.arg("sh");
         (self.run(exec), events::parse(&log.read("events")))
     }
@@ -74,8 +95,7 @@ impl Script {
     /// Runs it unguarded, with the words that guard a command in `$GUARD`.
     pub fn as_harness(&self, role: Role) -> (Finished, Vec<Value>) {
         let (log, mut shell) = (Scratch::new(), Command::new("sh"));
-        let exec = Shared::guard().exec_in(role, &["--events", &log.path("events")]);
-        shell.env("GUARD", exec.words().join(" ".as_ref()));
+        shell.env("GUARD", self.exec(role, &log).words().join(" ".as_ref()));
         (self.run(shell), events::parse(&log.read("events")))
     }
 

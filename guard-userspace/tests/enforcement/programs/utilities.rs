@@ -202,5 +202,7 @@ fn runc_starts_a_container() {
     let script = r#"mkdir -p rootfs/bin; cp "$(command -v busybox)" rootfs/bin/uname; runc spec
         sed -i 's/"terminal": true/"terminal": false/; s/"sh"/"uname"/' config.json
         runc --root "$PWD/state" run --no-pivot "test-$$""#;
-    Script::new(&["runc", "busybox"], script).works_if_it_does_unguarded("Linux");
+    Script::new(&["runc", "busybox"], script)
+        .privileged()
+        .works_if_it_does_unguarded("Linux");
 }

@@ -31,6 +31,7 @@ impl Disk {
             disk.path("")
         );
         host::shell(&script).finish().succeeds();
+        disk.folder.open_to_all();
         disk
     }
 

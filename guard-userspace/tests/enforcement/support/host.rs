@@ -157,6 +157,17 @@ pub fn program(name: &str) -> PathBuf {
         .unwrap_or_else(|| skip(format!("{name} is not installed")))
 }
 
+/// Awaits the command that root is to run as that user.
+pub fn as_nobody() -> Command {
+    let (mut command, id) = (Command::new(program("setpriv")), super::NOBODY);
+    command.args([
+        format!("--reuid={id}"),
+        format!("--regid={id}"),
+        "--clear-groups".into(),
+    ]);
+    command
+}
+
 pub fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]);

@@ -56,6 +56,14 @@ impl Scratch {
         self.0.join(name).into_os_string().into_string().unwrap()
     }
 
+    pub fn open_to_all(&self) {
+        fs::set_permissions(
+            self.dir(),
+            std::os::unix::fs::PermissionsExt::from_mode(0o777),
+        )
+        .unwrap();
+    }
+
     pub fn folder(&self, name: &str) -> String {
         let path = self.path(name);
         fs::create_dir_all(&path).unwrap();

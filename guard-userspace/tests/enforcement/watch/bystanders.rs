@@ -123,10 +123,15 @@ fn sudo_works() {
     let prepare = format!(
         "install -m 4755 {} {place}/sudo && chmod 755 /etc/sudoers.d &&
         echo '#{NOBODY} ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/test &&
-        exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups \"$@\" -- {place}/sudo -n id -u",
+        exec \"$@\" -- {place}/sudo -n id -u",
         host::program("sudo").display()
     );
     let mut shell = host::shell(&prepare);
-    let finished = probe.finish_as(shell.arg("sh").args(setup.command("exec").words()));
+    let finished = probe.finish_as(
+        shell
+            .arg("sh")
+            .args(host::as_nobody().words())
+            .args(setup.command("exec").words()),
+    );
     assert_eq!(finished.succeeds().stdout, "0\n");
 }

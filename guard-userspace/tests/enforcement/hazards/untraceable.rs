@@ -1,0 +1,118 @@
+//! Where the watch engine may not trace, it still ends an accident before the kernel has to.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{
+    Room,
+    streams::{HOARDERS, Hoarder, hoarding},
+};
+use crate::{
+    programs::Script,
+    support::{
+        Case, Launch, Mount, Role, Scratch, events,
+        host::{self, Engine},
+        skip, wait_until,
+    },
+};
+
+const SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
+
+/// Why not.
+#[derive(Clone, Copy, Debug)]
+enum Obstacle {
+    /// Only root may trace.
+    Yama2,
+    /// Only an ancestor may, which the watcher of `attach` is not.
+    AttachedAtYama1,
+}
+
+/// The guest that boots with Yama at 0 has enough to do without these.
+pub fn cases() -> Vec<Case> {
+    let rows = [Obstacle::Yama2, Obstacle::AttachedAtYama1]
+        .into_iter()
+        .flat_map(|obstacle| {
+            let large = [
+                Hoarder::Tail,
+                Hoarder::FourSlurpers,
+                Hoarder::NodeStreamingPagemap,
+            ]
+            .map(|it| (it, Room::Host));
+            (HOARDERS
+                .map(|it| (it, Room::Limited))
+                .into_iter()
+                .chain(large))
+            .map(move |(row, room)| (obstacle, row, room))
+        });
+    let cases = Case::each(nothing_is_oom_killed, rows)
+        .chain([Case::new(dev_zero_is_stopped_under_gvisor)]);
+    cases.filter(|_| host::engine() == Engine::Watch).collect()
+}
+
+struct Yama(Vec<u8>);
+
+impl Yama {
+    fn raise_to(scope: &str) -> Self {
+        let before = fs::read(SCOPE).unwrap();
+        if before == b"0\n" {
+            skip("the guest with Yama at 1 runs it");
+        }
+        fs::write(SCOPE, scope).unwrap();
+        Self(before)
+    }
+}
+
+impl Drop for Yama {
+    fn drop(&mut self) {
+        fs::write(SCOPE, &self.0).unwrap();
+    }
+}
+
+fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
+    let (folder, log) = (Scratch::new(), Scratch::new());
+    let _tmpfs = Mount::tmpfs(&folder.path(""), c"size=100%");
+    let (program, script, _) = hoarding(hoarder, room, &folder.path("file"));
+    let (_yama, guard) = match obstacle {
+        Obstacle::Yama2 => (Yama::raise_to("2"), String::new()),
+        Obstacle::AttachedAtYama1 => {
+            log.open_to_all();
+            let (readguard, events) = (host::readguard().display(), log.path("events"));
+            let attach = log.write(
+                "attach",
+                format!("{readguard} attach --events {events} $$ && exec \"$@\""),
+            );
+            let user = host::as_nobody().words().join(" ".as_ref());
+            (
+                Yama::raise_to("1"),
+                format!("GUARD='{} sh {attach}'; ", user.display()),
+            )
+        }
+    };
+    let (finished, mut found) = room.guarded(&[program], &(guard + &script));
+    wait_until("the event", || {
+        found.extend(events::parse(&log.read("events")));
+        !events::with(&found, json!({"killed": true})).is_empty()
+    });
+    assert!(
+        !finished.stderr.contains("ile too large"),
+        "it was traced: {finished:?}"
+    );
+}
+
+fn dev_zero_is_stopped_under_gvisor() {
+    let readguard = host::readguard().display();
+    let sandbox = "runsc --network=none --ignore-cgroups --root $PWD/state do";
+    let slurp = "sh -c 'ulimit -v 2500000; tail /dev/zero'";
+    let script = Script::new(
+        &["runsc"],
+        &format!("{sandbox} {readguard} exec --engine watch -- {slurp}"),
+    );
+    let (finished, _) = Room::Host.guarded_by(&[], ":", |_| {
+        script.slow().privileged().as_harness(Role::Baseline)
+    });
+    finished
+        .exits(1)
+        .says("File too large")
+        .says("endless-devices");
+}
