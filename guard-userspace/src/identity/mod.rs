@@ -10,7 +10,7 @@ mod walk;
 
 pub use self::{
     file::File,
-    handle::{may_be_pseudo_file, real_path},
+    handle::{device, may_be_pseudo_file, real_path},
     locate::{Located, locate, locate_for},
     mounts::Mount,
     target::Target,

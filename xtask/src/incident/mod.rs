@@ -104,8 +104,9 @@ fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
 
 /// Returns a Python that has the package.
 pub fn install() -> Result<PathBuf> {
-    let venv = cache::entry(&PACKAGE.replace("==", "-"), |venv| {
-        let python = host::require("python3", "python3-venv")?;
+    let venv = cache::entry(&PACKAGE.replace("==", "-venv-"), |venv| {
+        // One in a home directory could not be run by another user.
+        let python = host::require("/usr/bin/python3", "python3-venv")?;
         Command::new(python).args(["-m", "venv"]).arg(venv).run()?;
         Command::new(venv.join("bin/pip"))
             .args(["install", "--quiet", PACKAGE])

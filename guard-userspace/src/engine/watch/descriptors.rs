@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, io};
 
-use guard_common::decision::Blocking;
+use guard_common::{
+    decision::Blocking,
+    identity::{Root, device_bit},
+};
 use rustix::fs::{self, Mode, OFlags};
 
 use super::{
@@ -56,7 +59,7 @@ impl Descriptors {
             let Ok(number) = name.parse() else { continue };
             self.count += 1;
             if let Ok(status) = Cached::at(&folder, name)
-                && identity::may_be_pseudo_file(status)
+                && holder.may_be_ruled(status)
             {
                 candidates.push(number);
                 ruled.extend(
@@ -73,7 +76,7 @@ impl Descriptors {
     /// Looks at one descriptor of a thread that is stopped.
     pub fn refresh(&mut self, holder: Holder, number: u32) -> Option<&mut RuledFile> {
         let status = holder.view.cached(number);
-        let Some(status) = status.ok().filter(|&it| identity::may_be_pseudo_file(it)) else {
+        let Some(status) = status.ok().filter(|&it| holder.may_be_ruled(it)) else {
             self.forget(number);
             return None;
         };
@@ -138,6 +141,17 @@ impl<'a> Holder<'a> {
             context,
             view,
             executables,
+        }
+    }
+
+    /// False for nearly every file, `/dev/null` included.
+    fn may_be_ruled(self, status: Cached) -> bool {
+        match status.kind.is_char_device() {
+            true => self.context.run.may_match(
+                Root::Device,
+                device_bit(identity::device(status.represents)),
+            ),
+            false => identity::may_be_pseudo_file(status),
         }
     }
 

@@ -205,8 +205,16 @@ impl Member {
         Some(self.urgency)
     }
 
-    fn is_scan_due(&self, is_drowsy: bool, now: Instant) -> bool {
-        let (counters, elapsed) = (self.activity.counters, now - self.scan.at);
+    /// Whether it has run since the last scan, and so may have begun to wait on a device.
+    pub fn is_unscanned(&self) -> bool {
+        self.activity.counters.cpu != self.scan.counters.cpu
+    }
+
+    pub fn is_scan_due(&self, is_drowsy: bool, now: Instant) -> bool {
+        let (counters, elapsed) = (
+            self.activity.counters,
+            now.saturating_duration_since(self.scan.at),
+        );
         let read = counters.bytes.saturating_sub(self.scan.counters.bytes);
         let least_gap = GAP_PER_DESCRIPTOR * self.descriptors.count;
         if self.urgency == Urgency::Unconfirmed || read >= MAX_UNSCANNED {
@@ -216,10 +224,9 @@ impl Member {
         } else {
             let longest_gap = match self.urgency {
                 Urgency::Streaming => Duration::ZERO,
-                _ => LONGEST_GAP.min(self.scan.at - self.found + LONGEST_GAP / 16),
+                _ => LONGEST_GAP.min(self.scan.at - self.found + LONGEST_GAP / 3),
             };
-            counters.cpu != self.scan.counters.cpu
-                && (is_drowsy || elapsed >= longest_gap.max(4 * least_gap))
+            self.is_unscanned() && elapsed >= longest_gap.max(4 * least_gap)
         }
     }
 

@@ -30,8 +30,8 @@ use crate::{
     },
 };
 
-/// `pagemap` gives up to 5 GB/s, so a stream is found within about 15 MB.
-const TICK: Duration = Duration::from_millis(3);
+/// `pagemap` gives up to 5 GB/s, so a stream is found within about 20 MB.
+const TICK: Duration = Duration::from_millis(4);
 /// Time enough for a stream to show that it goes on.
 const SECOND_LOOK: Duration = Duration::from_micros(200);
 /// While every member sleeps, only a `fork` without an `exec` can go unannounced.
@@ -48,7 +48,7 @@ pub struct Watcher {
     root: Root,
     census: Census,
     members: BTreeMap<u32, Member>,
-    /// Those that are awake, or that no timer will wake.
+    /// Those that are awake, are owed a scan, or that no timer will wake.
     polled: Vec<u32>,
     /// Without them, the caller need not block their signals.
     alarms: Option<Alarms>,
@@ -117,14 +117,16 @@ impl Watcher {
                 .map(|_| member.activity.sleep(false))
                 .map(|()| Urgency::Asleep);
         }
-        if !member.activity.is_awake() && member.activity.has_stirred() {
+        if !member.activity.is_awake()
+            && (member.activity.has_stirred() || member.is_scan_due(false, now))
+        {
             member.wake(now)?;
         }
         let urgency = match member.activity.is_awake() {
             true => member.look(&mut self.context, self.alarms.is_some(), now)?,
             false => Urgency::Asleep,
         };
-        if !member.activity.has_timer() {
+        if !member.activity.has_timer() || member.is_unscanned() {
             self.polled.push(pid);
         }
         Some(urgency)

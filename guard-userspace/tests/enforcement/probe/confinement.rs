@@ -21,10 +21,11 @@ pub fn confine(how: Confinement) -> io::Result<()> {
     };
     let none = CapabilitySet::empty();
     match how {
-        Confinement::LoseCall(number) => fail_call(number, 0),
+        Confinement::LoseCall(number) => fail_call(libc::BPF_JEQ, number, 0),
+        Confinement::LoseCallsFrom(number) => fail_call(libc::BPF_JGE, number, 0),
         Confinement::Listener => {
             let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-            fail_call(libc::SYS_reboot, listener)
+            fail_call(libc::BPF_JEQ, libc::SYS_reboot, listener)
         }
         Confinement::Landlock(folders) => landlock(&folders),
         Confinement::DropCapabilities => Ok(set_capabilities(
@@ -41,8 +42,8 @@ pub fn confine(how: Confinement) -> io::Result<()> {
     }
 }
 
-fn fail_call(number: i64, flags: libc::c_ulong) -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+fn fail_call(comparison: u32, number: i64, flags: libc::c_ulong) -> io::Result<()> {
+    use libc::{BPF_ABS, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k, skip_if_false| libc::sock_filter {
         code: code as u16,
         jt: 0,
@@ -51,7 +52,7 @@ fn fail_call(number: i64, flags: libc::c_ulong) -> io::Result<()> {
     };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, number as u32, 1),
+        step(BPF_JMP | comparison, number as u32, 1),
         step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];

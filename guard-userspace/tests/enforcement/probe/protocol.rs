@@ -85,6 +85,8 @@ pub enum Request {
 pub enum Confinement {
     /// Makes the system call of this number fail as on a kernel that lacks it.
     LoseCall(i64),
+    /// The same for every call from this number up.
+    LoseCallsFrom(i64),
     /// Takes a seccomp listener, as another sandbox would.
     Listener,
     /// Enters a Landlock domain in which only what lies beneath these folders can be read.

@@ -18,7 +18,7 @@ pub struct Case {
     beyond: &'static [Engine],
 }
 
-const GUARANTEES: &str = include_str!("../../../../docs/engines.md");
+const GUARANTEES: &str = include_str!("../../../../docs/development.md");
 
 struct Skipped(String);
 
@@ -117,7 +117,7 @@ impl Case {
         if self.beyond.contains(&host::engine()) {
             assert!(
                 GUARANTEES.contains(&format!("`{}`", self.name)),
-                "docs/engines.md does not list it"
+                "docs/development.md does not list it"
             );
             return Completion::ignored_with("the manual lists it as beyond this engine");
         }

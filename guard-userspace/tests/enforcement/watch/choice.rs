@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     probe::{Confinement, Descent, Probe, Request},
     support::{
-        Case, Diagnosis, Finished, Launch, MIB, Scratch, Setup, host,
+        Case, Diagnosis, Finished, Launch, MIB, Scratch, Setup, events, host,
         policy::{self, DENIED, ZERO},
         skip,
     },
@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(where_seccomp_is_needed_and_missing_the_rule_is_named),
         Case::new(an_outer_watchers_policy_holds_beneath_an_inner_seccomp),
         Case::new(it_starts_beneath_another_supervisor),
+        Case::new(it_needs_no_call_newer_than_linux_3_10),
         Case::new(the_command_never_runs_with_a_foreign_proc),
     ]
 }
@@ -170,4 +171,29 @@ fn the_command_never_runs_with_a_foreign_proc() {
     probe.descend(Descent::Namespaces);
     let refused = probe.finish_as(setup.exec_alone(&[]).args(["echo", "ran"]));
     assert_eq!(refused.fails(125, "host.no-proc").stdout, "");
+}
+
+fn it_needs_no_call_newer_than_linux_3_10() {
+    let (state, probe) = (Scratch::new(), Probe::as_ordinary_user());
+    probe.must(Request::Confine(Confinement::LoseCallsFrom(
+        libc::SYS_finit_module + 1,
+    )));
+    let script = r#"head -c 8G /proc/self/pagemap >/dev/null; wc -c </dev/zero; cat /dev/ptmx
+        $0 events --recent --output json; exec sleep 600"#;
+    let mut exec = exec(
+        &state,
+        &["--timeout", if host::is_guest() { "60s" } else { "4s" }],
+    );
+    let finished = probe
+        .finish_as(exec.args(["sh", "-c", script]).arg(host::readguard()))
+        .exits(124);
+    let rules: Vec<_> = events::parse(&finished.stdout)
+        .iter()
+        .map(|it| it["rule"].clone())
+        .collect();
+    assert_eq!(
+        rules,
+        ["pagemap", "endless-devices", "terminals"],
+        "{finished:?}"
+    );
 }

@@ -41,7 +41,7 @@ class Run:
         variables = agent.variables | {
             "HOME": str(home),
             "PATH": os.environ["PATH"],
-            "READGUARD_ENGINE": "seccomp",
+            "READGUARD_ENGINE": "watch",
         }
         if agent.has_hooks:
             install = ["readguard", "hook", "install", name]

@@ -99,15 +99,17 @@ unprivileged_exec() {
     check "the container has Docker's seccomp profile" \
         prints '^Seccomp:.2' plain 1000 cat /proc/self/status
     check "unguarded, it streams pagemap" plain 1000 "${STREAM_PAGEMAP[@]}"
-    check "exec falls back to seccomp, and says so" \
-        prints 'using the seccomp engine' plain 1000 readguard exec -- sleep 0
+    local long=(dd if=/proc/self/pagemap of=/dev/null bs=64k count=8192)
+    check "the container's root gets the watch engine" \
+        prints 'with the watch engine' plain 0 readguard exec -- readguard status
     check "as a user, the stream gets EFBIG" \
-        prints 'File too large' plain 1000 readguard exec -- "${STREAM_PAGEMAP[@]}"
+        prints 'File too large' plain 1000 readguard exec -- "${long[@]}"
     check "as the container's root, its event names the rule" \
-        prints 'capped /proc/[0-9]+/pagemap.*rule .pagemap' \
-        plain 0 readguard exec -- "${STREAM_PAGEMAP[@]}"
+        prints 'capped /proc/[0-9]+/pagemap.*rule .pagemap' plain 0 readguard exec -- "${long[@]}"
     check "a nested exec is guarded too" prints 'capped.*task inner' \
-        plain 1000 readguard exec -- readguard exec --task inner -- "${STREAM_PAGEMAP[@]}"
+        plain 1000 readguard exec -- readguard exec --task inner -- "${long[@]}"
+    check "the seccomp engine keeps the limit to the byte" prints 'after 1 MiB' \
+        plain 1000 readguard exec --engine seccomp -- "${STREAM_PAGEMAP[@]}"
 }
 
 harms() {
@@ -123,7 +125,7 @@ harms() {
     check "a volume is not filled" prints 'File too large' \
         run_once --tmpfs /small:size=96m "${LABEL[@]}" workload:e2e cp /dev/zero /small/copy
     check "the event names the file" within 10 prints '"place":"/small/copy"' guard_events
-    check "the seccomp engine finds the limit from inside" prints 'maxMemoryShare.*cgroup' \
+    check "the watch engine finds the limit from inside" prints 'maxMemoryShare.*cgroup' \
         run_once "${limit[@]}" "${exec[@]}" "${hoard[@]}"
 }
 
