@@ -62,6 +62,11 @@ pub trait Engine: Send {
         false
     }
 
+    /// Whether ending now would leave some thread's call half changed.
+    fn is_mid_change(&self) -> bool {
+        false
+    }
+
     /// How many of the run's processes it knows that it cannot look into.
     fn out_of_sight(&self) -> usize {
         0

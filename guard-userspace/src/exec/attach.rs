@@ -104,17 +104,20 @@ impl Watcher {
     }
 
     fn run(mut self) {
-        while !self.post.chosen.engine.is_deserted() {
-            match self.post.turn(
-                [&self.children, &self.dismissal].map(|it| Some(it.as_fd())),
-                None,
-            ) {
-                [_, true] => break,
-                [true, _] => {
-                    while let Ok(Some(_)) = self.children.read_signal() {}
-                    while let Ok(Some(_)) = self.post.chosen.engine.reap(WaitOptions::NOHANG) {}
-                }
-                _ => {}
+        let mut is_dismissed = false;
+        loop {
+            let engine = &self.post.chosen.engine;
+            if engine.is_deserted() || is_dismissed && !engine.is_mid_change() {
+                break;
+            }
+            let dismissal = Some(self.dismissal.as_fd()).filter(|_| !is_dismissed);
+            let [has_stops, has_dismissal] = self
+                .post
+                .turn([Some(self.children.as_fd()), dismissal], None);
+            is_dismissed |= has_dismissal;
+            if has_stops {
+                while let Ok(Some(_)) = self.children.read_signal() {}
+                while let Ok(Some(_)) = self.post.chosen.engine.reap(WaitOptions::NOHANG) {}
             }
         }
         self.post.flush();

@@ -2,12 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
     },
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -29,8 +27,10 @@ use crate::{
 const MAX_CALLERS: usize = 1024;
 /// Room for an event with the longest path and message.
 const MAX_LINE_BYTES: usize = 256 << 10;
-/// For a reply that is larger than the socket's buffer.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// More than a socket holds, so that one turn takes in all that was waiting.
+const CHUNKS_IN_A_TURN: usize = 128;
+/// One who leaves this much unread has stalled.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
 const LISTENER: u64 = 0;
 
 pub struct Callers {
@@ -44,6 +44,9 @@ pub struct Callers {
 pub struct Caller {
     stream: UnixStream,
     unread: Vec<u8>,
+    unsent: Vec<u8>,
+    /// Whether epoll tells when there is room for those.
+    awaits_room: bool,
     pub pid: i32,
     pub uid: u32,
     pub role: Role,
@@ -84,10 +87,11 @@ impl Callers {
     pub fn accept(&self) -> Option<Caller> {
         let (stream, _) = self.listener.accept().ok()?;
         let peer = getsockopt(&stream, sockopt::PeerCredentials).ok()?;
-        stream.set_write_timeout(Some(PATIENCE)).ok()?;
         Some(Caller {
             stream,
             unread: Vec::new(),
+            unsent: Vec::new(),
+            awaits_room: false,
             pid: peer.pid(),
             uid: peer.uid(),
             role: Role::Asker,
@@ -121,6 +125,23 @@ impl Callers {
         keys
     }
 
+    /// Has those who are owed the rest of a reply show up as [`ready`](Self::ready) once there is room for it.
+    pub fn await_room(&mut self) {
+        for (&key, caller) in &mut self.all {
+            if caller.awaits_room == caller.unsent.is_empty() {
+                caller.awaits_room = !caller.awaits_room;
+                let mut flags = epoll::EventFlags::IN;
+                flags.set(epoll::EventFlags::OUT, caller.awaits_room);
+                let _ = epoll::modify(
+                    &self.epoll,
+                    &caller.stream,
+                    epoll::EventData::new_u64(key),
+                    flags,
+                );
+            }
+        }
+    }
+
     pub fn hang_up(&mut self, key: u64) -> Option<Caller> {
         let caller = self.all.remove(&key)?;
         // A child of ours may have a copy of the socket for a moment.
@@ -133,10 +154,11 @@ impl Caller {
     /// What it has asked since the last time, and whether it is still there and making sense.
     pub fn requests(&mut self) -> (Vec<Request>, bool) {
         let (mut requests, mut chunk) = (Vec::new(), [0; 4096]);
-        while self.unread.len() < MAX_LINE_BYTES {
+        for _ in 0..CHUNKS_IN_A_TURN {
             match net::recv(&self.stream, &mut chunk, RecvFlags::DONTWAIT) {
                 Ok((len @ 1.., _)) => self.unread.extend(&chunk[..len]),
-                outcome => return (requests, outcome == Err(Errno::AGAIN)),
+                Err(Errno::AGAIN) => break,
+                _ => return (requests, false),
             }
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 match serde_json::from_slice(self.unread.drain(..=end).as_slice()) {
@@ -145,31 +167,30 @@ impl Caller {
                 }
             }
         }
-        (requests, false)
+        (requests, self.unread.len() < MAX_LINE_BYTES)
     }
 
-    /// In one call, so that the timeout bounds the whole.
-    pub fn send(&self, replies: impl IntoIterator<Item = Reply>) -> io::Result<()> {
-        let lines = lines(replies);
-        let sent = match self.role {
-            Role::Follower(_) => net::send(
+    /// Sends as much as there is room for, of these and of what is owed. `None` to hang up.
+    pub fn send(&mut self, replies: impl IntoIterator<Item = Reply>) -> Option<()> {
+        let owed = self.unsent.len();
+        for reply in replies {
+            self.unsent.extend((text::json(&reply) + "\n").bytes());
+        }
+        if owed >= MAX_UNSENT_BYTES && self.unsent.len() > owed {
+            return None;
+        }
+        if !self.unsent.is_empty() {
+            match net::send(
                 &self.stream,
-                lines.as_bytes(),
+                &self.unsent,
                 SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-            )?,
-            _ => (&self.stream).write(lines.as_bytes())?,
-        };
-        (sent == lines.len())
-            .then_some(())
-            .ok_or(io::ErrorKind::WriteZero.into())
+            ) {
+                Ok(sent) => _ = self.unsent.drain(..sent),
+                Err(errno) => return (errno == Errno::AGAIN).then_some(()),
+            }
+        }
+        Some(())
     }
-}
-
-fn lines(replies: impl IntoIterator<Item = Reply>) -> String {
-    replies
-        .into_iter()
-        .map(|it| text::json(&it) + "\n")
-        .collect()
 }
 
 /// Readable when somebody has connected, spoken or hung up.

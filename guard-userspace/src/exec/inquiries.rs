@@ -67,7 +67,7 @@ impl Inquiries {
                 let mut answered = requests
                     .into_iter()
                     .map(|it| self.answer(caller, it, chosen, output));
-                answered.all(|it| it.is_some()) && is_there
+                answered.all(|it| it.is_some()) && is_there && caller.send([]).is_some()
             });
             if !is_there
                 && let Some(Caller {
@@ -79,7 +79,7 @@ impl Inquiries {
                 chosen.engine.reclaim(pid.cast_unsigned());
             }
         }
-        if let Some(caller) = callers.accept() {
+        if let Some(mut caller) = callers.accept() {
             let is_trusted = host::is_root_or_self(caller.uid)
                 || self.user == Some(caller.uid)
                 || self.is_inside(&caller);
@@ -87,7 +87,7 @@ impl Inquiries {
             status.out_of_sight = is_trusted
                 .then(|| chosen.engine.out_of_sight())
                 .filter(|&count| count != 0);
-            if caller.send([Reply::Run(status)]).is_ok() && is_trusted {
+            if caller.send([Reply::Run(status)]).is_some() && is_trusted {
                 callers.keep(caller);
             }
         }
@@ -107,10 +107,11 @@ impl Inquiries {
                 caller.role = Role::Follower(output.published);
                 let old = output.recent.len().saturating_sub(output.published - had);
                 let news = output.recent.iter().skip(old).cloned().map(Reply::Event);
-                stalled.extend(caller.send(news).is_err().then_some(*key));
+                stalled.extend(caller.send(news).is_none().then_some(*key));
             }
         }
         stalled.into_iter().for_each(|key| _ = callers.hang_up(key));
+        callers.await_room();
     }
 
     /// `None` to hang up.
@@ -129,7 +130,7 @@ impl Inquiries {
             Request::Recent => {
                 chosen.engine.flush(output);
                 let events = output.recent.iter().map(Arc::clone).map(Reply::Event);
-                return caller.send(events.chain([Reply::End])).ok();
+                return caller.send(events.chain([Reply::End]));
             }
             Request::Follow if caller.role == Role::Asker => {
                 caller.role = Role::Follower(output.published);
@@ -159,7 +160,7 @@ impl Inquiries {
             }
             _ => return None,
         };
-        caller.send([reply]).ok()
+        caller.send([reply])
     }
 
     fn is_inside(&self, caller: &Caller) -> bool {

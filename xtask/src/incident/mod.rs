@@ -25,7 +25,7 @@ const SANDBOX: &str = r#"
     set -e; top=$1 user=$2
     mount --bind "$3" "$top/venv"; cp "$4" "$top/readguard"; cp "$5" "$top/search.py"; shift 5
     mount -t proc -o subset=pid proc "$top/tree/proc"; ulimit -v 3000000; cd "$top"
-    exec timeout --signal=KILL 1200 setpriv --reuid="$user" --regid="$user" --clear-groups \
+    exec setpriv --reuid="$user" --regid="$user" --clear-groups timeout --signal=KILL 1200 \
         env -i PATH=/nonexistent PYTHONDONTWRITEBYTECODE=1 "$@" venv/bin/python search.py "$top/tree"
 "#;
 const NOBODY: &str = "65534";

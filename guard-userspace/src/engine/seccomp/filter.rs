@@ -85,7 +85,7 @@ fn condition(call: Call, window: &Window, follows_exec: bool) -> Option<Test> {
             is(0, &[libc::SECCOMP_SET_MODE_FILTER as i32]),
             Test::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32),
         ]),
-        Call::Close => return None,
+        Call::Close | Call::Write | Call::EpollWait | Call::SignalWait => return None,
         Call::Exec | Call::ExecAt if !follows_exec => return None,
         Call::OpenAt2
         | Call::Landlock

@@ -128,10 +128,21 @@ fn is_refused_outright(thread: Thread, address: u64, size: u64) -> io::Result<bo
     ))
 }
 
-/// The file that an open leads to. `None` if there is none yet, or no telling.
-pub fn file_of(syscall: &Syscall) -> Option<Cached> {
-    let route = decode(syscall).ok()??.0.route().ok()?;
-    Some((&fs::fstat(route.file).ok()?).into())
+/// The file that an open leads to, or `None` if it will fail or make a new one. It is an error if there is no telling.
+pub fn file_of(syscall: &Syscall) -> io::Result<Option<Cached>> {
+    let Some((lookup, _)) = decode(syscall)? else {
+        return Ok(None);
+    };
+    match lookup.route() {
+        Ok(route) => Ok(Some((&fs::fstat(route.file)?).into())),
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied
+                && !syscall.thread.shares_namespace("user") =>
+        {
+            Err(error)
+        }
+        Err(_) => Ok(None),
+    }
 }
 
 fn caller_would_fail_too(supervisor: &Supervisor, trap: &Trap, error: &io::Error) -> bool {

@@ -18,7 +18,7 @@ use rustix::fs::FileType;
 
 use super::{opening, supervisor::Supervisor};
 use crate::{
-    engine::userspace::{Call, Syscall, is_endless, undo_interruption},
+    engine::userspace::{Call, Repair, Syscall, is_endless, undo_interruption},
     sys::{
         file::Cached,
         ptrace::{self, Stop},
@@ -41,8 +41,7 @@ pub struct Shield {
     requests: Receiver<Release>,
     /// The threads that a debugger wants. Dropping the sender tells it that it may go ahead.
     leaving: HashMap<Thread, Option<Sender<()>>>,
-    /// The threads whose signals are held back, with their own masks, and whether the call has begun.
-    masked: HashMap<Thread, (u64, bool)>,
+    repairs: HashMap<Thread, Repair>,
 }
 
 /// A thread can have one tracer, and this asks us to give way.
@@ -72,7 +71,7 @@ impl Shield {
             supervisor,
             requests,
             leaving: HashMap::new(),
-            masked: HashMap::new(),
+            repairs: HashMap::new(),
         }
     }
 
@@ -99,37 +98,38 @@ impl Shield {
         }
     }
 
-    /// Whether the thread's next stop must come here.
-    pub fn awaits(&self, thread: Thread) -> bool {
-        self.masked.contains_key(&thread)
-    }
-
     pub fn forget(&mut self, thread: Thread) {
         self.leaving.remove(&thread);
-        self.masked.remove(&thread);
+        self.repairs.remove(&thread);
+    }
+
+    pub fn is_repairing(&self, thread: Thread) -> bool {
+        self.repairs.contains_key(&thread)
+    }
+
+    /// Saves the call of a stopped thread, if it needs that. Says whether the thread has been let go on.
+    pub fn repair(&mut self, thread: Thread, mut stop: Stop) -> bool {
+        let repair = self.repairs.remove(&thread).or_else(|| match stop {
+            // A signal that is blocked by the time that the thread goes on is put back in its queue.
+            Stop::Signal(_) if self.has_waited_for_us(thread) => Repair::without_signals(thread),
+            // Only a traced thread is woken by a signal that it ignores, which can be dropped.
+            Stop::Signal(number) => {
+                stop = Stop::Signal(0);
+                undo_interruption(thread, || is_ignored(thread, number))
+            }
+            Stop::Interrupt if self.leaving.contains_key(&thread) => {
+                undo_interruption(thread, || true)
+            }
+            _ => None,
+        });
+        let unfinished = repair.and_then(|it| it.advance(thread, stop));
+        unfinished
+            .map(|it| self.repairs.insert(thread, it))
+            .is_some()
     }
 
     /// Lets a stopped thread go on. False if it is not ours, and was stopped by job control.
-    pub fn attend(&mut self, thread: Thread, stop: Stop) -> bool {
-        match (stop, self.masked.remove(&thread)) {
-            (Stop::Syscall, Some((mask, false))) => {
-                self.masked.insert(thread, (mask, true));
-                return ptrace::run_to_syscall(thread, stop).is_ok();
-            }
-            (_, Some((mask, _))) => _ = ptrace::swap_signal_mask(thread, mask),
-            (Stop::Signal(_), None) if self.hold_signals_back(thread).is_some() => {
-                // A signal that is blocked by now goes back in its queue.
-                return ptrace::run_to_syscall(thread, stop).is_ok();
-            }
-            // Only a traced thread is woken by a signal that it ignores.
-            (Stop::Signal(number), None) => {
-                _ = undo_interruption(thread, || !has_handler(thread, number))
-            }
-            (Stop::Interrupt, None) => {
-                _ = undo_interruption(thread, || self.leaving.contains_key(&thread))
-            }
-            _ => {}
-        }
+    pub fn resume(&mut self, thread: Thread, stop: Stop) -> bool {
         match self.leaving.remove(&thread) {
             Some(_done) => ptrace::detach(thread, stop),
             None => ptrace::resume(thread, stop),
@@ -137,15 +137,13 @@ impl Shield {
         .is_ok()
     }
 
-    /// `None` unless the thread was interrupted in a call that cannot have been waiting for anything else.
-    fn hold_signals_back(&mut self, thread: Thread) -> Option<()> {
+    /// Whether the thread was interrupted in a call that cannot have been waiting for anything else.
+    fn has_waited_for_us(&self, thread: Thread) -> bool {
         let registers = Registers::of(thread)
             .ok()
-            .filter(Registers::may_be_restarted)?;
-        Syscall::in_registers(thread, &registers).filter(|it| self.never_waits(it))?;
-        let mask = ptrace::swap_signal_mask(thread, u64::MAX).ok()?;
-        self.masked.insert(thread, (mask, false));
-        Some(())
+            .filter(Registers::may_be_restarted);
+        (registers.and_then(|it| Syscall::in_registers(thread, &it)))
+            .is_some_and(|it| self.never_waits(&it))
     }
 
     fn never_waits(&self, syscall: &Syscall) -> bool {
@@ -158,7 +156,7 @@ impl Shield {
         };
         match syscall.call {
             Call::Open | Call::OpenAt | Call::OpenAt2 => {
-                opening::file_of(syscall).is_none_or(never_waits)
+                opening::file_of(syscall).is_ok_and(|it| it.is_none_or(never_waits))
             }
             Call::Read | Call::Readv | Call::Pread | Call::Preadv | Call::Preadv2 => {
                 let number = syscall.arguments[0] as u32;
@@ -171,7 +169,12 @@ impl Shield {
                         .cached(number)
                         .is_ok_and(|it| it.kind != FileType::Unknown && never_waits(it))
             }
-            Call::Sendfile | Call::Splice | Call::Close => false,
+            Call::Sendfile
+            | Call::Splice
+            | Call::Close
+            | Call::Write
+            | Call::EpollWait
+            | Call::SignalWait => false,
             Call::Fcntl => matches!(
                 syscall.arguments[1] as i32,
                 libc::F_DUPFD | libc::F_DUPFD_CLOEXEC
@@ -187,8 +190,15 @@ fn is_null(file: Cached) -> bool {
     file.represents == rustix::fs::makedev(1, 3)
 }
 
-fn has_handler(thread: Thread, signal: i32) -> bool {
-    let caught =
-        || u64::from_str_radix(thread.status().ok()?.all("SigCgt").next()?.trim(), 16).ok();
-    caught().is_none_or(|mask| mask >> (signal - 1) & 1 == 1)
+fn is_ignored(thread: Thread, signal: i32) -> bool {
+    let is_in = |set| {
+        let mask = u64::from_str_radix(thread.status().ok()?.all(set).next()?.trim(), 16).ok()?;
+        Some(mask >> (signal - 1) & 1 == 1)
+    };
+    match signal {
+        libc::SIGCHLD | libc::SIGWINCH | libc::SIGURG | libc::SIGCONT => {
+            is_in("SigCgt") == Some(false)
+        }
+        _ => is_in("SigIgn") == Some(true),
+    }
 }

@@ -27,11 +27,7 @@ use crate::{
     },
     error::Failure,
     event::Sink,
-    sys::{
-        host,
-        ptrace::{self, Stop},
-        thread::Thread,
-    },
+    sys::{host, ptrace::Stop, thread::Thread},
 };
 
 /// Returns once a denial and a cap have been proven. The calling thread must be the one that starts `command`.
@@ -97,21 +93,23 @@ impl Supervised {
         if status.continued() {
             return false;
         }
-        let is_watchers =
-            self.watcher.is_holding(thread) && (stop.is_none() || !self.shield.awaits(thread));
-        if is_watchers && self.watcher.attend(thread, stop) {
-            return true;
-        }
-        let Some(stop) = stop else {
+        let Some(mut stop) = stop else {
+            self.watcher.attend(thread, None);
             self.shield.forget(thread);
             self.command.take_if(|it| *it == child);
             return false;
         };
-        if self.watcher.is_holding(thread) {
-            // This stop may have taken the place of the one that the watcher asked for.
-            let _ = ptrace::interrupt(thread);
+        let was_repairing = self.shield.is_repairing(thread);
+        let is_shields = was_repairing || !self.watcher.is_repairing(thread);
+        if is_shields && self.shield.repair(thread, stop) {
+            return stop != Stop::Group;
         }
-        self.shield.attend(thread, stop) && stop != Stop::Group
+        if was_repairing {
+            // The watcher has not seen that call begin, so for it the thread is between two.
+            stop = Stop::Signal(0);
+        }
+        self.watcher.attend(thread, Some(stop))
+            || self.shield.resume(thread, stop) && stop != Stop::Group
     }
 }
 

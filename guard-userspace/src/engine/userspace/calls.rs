@@ -86,6 +86,10 @@ pub enum Call {
     Close,
     Seccomp,
     Ptrace,
+    Write,
+    /// `epoll_wait` and `epoll_pwait`.
+    EpollWait,
+    SignalWait,
 }
 
 const NONE: u32 = u32::MAX;
@@ -93,7 +97,7 @@ const X32: u32 = 0x4000_0000;
 
 /// Each call's number on x86-64, i386, x32, arm64 and arm. The filter tries them in this order.
 #[rustfmt::skip]
-const NUMBERS: [(Call, [u32; 5]); 27] = [
+const NUMBERS: [(Call, [u32; 5]); 31] = [
     (Call::Read,       [0,    3,   X32,       63,   3]),
     (Call::OpenAt,     [257,  295, X32 + 257, 56,   322]),
     (Call::Pread,      [17,   180, X32 + 17,  67,   180]),
@@ -121,6 +125,10 @@ const NUMBERS: [(Call, [u32; 5]); 27] = [
     (Call::Close,      [3,    6,   X32 + 3,   57,   6]),
     (Call::Seccomp,    [317,  354, X32 + 317, 277,  383]),
     (Call::Ptrace,     [101,  26,  X32 + 521, 117,  26]),
+    (Call::Write,      [1,    4,   X32 + 1,   64,   4]),
+    (Call::EpollWait,  [232,  256, X32 + 232, NONE, 252]),
+    (Call::EpollWait,  [281,  319, X32 + 281, 22,   346]),
+    (Call::SignalWait, [128,  177, X32 + 523, 137,  177]),
 ];
 
 #[derive(Debug)]

@@ -47,6 +47,10 @@ impl Census {
         }
     }
 
+    pub fn try_again(&mut self, id: u32) {
+        self.unborn.push(id);
+    }
+
     /// Processes of the whole host, each once. An id comes again when it has been reused.
     pub fn newcomers(&mut self, now: Instant) -> Vec<u32> {
         let latest = self.cursor.as_ref().and_then(latest_id);
@@ -59,7 +63,7 @@ impl Census {
             (Some(latest), Some((at, then))) if latest.wrapping_sub(previous) < MAX_STRIDE => {
                 let (born, unborn): (Vec<_>, _) = (previous + 1..=latest).partition(exists);
                 found.extend(born);
-                self.unborn = unborn;
+                self.unborn.extend(unborn);
                 latest != then && now >= at + BACKSTOP
             }
             // The ids have wrapped or leapt, so any of those that were seen may be another's now.

@@ -14,6 +14,7 @@ use super::{
     activity::{Activity, Counters},
     descriptors::{self, Descriptors, Holder},
     estimate::Interval,
+    readers,
     ruled_file::Info,
     suspect::Suspicion,
     tracer::Tracer,
@@ -96,6 +97,8 @@ struct Scan {
     bytes_before: u64,
     /// Only while it has a ruled file.
     stat: Option<Box<Stat>>,
+    /// What its living threads had read; only once it has reaped a child too.
+    own_bytes: Option<u64>,
 }
 
 impl Member {
@@ -117,6 +120,7 @@ impl Member {
                 counters: Counters::default(),
                 bytes_before: 0,
                 stat: None,
+                own_bytes: None,
             },
             urgency: Urgency::Awake,
             walk: None,
@@ -259,8 +263,17 @@ impl Member {
         }
         let stat = self.scan.stat.insert(Box::new(self.stat()?));
         self.has_had_children |= stat.cminflt != 0;
+        let own_bytes = (stat.cminflt != 0).then(|| readers::bytes_read_by_threads(self.view));
+        let own_before = std::mem::replace(&mut self.scan.own_bytes, own_bytes);
         if let Some(previous) = previous {
-            interval = refine(interval, &previous, stat, self.view);
+            // It has reaped a child, whose reads have been added to its own.
+            if stat.cminflt != previous.cminflt {
+                let own = own_bytes
+                    .zip(own_before)
+                    .map(|(now, then)| now.saturating_sub(then));
+                interval.bytes = interval.bytes.min(own.unwrap_or(MAX_UNSCANNED));
+            }
+            interval.silent = silent_time(interval, &previous, stat, self.view);
         }
         let since_unlisted = Interval {
             bytes: after.bytes.saturating_sub(unlisted_since),
@@ -299,7 +312,7 @@ impl Member {
         };
         let delivered = file.follow(self.view, number, info, since, &mut context.witness);
         let is_doubtful =
-            file.estimate.awaits_witness() || is_new && file.meter.open.bytes.get() != 0;
+            is_new && (file.estimate.awaits_witness() || file.meter.open.bytes.get() != 0);
         if let Some((_, _, bytes)) = &mut self.walk {
             *bytes = bytes.saturating_sub(delivered);
         }
@@ -340,22 +353,13 @@ impl Member {
     }
 }
 
-/// Adds what two `stat`s show of the time between them.
-fn refine(interval: Interval, before: &Stat, after: &Stat, view: Thread) -> Interval {
-    // It has reaped a child, whose reads have been added to its own.
-    if after.cminflt != before.cminflt {
-        return Interval::default();
-    }
-    let [inside, outside] = [(after.stime, before.stime), (after.utime, before.utime)]
-        .map(|it| it.0.saturating_sub(it.1));
-    // New pages show one long `read`, whose bytes will be counted when it returns.
+/// The time in the kernel between two `stat`s, if that is all there is to show for it.
+fn silent_time(interval: Interval, before: &Stat, after: &Stat, view: Thread) -> Duration {
+    let inside = after.stime.saturating_sub(before.stime);
     let is_silent = interval.bytes == 0
-        && inside > outside
+        && inside > after.utime.saturating_sub(before.utime)
+        // New pages show one long `read`, whose bytes will be counted when it returns.
         && (after.minflt == before.minflt || descriptors::has_ring(view));
-
     let tick = Duration::from_secs(1) / procfs::ticks_per_second() as u32;
-    Interval {
-        silent: tick * if is_silent { inside as u32 } else { 0 },
-        ..interval
-    }
+    tick * if is_silent { inside as u32 } else { 0 }
 }

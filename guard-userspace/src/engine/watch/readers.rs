@@ -25,7 +25,7 @@ impl Readers {
         }
         let work_of = |thread: Thread| match splices {
             true => Some(Stat::from_read(&*thread.read_own("stat").ok()?).ok()?.stime),
-            false => Fields(thread.read_own("io").ok()?).bytes_read().ok(),
+            false => bytes_read_by(thread),
         };
         let now = threads
             .into_iter()
@@ -44,6 +44,15 @@ impl Readers {
         let busy = done.into_iter().filter(|it| it.1 > most / BYSTANDER);
         busy.map(|it| it.0).collect()
     }
+}
+
+fn bytes_read_by(thread: Thread) -> Option<u64> {
+    Fields(thread.read_own("io").ok()?).bytes_read().ok()
+}
+
+/// Unlike the count of a whole process, this leaves out the children that it has reaped.
+pub fn bytes_read_by_threads(view: Thread) -> u64 {
+    view.threads().into_iter().filter_map(bytes_read_by).sum()
 }
 
 /// The threads that sleep in a read of this descriptor. Seeing that takes the right to trace.

@@ -46,9 +46,10 @@ impl Member {
         let Some(file) = self.descriptors.get(number) else {
             return true;
         };
-        // As much again may be read before the next look.
-        let usage = file.estimated_usage(delivered, &context.cgroups);
+        // As much again may be read before the next look, and that one must not come too late.
+        let usage = file.estimated_usage(2 * delivered, &context.cgroups);
         let Some(finding) = file.finding(usage) else {
+            self.suspicion.untraceable.acquit(number);
             return true;
         };
         // A dry run touches nothing that it need not.

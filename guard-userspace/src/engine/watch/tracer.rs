@@ -10,7 +10,7 @@ use super::{
     suspect::Ruling,
 };
 use crate::{
-    engine::userspace::{Call, Syscall, undo_interruption},
+    engine::userspace::{Call, Repair, Syscall, undo_interruption},
     sys::{
         ptrace::{self, Stop},
         registers::Registers,
@@ -32,11 +32,26 @@ enum Phase {
     BetweenCalls,
     /// With the call, if it reads.
     InCall(Option<Syscall>, Ruling),
+    Repairing(Repair),
 }
 
 impl Tracer {
     pub fn is_holding(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    pub fn is_repairing(&self, thread: Thread) -> bool {
+        matches!(self.held.get(&thread), Some((_, Phase::Repairing(_))))
+    }
+
+    /// Whether any thread has registers of ours, which only we can put right.
+    pub fn is_mid_change(&self) -> bool {
+        (self.held.values()).any(|it| {
+            matches!(
+                it.1,
+                Phase::Repairing(_) | Phase::InCall(_, Ruling::Fail(_))
+            )
+        })
     }
 
     pub fn process_of(&self, thread: Thread) -> Option<u32> {
@@ -77,14 +92,27 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
     else {
         return false;
     };
+    let phase = match (stop, phase) {
+        (Stop::Interrupt, Phase::Seized) => {
+            let repair = undo_interruption(thread, || true);
+            member.catch_up(context);
+            repair.map_or(Phase::BetweenCalls, Phase::Repairing)
+        }
+        (_, phase) => phase,
+    };
     let next = match (stop, phase) {
+        (_, Phase::Repairing(repair)) => match repair.advance(thread, stop) {
+            Some(unfinished) => {
+                context
+                    .tracer
+                    .held
+                    .insert(thread, (member.pid, Phase::Repairing(unfinished)));
+                return true;
+            }
+            None => Some(Phase::BetweenCalls),
+        },
         // A stopped process reads nothing, and its parent is told of the stop only if we let go.
         (Stop::Group, _) => None,
-        (Stop::Interrupt, Phase::Seized) => {
-            let _ = undo_interruption(thread, || true);
-            member.catch_up(context);
-            Some(Phase::BetweenCalls)
-        }
         (Stop::Syscall, Phase::InCall(syscall, ruling)) => {
             let _ = leave_call(context, member, thread, syscall, ruling);
             // Letting go wakes the thread as a signal would, so it must not be about to read.
@@ -93,7 +121,8 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
                 .then_some(Phase::BetweenCalls)
         }
         (Stop::Syscall, _) => enter_call(context, member, thread),
-        (Stop::Event(_), phase @ Phase::InCall(..)) => Some(phase),
+        // Beside the seccomp engine, a thread stops in the middle of a `fork` too.
+        (Stop::Event(_), _) => Some(Phase::InCall(None, Ruling::Unrelated)),
         _ => Some(Phase::BetweenCalls),
     };
     next.zip(context.tracer.held.get_mut(&thread))

@@ -17,11 +17,16 @@ use crate::{
 
 /// So many looks in a row must find that it could be reading nothing else.
 const SOLE_SOURCE_LOOKS: u32 = 8;
+/// Another watcher that traces it is given this many looks in which to refuse it.
+const ANOTHERS_LOOKS: u32 = 25;
 /// Memory is running out once this part is left of what there was when the limit was reached.
 const LAST_PART: u64 = 4;
 
 #[derive(Default)]
 pub struct Untraceable {
+    /// The descriptor that it was last caught with.
+    number: Option<u32>,
+    looks: u32,
     sole_source_looks: u32,
     /// The memory that was left to it at its first offence, and what it had read by then.
     first: Option<(u64, u64)>,
@@ -29,12 +34,22 @@ pub struct Untraceable {
     is_killed: bool,
 }
 
+impl Untraceable {
+    /// Notes that a file is within its limits.
+    pub fn acquit(&mut self, number: u32) {
+        if self.number == Some(number) {
+            *self = Self {
+                is_reported: self.is_reported,
+                ..Self::default()
+            };
+        }
+    }
+}
+
 impl Member {
     /// For a file that `reader` is streaming, or is known to wait on.
     pub fn judge_untraceable(&mut self, context: &Context, number: u32, reader: Thread) {
         let is_named = self.names_file(number);
-        // That one is about to refuse it, or will let go of it soon.
-        let is_anothers = is_traced_by_a_watcher(reader);
         let is_agent = (self.is_first || self.has_had_children) && !is_named;
         let is_sole_source =
             (sources(reader).iter()).all(|&it| it == number || it == 0 && is_named);
@@ -54,7 +69,10 @@ impl Member {
         } else {
             0
         };
+        (state.number, state.looks) = (Some(number), state.looks.saturating_add(1));
+        let is_anothers = state.looks < ANOTHERS_LOOKS && is_traced_by_a_watcher(reader);
         let is_sure = match finding.kind {
+            _ if file.estimate.is_guess && !is_named => false,
             Kind::Walked => false,
             Kind::Bytes if file.estimate.is_guess => false,
             Kind::Sequential => !file.assumes_offsets(finding),

@@ -151,8 +151,11 @@ impl Watcher {
     }
 
     fn admit_newcomers(&mut self, now: Instant) {
-        let found = self.census.newcomers(now).into_iter();
+        let mut found = self.census.newcomers(now);
+        // So a child is looked at after its parent, and has another by then if that has ended.
+        found.sort_unstable();
         let mut newcomers: Vec<_> = found
+            .into_iter()
             .filter_map(|pid| tree::living(pid.cast_signed()))
             .collect();
         // Parents first. Those of one clock tick are out of order only where the ids have wrapped.
@@ -166,8 +169,14 @@ impl Watcher {
             }
             self.members.remove(&pid);
             let parent = self.members.get_mut(&stat.ppid.cast_unsigned());
-            let heritage = match parent.filter(|it| it.stat().is_some()) {
-                Some(parent) => parent.bequeath(&self.context.run),
+            let heritage = match parent {
+                Some(parent) if parent.stat().is_some() => parent.bequeath(&self.context.run),
+                // It has just become an orphan.
+                Some(_) => {
+                    self.census.try_again(pid);
+                    self.members.remove(&stat.ppid.cast_unsigned());
+                    continue;
+                }
                 None if self.root.has(&stat) => Heritage::default(),
                 None => continue,
             };
@@ -201,15 +210,21 @@ impl Watcher {
         }
     }
 
-    pub fn is_holding(&self, thread: Thread) -> bool {
+    pub fn is_repairing(&self, thread: Thread) -> bool {
+        self.context.tracer.is_repairing(thread)
+    }
+
+    fn is_holding(&self, thread: Thread) -> bool {
         self.context.tracer.process_of(thread).is_some()
     }
 
     /// Deals with a stop of a thread that it holds, or with `None` its end. Returns false if it has
     /// no more use for the thread, which the caller must then let go on.
     pub fn attend(&mut self, thread: Thread, stop: Option<Stop>) -> bool {
-        let process = self.context.tracer.process_of(thread);
-        let Some(member) = process.and_then(|it| self.members.get_mut(&it)) else {
+        let Some(process) = self.context.tracer.process_of(thread) else {
+            return false;
+        };
+        let Some(member) = self.members.get_mut(&process) else {
             self.context.tracer.forget(thread);
             return false;
         };
@@ -304,6 +319,10 @@ impl Engine for Watcher {
     fn processes(&self) -> Option<Vec<u32>> {
         let living = self.members.values().filter(|it| it.stat().is_some());
         Some(living.map(|it| it.pid).collect())
+    }
+
+    fn is_mid_change(&self) -> bool {
+        self.context.tracer.is_mid_change()
     }
 
     fn is_deserted(&self) -> bool {

@@ -7,12 +7,18 @@ use serde_json::json;
 
 use crate::{
     probe::{Outcome, Plan, Probe, Request},
-    support::{Case, Launch, Role, Scratch, Shared, Terminal, events::assert_has},
+    support::{Case, Launch, Role, Scratch, Shared, Terminal, events::assert_has, host},
 };
 
 pub fn cases() -> Vec<Case> {
+    let denial = Case::new(a_terminal_is_denied_only_to_one_who_would_just_wait);
     vec![
-        Case::new(a_terminal_is_denied_only_to_one_who_would_just_wait),
+        // Where the open is not refused, its reads do wait.
+        if host::is_exact() {
+            denial
+        } else {
+            denial.guest_only()
+        },
         Case::new(the_callers_own_terminal_is_never_touched),
         Case::new(a_terminal_on_stdin_is_the_callers_own),
         Case::dangerous(a_device_may_be_opened_for_an_ioctl_but_not_waited_on),
@@ -48,7 +54,6 @@ fn a_terminal_is_denied_only_to_one_who_would_just_wait() {
     }
     guard.assert_no_event_from(&reader);
 
-    // Where the open is not refused, the read is, once it waits.
     reader
         .read_file(&name, Plan::STREAM)
         .assert_is(Outcome::DENIED);

@@ -39,7 +39,14 @@ fn keeping_what_is_read_trips() {
     let expected = json!({"limitKind": "maxRetained", "limit": LIMIT});
     let event = guard.await_event(json!({"task": reader.task}));
     assert_has(&event, expected);
-    assert_after(&event, outcome.amount);
+    assert_after(
+        &event,
+        if host::is_exact() {
+            outcome.amount
+        } else {
+            LIMIT
+        },
+    );
 }
 
 fn reading_or_growing_alone_does_not() {

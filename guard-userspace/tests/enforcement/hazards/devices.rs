@@ -8,7 +8,7 @@ use super::Room;
 use crate::{
     probe::Plan,
     programs::Script,
-    support::{Case, MIB, PATIENCE, Role, Shared, events},
+    support::{Case, MIB, PATIENCE, Role, Shared, events, host},
 };
 
 pub fn cases() -> Vec<Case> {
@@ -35,6 +35,10 @@ fn cat_is_refused(room: Room) {
             control.status.code() == Some(124) || path.contains("vport"),
             "{path}: {control:?}"
         );
+        // Only an engine that judges the open comes before that error.
+        if control.status.code() != Some(124) && !host::is_exact() {
+            continue;
+        }
         waiting += usize::from(control.status.code() == Some(124));
 
         let (finished, log) = room.guarded_as_root(&[], &format!("$GUARD {cat}"));

@@ -19,6 +19,9 @@ pub fn cases() -> Vec<Case> {
         Case::new(survivors_end_with_a_killed_keeper),
         Case::new(a_signal_still_ends_a_real_wait),
         Case::new(a_signal_that_is_ignored_cuts_no_read_short),
+        Case::new(a_signal_that_is_ignored_spoils_no_write_and_no_timeout),
+        Case::new(a_process_that_cannot_be_inspected_is_not_left_deaf),
+        Case::new(a_reader_that_forks_is_capped_outside_the_window),
         Case::new(a_debugger_in_a_pid_namespace_is_given_way_to),
         Case::new(a_stalled_stderr_holds_no_call_up),
         Case::new(an_open_file_keeps_its_budget_among_thousands_of_closed_ones),
@@ -145,4 +148,55 @@ fn a_debugger_in_a_pid_namespace_is_given_way_to() {
     let script =
         "unshare --user --map-root-user --pid --fork --mount-proc strace -e trace=exit_group true";
     Script::new(&["unshare", "strace"], script).works("exit_group(0)");
+}
+
+fn a_signal_that_is_ignored_spoils_no_write_and_no_timeout() {
+    let program = r"
+import os, select, signal, sys, time
+parent, data = os.getpid(), os.urandom(1 << 20)
+outlet, inlet = os.pipe()
+if not os.fork():
+    heard = b''
+    while len(heard) < len(data):
+        os.kill(parent, signal.SIGWINCH); time.sleep(0.005); heard += os.read(outlet, 1 << 16)
+    print('same', heard == data, flush=True)
+    while os.getppid() == parent: os.kill(parent, signal.SIGWINCH); time.sleep(0.05)
+    os._exit(0)
+written = os.write(inlet, data)
+select.epoll().poll(1)
+print('wrote', written)
+";
+    let script = Script::new(&["python3"], "python3 main.py").with_file("main.py", program);
+    script.works("same True\nwrote 1048576");
+}
+
+fn a_process_that_cannot_be_inspected_is_not_left_deaf() {
+    let program = r"
+import ctypes, os, signal
+ctypes.CDLL(None).prctl(4, 0)
+signal.signal(signal.SIGALRM, lambda *_: exit('rang'))
+signal.alarm(1)
+open('fifo')
+";
+    let script =
+        Script::new(&["python3"], "mkfifo fifo; python3 main.py").with_file("main.py", program);
+    script.guarded(Role::Baseline).0.exits(1).says("rang");
+}
+
+fn a_reader_that_forks_is_capped_outside_the_window() {
+    let program = r"
+import os
+os.dup2(os.open('/proc/self/pagemap', 0), 50)
+null = os.open('/dev/null', os.O_WRONLY)
+for _ in range(4000):
+    os.write(null, os.read(50, 1 << 16))
+    os.fork() or os._exit(0)
+    os.wait()
+";
+    let script = Script::new(&["python3"], "python3 main.py").with_file("main.py", program);
+    script
+        .guarded(Role::Baseline)
+        .0
+        .exits(1)
+        .says("File too large");
 }

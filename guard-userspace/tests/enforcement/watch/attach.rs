@@ -1,5 +1,7 @@
 //! `attach` guards a process that is already running.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,8 +10,8 @@ use crate::{
         Case, Finished, Launch, MIB, NOBODY, Setup,
         events::{self, assert_has},
         host,
-        policy::{PAGEMAP, ZERO},
-        wait_until,
+        policy::{self, PAGEMAP, ZERO},
+        skip, wait_until,
     },
 };
 
@@ -19,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_guarded_process_is_left_as_it_is),
         Case::new(a_dry_run_can_be_followed_by_the_real_one),
         Case::new(the_hook_hears_and_no_pipe_is_held_open),
+        Case::new(what_another_run_traces_is_not_left_to_it),
         Case::new(ending_the_watcher_ends_the_watch),
         Case::new(what_cannot_be_watched_is_refused),
     ]
@@ -134,6 +137,31 @@ fn the_hook_hears_and_no_pipe_is_held_open() {
         .succeeds()
         .says("File too large")
         .says("Rule `pagemap`");
+}
+
+fn what_another_run_traces_is_not_left_to_it() {
+    if !host::kernel_is_at_least(5, 14) {
+        skip("the seccomp engine needs Linux 5.14");
+    }
+    let (setup, target) = (Setup::new(), Probe::unguarded());
+    let (mut inner, mut exec) = (target.child(), Command::new(host::readguard()));
+    exec.args([
+        "exec",
+        "--engine",
+        "seccomp",
+        "--policy",
+        &setup.policy_file(),
+        "--tag",
+        &setup.tag,
+        "--",
+    ]);
+    setup.set_rules(json!([policy::deny("other", policy::DENIED)]));
+    inner.continue_under(exec);
+    attach(&setup, target.pid, &["--events", &setup.event_file()]).succeeds();
+    inner.turn_into(&host::shell(
+        "exec head -c 64G /proc/self/pagemap >/dev/null",
+    ));
+    setup.await_event(json!({"rule": "pagemap", "killed": true}));
 }
 
 fn ending_the_watcher_ends_the_watch() {

@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(large_blocks_of_urandom_are_whole),
         Case::new(a_holder_of_capped_files_reads_gigabytes_of_others),
         Case::new(half_of_a_comparison_counts_as_half),
+        Case::new(a_suspect_that_is_cleared_has_lost_nothing),
         Case::new(survivors_of_a_killed_watcher_go_on),
         Case::new(one_that_is_out_of_sight_is_counted_in_silence),
         Case::dangerous(sudo_works),
@@ -65,6 +66,32 @@ print(total >> 30, 'GiB, then', [len(os.read(file, 64)) for file in held])
 fn half_of_a_comparison_counts_as_half() {
     let script = "truncate -s 3G zeros; cmp -n 3G zeros /dev/zero; echo same";
     Script::new(&["cmp"], script).works("same");
+}
+
+/// Its few keys make it a suspect, and it is nearly always in the middle of a write.
+fn a_suspect_that_is_cleared_has_lost_nothing() {
+    let program = r"
+import os, sys
+keys = os.open('/dev/urandom', 0)
+with open('large', 'wb') as large: large.write(bytes(range(256)) * 4096)
+large = os.open('large', 0)
+for _ in range(40):
+    os.read(keys, 32)
+    assert os.write(1, os.pread(large, 1 << 20, 0)) == 1 << 20
+";
+    let slow = r"
+import os, time
+heard = b''
+while block := os.read(0, 1 << 16): heard += block; time.sleep(0.001)
+print('whole', heard == bytes(range(256)) * 4096 * 40)
+";
+    let script = Script::new(&["python3"], "python3 main.py | python3 slow.py");
+    let (finished, log) = (script
+        .with_file("main.py", program)
+        .with_file("slow.py", slow))
+    .guarded(Role::Enforced);
+    finished.succeeds().says("whole True");
+    events::assert_none(&log);
 }
 
 fn survivors_of_a_killed_watcher_go_on() {

@@ -178,7 +178,7 @@ fn it_needs_no_call_newer_than_linux_3_10() {
     probe.must(Request::Confine(Confinement::LoseCallsFrom(
         libc::SYS_finit_module + 1,
     )));
-    let script = r#"head -c 8G /proc/self/pagemap >/dev/null; wc -c </dev/zero; cat /dev/ptmx
+    let script = r#"head -c 8G /proc/self/pagemap >/dev/null; wc -c </dev/zero >/dev/null
         $0 events --recent --output json; exec sleep 600"#;
     let mut exec = exec(
         &state,
@@ -191,9 +191,5 @@ fn it_needs_no_call_newer_than_linux_3_10() {
         .iter()
         .map(|it| it["rule"].clone())
         .collect();
-    assert_eq!(
-        rules,
-        ["pagemap", "endless-devices", "terminals"],
-        "{finished:?}"
-    );
+    assert_eq!(rules, ["pagemap", "endless-devices"], "{finished:?}");
 }

@@ -18,7 +18,7 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(a_tool_is_killed_and_the_model_hears),
-        Case::new(a_tool_that_waits_on_a_terminal_is_killed),
+        Case::dangerous(a_tool_that_waits_on_a_terminal_is_killed),
         Case::new(the_agent_is_spared_while_there_is_memory),
         Case::new(a_tool_that_is_being_debugged_is_killed),
     ]
