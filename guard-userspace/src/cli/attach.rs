@@ -38,17 +38,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut guard = Client::try_connect(&args.state_dir.path).unwrap_or_default();
     let workload = guarding::workload(pid, guard.as_mut())?;
     drop(guard);
-    let covering = match &workload.enforced[..] {
-        [] if terms.tagging.audit => &workload.audited,
-        enforced => enforced,
-    };
-    if covering.is_empty() {
+    let has_wishes =
+        !terms.policy_paths.is_empty() || terms.events.is_some() || terms.tagging.task.is_some();
+    if workload.enforced.is_empty()
+        && (workload.audited.is_empty() || !terms.tagging.audit || has_wishes)
+    {
         return Ok(exec::attach(&guarding::process(pid)?, &terms)?.into());
     }
-    if !terms.policy_paths.is_empty() || terms.events.is_some() {
+    if has_wishes || terms.tagging.audit && !workload.enforced.is_empty() {
         tracing::warn!(
-            "process {pid} is under {} already, so --policy and --events have no effect",
-            covering.join(", ")
+            "process {pid} is guarded by {} already, so these flags have no effect",
+            workload.enforced.join(", ")
         );
     }
     Ok(ExitCode::SUCCESS)

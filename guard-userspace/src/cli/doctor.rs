@@ -2,17 +2,18 @@
 
 use std::{
     io::{self, Write},
-    path::Path,
+    path::PathBuf,
     process::ExitCode,
 };
 
+use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{Format, StateDirArg};
 use crate::{
     control::{client::Client, runs::EngineName, status::Mechanism},
     engine::bpf::{Guard, Settings, host::lsm_inactive},
-    engine::{self, Choice},
+    engine::{self, Choice, Scope},
     error::{self, Failure},
     hook::setup::{Hook, HookStatus, Owner},
     logging,
@@ -35,13 +36,21 @@ Exit status: 0 if this host can enforce, and 3 if not. Without root, or with --e
 watch or seccomp, it is 0 if `exec` works.
 
 Examples:
-  readguard doctor
+  readguard doctor --policy agents.yaml
   sudo readguard doctor
   sudo readguard doctor --output json | jq .mechanism")]
 pub struct Args {
     /// With watch or seccomp, try only that engine, and load no eBPF
-    #[arg(long, value_enum, default_value_t)]
-    engine: Choice,
+    #[arg(long, value_enum)]
+    engine: Option<Choice>,
+
+    /// Say which engine `exec` would use for this policy file or directory; repeats
+    #[arg(long = "policy", value_name = "PATH")]
+    policies: Vec<PathBuf>,
+
+    /// The tag that it would be given
+    #[arg(long, default_value = "agent")]
+    tag: String,
 
     /// The form of the answer
     #[arg(long, value_enum, default_value_t)]
@@ -77,8 +86,9 @@ struct Remark {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
-    let diagnosis = diagnose(args.engine, &args.state_dir.path)?;
-    let is_about_exec = !args.engine.may_be_ebpf() || !rustix::process::geteuid().is_root();
+    let diagnosis = diagnose(&args)?;
+    let is_about_exec =
+        !args.engine.unwrap_or_default().may_be_ebpf() || !rustix::process::geteuid().is_root();
     let mut out = io::stdout().lock();
     let _ = match args.output {
         Format::Json => writeln!(out, "{}", text::json(&diagnosis)),
@@ -93,22 +103,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     )
 }
 
-fn diagnose(choice: Choice, state_dir: &Path) -> anyhow::Result<Diagnosis> {
+fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
+    let scope = Scope::new(policy::load(&args.policies)?.policies, &args.tag, false)?;
+    let inherited = || Choice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();
+    let choice = args.engine.or_else(inherited).unwrap_or_default();
     // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
     let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
     let start = || Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
-    let started = choice.may_be_ebpf().then(start).transpose();
+    let started = args
+        .engine
+        .unwrap_or_default()
+        .may_be_ebpf()
+        .then(start)
+        .transpose();
     let mechanism = started.as_ref().ok().copied().flatten();
     let errors = started.err().map(|error| Remark {
         severity: "error",
         failure: Failure::from_error(&error),
     });
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
-    let has_guard = choice.may_be_ebpf().then(|| Client::can_connect(state_dir));
+    let has_guard = (choice.may_be_ebpf() && args.policies.is_empty())
+        .then(|| Client::can_connect(&args.state_dir.path));
     let exec_engine = match has_guard.unwrap_or(Ok(false)) {
         Ok(true) => Ok((EngineName::Guard, None)),
-        Ok(false) if mechanism.is_some() => Ok((EngineName::Bpf, None)),
-        Ok(false) => engine::try_without_ebpf(choice).map(|(name, reason)| (name, Some(reason))),
+        Ok(false) if mechanism.is_some() && choice.may_be_ebpf() => Ok((EngineName::Bpf, None)),
+        Ok(false) => {
+            engine::try_without_ebpf(choice, scope).map(|(name, reason)| (name, Some(reason)))
+        }
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);

@@ -9,14 +9,16 @@ use std::{
 use super::{Format, StateDirArg, duration};
 use crate::{
     control::{
+        client::Client,
         protocol::{Reply, Request},
         run_socket::Exec,
     },
     engine::remote,
     event::model::{self, Action, Event},
+    sys::tree::Tree,
 };
 
-/// Follow the running guard's events
+/// Follow the events of the running guard, or of one run
 ///
 /// Root sees every event, and any other user only their own. Inside a stand-alone
 /// `readguard exec` or `attach`, they are that run's events instead.
@@ -75,9 +77,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.run
             .is_none_or(|run| model::run_name(run) == exec.status.run)
     };
-    let (mut client, run) = match Exec::around(std::process::id().cast_signed()).find(is_meant) {
+    let elsewhere = || {
+        let tree = args.run.and(Tree::now().ok())?;
+        (tree.descendants(0).into_iter().filter_map(Exec::kept_by))
+            .find(|it| it.stands_alone() && is_meant(it))
+    };
+    let around = Exec::around(std::process::id().cast_signed()).find(is_meant);
+    let (mut client, run) = match around.or_else(elsewhere) {
         Some(exec) => (exec.client, None),
-        None => (remote::connect(&args.state_dir.path)?, args.run),
+        None => {
+            let client = Client::try_connect(&args.state_dir.path)?.ok_or_else(|| {
+                let mut failure = remote::not_running(&args.state_dir.path);
+                failure.cure.insert_str(0, "for an `exec` or `attach`, give `--run` its id from `readguard ps`; for a guard, ");
+                failure
+            });
+            (client?, args.run)
+        }
     };
     let mut reply = match run {
         Some(run) => client.ask(&Request::EventsOf { run, follow })?,

@@ -22,7 +22,7 @@ use crate::{
     workload::memory_limit,
 };
 
-/// Show what the running guard enforces
+/// Show what the running guard, or the run around this command, enforces
 ///
 /// Given a workload, it exits 0 only if a policy is enforced on it. With --pid it
 /// also knows of a stand-alone `readguard exec` or `attach`, and then needs no guard.
@@ -82,7 +82,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         (Err(error), ..) => return Err(error),
         (_, Some(pid), _) => return without_a_guard(pid, &args),
-        (_, None, _) => return Err(remote::not_running(&args.state_dir.path).into()),
+        (_, None, _) => {
+            let mut failure = remote::not_running(&args.state_dir.path);
+            failure.cure += "; `readguard ps` lists the runs that need no guard";
+            return Err(failure.into());
+        }
     };
     // A guard in a pid namespace inside ours may know a pid that we do not.
     let pid = (args.pid).map(|pid| guarding::reader_behind(pid).unwrap_or(pid));

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::{
     Engine, Scope,
@@ -229,10 +229,16 @@ fn warn_of(late: &[String]) {
 }
 
 /// Proves the engine that `exec` would take in place of eBPF, starts nothing, and says why it is that one.
-pub fn try_without_ebpf(choice: Choice) -> Result<(EngineName, String)> {
+pub fn try_without_ebpf(choice: Choice, scope: Scope) -> Result<(EngineName, String)> {
+    if choice == Choice::Bpf {
+        bail!(Failure::new(
+            "host.no-privilege",
+            "only the eBPF engine is asked for, and it cannot be used",
+            "name another with `--engine` or READGUARD_ENGINE"
+        ));
+    }
     let trial = move || {
         signal::block_all()?;
-        let scope = Scope::built_in("agent", false)?;
         let late = late_rules(&scope, User::behind_sudo()?.as_ref())?;
         let (_, name, reason) = without_ebpf(
             choice,

@@ -113,11 +113,6 @@ impl Engine for Remote {
     }
 }
 
-/// Connects to the guard that runs on this state folder.
-pub fn connect(state_dir: &Path) -> Result<Client> {
-    Ok(Client::try_connect(state_dir)?.ok_or_else(|| not_running(state_dir))?)
-}
-
 pub fn not_running(state_dir: &Path) -> Failure {
     // Only root can see the hooks, but anyone can see that a guard has run here.
     let is_guess = state_dir.exists() && !rustix::process::geteuid().is_root();

@@ -108,7 +108,7 @@ fn drop_unknowable_exclusions(policy: &mut Policy) {
 pub fn unselected_tag(tag: &str) -> Failure {
     Failure::new(
         "exec.unknown-tag",
-        format_args!("no policy selects the tag `{tag}`, so the command would run unguarded"),
+        format_args!("no policy selects the tag `{tag}`, so nothing would be guarded"),
         format_args!("add `- tag: {tag}` to a policy's `workloads`, or give another `--tag`"),
     )
 }

@@ -44,6 +44,9 @@ pub fn sentence(event: &Event) -> String {
     );
     if event.killed == Some(true) {
         line += ", and killed it";
+        line += event
+            .reason
+            .map_or("", |_| " since its read could not be failed");
     }
     if count > 1 {
         let _ = write!(line, ", {count} times");

@@ -27,7 +27,7 @@ pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
     // It is left pending, as the sign of having been continued.
     forwarded.remove(SIGCONT);
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    process::set_child_subreaper(Some(process::getpid()))?;
+    sys::process::adopt_orphans();
     let mut parent =
         process::getppid().and_then(|parent| process::pidfd_open(parent, PidfdFlags::empty()).ok());
     let mut front = Front {

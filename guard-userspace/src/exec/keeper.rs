@@ -33,6 +33,7 @@ struct Keeper<'run> {
     timed_out: bool,
     kill_after: Duration,
     is_detached: bool,
+    adopts_orphans: bool,
 }
 
 pub fn keep(plan: &Plan, mut job: Job, signals: signal::Inherited) {
@@ -54,7 +55,7 @@ impl<'run> Keeper<'run> {
             &SIGCHLD.into(),
             SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
         )?;
-        process::set_child_subreaper(Some(process::getpid()))?;
+        let adopts_orphans = sys::process::adopt_orphans();
         let user = User::behind_sudo()?;
         let (scope, mut output) = plan.terms.open(user.as_ref())?;
         let inquiries = Inquiries::listen(user.as_ref().map(User::id), None);
@@ -81,12 +82,14 @@ impl<'run> Keeper<'run> {
             timed_out: false,
             kill_after: plan.kill_after,
             is_detached: false,
+            adopts_orphans,
         })
     }
 
     fn run(mut self) -> End {
         let mut has_news = true;
-        while !has_news || self.follow_job() {
+        // Without adopted orphans, no signal tells of the end of the last one.
+        while !has_news && (self.adopts_orphans || !self.is_detached) || self.follow_job() {
             let sources = [self.job.notices(), Some(self.children.as_fd())];
             has_news = self.post.turn(sources, self.alarm.map(|(at, _)| at)) != [false; 2];
             self.ring_alarm();
@@ -108,11 +111,20 @@ impl<'run> Keeper<'run> {
         end
     }
 
-    /// Says whether any child is left.
+    /// Says whether any process of the run is left.
     fn follow_job(&mut self) -> bool {
         // In this order, a notice is judged by what the command has done since it was sent.
         let notice = self.job.next_notice();
-        if !self.reap() {
+        let has_orphans = |it: &Self| {
+            !it.adopts_orphans
+                && it
+                    .post
+                    .chosen
+                    .engine
+                    .processes()
+                    .is_some_and(|all| !all.is_empty())
+        };
+        if !self.reap() && !has_orphans(self) {
             return false;
         }
         if let Some(notice) = notice {

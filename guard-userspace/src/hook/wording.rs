@@ -40,6 +40,8 @@ fn line(repeats: &Repeats) -> String {
     let name =
         |name: &Option<String>, unknown: &str| name.as_deref().map_or(unknown.into(), quoted);
     let (reader, file) = (name(&event.comm, "A process"), name(&event.path, "a file"));
+    // One that was killed has seen no error.
+    let error = |text| if event.killed == Some(true) { "" } else { text };
     let mut line = match (event.action, event.table) {
         (_, Some(Table::Threads)) => {
             format!("{reader} could not start a thread or process, as its run has too many")
@@ -50,10 +52,14 @@ fn line(repeats: &Repeats) -> String {
         _ if let Some(what) = event.reason.and_then(Gap::withheld) => {
             format!("{reader} was refused {what}")
         }
-        (Action::Deny, _) => format!("{reader} was denied {file} (Permission denied)"),
+        (Action::Deny, _) => format!(
+            "{reader} was denied {file}{}",
+            error(" (Permission denied)")
+        ),
         _ => format!(
-            "{reader} was stopped after {} of {file} (File too large)",
-            text::size(event.bytes.unwrap_or(0))
+            "{reader} was stopped after {} of {file}{}",
+            text::size(event.bytes.unwrap_or(0)),
+            error(" (File too large)")
         ),
     };
     if event.killed == Some(true) {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::log::Line;
 use crate::{
     event::{
-        model::{Action, LimitKind},
+        model::{Action, Gap, LimitKind},
         path,
     },
     policy::share,
@@ -91,7 +91,7 @@ impl Summary {
             return;
         }
         // What an engine has refused by itself is about no rule.
-        if line.reason.is_some() {
+        if line.reason.and_then(Gap::withheld).is_some() {
             return;
         }
         let is_total = line.action == Some(Action::Total);

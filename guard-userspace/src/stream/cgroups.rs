@@ -82,6 +82,10 @@ impl Hierarchy {
             Some((version, _)) => process.cgroup(version.controller),
             None => VERSIONS.iter().find_map(|it| process.cgroup(it.controller)),
         };
+        // gVisor has no cgroups, and shows its own limit as the host's memory.
+        if cgroup.is_none() && !Path::new("/proc/self/cgroup").exists() {
+            return Ok(Vec::new());
+        }
         let cgroup = PathBuf::from(OsString::from_vec(cgroup.ok_or(io::ErrorKind::NotFound)?));
         match found {
             Some((version, mounts)) if folder_of(&cgroup, mounts).is_some() => {

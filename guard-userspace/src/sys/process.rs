@@ -78,6 +78,11 @@ pub fn restore_before_exec(command: &mut Command, signals: signal::Inherited, us
     unsafe { command.pre_exec(restore) };
 }
 
+/// Makes this process the parent of its descendants' orphans, and says whether it could. Older releases of gVisor cannot.
+pub fn adopt_orphans() -> bool {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
 /// Lifts the soft limit on open files as far as it goes.
 pub fn raise_file_limit() {
     let files = getrlimit(Resource::Nofile);

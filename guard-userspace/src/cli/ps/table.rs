@@ -57,6 +57,9 @@ pub fn write(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
             "with no restart"
         };
         writeln!(out, "\nTo guard {}, {how}:\n  {command}", agents.join(", "))?;
+        if restarts {
+            writeln!(out, "Or watch it as it runs, with `readguard attach PID`.")?;
+        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use guard_common::{
 
 use super::{Interest, Reading, Run, harms::Harms, lock, retention};
 use crate::{
-    event::RunEvent,
+    event::{RunEvent, model::Gap},
     identity::Target,
     stream::Hierarchy,
     sys::{host::monotonic_ns, thread::Thread},
@@ -186,7 +186,7 @@ impl Meter {
             let mut event = run.describe(decision, &self.target, progress, self.reader, innermost);
             // No rule has asked for this death, so none can keep it quiet.
             if must_kill && event.event.killed.replace(true).is_none() {
-                event.quiet = false;
+                (event.quiet, event.event.reason) = (false, Some(Gap::Untraceable));
             }
             runs.iter()
                 .for_each(|run| run.journal.record(event.clone()));

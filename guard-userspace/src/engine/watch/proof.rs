@@ -98,9 +98,11 @@ fn provoke(inherited: &[u32]) -> u8 {
         // SAFETY: the probe uses none of them, and ends without running a destructor.
         unsafe { libc::close(number.cast_signed()) };
     }
+    // gVisor has none. A denial is refused by the same means as a cap.
+    let has_denied_file = rustix::fs::stat(DENIED).is_ok();
     if !fails_with(CAPPED, libc::EFBIG) {
         NOT_CAPPED
-    } else if !fails_with(DENIED, libc::EACCES) {
+    } else if has_denied_file && !fails_with(DENIED, libc::EACCES) {
         NOT_DENIED
     } else {
         0

@@ -141,6 +141,10 @@ impl RuledFile {
         witness: &mut Witness,
     ) -> u64 {
         let (position, question) = (self.position_in(info), &mut self.question);
+        // Such files are seldom open, and one call can take gigabytes from them.
+        if question.is_none() && self.meter.target.place().is_some() {
+            *question = witness.ask(&view.folder().join(format!("fd/{number}")));
+        }
         let testify = || {
             let answer = question.map(|it| witness.has_seen_a_read(it));
             if answer == Some(false) {

@@ -20,13 +20,15 @@ use crate::{
 
 /// A little longer than a refused stream lasts, once nobody tries to read it.
 const STREAM_TRIP: Duration = Duration::from_millis(2500);
+/// One that has streamed a file from its start is likely to go on to the next.
+const NEXT_FILE: Duration = Duration::from_millis(500);
 const WALK_TRIP: Duration = Duration::from_nanos(PAUSE_NS);
 
 #[derive(Default)]
 pub struct Suspicion {
     probation: Option<Probation>,
     readers: Readers,
-    /// A walk outlasts each of its files.
+    /// A walk outlasts each of its files, and so does the tracing.
     walks_until: Option<Instant>,
     pub untraceable: Untraceable,
 }
@@ -137,7 +139,7 @@ impl Member {
             }
             let is_its = match probation.kind {
                 Kind::Walked => file.name() == probation.name && file.is_walked_at(reading.offset),
-                _ => number == probation.number,
+                _ => number == probation.number && file.name() == probation.name,
             };
             if is_its && probation.note_read(file.expected_of(reading)) {
                 if !file.conclude(probation, Some(reading.offset)) {
@@ -170,6 +172,9 @@ impl Member {
             Some(Kind::Walked) => self.suspicion.walks_until = Some(now + WALK_TRIP),
             _ => file.hold = Some(Hold::Until(now + STREAM_TRIP)),
         }
+        if file.is_walked_at(0) {
+            self.suspicion.walks_until = self.suspicion.walks_until.max(Some(now + NEXT_FILE));
+        }
         if refusal.kills {
             self.kill();
         }
@@ -184,8 +189,14 @@ impl Member {
     }
 
     pub fn before_close(&mut self, context: &Context, number: u32) {
-        if (self.suspicion.probation.as_ref())
-            .is_some_and(|it| it.number == number && it.kind != Kind::Walked)
+        // It may be done with each file in a call or two, so the next of that name takes its place.
+        let has_successors = self
+            .descriptors
+            .get(number)
+            .is_some_and(|it| it.is_walked_at(0));
+        if !has_successors
+            && (self.suspicion.probation.as_ref())
+                .is_some_and(|it| it.number == number && it.kind != Kind::Walked)
         {
             self.end_probation(context);
         }

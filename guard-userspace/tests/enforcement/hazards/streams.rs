@@ -82,7 +82,7 @@ pub fn cases() -> Vec<Case> {
 
 const CAPTURE: &str = "python3 -c 'import subprocess, sys
 exit(subprocess.run(sys.argv[1:], capture_output=True).stderr.decode())'";
-const SLURP: &str = r#"python3 -c 'open("/dev/zero", "rb").read()'"#;
+pub const SLURP: &str = r#"python3 -c 'open("/dev/zero", "rb").read()'"#;
 const RETRY: &str = r#"python3 -c 'import time
 zero, kept, failures = open("/dev/zero", "rb", buffering=0), [], []
 while len(failures) < 200:

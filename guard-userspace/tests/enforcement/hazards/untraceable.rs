@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Room,
-    streams::{HOARDERS, Hoarder, hoarding},
+    streams::{HOARDERS, Hoarder, SLURP, hoarding},
 };
 use crate::{
     programs::Script,
@@ -103,10 +103,9 @@ fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
 fn dev_zero_is_stopped_under_gvisor() {
     let readguard = host::readguard().display();
     let sandbox = "runsc --network=none --ignore-cgroups --root $PWD/state do";
-    let slurp = "sh -c 'ulimit -v 2500000; tail /dev/zero'";
     let script = Script::new(
-        &["runsc"],
-        &format!("{sandbox} {readguard} exec --engine watch -- {slurp}"),
+        &["runsc", "python3"],
+        &format!("{sandbox} {readguard} exec --engine watch -- {SLURP}"),
     );
     let (finished, _) = Room::Host.guarded_by(&[], ":", |_| {
         script.slow().privileged().as_harness(Role::Baseline)

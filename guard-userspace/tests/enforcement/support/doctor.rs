@@ -16,8 +16,10 @@ impl Diagnosis {
     pub fn of(probe: Probe) -> Self {
         let is_root =
             host::process_field(probe.pid, "Uid").is_none_or(|ids| ids.starts_with("0\t"));
-        let finished =
-            probe.finish_as(Command::new(host::readguard()).args(["doctor", "--output", "json"]));
+        let finished = probe.finish_as(
+            Command::new(host::readguard())
+                .args(["doctor", "--engine", "auto", "--output", "json"]),
+        );
         let diagnosis = Self(finished.json());
         let exec_will_do = !is_root && !diagnosis.0["execEngine"].is_null();
         finished.exits(if diagnosis.can_enforce() || exec_will_do {

@@ -77,6 +77,9 @@ fn it_guards_descendants_and_orphans_and_nobody_else() {
         json!({"pid": target.pid, "guarded": true, "engine": "watch"}),
     );
     target.assert_capped(PAGEMAP, MIB);
+    let mut recent = setup.command("events");
+    recent.args(["--recent", "--run", rows[0]["run"].as_str().unwrap()]);
+    recent.finish().succeeds().says("pagemap");
     drop(target);
     for orphan in [&mut earlier, &mut later] {
         orphan.descend(Descent::Daemon);

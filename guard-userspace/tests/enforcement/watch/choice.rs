@@ -108,6 +108,11 @@ fn a_rule_about_the_first_byte_gets_seccomp() {
         ),
     ] {
         let file = policy_file(&setup, spec);
+        let mut doctor = Command::new(host::readguard());
+        doctor.args([
+            "doctor", "--engine", "auto", "--output", "json", "--policy", &file,
+        ]);
+        assert_eq!(as_user(&doctor).succeeds().json()["execEngine"], engine);
         assert_eq!(
             engine_of(exec(&setup.scratch, &["--policy", &file])),
             engine

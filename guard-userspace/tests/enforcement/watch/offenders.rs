@@ -24,6 +24,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_refusal_sticks_until_the_file_is_closed),
         Case::new(a_splice_into_a_hoarder_is_stopped),
         Case::new(a_walk_is_stopped),
+        Case::new(one_large_read_of_each_file_is_stopped),
         Case::new(a_block_that_is_under_way_is_never_cut_short),
         Case::new(only_the_reading_thread_is_traced),
     ]
@@ -78,7 +79,9 @@ fn a_refusal_sticks_until_the_file_is_closed() {
     assert_eq!(reader.read(pagemap, Plan::SAMPLE), Outcome::capped(0));
     assert_eq!(reader.stream(ZERO), Outcome::STREAMED, "another file");
     reader.must(Request::Close(pagemap));
-    wait_until("it to be let go", || tracer_of(reader.pid) == "0");
+    wait_until("it to be let go", || {
+        reader.sample(ZERO) == Outcome::SAMPLED && tracer_of(reader.pid) == "0"
+    });
 }
 
 fn a_splice_into_a_hoarder_is_stopped() {
@@ -112,6 +115,14 @@ for path in 100 * glob.glob('/proc/self/task/*/pagemap'):
     let (finished, log) = script.guarded(Role::Baseline);
     finished.exits(1).says("File too large");
     assert_has(events::only(&log), json!({"limitKind": "maxWalked"}));
+}
+
+fn one_large_read_of_each_file_is_stopped() {
+    let program = "for _ in range(30): open('/proc/self/pagemap', 'rb').read(100 << 20)";
+    let (finished, log) =
+        Script::new(&["python3"], &format!("python3 -c \"{program}\"")).guarded(Role::Baseline);
+    finished.exits(1).says("File too large");
+    assert_has(events::only(&log), json!({"rule": "pagemap"}));
 }
 
 /// Interrupted, a read of this device returns what it has, and `dd` would go on to the next block.

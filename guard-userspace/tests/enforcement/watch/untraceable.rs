@@ -49,7 +49,7 @@ fn a_tool_is_killed_and_the_model_hears() {
         finished.says("status 137").says("and was killed");
         assert_has(
             events::only(&log),
-            json!({"action": "cap", "enforced": true, "killed": true}),
+            json!({"action": "cap", "enforced": true, "killed": true, "reason": "untraceable"}),
         );
     }
 }
