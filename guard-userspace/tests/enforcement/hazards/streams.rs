@@ -196,6 +196,8 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         Spinner::CatOfTrace => (Role::Baseline, &["maxBytes"]),
         // Emulated, the million calls that it takes to reach 4 GiB are supervised for an hour.
         _ if host::engine() == Engine::Seccomp => (Role::Streams, &["maxDiscarded"]),
+        // Emulated, hashing 4 GiB takes minutes.
+        Spinner::Sha256sum if !host::is_exact() => (Role::Streams, &["maxDiscarded"]),
         // Some releases drop the zeros, and others keep them as one long number.
         Spinner::Jq => (Role::Baseline, &["maxDiscarded", "maxMemoryShare"]),
         _ => (Role::Baseline, &["maxDiscarded"]),

@@ -9,9 +9,10 @@ use super::{
     streams::{HOARDERS, Hoarder, SLURP, hoarding},
 };
 use crate::{
+    probe::{Confinement, Probe, Request},
     programs::Script,
     support::{
-        Case, Launch, Mount, Role, Scratch, events,
+        Case, Launch, Mount, NOBODY, Role, Scratch, Setup, events,
         host::{self, Engine},
         skip, wait_until,
     },
@@ -28,7 +29,6 @@ enum Obstacle {
     AttachedAtYama1,
 }
 
-/// The guest that boots with Yama at 0 has enough to do without these.
 pub fn cases() -> Vec<Case> {
     let rows = [Obstacle::Yama2, Obstacle::AttachedAtYama1]
         .into_iter()
@@ -45,18 +45,21 @@ pub fn cases() -> Vec<Case> {
                 .chain(large))
             .map(move |(row, room)| (obstacle, row, room))
         });
-    let cases = Case::each(nothing_is_oom_killed, rows)
-        .chain([Case::new(dev_zero_is_stopped_under_gvisor)]);
+    let cases = Case::each(nothing_is_oom_killed, rows).chain([
+        Case::new(dev_zero_is_stopped_under_gvisor),
+        Case::new(an_agent_that_reads_pagemap_by_lines_is_ended_in_time),
+    ]);
     cases.filter(|_| host::engine() == Engine::Watch).collect()
 }
 
 struct Yama(Vec<u8>);
 
 impl Yama {
-    fn raise_to(scope: &str) -> Self {
+    /// The two guests share the rows out between them.
+    fn raise(from: &str, scope: &str) -> Self {
         let before = fs::read(SCOPE).unwrap();
-        if before == b"0\n" {
-            skip("the guest with Yama at 1 runs it");
+        if before.trim_ascii() != from.as_bytes() {
+            skip(format!("the guest with Yama at {from} runs it"));
         }
         fs::write(SCOPE, scope).unwrap();
         Self(before)
@@ -74,7 +77,7 @@ fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
     let _tmpfs = Mount::tmpfs(&folder.path(""), c"size=100%");
     let (program, script, _) = hoarding(hoarder, room, &folder.path("file"));
     let (_yama, guard) = match obstacle {
-        Obstacle::Yama2 => (Yama::raise_to("2"), String::new()),
+        Obstacle::Yama2 => (Yama::raise("0", "2"), String::new()),
         Obstacle::AttachedAtYama1 => {
             log.open_to_all();
             let (readguard, events) = (host::readguard().display(), log.path("events"));
@@ -84,7 +87,7 @@ fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
             );
             let user = host::as_nobody().words().join(" ".as_ref());
             (
-                Yama::raise_to("1"),
+                Yama::raise("1", "1"),
                 format!("GUARD='{} sh {attach}'; ", user.display()),
             )
         }
@@ -114,4 +117,21 @@ fn dev_zero_is_stopped_under_gvisor() {
         .exits(1)
         .says("File too large")
         .says("endless-devices");
+}
+
+/// As in the incident, where Docker forbade ptrace.
+fn an_agent_that_reads_pagemap_by_lines_is_ended_in_time() {
+    let (setup, agent, before) = (Setup::new(), Probe::as_user(NOBODY), host::oom_kills());
+    setup.scratch.open_to_all();
+    agent.must(Request::Confine(Confinement::LoseCall(libc::SYS_ptrace)));
+    let mut exec = setup.command("exec");
+    exec.args(["--events", &setup.event_file(), "--"])
+        .arg(host::program("python3"));
+    exec.args([
+        "-c",
+        "for line in open('/proc/self/page' + 'map', 'rb'): pass",
+    ]);
+    agent.finish_as(&exec).dies_of(libc::SIGKILL);
+    assert_eq!(host::oom_kills(), before);
+    setup.await_event(json!({"rule": "pagemap", "killed": true}));
 }
