@@ -24,7 +24,7 @@ const ON_OLDEST_ONLY: &[&str] = &[
     "lifecycle",
     "sudo",
 ];
-const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "shares"];
+const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "quiet", "shares"];
 
 /// A part of the suite. Test names start with their group: `core`, `programs`,
 /// `seccomp`, `watch`, `stress`, `hazards`, `upgrade` or `boot`.

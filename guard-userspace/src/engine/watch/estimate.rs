@@ -8,8 +8,6 @@ use std::time::Duration;
 
 /// Fewer bytes than this are not worth asking the witness about.
 const WORTH_ASKING: u64 = 64 << 10;
-/// The most that a file is suspected of having delivered before it was first seen.
-const MAX_BEFORE_SIGHT: u64 = 256 << 20;
 /// `splice` is in no count. It moves at most about this many bytes in a nanosecond of CPU time.
 const SPLICE_SPEED: u64 = 8;
 
@@ -49,6 +47,9 @@ pub struct Estimate {
     pub position: u64,
     /// The counter is read after the position, and so may have been ahead by this much.
     lead: u64,
+    /// What the process read just before the file was seen. It is reason to ask the witness, but is
+    /// never counted, or a file could be refused short of its limit.
+    pub before_sight: u64,
     /// What may be the file's, and awaits the witness.
     pending: Interval,
     /// What has been put down to it without proof, and in how many calls.
@@ -65,10 +66,7 @@ impl Estimate {
             position,
             ..Self::default()
         };
-        if position == 0 {
-            estimate.pending.bytes = interval.bytes.min(MAX_BEFORE_SIGHT);
-            estimate.pending.calls = interval.calls;
-        }
+        estimate.before_sight = interval.bytes;
         // Where it is further than the process has read, it has been moved there.
         let lead = interval.bytes.checked_sub(position);
         estimate.lead = lead.unwrap_or(0);
@@ -98,7 +96,8 @@ impl Estimate {
         self.pending.bytes += interval.bytes;
         self.pending.calls += interval.calls;
         let guessed = interval.silent.as_nanos() as u64 * SPLICE_SPEED;
-        if self.pending.bytes + guessed < WORTH_ASKING {
+        let is_new = interval.bytes == 0 && self.unproven == 0 && self.awaits_witness();
+        if self.pending.bytes + guessed < WORTH_ASKING && !is_new {
             return Progress::None;
         }
         match witness() {
@@ -110,7 +109,7 @@ impl Estimate {
                 }
             }
             Testimony::NotRead if interval.bytes != 0 => {
-                self.pending = Interval::default();
+                (self.pending, self.before_sight) = (Interval::default(), 0);
                 Progress::None
             }
             _ => Progress::None,
@@ -125,7 +124,7 @@ impl Estimate {
 
     /// Whether there are bytes that the next look may put down to the file.
     pub fn awaits_witness(&self) -> bool {
-        self.pending.bytes >= WORTH_ASKING
+        self.pending.bytes + self.before_sight >= WORTH_ASKING
     }
 
     /// The largest part of the unproven bytes that reads of this size can account for.
@@ -206,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_is_charged_from_before_it_was_seen_and_however_slow() {
+    fn a_stream_is_charged_from_when_it_was_seen_and_however_slow() {
         let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
         assert_eq!(estimate.update(0, read(0), || NotAskedYet), Progress::None);
         assert_eq!(
@@ -216,10 +215,10 @@ mod tests {
         );
         assert_eq!(
             estimate.update(0, read(MIB), || Read),
-            Progress::Unproven { bytes: 10 * MIB }
+            Progress::Unproven { bytes: MIB }
         );
         (0..64).for_each(|_| _ = estimate.update(0, read(1024), || Read));
-        assert_eq!(estimate.unproven, 10 * MIB + 64 * 1024);
+        assert_eq!(estimate.unproven, MIB + 64 * 1024);
     }
 
     #[test]

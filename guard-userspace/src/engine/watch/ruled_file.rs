@@ -21,6 +21,9 @@ use crate::{
     sys::thread::{Fields, Thread},
 };
 
+/// About what a process can read of other files between two looks.
+const SMALL_CAP: u64 = 16 << 20;
+
 /// What `fdinfo` says of a descriptor that can be read.
 #[derive(Clone, Copy)]
 pub struct Info {
@@ -218,14 +221,23 @@ impl RuledFile {
         (self.meter).judge(runs, interests, usage, self.estimate.position, means)
     }
 
+    fn has_small_cap(&self) -> bool {
+        let usage = Usage {
+            bytes: SMALL_CAP,
+            ..Usage::default()
+        };
+        self.finding(usage).is_some_and(|it| it.kind == Kind::Bytes)
+    }
+
     /// Corrects the estimate by what a probation has shown, and says whether the limit stands
     /// as reached. `offset` is that of the read which ended it.
     pub fn conclude(&mut self, probation: &Probation, offset: Option<u64>) -> bool {
         let (unproven, bytes) = (self.estimate.unproven, self.meter.open.bytes.get());
         let mut share =
             (probation.share()).min(self.estimate.share_in_reads_of(probation.mean_read()));
-        if self.estimate.is_guess && probation.kind == Kind::Bytes {
-            // A guess is no count, so the rest is counted call by call.
+        let is_small = unproven != 0 && self.has_small_cap();
+        if probation.kind == Kind::Bytes && (self.estimate.is_guess || is_small) {
+            // The estimate is too rough for this limit, so the bytes are counted anew, call by call.
             self.hold = probation.upholds(share).then_some(Hold::UntilClosed);
             share = 0.0;
         }
@@ -236,7 +248,7 @@ impl RuledFile {
             self.meter.restart_at(bytes.saturating_sub(disproven));
         }
         if self.may_be_sequential {
-            let plausible = unproven / 4..=2 * bytes + BULK;
+            let plausible = unproven / 4..=2 * bytes + self.estimate.before_sight + BULK;
             let streamed = offset.filter(|offset| plausible.contains(offset));
             self.meter
                 .open

@@ -69,15 +69,14 @@ fn a_host_that_lacks(lack: Lack) {
 
     let mut exec = Command::new(host::readguard());
     let fallen_back = host().finish_as(exec.args(["exec", "--", "echo", "ran"]));
-    if host::kernel_is_at_least(5, 14) {
-        assert_eq!(diagnosis.0["execEngine"], "seccomp");
+    // Root can open files that must be refused before their first read.
+    let is_watched = matches!(lack, Lack::Privilege);
+    if is_watched || host::kernel_is_at_least(5, 14) {
         assert_eq!(
-            fallen_back
-                .succeeds()
-                .says("using the seccomp engine")
-                .stdout,
-            "ran\n"
+            diagnosis.0["execEngine"],
+            if is_watched { "watch" } else { "seccomp" }
         );
+        assert_eq!(fallen_back.succeeds().stdout, "ran\n");
     } else {
         assert!(diagnosis.0["execEngine"].is_null());
         assert_eq!(

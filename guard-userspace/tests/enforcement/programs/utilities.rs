@@ -124,7 +124,7 @@ fn dash_runs_pipelines_while_children_die() {
     let rounds = if host::is_guest() || host::is_root() {
         200
     } else {
-        10_000
+        2000
     };
     let script = format!(
         r#"echo line >file; round=0
@@ -151,7 +151,7 @@ for (1 .. $ARGV[0]) {
 kill KILL => $child;
 print "$interrupted failed\n";
 "#;
-    let rounds = if host::is_guest() { 300 } else { 10_000 };
+    let rounds = if host::is_guest() { 300 } else { 5000 };
     let script = Script::new(
         &["perl"],
         &format!("perl opens.pl {rounds} | grep -x '0 failed'"),

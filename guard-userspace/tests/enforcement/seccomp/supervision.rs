@@ -147,7 +147,11 @@ fn a_signal_that_is_ignored_cuts_no_read_short() {
 fn a_debugger_in_a_pid_namespace_is_given_way_to() {
     let script =
         "unshare --user --map-root-user --pid --fork --mount-proc strace -e trace=exit_group true";
-    Script::new(&["unshare", "strace"], script).works("exit_group(0)");
+    Script::new(&["unshare", "strace"], script)
+        .guarded(Role::Baseline)
+        .0
+        .succeeds()
+        .says("exit_group(0)");
 }
 
 fn a_signal_that_is_ignored_spoils_no_write_and_no_timeout() {

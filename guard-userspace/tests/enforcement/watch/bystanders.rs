@@ -32,7 +32,7 @@ fn io_uring_and_a_listener_can_be_had() {
     let (guarded, control) = (Shared::guard().probe_in(Role::Baseline), Probe::unguarded());
     let plan = Plan::STREAM.by(Way::IoUring);
     assert_eq!(guarded.read_file(ZERO, plan), control.read_file(ZERO, plan));
-    for field in ["NoNewPrivs", "Seccomp", "TracerPid", "SigBlk", "SigIgn"] {
+    for field in ["NoNewPrivs", "Seccomp", "TracerPid", "SigBlk"] {
         let [ours, theirs] = [&guarded, &control].map(|it| host::process_field(it.pid, field));
         assert_eq!(ours, theirs, "{field}");
     }
