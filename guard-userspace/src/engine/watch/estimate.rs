@@ -66,7 +66,7 @@ impl Estimate {
             position,
             ..Self::default()
         };
-        estimate.before_sight = interval.bytes;
+        estimate.before_sight = if position == 0 { interval.bytes } else { 0 };
         // Where it is further than the process has read, it has been moved there.
         let lead = interval.bytes.checked_sub(position);
         estimate.lead = lead.unwrap_or(0);

@@ -35,6 +35,8 @@ const MAX_UNSCANNED: u64 = 256 << 20;
 /// A process that only runs may be splicing, or have a thread that waits on a device.
 /// It is scanned this often, and more often while it is young.
 const LONGEST_GAP: Duration = Duration::from_millis(100);
+/// After this much between two scans, the file may have been closed just then, and be open again soon.
+const GULP: u64 = 16 << 20;
 /// Two files of one name are steps of a walk if they are seen within this time.
 const LONGEST_STEP: Duration = Duration::from_secs(1);
 
@@ -93,6 +95,8 @@ pub struct Member {
 struct Scan {
     at: Instant,
     counters: Counters,
+    /// When one last found that it had taken a [`GULP`].
+    gulped: Option<Instant>,
     /// The count of bytes just before the descriptors were listed.
     bytes_before: u64,
     /// Only while it has a ruled file.
@@ -118,6 +122,7 @@ impl Member {
             scan: Scan {
                 at: now,
                 counters: Counters::default(),
+                gulped: None,
                 bytes_before: 0,
                 stat: None,
                 own_bytes: None,
@@ -228,6 +233,7 @@ impl Member {
         } else {
             let longest_gap = match self.urgency {
                 Urgency::Streaming => Duration::ZERO,
+                _ if self.scan.gulped.is_some_and(|at| now < at + LONGEST_STEP) => LONGEST_GAP / 10,
                 _ => LONGEST_GAP.min(self.scan.at - self.found + LONGEST_GAP / 3),
             };
             self.is_unscanned() && elapsed >= longest_gap.max(4 * least_gap)
@@ -252,6 +258,9 @@ impl Member {
             calls: after.calls.saturating_sub(before.calls),
             ..Interval::default()
         };
+        if interval.bytes >= GULP {
+            self.scan.gulped = Some(now);
+        }
         let ruled = ruled.ok()?;
         let (previous, was) = (self.scan.stat.take(), self.urgency);
         self.urgency = Urgency::Awake;
