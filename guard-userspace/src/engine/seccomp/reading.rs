@@ -72,6 +72,9 @@ fn find(supervisor: &Supervisor, thread: Thread, number: u32) -> Result<Option<W
 }
 
 pub fn read(supervisor: &Supervisor, trap: &Trap, number: u32) -> Result<Answer, Unseen> {
+    if supervisor.run.repeats.take(trap.thread, number) {
+        return Ok(Answer::Proceed);
+    }
     let Some(Watched {
         meter,
         position,

@@ -109,16 +109,17 @@ impl Shield {
 
     /// Saves the call of a stopped thread, if it needs that. Says whether the thread has been let go on.
     pub fn repair(&mut self, thread: Thread, mut stop: Stop) -> bool {
+        let repeats = &self.supervisor.run.repeats;
         let repair = self.repairs.remove(&thread).or_else(|| match stop {
             // A signal that is blocked by the time that the thread goes on is put back in its queue.
             Stop::Signal(_) if self.has_waited_for_us(thread) => Repair::without_signals(thread),
             // Only a traced thread is woken by a signal that it ignores, which can be dropped.
             Stop::Signal(number) => {
                 stop = Stop::Signal(0);
-                undo_interruption(thread, || is_ignored(thread, number))
+                undo_interruption(thread, repeats, || is_ignored(thread, number))
             }
             Stop::Interrupt if self.leaving.contains_key(&thread) => {
-                undo_interruption(thread, || true)
+                undo_interruption(thread, repeats, || true)
             }
             _ => None,
         });

@@ -30,12 +30,13 @@ use crate::{
     engine::userspace::{Interest, Run},
     event::{Sink, model::Gap},
     identity::Target,
-    policy::devices::Inventory,
     stream::Hierarchy,
     sys::thread::{Fields, Thread},
 };
 
 pub struct Supervisor {
+    /// The outermost.
+    pub run: Arc<Run>,
     pub window: Window,
     pub ledger: Ledger,
     pub lineages: Lineages,
@@ -48,7 +49,6 @@ pub struct Supervisor {
     pub shield: Sender<Release>,
     /// Set between the proof and the shielding of the command.
     pub is_starting: AtomicBool,
-    devices: Inventory,
     probe: Arc<Run>,
 }
 
@@ -77,6 +77,7 @@ impl Supervisor {
     pub fn new(run: &Arc<Run>, shield: Sender<Release>) -> Result<Self> {
         let us = Thread(std::process::id());
         let mut supervisor = Self {
+            run: Arc::clone(run),
             window: Window::new(Vec::new()),
             ledger: Ledger::new(),
             lineages: Lineages::new(Arc::clone(run))?,
@@ -86,7 +87,6 @@ impl Supervisor {
             cgroups: Hierarchy::default(),
             shield,
             is_starting: AtomicBool::new(false),
-            devices: run.devices().clone(),
             probe: Arc::new(Run::of_probe()?),
         };
         let mut inherited = Vec::new();
@@ -124,7 +124,7 @@ impl Supervisor {
     ) -> io::Result<Option<Target>> {
         // Every table has the probe's rules too.
         let may_match = |root, bit| lineage.runs.iter().any(|run| run.may_match(root, bit));
-        Target::of(file, thread, typed, &self.devices, may_match)
+        Target::of(file, thread, typed, self.run.devices(), may_match)
     }
 
     /// The runs that deny or cap the file, outermost first.

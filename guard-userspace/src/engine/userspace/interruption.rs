@@ -3,14 +3,39 @@
 //! The kernel repeats most calls by itself. But it fails some with `EINTR`, it cuts a write
 //! to a pipe short, and so too a read of an endless device, which `dd` takes for a whole block.
 
+use std::{collections::VecDeque, sync::Mutex};
+
 use rustix::fs::FileType;
 
-use super::{Call, Reading, Syscall, is_endless, sources};
+use super::{Call, Reading, Syscall, is_endless, lock, sources};
 use crate::sys::{
     ptrace::{self, Stop},
     registers::{RESTART_UNLESS_HANDLED, Registers},
     thread::Thread,
 };
+
+/// The latest reads that were cut short and are being made again, by thread and descriptor.
+/// A supervisor has let each through and counted it once already.
+#[derive(Default)]
+pub struct Repeats(Mutex<VecDeque<(Thread, u32)>>);
+
+impl Repeats {
+    /// Where there is no supervisor, none is ever taken.
+    const KEPT: usize = 64;
+
+    fn note(&self, thread: Thread, number: u32) {
+        let mut repeats = lock(&self.0);
+        repeats.truncate(Self::KEPT - 1);
+        repeats.push_front((thread, number));
+    }
+
+    /// Whether this read is one of them.
+    pub fn take(&self, thread: Thread, number: u32) -> bool {
+        let mut repeats = lock(&self.0);
+        let found = repeats.iter().position(|&it| it == (thread, number));
+        found.and_then(|at| repeats.remove(at)).is_some()
+    }
+}
 
 /// A call that is being made again under the tracer's eye. Signals are held back, so that
 /// no handler can run first.
@@ -57,9 +82,14 @@ impl Repair {
 
 /// Has the stopped thread make its call again, if that has suffered and `is_our_doing`.
 /// Returns what is left to do for that.
-pub fn undo_interruption(thread: Thread, is_our_doing: impl FnOnce() -> bool) -> Option<Repair> {
+pub fn undo_interruption(
+    thread: Thread,
+    repeats: &Repeats,
+    is_our_doing: impl FnOnce() -> bool,
+) -> Option<Repair> {
     let mut registers = Registers::of(thread).ok().filter(Registers::is_returning)?;
-    let (syscall, mut write) = (Syscall::in_registers(thread, &registers)?, None);
+    let syscall = Syscall::in_registers(thread, &registers)?;
+    let (mut write, mut read) = (None, None);
     let ([first, buffer, len, timeout, ..], result) = (syscall.arguments, registers.result());
     match syscall.call {
         // A wait with a timeout would begin it again each time, so that is left to the program.
@@ -89,6 +119,7 @@ pub fn undo_interruption(thread: Thread, is_our_doing: impl FnOnce() -> bool) ->
         _ => {
             let number = cut_short_device(&syscall, &registers)?;
             registers.repeat_call(number.into());
+            read = Some(number);
         }
     }
     if !is_our_doing() {
@@ -102,6 +133,8 @@ pub fn undo_interruption(thread: Thread, is_our_doing: impl FnOnce() -> bool) ->
         None => None,
     };
     registers.store().ok()?;
+    read.into_iter()
+        .for_each(|number| repeats.note(thread, number));
     repair
 }
 

@@ -18,7 +18,7 @@ use std::{
 
 pub use self::{
     calls::{Abi, Call, Syscall},
-    interruption::{Repair, undo_interruption},
+    interruption::{Repair, Repeats, undo_interruption},
     meter::{Means, Meter, Refusal},
     reading::Reading,
     run::{Interest, Run},

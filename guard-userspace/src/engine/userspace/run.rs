@@ -21,7 +21,7 @@ use guard_common::{
     walk::Walk,
 };
 
-use super::{journal::Journal, lock};
+use super::{Repeats, journal::Journal, lock};
 use crate::{
     engine::Scope,
     event::{
@@ -47,6 +47,7 @@ pub struct Run {
     /// By the name of their files.
     walks: Mutex<HashMap<Vec<u8>, Arc<Mutex<Walk>>>>,
     pub journal: Journal,
+    pub repeats: Repeats,
 }
 
 impl PartialEq for Run {
@@ -88,6 +89,7 @@ impl Run {
             describer,
             walks: Mutex::default(),
             journal: Journal::new()?,
+            repeats: Repeats::default(),
         })
     }
 

@@ -94,7 +94,7 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
     };
     let phase = match (stop, phase) {
         (Stop::Interrupt, Phase::Seized) => {
-            let repair = undo_interruption(thread, || true);
+            let repair = undo_interruption(thread, &context.run.repeats, || true);
             member.catch_up(context);
             repair.map_or(Phase::BetweenCalls, Phase::Repairing)
         }

@@ -2,12 +2,14 @@
 
 use std::{fs, process::Command, thread, time::Duration};
 
+use serde_json::json;
+
 use crate::{
     probe::{Descent, Outcome, Plan, Probe, Request},
     programs::Script,
     support::{
         Case, Launch, MIB, Role, Scratch, Setup, Shared, host,
-        policy::{DENIED, PAGEMAP, ZERO},
+        policy::{self, DENIED, PAGEMAP, ZERO},
         skip, wait_until,
     },
 };
@@ -19,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(survivors_end_with_a_killed_keeper),
         Case::new(a_signal_still_ends_a_real_wait),
         Case::new(a_signal_that_is_ignored_cuts_no_read_short),
+        Case::new(a_read_that_is_made_again_counts_once),
         Case::new(a_signal_that_is_ignored_spoils_no_write_and_no_timeout),
         Case::new(a_process_that_cannot_be_inspected_is_not_left_deaf),
         Case::new(a_reader_that_forks_is_capped_outside_the_window),
@@ -142,6 +145,23 @@ fn a_signal_that_is_ignored_cuts_no_read_short() {
     let script = "dd if=/dev/urandom of=/dev/null bs=16M count=2 & for n in 1 2 3 4 5; do
         sleep 0.02; kill -WINCH $! 2>/dev/null || :; done; wait";
     Script::new(&["dd"], script).works("33554432 bytes");
+}
+
+fn a_read_that_is_made_again_counts_once() {
+    let program = r"
+import os, signal
+parent, zero = os.getpid(), open('/dev/urandom', 'rb', buffering=0)
+if not os.fork():
+    while os.getppid() == parent: os.kill(parent, signal.SIGWINCH); os.sched_yield()
+    os._exit(0)
+print(sum(len(zero.read(1 << 16)) for _ in range(16)))
+";
+    let setup = Setup::new();
+    let rule = json!({"name": "r", "paths": ["/dev/urandom"], "action": "cap", "maxBytes": "1MiB"});
+    setup.set_policy(&policy::document("p", json!({"rules": [rule]})));
+    let mut exec = setup.exec_alone(&[]);
+    exec.arg(host::program("python3")).args(["-c", program]);
+    exec.finish().succeeds().says("1048576");
 }
 
 fn a_debugger_in_a_pid_namespace_is_given_way_to() {
