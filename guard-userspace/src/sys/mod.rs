@@ -11,6 +11,7 @@ pub mod pid_namespace;
 pub mod process;
 pub mod ptrace;
 pub mod registers;
+pub mod scheduler;
 pub mod signal;
 pub mod thread;
 pub mod tree;

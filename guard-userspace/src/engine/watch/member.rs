@@ -325,7 +325,9 @@ impl Member {
         if let Some((_, _, bytes)) = &mut self.walk {
             *bytes = bytes.saturating_sub(delivered);
         }
-        if delivered != 0 || is_step {
+        // One that has come this far from its start gives megabytes while a second look is awaited.
+        let is_past_limit = is_new && file.meter.open.bytes.get() != 0 && file.is_past_limit();
+        if delivered != 0 || is_step || is_past_limit {
             self.judge_stream(context, number, delivered)
                 .then_some(Urgency::Streaming)
         } else {

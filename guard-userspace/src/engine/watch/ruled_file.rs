@@ -134,6 +134,12 @@ impl RuledFile {
         self.finding(Usage::default())
     }
 
+    /// Whether what it has delivered from its start is enough for a refusal.
+    pub fn is_past_limit(&self) -> bool {
+        let usage = (self.meter.open).usage(self.estimate.position, Default::default());
+        self.finding(usage).is_some_and(|it| it.is_enforced)
+    }
+
     /// Brings the estimate up to date, and returns what the file has delivered during `interval`.
     pub fn follow(
         &mut self,

@@ -25,6 +25,7 @@ use crate::{
         child::ANY_KIND,
         cpu_clock,
         ptrace::{self, Stop},
+        scheduler,
         thread::Thread,
         tree,
     },
@@ -35,7 +36,7 @@ const TICK: Duration = Duration::from_millis(4);
 /// Time enough for a stream to show that it goes on.
 const SECOND_LOOK: Duration = Duration::from_micros(200);
 /// While every member sleeps, only a `fork` without an `exec` can go unannounced.
-const IDLE_TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(70);
 /// One new process makes another likely, so the ticks go on for this long.
 const AFTER_A_START: Duration = Duration::from_millis(50);
 /// How often the sleepers' clocks are read, since a timer misses a run between two scheduler ticks.
@@ -255,6 +256,10 @@ impl Watcher {
 }
 
 impl Engine for Watcher {
+    fn begin(&mut self, _command: Pid) {
+        scheduler::ask_for_prompt_turns();
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         self.alarms.as_ref().map(AsFd::as_fd)
     }
