@@ -25,8 +25,8 @@ const READ_AT_EVERY_START: [&str; 5] = [
     "/usr/bin/env",
 ];
 /// Strangers start programs too. Each such false alarm uses up this much of an allowance,
-/// so that a busy host wakes the watcher no more often than its own idle tick does.
-const FALSE_ALARM: Duration = Duration::from_millis(100);
+/// so that a busy host costs the watcher no more than about half a per cent of a core.
+const FALSE_ALARM: Duration = Duration::from_millis(25);
 const ALLOWANCE: Duration = Duration::from_secs(5);
 
 pub struct Alarms {
