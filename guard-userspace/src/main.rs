@@ -23,6 +23,7 @@ mod workload;
 use std::{io, process::ExitCode};
 
 fn main() -> ExitCode {
+    sys::account::use_only_built_in_modules();
     cli::Cli::from_arguments().run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;

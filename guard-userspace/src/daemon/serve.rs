@@ -34,7 +34,7 @@ use crate::{
         catalog::Catalog,
         tables::{self, Options},
     },
-    sys::{process, wait},
+    sys::{look_up, process, wait},
 };
 
 pub struct Daemon<'a> {
@@ -140,6 +140,9 @@ impl Daemon<'_> {
             self.follow_the_reconciler()?;
             // Events and callers wait for the names of workloads.
             let has_started = !matches!(self.reconciler.phase(), Phase::Starting { .. });
+            if self.reconciler.phase() == Phase::Live {
+                look_up::stop_waiting();
+            }
             let deadline = self.reconciler.deadline();
             tokio::select! {
                 ready = records.readable(), if has_started => {
@@ -162,6 +165,7 @@ impl Daemon<'_> {
                     watch.refresh();
                     self.reconciler.reload(Instant::now());
                 }
+                () = look_up::late_answer() => self.reconciler.reload(Instant::now()),
                 () = self.adoption.finished() => {}
                 () = self.upkeep.due() => self.mend(),
                 () = wait::until(self.pauses.deadline()) => self.mend(),

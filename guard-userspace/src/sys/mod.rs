@@ -1,11 +1,13 @@
 //! Processes and host facts, with no BPF.
 
+pub mod account;
 pub mod child;
 pub mod cpu_clock;
 pub mod examiner;
 pub mod file;
 pub mod host;
 pub mod invocation;
+pub mod look_up;
 pub mod mark;
 pub mod pid_namespace;
 pub mod process;

@@ -1,20 +1,21 @@
 //! Users: by name, and the one behind `sudo`, who needed root for the guard and for nothing else.
 
-use std::{env, ffi::CString, io, path::Path, process::Command, thread};
+use std::{env, io, path::Path, process::Command, thread};
 
 use anyhow::{Context, Result, anyhow};
-use nix::unistd;
 use rustix::{
     process::{Gid, Uid, geteuid},
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
+
+use super::{account::Account, look_up::LookUp};
 
 #[derive(Clone)]
 pub struct User {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
-    account: Option<unistd::User>,
+    account: Option<Account>,
 }
 
 impl User {
@@ -22,20 +23,14 @@ impl User {
         let Some(uid) = id_in("SUDO_UID")?.filter(|&uid| uid != 0 && geteuid().is_root()) else {
             return Ok(None);
         };
-        let account = unistd::User::from_uid(uid.into()).ok().flatten();
-        let gid = id_in("SUDO_GID")?.or(account.as_ref().map(|account| account.gid.as_raw()));
+        let account = Account::with_id(uid);
+        let gid = id_in("SUDO_GID")?.or(account.as_ref().map(|account| account.gid));
         let gid = gid.context("SUDO_UID is set, but not SUDO_GID")?;
-        let groups = account.as_ref().and_then(|account| {
-            unistd::getgrouplist(&CString::new(&*account.name).ok()?, gid.into()).ok()
-        });
-        let groups = groups.unwrap_or_else(|| vec![gid.into()]);
+        let groups = account.as_ref().map_or(vec![gid], |it| it.groups(gid));
         Ok(Some(Self {
             uid: Uid::from_raw(uid),
             gid: Gid::from_raw(gid),
-            groups: groups
-                .iter()
-                .map(|group| Gid::from_raw(group.as_raw()))
-                .collect(),
+            groups: groups.into_iter().map(Gid::from_raw).collect(),
             account,
         }))
     }
@@ -45,7 +40,7 @@ impl User {
     }
 
     pub fn home(&self) -> Option<&Path> {
-        Some(&self.account.as_ref()?.dir)
+        Some(&self.account.as_ref()?.home)
     }
 
     /// Does `work` with this user's access to files. Threads that it starts keep that.
@@ -82,7 +77,7 @@ impl User {
         }
         if let Some(account) = &self.account {
             command
-                .env("HOME", &account.dir)
+                .env("HOME", &account.home)
                 .env("USER", &account.name)
                 .env("LOGNAME", &account.name);
         }
@@ -99,12 +94,11 @@ fn id_in(variable: &str) -> Result<Option<u32>> {
 
 /// The id of a user who is given by name, or in digits.
 pub fn id_of(user: &str) -> Option<u32> {
-    let named = || Some(unistd::User::from_name(user).ok()??.uid.as_raw());
-    user.parse().ok().or_else(named)
+    static IDS: LookUp<u32> = LookUp::new(|name| Some(Account::named(name)?.uid));
+    user.parse().ok().or_else(|| IDS.of(user))
 }
 
 /// A user's name, or else their id.
 pub fn name_of(uid: u32) -> String {
-    let account = unistd::User::from_uid(uid.into()).ok().flatten();
-    account.map_or_else(|| uid.to_string(), |account| account.name)
+    Account::with_id(uid).map_or_else(|| uid.to_string(), |account| account.name)
 }
