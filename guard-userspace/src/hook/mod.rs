@@ -5,6 +5,7 @@
 
 mod agent;
 mod ask;
+mod change;
 mod command;
 mod entries;
 mod protocol;

@@ -1,18 +1,15 @@
 //! An agent's settings file, edited so that all else in it stays byte for byte.
 
 use std::{
-    fmt,
-    fs::{self, DirBuilder, File, Permissions},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown},
+    fmt, fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
 use jsonc_parser::{ParseOptions, cst::CstRootNode, parse_to_value};
-use rustix::fs::{Access, AtFlags};
 
-use super::Agent;
-use crate::{error::Failure, sys::file};
+use super::{Agent, agent::OWN_FILE, change::Change};
+use crate::error::Failure;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 const MAX_BYTES: u64 = 4 << 20;
@@ -34,6 +31,7 @@ pub struct SettingsFile {
     pub path: PathBuf,
     pub root: CstRootNode,
     original: String,
+    was_missing: bool,
 }
 
 impl SettingsFile {
@@ -50,6 +48,7 @@ impl SettingsFile {
         let root = CstRootNode::parse(original.trim_start_matches(BYTE_ORDER_MARK), &DIALECT)
             .map_err(|error| invalid(&path, error))?;
         Ok(Self {
+            was_missing: !path.exists(),
             path,
             root,
             original,
@@ -91,28 +90,47 @@ impl SettingsFile {
         }
     }
 
-    /// Tries the file, or else the nearest folder that exists, without changing either.
-    pub fn check_writable(&self) -> Result<(), Failure> {
-        let nearest = self
-            .path
-            .ancestors()
-            .find(|it| it.exists())
-            .unwrap_or(&self.path);
-        rustix::fs::accessat(rustix::fs::CWD, nearest, Access::WRITE_OK, AtFlags::EACCESS)
-            .map_err(|error| self.unwritable(&error.into()))
-    }
-
     pub fn is_changed(&self) -> bool {
         self.text() != self.original
     }
 
-    /// With `is_public`, what is created can be read by every user, whatever the umask.
-    pub fn save(&self, is_public: bool) -> Result<(), Failure> {
-        replace(&self.path, &self.text(), is_public).map_err(|error| self.unwritable(&error))
+    /// Saves those that have changed, or else none. With `is_public`, every user can read a new one.
+    pub fn save_all<'a>(
+        files: impl Iterator<Item = &'a Self>,
+        is_public: bool,
+    ) -> Result<(), Failure> {
+        let (mut ready, mut saved) = (Vec::new(), Vec::<&Self>::new());
+        for file in files.filter(|it| it.is_changed()) {
+            let change = match file.is_needless() {
+                true => Change::deleting(&file.path),
+                false => Change::writing(&file.path, &file.text(), is_public),
+            };
+            ready.push((file, change.map_err(|error| file.unwritable(&error))?));
+        }
+        for (file, change) in ready {
+            if let Err(error) = change.commit() {
+                saved.iter().for_each(|it| drop(it.restore(is_public)));
+                return Err(file.unwritable(&error));
+            }
+            saved.push(file);
+        }
+        Ok(())
     }
 
-    pub fn delete(&self) -> Result<(), Failure> {
-        file::unless_gone(fs::remove_file(&self.path)).map_err(|error| self.unwritable(&error))
+    /// It is ours alone, and has no hook left.
+    fn is_needless(&self) -> bool {
+        let has_hooks = self
+            .root
+            .object_value()
+            .is_some_and(|it| it.get("hooks").is_some());
+        self.path.ends_with(OWN_FILE) && !has_hooks
+    }
+
+    fn restore(&self, is_public: bool) -> io::Result<()> {
+        match self.was_missing {
+            true => Change::deleting(&self.path)?.commit(),
+            false => Change::writing(&self.path, &self.original, is_public)?.commit(),
+        }
     }
 
     fn unwritable(&self, error: &io::Error) -> Failure {
@@ -130,48 +148,4 @@ fn invalid(path: &Path, cause: impl fmt::Display) -> Failure {
         format_args!("cannot use {}: {cause}", path.display()),
         "fix it, as JSON in UTF-8, and run this again; nothing was changed",
     )
-}
-
-/// Replaces the file that `path` leads to in one step, keeping its owner and mode.
-fn replace(path: &Path, text: &str, is_public: bool) -> io::Result<()> {
-    // The folder that a dangling link leads to may be a checkout or a mount that is yet to come.
-    let usual_folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let missing: Vec<_> = usual_folder
-        .ancestors()
-        .take_while(|it| !it.exists())
-        .collect();
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(usual_folder)?;
-    let path = match fs::canonicalize(path) {
-        Ok(real) => real,
-        Err(_) => fs::read_link(path).map_or(path.into(), |target| usual_folder.join(target)),
-    };
-    let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let mut new = tempfile::Builder::new()
-        .prefix(".readguard")
-        .tempfile_in(folder)?;
-    // A rename would also replace a file that has been made read-only.
-    match File::options()
-        .write(true)
-        .open(&path)
-        .and_then(|old| old.metadata())
-    {
-        Ok(old) => {
-            fchown(&new, Some(old.uid()), Some(old.gid()))?;
-            new.as_file().set_permissions(old.permissions())?;
-        }
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        Err(_) if is_public => {
-            (missing.iter())
-                .try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))?;
-            new.as_file()
-                .set_permissions(Permissions::from_mode(0o644))?;
-        }
-        Err(_) => {}
-    }
-    new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
-    Ok(new.persist(path).map(drop)?)
 }

@@ -6,16 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use rustix::process::getuid;
 use serde::Serialize;
 
 use super::{
-    Agent,
-    agent::OWN_FILE,
-    command,
+    Agent, command,
     entries::{self, Entry},
     settings::SettingsFile,
 };
-use crate::{error::Failure, sys::user::User};
+use crate::{
+    error::Failure,
+    sys::{account::Account, user::User},
+};
 
 /// Whose settings are meant.
 pub struct Owner {
@@ -32,7 +34,7 @@ impl Owner {
         let user = User::behind_sudo()?;
         let home = match &user {
             Some(user) => user.home().map(Path::to_owned),
-            None => env::home_dir(),
+            None => env::home_dir().or_else(|| Some(Account::with_id(getuid().as_raw())?.home)),
         };
         let owner = Self {
             home: path::absolute(home.context("this user has no home directory: set HOME")?)?,
@@ -79,17 +81,14 @@ impl Owner {
         for agent in agents {
             let settings = self.settings(agent)?;
             entries::add(&settings, agent, &command)?;
-            if settings.is_changed() {
-                settings.check_writable()?;
-            }
             edits.push((agent, settings));
         }
+        SettingsFile::save_all(edits.iter().map(|it| &it.1), self.is_system)?;
         for (agent, settings) in edits {
-            let mut outcome = "the hook is already in";
-            if settings.is_changed() {
-                settings.save(self.is_system)?;
-                outcome = "wrote the hook to";
-            }
+            let outcome = match settings.is_changed() {
+                true => "wrote the hook to",
+                false => "the hook is already in",
+            };
             tell(format!(
                 "{}: {outcome} {}",
                 agent.program(),
@@ -120,16 +119,8 @@ impl Owner {
         if edits.is_empty() && !is_left {
             tell("the hook is not installed".into());
         }
+        SettingsFile::save_all(edits.iter().map(|it| &it.1), self.is_system)?;
         for (agent, settings) in edits {
-            let has_hooks = settings
-                .root
-                .object_value()
-                .is_some_and(|it| it.get("hooks").is_some());
-            if settings.path.ends_with(OWN_FILE) && !has_hooks {
-                settings.delete()?;
-            } else {
-                settings.save(self.is_system)?;
-            }
             tell(format!(
                 "{}: removed the hook from {}",
                 agent.program(),

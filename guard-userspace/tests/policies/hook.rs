@@ -267,3 +267,30 @@ fn a_dangling_link_gets_no_folder_made_for_it() {
     at_home(&home, "hook install").assert_refused("hook.cannot-write");
     assert!(!home.path("unmounted").exists());
 }
+
+#[test]
+fn no_file_changes_unless_all_can() {
+    let home = Folder::new();
+    for name in [".claude", ".gemini"] {
+        fs::create_dir(home.path(name)).unwrap();
+    }
+    fs::write(home.path(CLAUDE), "{}").unwrap();
+    // Not even root can make a file there.
+    symlink("/proc/self/settings.json", home.path(GEMINI)).unwrap();
+    at_home(&home, "hook install claude codex gemini").assert_refused("hook.cannot-write");
+    assert_eq!(text(&home, CLAUDE), "{}");
+    assert_eq!(fs::read_dir(home.path(".claude")).unwrap().count(), 1);
+    assert!(!fs::exists(home.path(".codex")).unwrap());
+}
+
+#[test]
+fn a_hard_link_stays_one_file() {
+    let home = Folder::new();
+    fs::create_dir(home.path(".claude")).unwrap();
+    fs::write(home.path("dotfile"), "{}").unwrap();
+    fs::hard_link(home.path("dotfile"), home.path(CLAUDE)).unwrap();
+    at_home(&home, "hook install claude").clean();
+    assert!(text(&home, "dotfile").contains("PostToolUse"));
+    at_home(&home, "hook uninstall").clean();
+    assert_eq!([text(&home, "dotfile"), text(&home, CLAUDE)], ["{}", "{}"]);
+}
