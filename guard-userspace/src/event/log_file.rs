@@ -4,7 +4,8 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, Write},
+    io::{self, Seek, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -132,6 +133,20 @@ impl LogFile {
         Ok(())
     }
 
+    /// On a full disk, half a line would spoil the next one too.
+    fn take_back(&mut self, written: u64) -> io::Result<()> {
+        let end = self.file.stream_position()?;
+        let start = end.saturating_sub(written);
+        if self.file.metadata()?.len() == end {
+            return self.file.set_len(start);
+        }
+        // Another run's line has come after it, and JSON may begin with spaces.
+        fs::fcntl_setfl(&self.file, OFlags::empty())?;
+        let blanked = self.file.write_all_at(&vec![b' '; written as usize], start);
+        fs::fcntl_setfl(&self.file, OFlags::APPEND)?;
+        blanked
+    }
+
     fn has_strayed(&self) -> bool {
         self.anchor == Anchor::Path
             && (self.folder_path.as_ref()).is_some_and(|path| !file::is_at(&self.folder, path))
@@ -192,16 +207,17 @@ impl Write for LogFile {
         if !self.is_current()? {
             self.reopen()?;
         }
-        let mut len = self.file.metadata()?.len();
+        let len = self.file.metadata()?.len();
         if len != 0 && len + line.len() as u64 > self.rotation.max_bytes {
             self.rotate()?;
-            len = self.file.metadata()?.len();
         }
-        // On a full disk, half a line would spoil the next one too.
-        self.file
-            .write_all(line)
-            .inspect_err(|_| drop(self.file.set_len(len)))?;
-        Ok(line.len())
+        match self.file.write(line)? {
+            written if written < line.len() && self.file.metadata()?.is_file() => {
+                self.take_back(written as u64)?;
+                Err(Errno::NOSPC.into())
+            }
+            written => Ok(written),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -230,6 +246,21 @@ mod tests {
             ["5\n6\n", "7\n8\n", "9\n"]
         );
         assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+    }
+
+    #[test]
+    fn half_a_line_is_taken_back_and_no_other_writers_line_with_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let open = || LogFile::open(&path, Rotation::default(), Anchor::Path).unwrap();
+        let (mut ours, mut theirs) = (open(), open());
+        for between in ["", "[1]\n"] {
+            ours.file.write_all(b"[2").unwrap();
+            theirs.file.write_all(between.as_bytes()).unwrap();
+            ours.take_back(2).unwrap();
+        }
+        ours.write_all(b"[3]\n").unwrap();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "  [1]\n[3]\n");
     }
 
     #[test]
