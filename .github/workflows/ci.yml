@@ -21,8 +21,10 @@ jobs:
   checks:
     name: ${{ matrix.name }}
     runs-on: ubuntu-24.04
-    # Unprivileged, so the enforcement tests all run in guests.
-    container: rust:1.95.0-bookworm
+    container:
+      image: rust:1.95.0-bookworm
+      # The engines without eBPF are tested in the container, on other users' processes too.
+      options: --cap-add=SYS_PTRACE
     timeout-minutes: 90
     strategy:
       fail-fast: false

@@ -27,8 +27,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 ---
 # Source: readguard/templates/control.yaml
-# `paused: "true"` here pauses every node. It ships without data, so that an upgrade or a
-# rollback leaves a pause alone.
+# The uninstall hook sets `unload` here. A pause is a ConfigMap of its own, `readguard-pause`, which
+# is no part of the release, so that no upgrade can lift it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -37,6 +37,9 @@ metadata:
   labels:
     app.kubernetes.io/name: readguard
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    helm.toolkit.fluxcd.io/driftDetection: disabled
+    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
 
 ---
 # Source: readguard/templates/rbac.yaml
@@ -78,7 +81,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [readguard-control]
+    resourceNames: [readguard-control, readguard-pause]
     verbs: [list, watch]
   # A guard notes on its own pod that it has unloaded.
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
@@ -114,7 +117,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: 100%
+      maxUnavailable: 10%
+  # A guard that fails soon after its start stops a rollout too.
+  minReadySeconds: 10
   template:
     metadata:
       labels:

@@ -47,13 +47,23 @@ readiness:
   # tools wait for every pod; the metric and the Event still tell.
   requireEnforcement: true
 
-# Enforcement stays in the kernel while a guard is replaced, so no node has to wait for another,
-# and one that cannot enforce holds nothing up. With a lower figure, keep it above the number of
-# such nodes.
+# A guard that does not become Ready stops the rollout. `auto` is a tenth of the nodes, and as many
+# again as are not Ready when Helm runs, so that nodes which can never enforce hold nothing up.
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
-    maxUnavailable: 100%
+    maxUnavailable: auto
+
+# With `false`, the guard gets only the capabilities that it uses, no devices, and the runtime's
+# seccomp profile. It is still root, with CAP_SYS_ADMIN.
+privileged: true
+
+# Lets the guards reach only the API server's ports and DNS, and be reached only on `port`.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. With none, any pod may scrape.
+  metricsFrom: []
+  apiServerPorts: [443, 6443]
 
 # The kernel's tables count as the guard's memory.
 resources:
@@ -78,8 +88,8 @@ podLabels: {}
 # OpenShift by itself, except in `helm template`.
 openshift: false
 
-# Takes the programs out of every node's kernel on `helm uninstall`. Where hooks are not run, as by
-# Argo CD, each guard then unloads when it finds that its DaemonSet is gone.
+# Takes the programs out of every node's kernel on `helm uninstall`. Without Helm, as under Argo CD,
+# each guard then unloads when it finds that its DaemonSet is gone, or has left its node.
 uninstallHook:
   enabled: true
   timeoutSeconds: 120

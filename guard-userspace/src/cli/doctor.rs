@@ -52,6 +52,10 @@ pub struct Args {
     #[arg(long, default_value = "agent")]
     tag: String,
 
+    /// Also require what `run --kubernetes` and `run --docker` need
+    #[arg(long)]
+    containers: bool,
+
     /// The form of the answer
     #[arg(long, value_enum, default_value_t)]
     output: Format,
@@ -109,7 +113,12 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
     let choice = args.engine.or_else(inherited).unwrap_or_default();
     // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
     let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
-    let start = || Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism());
+    let start = || {
+        if args.containers {
+            host::check_cgroup_v2()?;
+        }
+        Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism())
+    };
     let started = args
         .engine
         .unwrap_or_default()
@@ -133,9 +142,8 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
-    let warnings = [fallback, host::check_cgroup_v2().err(), no_exec]
-        .into_iter()
-        .flatten();
+    let no_containers = host::check_cgroup_v2().err().filter(|_| !args.containers);
+    let warnings = [fallback, no_containers, no_exec].into_iter().flatten();
     Ok(Diagnosis {
         can_enforce: mechanism.is_some(),
         kernel: host::release(),

@@ -30,7 +30,7 @@ pub struct ContainerArgs {
     #[arg(long, value_name = "KEY", requires = "kubernetes")]
     pub remove_taint: Option<String>,
 
-    /// With --kubernetes: on SIGTERM, unload if this DaemonSet of the guard's namespace has been deleted
+    /// With --kubernetes: on SIGTERM, unload if this DaemonSet of the guard's namespace has been deleted, or has left this node
     #[arg(long, value_name = "DAEMONSET", env = "READGUARD_UNLOAD_WITH")]
     pub unload_with: Option<String>,
 

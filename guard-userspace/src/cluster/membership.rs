@@ -32,6 +32,8 @@ pub struct Cluster {
     /// When their ConfigMap was seen to go.
     switches_deleted: Option<Instant>,
     has_config_map: bool,
+    /// Whether `readguard-pause` exists, once that is known. No release owns it, so no upgrade lifts it.
+    has_pause: Option<bool>,
     node_labels: Labels,
     unreported: bool,
     limiter: Limiter,
@@ -52,6 +54,7 @@ impl Cluster {
             switches: None,
             switches_deleted: None,
             has_config_map: false,
+            has_pause: None,
             node_labels: Labels::new(),
             unreported: false,
             limiter: Limiter::default(),
@@ -67,6 +70,14 @@ impl Cluster {
             }
             Update::Policies(objects) => self.new_policies = Some(objects),
             Update::Switches(switches) => self.obey(switches),
+            Update::Pause(exists) => {
+                self.has_pause = Some(exists);
+                self.follow_pause();
+            }
+            Update::PauseHidden => {
+                self.has_pause.get_or_insert(false);
+                self.follow_pause();
+            }
             Update::Workloads(_) => {}
         }
         false
@@ -101,7 +112,6 @@ impl Cluster {
         }
     }
 
-    /// A pause needs neither policies nor working hooks, so it is obeyed on arrival.
     fn obey(&mut self, switches: Option<Switches>) {
         if self.has_config_map != switches.is_some() {
             self.has_config_map = switches.is_some();
@@ -116,8 +126,22 @@ impl Cluster {
             // An earlier guard in this pod may have left the annotation.
             self.report(Report::Unloaded(false));
         }
-        match switch::follow_cluster(&self.state_dir, switches.paused) {
-            Ok(true) if switches.paused => warn!("paused by the cluster: nothing is refused"),
+        self.follow_pause();
+    }
+
+    /// A pause needs neither policies nor working hooks, so it is obeyed on arrival.
+    fn follow_pause(&self) {
+        let paused = self.wants_pause();
+        if !paused && (self.switches.is_none() || self.has_pause.is_none()) {
+            return;
+        }
+        match switch::follow_cluster(&self.state_dir, paused) {
+            Ok(true) if self.has_pause == Some(true) => {
+                warn!("paused by the cluster: nothing is refused")
+            }
+            Ok(true) if paused => warn!(
+                "paused by the cluster: nothing is refused; a forced upgrade resets the key `paused`, so create the ConfigMap readguard-pause too"
+            ),
             Ok(true) => info!("resumed by the cluster"),
             Ok(false) => {}
             Err(error) => error!("cannot follow the cluster's `paused` switch: {error:#}"),
@@ -125,7 +149,7 @@ impl Cluster {
     }
 
     pub fn wants_pause(&self) -> bool {
-        self.switches.is_some_and(|switches| switches.paused)
+        self.has_pause == Some(true) || self.switches.is_some_and(|switches| switches.paused)
     }
 
     pub fn wants_unload(&self) -> bool {

@@ -25,6 +25,10 @@ pub enum Update {
     Policies(Vec<Arc<PolicyObject>>),
     /// `None` when the cluster has no ConfigMap for them.
     Switches(Option<Switches>),
+    /// Whether the ConfigMap `readguard-pause` exists.
+    Pause(bool),
+    /// The guard's role does not let it see that ConfigMap.
+    PauseHidden,
 }
 
 impl From<containers::Update> for Update {
@@ -43,8 +47,8 @@ pub struct Switches {
 #[derive(Debug, PartialEq)]
 pub enum Owner {
     Stays,
-    /// It, or its namespace.
-    Deleted,
+    /// It or its namespace is deleted, or it no longer covers this node.
+    Gone,
     /// The API server did not say.
     Unknown,
     /// The guard has lost its account or its role.
@@ -60,4 +64,6 @@ pub enum Report {
     /// Sets or clears the annotation that the uninstall hook waits for.
     Unloaded(bool),
     RemoveTaint(String),
+    /// The node has a pod that the guard has not heard of, so the API server is to be asked at once.
+    UnknownPod,
 }

@@ -96,7 +96,9 @@ async fn supervise(
     }?;
     if removal::is_being_removed(config, &mut inputs.sources).await {
         standby::unload(config)?;
-        tracing::warn!("unloaded, since the guard's DaemonSet has been deleted");
+        tracing::warn!(
+            "unloaded, since the guard's DaemonSet has been deleted, or no longer covers this node"
+        );
     }
     Ok(())
 }

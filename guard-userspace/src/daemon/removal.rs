@@ -21,7 +21,7 @@ pub async fn is_being_removed(config: &Config, sources: &mut Sources) -> bool {
     let (Some(own), Some(name)) = (&config.kubernetes, &config.unload_with) else {
         return false;
     };
-    let look_up = || cluster::look_up_owner(&own.pod.namespace, name);
+    let look_up = || cluster::look_up_owner(own, name);
     let verdict = timeout(PATIENCE, decide(look_up, switches_deleted(sources))).await;
     verdict.unwrap_or_else(|_| {
         tracing::warn!(
@@ -36,7 +36,7 @@ async fn decide(mut look_up: impl AsyncFnMut() -> Owner, switches_deleted: impl 
         match look_up().await {
             Owner::Stays => return false,
             Owner::Unknown => sleep(PAUSE).await,
-            Owner::Deleted => {
+            Owner::Gone => {
                 sleep(PAUSE).await;
                 return look_up().await != Owner::Stays;
             }
@@ -67,10 +67,10 @@ mod tests {
     async fn only_a_deletion_that_lasts_is_a_removal() {
         for (answers, loses_switches, expected) in [
             (vec![Stays], true, Some(false)),
-            (vec![Deleted, Deleted], false, Some(true)),
-            (vec![Deleted, Forbidden], false, Some(true)),
-            (vec![Deleted, Stays], false, Some(false)),
-            (vec![Unknown, Deleted, Deleted], false, Some(true)),
+            (vec![Gone, Gone], false, Some(true)),
+            (vec![Gone, Forbidden], false, Some(true)),
+            (vec![Gone, Stays], false, Some(false)),
+            (vec![Unknown, Gone, Gone], false, Some(true)),
             (vec![Forbidden], true, Some(true)),
             (vec![Forbidden], false, None),
             (vec![], true, None),

@@ -7,9 +7,11 @@ use tokio::sync::mpsc;
 
 use super::Config;
 use crate::{
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, Report},
     workload::{
-        containers::{Registry, Sandbox, Update, WorkloadSource, link::QUEUE},
+        containers::{
+            Registry, Sandbox, Update, WorkloadSource, arrivals::Arrivals, cgroups, link::QUEUE,
+        },
         docker,
     },
 };
@@ -20,6 +22,7 @@ pub struct Sources {
     /// The cluster's policies, or the node's labels, have changed since this was cleared.
     pub has_new_policies: bool,
     contacts: BTreeMap<WorkloadSource, Contact>,
+    arrivals: Arrivals,
     sender: mpsc::Sender<cluster::Update>,
     updates: mpsc::Receiver<cluster::Update>,
 }
@@ -57,6 +60,9 @@ impl Sources {
             sources.cluster =
                 Some(Cluster::join(identity, &config.state_dir, &sources.sender).await?);
             awaited.extend(WorkloadSource::KUBERNETES);
+            sources.arrivals = cgroups::root()
+                .map(|it| Arrivals::under(&it))
+                .unwrap_or_default();
         }
         let own_pod = config.kubernetes.as_ref().map(|own| own.pod.uid.clone());
         sources.registry = Registry::new(own_pod, config.hold.is_some());
@@ -71,6 +77,7 @@ impl Sources {
             cluster: None,
             has_new_policies: false,
             contacts: Contact::awaited(sources),
+            arrivals: Arrivals::default(),
             sender,
             updates,
         }
@@ -82,10 +89,16 @@ impl Sources {
             return;
         }
         let sender = self.sender.clone();
+        let cgroups: Vec<_> = (cgroups.into_iter())
+            .map(|(key, cgroup)| (key, cgroup, self.registry.names_runtime(key)))
+            .collect();
         let search = move || {
             (cgroups.into_iter())
-                .filter_map(|(key, cgroup)| {
-                    Some(Update::Sandboxed(key, Sandbox::in_cgroup(&cgroup)?))
+                .filter_map(|(key, cgroup, names_runtime)| {
+                    Some(Update::Sandboxed(
+                        key,
+                        Sandbox::in_cgroup(&cgroup, names_runtime)?,
+                    ))
                 })
                 .all(|found| sender.blocking_send(found.into()).is_ok())
         };
@@ -99,8 +112,12 @@ impl Sources {
 
     /// Returns when some source has spoken. Safe to cancel.
     pub async fn changed(&mut self) {
-        let Some(mut update) = self.updates.recv().await else {
-            return std::future::pending().await;
+        let mut update = loop {
+            tokio::select! {
+                biased;
+                Some(update) = self.updates.recv() => break update,
+                pods = self.arrivals.next() => self.ask_about(&pods),
+            }
         };
         // No source runs meanwhile, so this takes at most a queue's worth.
         loop {
@@ -119,6 +136,18 @@ impl Sources {
             .all(|source| self.contacts.get(source).is_some_and(Contact::was_heard));
         if let Some(cluster) = self.cluster.as_mut().filter(|_| knows_pods) {
             self.has_new_policies |= cluster.admit_new_policies();
+        }
+    }
+
+    pub fn ignore_arrivals(&mut self) {
+        self.arrivals = Arrivals::default();
+    }
+
+    /// The kubelet has heard of these pods. If the guard has not, its watches lag or are backing off.
+    fn ask_about(&self, pods: &[u64]) {
+        let has_stranger = pods.iter().any(|&key| !self.registry.knows(key));
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| has_stranger) {
+            cluster.report(Report::UnknownPod);
         }
     }
 
@@ -151,7 +180,7 @@ impl Sources {
     /// The sources that have not yet told what they have.
     pub fn awaited(&self) -> Vec<&'static str> {
         (self.contacts.iter())
-            .filter(|(_, contact)| !contact.was_heard())
+            .filter(|(source, contact)| !contact.was_heard() && **source != WorkloadSource::Pause)
             .map(|(source, _)| source.name())
             .collect()
     }

@@ -46,6 +46,7 @@ pub async fn stand_by(
         .as_ref()
         .map_or(UNLOADED.to_owned(), Failure::one_line);
     let mut has_unloaded = false;
+    sources.ignore_arrivals();
     loop {
         sources.registry = Registry::default();
         match &sources.cluster {

@@ -110,7 +110,7 @@ impl Survey {
             Focus::Cgroup(key) => {
                 let cgroup = cgroups::scan()?.remove(&key).ok_or_else(no_cgroup)?;
                 // A workload that has just started has not been examined yet.
-                if let Some(sandbox) = Sandbox::in_cgroup(&cgroup) {
+                if let Some(sandbox) = Sandbox::in_cgroup(&cgroup, false) {
                     return Err(sandbox.failure().into());
                 }
                 // A process that starts or ends during the census may be missing from it.

@@ -29,6 +29,22 @@ tests:
             exp_annotations:
               summary: A guard does not answer, so new pods on its node are not guarded.
               description: "`kubectl get pods -o wide` in its namespace shows which."
+  - name: a node has no guard, and neither has a virtual one
+    interval: 1m
+    input_series:
+      - { series: 'kube_node_info{node="n1"}', values: 1x60 }
+      - { series: 'kube_node_info{node="n2"}', values: 1x60 }
+      - { series: 'kube_node_info{node="fargate-ip-1"}', values: 1x60 }
+      - { series: 'up{job="readguard/readguard",node="n1"}', values: 1x60 }
+    alert_rule_test:
+      - { alertname: ReadguardMissing, eval_time: 5m, exp_alerts: [] }
+      - alertname: ReadguardMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { node: n2, severity: warning }
+            exp_annotations:
+              summary: No guard runs on n2, so its pods are not guarded.
+              description: Check `nodeSelector`, `affinity` and `tolerations`, or silence this for that node.
   - name: a guard restarts
     interval: 1m
     input_series:
@@ -213,24 +229,24 @@ tests:
     alert_rule_test:
       - { alertname: ReadguardTableFilling, eval_time: 30m, exp_alerts: [] }
 
-  - name: the kernel skips a call
+  - name: the kernel keeps skipping calls
     interval: 1m
     input_series:
       - series: 'readguard_missed_calls_total{job="readguard/readguard",node="n1"}'
-        values: 0x25 1x35
+        values: 0+120000x60
     alert_rule_test:
       - alertname: ReadguardMissedCalls
         eval_time: 30m
         exp_alerts:
           - exp_labels: { job: readguard/readguard, node: n1, severity: warning }
             exp_annotations:
-              summary: The kernel on n1 skipped a hook, so a cap may trip late.
+              summary: The kernel on n1 keeps skipping hooks, so a cap may trip late.
               description: Under fmod_ret, or before Linux 6.2, a denial can be skipped too.
-  - name: it did so long ago, and then the guard restarts
+  - name: it skips one now and then
     interval: 1m
     input_series:
       - series: 'readguard_missed_calls_total{job="readguard/readguard",node="n1"}'
-        values: 7x25 0x35
+        values: 0+3000x60
     alert_rule_test:
       - { alertname: ReadguardMissedCalls, eval_time: 30m, exp_alerts: [] }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::Helm;
+use super::{CHART, Helm};
 use crate::process::CommandExt;
 use crate::{cache, cargo};
 
@@ -49,6 +49,8 @@ const REFUSED_VALUES: &[(&str, &str)] = &[
     ("podMonitor=null", "missing property"),
     ("skipNodes.type=virtual-kubelet", "skipNodes"),
     ("image.repository=", "image.repository"),
+    ("image.repository=host:5000/readguard:1", "image.tag"),
+    ("networkPolicy.enable=true", "enable"),
 ];
 
 pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
@@ -60,6 +62,11 @@ pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
         let objects = render(helm, values)?;
         validate(&objects)?;
         check_virtual_nodes(&objects)?;
+        let rendered = parse(&helm.on_chart("template")?.args(values).text()?)?;
+        ensure!(
+            pod_of(&rendered, "Job").is_err(),
+            "a rendered chart would unload every node"
+        );
         let policies = objects
             .iter()
             .filter(|object| object["kind"] == "ReadPolicy");
@@ -69,7 +76,15 @@ pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
             .run()?;
     }
     // `helm upgrade --reuse-values` leaves out the values that the last release lacked.
-    render(helm, &["--set", "skipNodes=null,openshift=null"])?;
+    let lacking = "skipNodes=null,openshift=null,privileged=null,networkPolicy=null";
+    let objects = render(helm, &["--set", lacking])?;
+    check_virtual_nodes(&objects)?;
+    let rights = &pod_of(&objects, "DaemonSet")?["containers"][0]["securityContext"];
+    ensure!(
+        rights["privileged"] == true,
+        "the guard has lost its rights: {rights}"
+    );
+    render(helm, &["--set", "image.repository=host:5000/readguard"])?;
     // What is left of a key whose children are commented out.
     render(
         helm,
@@ -89,8 +104,20 @@ pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
     Ok(())
 }
 
+/// With the hook, as Helm renders it when it has a cluster.
 fn render(helm: Helm, arguments: &[&str]) -> Result<Vec<Value>> {
-    parse(&helm.on_chart("template")?.args(arguments).text()?)
+    let root = tempfile::tempdir()?;
+    (Command::new("cp").current_dir(cargo::workspace()))
+        .args(["--recursive", "--parents", CHART])
+        .arg(root.path())
+        .run()?;
+    let hook = (root.path().join(CHART)).join("templates/uninstall-hook.yaml");
+    fs::write(
+        &hook,
+        fs::read_to_string(&hook)?.replace("if lookup", "if list"),
+    )?;
+    let mut template = helm.on_chart("template")?;
+    parse(&template.current_dir(&root).args(arguments).text()?)
 }
 
 fn parse(text: &str) -> Result<Vec<Value>> {
@@ -127,16 +154,17 @@ fn validate(objects: &[Value]) -> Result<()> {
             .args(["install", "--quiet", VALIDATOR])
             .run()
     })?;
-    let cleanup = parse(&fs::read_to_string(
-        cargo::workspace().join("deploy/cleanup.yaml"),
-    )?)?;
+    let mut plain = Vec::new();
+    for name in ["deploy/cleanup.yaml", "deploy/preflight.yaml"] {
+        plain.extend(parse(&fs::read_to_string(cargo::workspace().join(name))?)?);
+    }
     let custom = ["ReadPolicy", "PodMonitor", "PrometheusRule"];
     let is_built_in = |object: &&Value| {
         object["kind"]
             .as_str()
             .is_some_and(|kind| !custom.contains(&kind))
     };
-    let file = save(objects.iter().chain(&cleanup).filter(is_built_in))?;
+    let file = save(objects.iter().chain(&plain).filter(is_built_in))?;
     for release in KUBERNETES {
         Command::new(environment.join("bin/kubernetes-validate"))
             .args(["--strict", "--quiet", "--kubernetes-version", release])

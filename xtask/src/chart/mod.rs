@@ -19,10 +19,11 @@ pub use helm::Helm;
 pub const CHART: &str = "deploy/helm/readguard";
 const GENERATED: &str = "# Written by `cargo xtask chart`. Do not edit.\n";
 /// Files that are written by hand, and name the version.
-const VERSIONED: [&str; 4] = [
+const VERSIONED: [&str; 5] = [
     "deploy/Dockerfile",
     "deploy/cleanup.yaml",
     "deploy/compose.yaml",
+    "deploy/preflight.yaml",
     "deploy/helm/readguard/Chart.yaml",
 ];
 

@@ -26,6 +26,11 @@ podMonitor: { enabled: true, labels: { release: prometheus } }
 prometheusRule: { enabled: true, labels: { release: prometheus } }
 dashboard: { enabled: true }
 openshift: true
+enabled: true
+privileged: false
+networkPolicy:
+  enabled: true
+  metricsFrom: [{ namespaceSelector: { matchLabels: { team: monitoring } } }]
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:

@@ -174,6 +174,11 @@ spec:
                       - deny
                       - cap
                       type: string
+                    except:
+                      description: A program that a denial spares, by its name as `ps -c` shows it.
+                      maxLength: 15
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
+                      type: string
                     kill:
                       description: The reader also gets SIGKILL.
                       type: boolean
@@ -194,12 +199,12 @@ spec:
                       pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
                       x-kubernetes-int-or-string: true
                     maxDiskShare:
-                      description: Trips when a stream has used up this share of the free space where its reader writes.
-                      pattern: ^[0-9]{1,2}(\.[0-9]{1,2})? *%$
+                      description: Trips when a stream has used up this share of the free space where it is written; with `auto`, all that fits.
+                      pattern: ^(auto|[0-9]{1,2}(\.[0-9]{1,2})? *%)$
                       type: string
                     maxMemoryShare:
-                      description: Trips when a stream has used up this share of the memory that was left to its reader.
-                      pattern: ^[0-9]{1,2}(\.[0-9]{1,2})? *%$
+                      description: Trips when a stream has used up this share of the memory that was left; with `auto`, all that fits.
+                      pattern: ^(auto|[0-9]{1,2}(\.[0-9]{1,2})? *%)$
                       type: string
                     maxRetained:
                       anyOf:
@@ -265,8 +270,8 @@ spec:
                   x-kubernetes-validations:
                   - message: '`cap` needs a limit, and `allow` and `deny` take none'
                     rule: (self.action == 'cap') == (has(self.maxBytes) || has(self.maxSequential) || has(self.maxRetained) || has(self.maxWalked) || has(self.maxMemoryShare) || has(self.maxDiskShare) || has(self.maxDiscarded))
-                  - message: only `deny` takes `when`, and `allow` takes neither `kill` nor `quiet`
-                    rule: (self.action == 'deny' || !has(self.when)) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))
+                  - message: only `deny` takes `when` and `except`, and `allow` takes neither `kill` nor `quiet`
+                    rule: (self.action == 'deny' || !(has(self.when) || has(self.except))) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))
                 maxItems: 4096
                 type: array
               taskEnv:

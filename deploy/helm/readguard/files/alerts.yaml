@@ -8,6 +8,15 @@ groups:
         annotations:
           summary: A guard does not answer, so new pods on its node are not guarded.
           description: "`kubectl get pods -o wide` in its namespace shows which."
+      - alert: ReadguardMissing
+        expr: >-
+          max by (node) (kube_node_info{os_image!~"Windows.*", node!~"fargate-.*|virtual-.*"})
+          unless on (node) up{job=~".+/readguard"}
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: No guard runs on {{ $labels.node }}, so its pods are not guarded.
+          description: Check `nodeSelector`, `affinity` and `tolerations`, or silence this for that node.
       - alert: ReadguardNotEnforcing
         expr: max without (mechanism) (readguard_enforcing) == 0
         for: 5m
@@ -63,10 +72,12 @@ groups:
         annotations:
           summary: The table {{ $labels.table }} on {{ $labels.node }} is over 80% full.
       - alert: ReadguardMissedCalls
-        expr: increase(readguard_missed_calls_total[10m]) > 0
+        # A kernel that preempts its own code skips some calls as a matter of course.
+        expr: rate(readguard_missed_calls_total[5m]) > 1000
+        for: 15m
         labels: { severity: warning }
         annotations:
-          summary: The kernel on {{ $labels.node }} skipped a hook, so a cap may trip late.
+          summary: The kernel on {{ $labels.node }} keeps skipping hooks, so a cap may trip late.
           description: Under fmod_ret, or before Linux 6.2, a denial can be skipped too.
       - alert: ReadguardRefusals
         expr: >-

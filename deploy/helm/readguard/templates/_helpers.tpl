@@ -12,6 +12,9 @@ app.kubernetes.io/component: guard
 
 {{- define "readguard.image" -}}
 {{- $repository := required "set image.repository: build an image, and push it where your nodes can pull it (docs/kubernetes.md)" .Values.image.repository }}
+{{- if regexMatch "[:@][^/]*$" $repository }}
+{{- fail "image.repository must not hold a tag or a digest: put that in image.tag or image.digest" }}
+{{- end }}
 {{- if .Values.image.digest }}
 {{- printf "%s@%s" $repository .Values.image.digest }}
 {{- else }}
@@ -23,7 +26,9 @@ app.kubernetes.io/component: guard
 {{- define "readguard.affinity" -}}
 {{- $affinity := .Values.affinity | default dict | deepCopy }}
 {{- $skipped := list }}
-{{- range $label, $values := .Values.skipNodes }}
+{{- /* `--reuse-values` leaves out a value that the last release lacked. */}}
+{{- $virtual := dict "eks.amazonaws.com/compute-type" (list "fargate") "type" (list "virtual-kubelet") }}
+{{- range $label, $values := ternary .Values.skipNodes $virtual (hasKey .Values "skipNodes") }}
 {{- if $values }}
 {{- $skipped = append $skipped (dict "key" $label "operator" "NotIn" "values" $values) }}
 {{- end }}
@@ -38,6 +43,23 @@ app.kubernetes.io/component: guard
 {{- $_ := set $affinity "nodeAffinity" (set $nodes $required (dict "nodeSelectorTerms" $terms)) }}
 {{- end }}
 {{- toYaml $affinity }}
+{{- end }}
+
+{{/* A guard that is not Ready now is likely never to be, so it must not use up the budget. */}}
+{{- define "readguard.maxUnavailable" -}}
+{{- $asked := (.Values.updateStrategy.rollingUpdate | default dict).maxUnavailable | default "auto" }}
+{{- $current := lookup "apps/v1" "DaemonSet" .Release.Namespace "readguard" }}
+{{- $status := $current.status | default dict }}
+{{- if ne (toString $asked) "auto" }}
+{{- $asked }}
+{{- else if lt (int $status.updatedNumberScheduled) (int $status.desiredNumberScheduled) }}
+{{- /* The last rollout has stalled, and its own failures must not widen the next. */}}
+{{- dig "spec" "updateStrategy" "rollingUpdate" "maxUnavailable" "10%" $current }}
+{{- else if $status.numberUnavailable }}
+{{- add $status.numberUnavailable (max 1 (div $status.desiredNumberScheduled 10)) }}
+{{- else }}
+{{- "10%" }}
+{{- end }}
 {{- end }}
 
 {{- define "readguard.openshift" -}}

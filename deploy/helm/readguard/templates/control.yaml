@@ -1,5 +1,5 @@
-# `paused: "true"` here pauses every node. It ships without data, so that an upgrade or a
-# rollback leaves a pause alone.
+# The uninstall hook sets `unload` here. A pause is a ConfigMap of its own, `readguard-pause`, which
+# is no part of the release, so that no upgrade can lift it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -7,3 +7,6 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "readguard.labels" . | nindent 4 }}
+  annotations:
+    helm.toolkit.fluxcd.io/driftDetection: disabled
+    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent

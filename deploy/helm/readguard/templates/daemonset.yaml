@@ -13,14 +13,21 @@ spec:
     type: {{ .Values.updateStrategy.type }}
     {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
     rollingUpdate:
-      {{- toYaml .Values.updateStrategy.rollingUpdate | nindent 6 }}
+      maxUnavailable: {{ include "readguard.maxUnavailable" . }}
     {{- end }}
+  # A guard that fails soon after its start stops a rollout too.
+  minReadySeconds: 10
   template:
     metadata:
       labels:
         {{- $selector := include "readguard.guardSelector" . | fromYaml }}
         {{- merge $selector (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := .Values.podAnnotations | default dict | deepCopy }}
+      {{- if eq .Values.privileged false }}
+      {{- /* The runtime's profile forbids writing under /sys/fs/bpf. Before 1.30, no field says this. */}}
+      {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/readguard" "unconfined" }}
+      {{- end }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -96,7 +103,15 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
+            {{- if ne .Values.privileged false }}
             privileged: true
+            {{- else }}
+            capabilities:
+              drop: [ALL]
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_CHROOT, SYS_NICE, SYS_PTRACE, SYS_RESOURCE, DAC_READ_SEARCH]
+            seccompProfile: { type: RuntimeDefault }
+            seLinuxOptions: { type: spc_t }
+            {{- end }}
             readOnlyRootFilesystem: true
             runAsUser: 0
           volumeMounts:

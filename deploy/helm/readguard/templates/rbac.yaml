@@ -42,7 +42,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [readguard-control]
+    resourceNames: [readguard-control, readguard-pause]
     verbs: [list, watch]
   # A guard notes on its own pod that it has unloaded.
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }

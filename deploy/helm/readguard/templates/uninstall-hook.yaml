@@ -30,6 +30,8 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: readguard-uninstall }
 subjects:
   - { kind: ServiceAccount, name: readguard-uninstall, namespace: {{ .Release.Namespace }} }
+{{- /* Only Helm itself can look anything up. Other tools run a hook at once, or for a removal that leaves the guards. */}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
 ---
 # Tells every guard to unload, and fails the uninstall unless each says that it has.
 apiVersion: batch/v1
@@ -82,4 +84,5 @@ spec:
             runAsUser: 65534
             {{- end }}
             seccompProfile: { type: RuntimeDefault }
+{{- end }}
 {{- end }}

@@ -22,7 +22,7 @@ pub async fn unload_everywhere(
     Err(not_built())
 }
 
-pub async fn look_up_owner(_namespace: &str, _name: &str) -> Owner {
+pub async fn look_up_owner(_own: &GuardPod, _name: &str) -> Owner {
     Owner::Stays
 }
 

@@ -5,6 +5,7 @@
 mod api;
 mod objects;
 mod owner;
+mod placement;
 mod pod;
 mod refusal;
 #[cfg(test)]
@@ -15,7 +16,10 @@ mod writer;
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{
+    mpsc,
+    watch::{Receiver, Sender},
+};
 
 use self::{
     api::Api,
@@ -31,6 +35,7 @@ use crate::{
 };
 
 const CONTROL: &str = "readguard-control";
+const PAUSE: &str = "readguard-pause";
 /// On a guard's own pod, once nothing of it is left in the kernel.
 const UNLOADED: &str = "readguard.dev/unloaded";
 /// In a ReadPolicy's status: what a guard that starts during a bad edit puts in force.
@@ -46,16 +51,18 @@ pub async fn start(
     updates: &mpsc::Sender<Update>,
 ) -> Result<mpsc::UnboundedSender<Report>, Failure> {
     let api = Api::infer().await?;
-    watch_all(&api, identity, updates);
-    Ok(writer::start(api, identity.clone()))
+    let hurry = watch_all(&api, identity, updates);
+    Ok(writer::start(api, identity.clone(), hurry))
 }
 
 fn namespaced(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/{resource}")
 }
 
-fn watch_all(api: &Api, identity: &GuardPod, updates: &mpsc::Sender<Update>) {
-    let link = |source| Link::new(source, updates);
+/// Returns the way to hurry the watches.
+fn watch_all(api: &Api, identity: &GuardPod, updates: &mpsc::Sender<Update>) -> Sender<()> {
+    let hurry = Sender::default();
+    let link = |source| (Link::new(source, updates), hurry.subscribe());
 
     let pods =
         Query::all("/api/v1/pods").fields(format!("spec.nodeName={},{NOT_ENDED}", identity.node));
@@ -128,6 +135,23 @@ fn watch_all(api: &Api, identity: &GuardPod, updates: &mpsc::Sender<Update>) {
         link(WorkloadSource::Control),
         switches,
     ));
+
+    let pause = link(WorkloadSource::Pause);
+    tokio::spawn(watch_pause(api.clone(), &identity.pod.namespace, pause));
+    hurry
+}
+
+fn watch_pause(
+    api: Api,
+    namespace: &str,
+    link: (Link<Update>, Receiver<()>),
+) -> impl Future<Output = ()> + use<> {
+    let query = Query::named(&namespaced(namespace, "configmaps"), PAUSE).metadata_only();
+    let exists = mirror(
+        |_: Named| Some(()),
+        |maps| Update::Pause(maps.contains_key(PAUSE)),
+    );
+    follow(api, query, link, exists)
 }
 
 fn pod_update(change: Change<Pod>) -> Option<Update> {

@@ -37,13 +37,12 @@ fn api(cluster: &Cluster) -> Api {
     Api::new(kube::Config::new(cluster.url().parse().unwrap())).unwrap()
 }
 
-struct Updates(mpsc::Receiver<Update>);
+struct Updates(mpsc::Receiver<Update>, Sender<()>);
 
 impl Updates {
     fn of(cluster: &Cluster) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        watch_all(&api(cluster), &identity(), &sender);
-        Self(receiver)
+        Self(receiver, watch_all(&api(cluster), &identity(), &sender))
     }
 
     async fn synced(cluster: &Cluster) -> Self {
@@ -145,9 +144,10 @@ async fn a_server_that_sheds_load_is_left_alone_for_as_long_as_it_asks() {
 async fn a_daemon_set_counts_as_deleted_only_on_the_servers_word() {
     let cluster = Cluster::start().unwrap();
     let api = api(&cluster);
-    let look = || owner::look_up(&api, "guards", "readguard");
+    let own = identity();
+    let look = || owner::look_up(&api, &own, "readguard");
     cluster.put("daemonsets", json!({"metadata": {"name": "other"}}));
-    assert_eq!(look().await, Owner::Deleted);
+    assert_eq!(look().await, Owner::Gone);
     for (status, expected) in [
         (403, Owner::Forbidden),
         (404, Owner::Unknown),
@@ -159,8 +159,8 @@ async fn a_daemon_set_counts_as_deleted_only_on_the_servers_word() {
     let then = Some("2026-01-01T00:00:00Z");
     for (daemon_set, namespace, expected) in [
         (None, None, Owner::Stays),
-        (then, None, Owner::Deleted),
-        (None, then, Owner::Deleted),
+        (then, None, Owner::Gone),
+        (None, then, Owner::Gone),
     ] {
         let object =
             |name, deleted| json!({"metadata": {"name": name, "deletionTimestamp": deleted}});
@@ -168,6 +168,53 @@ async fn a_daemon_set_counts_as_deleted_only_on_the_servers_word() {
         cluster.put("namespaces", object("guards", namespace));
         assert_eq!(look().await, expected);
     }
+
+    let spec = json!({"template": {"spec": {"nodeSelector": {"pool": "agents"}}}});
+    cluster.put(
+        "daemonsets",
+        json!({"metadata": {"name": "readguard"}, "spec": spec}),
+    );
+    cluster.put("namespaces", json!({"metadata": {"name": "guards"}}));
+    for (pool, expected) in [("agents", Owner::Stays), ("web", Owner::Gone)] {
+        cluster.put(
+            "nodes",
+            json!({"metadata": {"name": "n1", "labels": {"pool": pool}}}),
+        );
+        assert_eq!(look().await, expected);
+    }
+}
+
+#[tokio::test]
+async fn only_a_refusal_by_role_hides_the_pause() {
+    for (status, is_hidden) in [(403, true), (429, false), (503, false)] {
+        let cluster = Cluster::start().unwrap();
+        cluster.put("configmaps", json!({"metadata": {"name": PAUSE}}));
+        cluster.refuse_once(status, 0);
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        let mut updates = Updates(receiver, Sender::default());
+        let link = Link::new(WorkloadSource::Pause, &sender);
+        let (api, hurry) = (api(&cluster), updates.1.subscribe());
+        tokio::spawn(watch_pause(api, "guards", (link, hurry)));
+        let is_about_it = |it: &Update| !matches!(it, Update::Workloads(_));
+        let first = updates.until(|it| Some(it).filter(is_about_it)).await;
+        let expected = [Update::Pause(true), Update::PauseHidden];
+        assert_eq!(first, expected[usize::from(is_hidden)]);
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_pod_ends_any_wait() {
+    let cluster = Cluster::start().unwrap();
+    let mut updates = Updates::synced(&cluster).await;
+    // The watch is up, and has heard nothing. Then the server asks to be left alone.
+    cluster.refuse_once(429, 86_400);
+    updates.1.send_replace(());
+    let is_down = |it| (it == News::Up(WorkloadSource::Pods, false).into()).then_some(());
+    updates.until(is_down).await;
+    cluster.put("pods", pod("new", "n1", "Pending"));
+    updates.1.send_replace(());
+    let listed = timeout(PATIENCE / 2, updates.listed()).await;
+    assert_eq!(listed.unwrap(), ["new"]);
 }
 
 #[tokio::test]
@@ -236,6 +283,10 @@ async fn labels_switches_and_policies_arrive_live() {
     );
     cluster.delete("configmaps", CONTROL);
     assert_eq!(updates.next().await, Update::Switches(None));
+    cluster.put("configmaps", json!({"metadata": {"name": PAUSE}}));
+    assert_eq!(updates.next().await, Update::Pause(true));
+    cluster.delete("configmaps", PAUSE);
+    assert_eq!(updates.next().await, Update::Pause(false));
 
     cluster.put(
         "readpolicies",
@@ -278,7 +329,7 @@ async fn a_verdict_is_written_only_to_the_version_that_it_is_about() {
         valid_spec: None,
         since: None,
     };
-    let requests = writer::start(api(&cluster), identity());
+    let requests = writer::start(api(&cluster), identity(), Sender::default());
     requests
         .send(Report::Verdicts(vec![
             verdict("changed"),
@@ -303,7 +354,7 @@ async fn a_guard_posts_events_and_removes_only_its_own_taint() {
         "nodes",
         json!({"metadata": {"name": "n1"}, "spec": {"taints": taints}}),
     );
-    let requests = writer::start(api(&cluster), identity());
+    let requests = writer::start(api(&cluster), identity(), Sender::default());
     let failure = Failure::new("host.no-btf", "cause", "cure");
     requests
         .send(Report::Warning(Notice::of_failure(
@@ -335,7 +386,10 @@ async fn the_hook_waits_for_every_guard_and_names_the_silent() {
     ] {
         cluster.put("pods", pod(name, node, phase));
     }
-    let (api, requests) = (api(&cluster), writer::start(api(&cluster), identity()));
+    let (api, requests) = (
+        api(&cluster),
+        writer::start(api(&cluster), identity(), Sender::default()),
+    );
     let annotation =
         || cluster.all("pods").pop().unwrap()["metadata"]["annotations"][UNLOADED].clone();
     requests.send(Report::Unloaded(true)).unwrap();

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, pin::pin, time::Duration};
 use anyhow::Context;
 use futures_util::StreamExt;
 use kube::api::WatchEvent;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::watch::Receiver,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     api::Api,
@@ -17,7 +20,10 @@ use super::{
 };
 use crate::{
     cluster::Update,
-    workload::containers::link::{Backoff, Link},
+    workload::containers::{
+        WorkloadSource,
+        link::{Backoff, Link},
+    },
 };
 
 pub const LONGEST_RETRY: Duration = Duration::from_secs(16);
@@ -27,6 +33,7 @@ const WATCH_SECONDS: std::ops::Range<u32> = 240..290;
 const OVERDUE: Duration = Duration::from_secs(15);
 /// A watch that ends sooner than this is not reopened without a pause.
 const HEALTHY: Duration = Duration::from_secs(1);
+const FORBIDDEN: u16 = 403;
 const GONE: u16 = 410;
 
 #[derive(Default)]
@@ -91,18 +98,33 @@ pub fn mirror<T: Object, V>(
     }
 }
 
+/// `hurry` says that the kubelet has heard of a pod, so the API server is there.
 pub async fn follow<T: Object>(
     api: Api,
     query: Query,
-    mut link: Link<Update>,
+    (mut link, mut hurry): (Link<Update>, Receiver<()>),
     mut update: impl FnMut(Change<T>) -> Option<Update>,
 ) {
     let mut backoff = Backoff::up_to(LONGEST_RETRY);
     let mut version = None;
+    let source = link.source();
     while link.is_open() {
         let started = Instant::now();
-        let outcome = watch_once(&api, &query, &mut version, &mut link, &mut update).await;
-        let lasted = started.elapsed() >= HEALTHY;
+        // A list is never cut short, or a burst of pods would let none end.
+        let outcome = match list_if_due(&api, &query, &mut version, &mut link, &mut update).await {
+            Ok(from) => {
+                tokio::select! {
+                    outcome = watch_once(&api, &query, &from, &mut version, &mut link, &mut update) => outcome,
+                    // Only the watch of pods is known to lag, or to have died without a word.
+                    Ok(()) = hurry.changed(), if source == WorkloadSource::Pods => {
+                        version = None;
+                        continue;
+                    }
+                }
+            }
+            Err(error) => Err(error),
+        };
+        let (lasted, mut refusal) = (started.elapsed() >= HEALTHY, None);
         match outcome {
             Ok(()) if lasted => {
                 backoff.reset();
@@ -113,33 +135,60 @@ pub async fn follow<T: Object>(
             Err(error) => {
                 if lasted && link.is_up() {
                     backoff.reset();
+                    hurry.mark_unchanged();
+                }
+                if source == WorkloadSource::Pause && refusal::status_of(&error) == Some(FORBIDDEN)
+                {
+                    link.send(Update::PauseHidden).await;
                 }
                 link.down(&refusal::explain(&error)).await;
-                refusal::heed(&error).await;
+                refusal = Some(error);
             }
         }
-        backoff.wait().await;
+        let pause = async {
+            if let Some(error) = &refusal {
+                refusal::heed(error).await;
+            }
+            backoff.wait().await;
+        };
+        tokio::select! {
+            () = pause => {}
+            // A server that has restarted would not resume from the old version.
+            Ok(()) = hurry.changed() => {
+                backoff.reset();
+                version = None;
+            }
+        }
     }
 }
 
-/// Resumes from `version`, or lists first if there is none. Clears it to ask for a new list.
-async fn watch_once<T: Object>(
+/// Returns the version to watch from, and lists first if there is none.
+async fn list_if_due<T: Object>(
     api: &Api,
     query: &Query,
     version: &mut Option<String>,
     link: &mut Link<Update>,
     update: &mut impl FnMut(Change<T>) -> Option<Update>,
+) -> anyhow::Result<String> {
+    if let Some(from) = version {
+        return Ok(from.clone());
+    }
+    let (objects, listed) = api.list(query).await?;
+    if let Some(update) = update(Change::Listed(objects)) {
+        link.send(update).await;
+    }
+    Ok(version.insert(listed).clone())
+}
+
+/// Keeps `version` up to date, and clears it to ask for a new list.
+async fn watch_once<T: Object>(
+    api: &Api,
+    query: &Query,
+    from: &str,
+    version: &mut Option<String>,
+    link: &mut Link<Update>,
+    update: &mut impl FnMut(Change<T>) -> Option<Update>,
 ) -> anyhow::Result<()> {
-    let from = match version {
-        Some(from) => from,
-        None => {
-            let (objects, listed) = api.list(query).await?;
-            if let Some(update) = update(Change::Listed(objects)) {
-                link.send(update).await;
-            }
-            version.insert(listed)
-        }
-    };
     let seconds = fastrand::u32(WATCH_SECONDS);
     let deadline = Instant::now() + Duration::from_secs(seconds.into()) + OVERDUE;
     let mut events = pin!(api.watch::<T>(query, from, seconds).await?);

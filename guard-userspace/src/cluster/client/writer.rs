@@ -33,7 +33,11 @@ const TURN: Duration = Duration::from_secs(2);
 const TURN_SPREAD: Duration = Duration::from_millis(200);
 
 /// The channel is unbounded, but notices are rate-limited and all else is merged on arrival.
-pub fn start(api: Api, identity: GuardPod) -> mpsc::UnboundedSender<Report> {
+pub fn start(
+    api: Api,
+    identity: GuardPod,
+    hurry: watch::Sender<()>,
+) -> mpsc::UnboundedSender<Report> {
     let (sender, mut requests) = mpsc::unbounded_channel();
     let (verdicts, unloaded) = (watch::Sender::default(), watch::Sender::default());
     tokio::spawn(report(api.clone(), verdicts.subscribe()));
@@ -44,6 +48,7 @@ pub fn start(api: Api, identity: GuardPod) -> mpsc::UnboundedSender<Report> {
             match request {
                 Report::Warning(notice) => _ = tokio::spawn(post(api, node, notice)),
                 Report::RemoveTaint(key) => _ = tokio::spawn(remove_taint(api, node, key)),
+                Report::UnknownPod => hurry.send_replace(()),
                 Report::Verdicts(pending) => _ = verdicts.send_replace(pending),
                 Report::Unloaded(state) => _ = unloaded.send_replace(state),
             }

@@ -15,22 +15,35 @@ const DEPTH: usize = 16;
 
 /// The outermost cgroup named after each id, by the id's key.
 pub fn scan() -> io::Result<HashMap<u64, PathBuf>> {
+    scan_under(&root()?)
+}
+
+pub fn root() -> io::Result<PathBuf> {
     let mounts = procfs::mounts().map_err(io::Error::other)?;
     let root = (mounts.iter().filter(|mount| mount.fs_vfstype == "cgroup2"))
         .min_by_key(|mount| !mount.fs_file.starts_with("/sys/fs/cgroup"))
         .ok_or_else(|| io::Error::other("cgroup v2 is not mounted"))?;
-    scan_under(Path::new(&root.fs_file))
+    Ok(root.fs_file.clone().into())
 }
 
 /// The processes in a cgroup and below it. One in another pid namespace shows as 0.
 pub fn processes(cgroup: &Path) -> io::Result<HashSet<u32>> {
+    members(cgroup, "cgroup.procs")
+}
+
+/// The same for threads, whose processes may be elsewhere.
+pub fn threads(cgroup: &Path) -> io::Result<HashSet<u32>> {
+    members(cgroup, "cgroup.threads")
+}
+
+fn members(cgroup: &Path, list: &str) -> io::Result<HashSet<u32>> {
     let mut cgroups = vec![cgroup.to_owned()];
     unless_gone(visit(cgroup, DEPTH, &mut |below| {
         cgroups.push(below.to_owned())
     }))?;
     let mut pids = HashSet::new();
     for cgroup in cgroups {
-        let listed = match fs::read_to_string(cgroup.join("cgroup.procs")) {
+        let listed = match fs::read_to_string(cgroup.join(list)) {
             // A threaded cgroup's processes are listed further up.
             Err(error) if error.kind() == io::ErrorKind::Unsupported => continue,
             listed => unless_gone(listed)?,

@@ -21,16 +21,18 @@ pub enum WorkloadSource {
     Policies,
     RuntimeClasses,
     Control,
+    Pause,
 }
 
 impl WorkloadSource {
-    pub const KUBERNETES: [Self; 6] = [
+    pub const KUBERNETES: [Self; 7] = [
         Self::Pods,
         Self::Namespaces,
         Self::Node,
         Self::Policies,
         Self::RuntimeClasses,
         Self::Control,
+        Self::Pause,
     ];
 
     pub fn name(self) -> &'static str {
@@ -42,6 +44,7 @@ impl WorkloadSource {
             Self::Policies => "readpolicies",
             Self::RuntimeClasses => "runtimeclasses",
             Self::Control => "control",
+            Self::Pause => "pause",
         }
     }
 }
@@ -102,6 +105,10 @@ impl<Message: From<Update>> Link<Message> {
             updates: updates.clone(),
             up: None,
         }
+    }
+
+    pub fn source(&self) -> WorkloadSource {
+        self.source
     }
 
     pub fn is_open(&self) -> bool {

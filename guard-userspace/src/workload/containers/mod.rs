@@ -10,6 +10,7 @@
     allow(dead_code, reason = "only a source makes updates")
 )]
 
+pub mod arrivals;
 pub mod cgroups;
 mod coverage;
 mod describe;

@@ -19,6 +19,8 @@ pub enum Sandbox {
     Named(String),
     Gvisor,
     VirtualMachine,
+    /// It runs, yet none of its processes is in its cgroup. Kata can leave its hypervisor outside.
+    Elsewhere,
 }
 
 impl Sandbox {
@@ -28,9 +30,17 @@ impl Sandbox {
     }
 
     /// Looks at what runs in a cgroup. A process can block whoever reads its command line.
-    pub fn in_cgroup(cgroup: &Path) -> Option<Self> {
-        let pids = cgroups::processes(cgroup).ok()?;
-        (pids.into_iter()).find_map(|pid| Self::run_by(&Path::new("/proc").join(pid.to_string())))
+    pub fn in_cgroup(cgroup: &Path, names_runtime: bool) -> Option<Self> {
+        let (pids, threads) = (
+            cgroups::processes(cgroup).ok()?,
+            cgroups::threads(cgroup).ok()?,
+        );
+        let folder = |id: &u32| Path::new("/proc").join(id.to_string());
+        // A hypervisor may lend the cgroup the threads of its virtual CPUs, and no more.
+        let is_empty = pids.is_empty() && cgroup.exists();
+        let members = if is_empty { &threads } else { &pids };
+        (members.iter().find_map(|id| Self::run_by(&folder(id))))
+            .or((is_empty && names_runtime).then_some(Self::Elsewhere))
     }
 
     fn run_by(folder: &Path) -> Option<Self> {
@@ -57,6 +67,7 @@ impl Sandbox {
             Self::Named(runtime) => &format!("under `{runtime}`"),
             Self::Gvisor => "under gVisor",
             Self::VirtualMachine => "in a virtual machine",
+            Self::Elsewhere => "outside its own cgroup, and so in a sandbox",
         };
         Failure::new(
             "workload.sandboxed",
@@ -84,6 +95,23 @@ mod tests {
         fs::write(folder.join("cmdline"), command.replace(' ', "\0")).unwrap();
         symlink(descriptor, folder.join("fd/3")).unwrap();
         Sandbox::run_by(&folder)
+    }
+
+    #[test]
+    fn a_runtime_that_leaves_the_cgroup_empty_runs_the_workload_elsewhere() {
+        let cgroup = tempfile::tempdir().unwrap();
+        assert_eq!(
+            Sandbox::in_cgroup(cgroup.path(), true),
+            Some(Sandbox::Elsewhere)
+        );
+        assert_eq!(Sandbox::in_cgroup(cgroup.path(), false), None);
+        assert_eq!(Sandbox::in_cgroup(&cgroup.path().join("gone"), true), None);
+        fs::write(
+            cgroup.path().join("cgroup.procs"),
+            std::process::id().to_string(),
+        )
+        .unwrap();
+        assert_eq!(Sandbox::in_cgroup(cgroup.path(), true), None);
     }
 
     #[test]

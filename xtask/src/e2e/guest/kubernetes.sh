@@ -8,6 +8,7 @@ cd /payload/guest || exit
 . ./pods.sh
 . ./prometheus.sh
 . ./releases.sh
+. ./rollouts.sh
 . ./worker.sh
 
 CHART=/payload/deploy/helm/readguard
@@ -193,7 +194,7 @@ policies() {
 }
 
 pausing() {
-    local from
+    local from pid
     merge $CONTROL '{"data": {"paused": "true"}}'
     check "the cluster's switch pauses the node" turns agent.version allowed
     from=$(tries agent.version)
@@ -203,6 +204,16 @@ pausing() {
     check "the metric shows it" prints '^readguard_paused 1' guard_get /metrics
     merge $CONTROL '{"data": {"paused": null}}'
     check "and the node resumes" turns agent.version refused
+
+    kubectl --namespace readguard create configmap readguard-pause >/dev/null
+    check "the ConfigMap readguard-pause pauses it too" turns agent.version allowed
+    from=$(tries agent.version) pid=$(guard_pid)
+    check "a forced upgrade" release upgrade readguard $CHART --reuse-values --server-side=false \
+        --force-replace --set podAnnotations.forced=yes
+    check "replaces the guard" within 300 guard_replaced "$pid"
+    check "and keeps the pause" stays agent.version allowed "$from"
+    kubectl --namespace readguard delete configmap readguard-pause >/dev/null
+    check "deleting it resumes" turns agent.version refused
 }
 
 # survives NAME COMMAND...: the command replaces the guard, and no reader or new pod notices.
@@ -234,6 +245,31 @@ continuity() {
     check "a new labelled pod is refused" within 300 pod_is after-outage Succeeded
     check "nothing got through on its return" stays agent.version refused "$from"
     check "the unlabelled reader was never refused" stays bystander.version allowed "$bystander"
+}
+
+# The node hears of the pod just after the guard has failed to reach the API server once more.
+# Only the guard is cut off, so that it is the one that comes late.
+start_pod_as_the_guard_backs_off() {
+    local status rule=(INPUT --source "$(guard .status.podIP)" --destination "$API" --protocol tcp
+        --jump REJECT --reject-with tcp-reset)
+    iptables --insert "${rule[@]}"
+    # Its next word on each connection is answered with a reset.
+    ss --kill dst "$(guard .status.podIP)" >/dev/null
+    within 60 prints '^readguard_source_up.source="pods". 0' guard_get /metrics && sleep 10
+    status=$?
+    iptables --delete "${rule[@]}"
+    ((status == 0)) || return
+    start_pod "returning-$1" agent '! cat /proc/version'
+    within 120 prints 'Succeeded|Failed' api GET "$PODS/returning-$1" &&
+        pod_is "returning-$1" Succeeded
+}
+
+outages() {
+    local round
+    for round in {1..10}; do
+        check "a pod that starts as the API server returns is guarded, $round of 10" \
+            start_pod_as_the_guard_backs_off "$round"
+    done
 }
 
 one_shots_succeeded() {

@@ -82,6 +82,16 @@ impl Registry {
         }
     }
 
+    pub fn knows(&self, key: u64) -> bool {
+        self.entries.contains_key(&key)
+    }
+
+    /// Whether it has asked for a runtime other than the host's default.
+    pub fn names_runtime(&self, key: u64) -> bool {
+        let workload = self.entries.get(&key).map(|it| &it.workload);
+        workload.is_some_and(|it| it.runtime.as_ref().is_some_and(|name| name != "runc"))
+    }
+
     pub fn insert(&mut self, workload: Workload) {
         let Some(key) = workload.key() else { return };
         let (mut written, mut checks) = (self.removals.remove(&key), Checks::Missed(0));
@@ -97,6 +107,9 @@ impl Registry {
             (written, sandbox) = (old.written, old.sandbox.clone());
             if old.is_running() && workload.running {
                 checks = old.checks;
+            } else {
+                // Its cgroup may only have been empty between two starts.
+                sandbox.take_if(|it| *it == Sandbox::Elsewhere);
             }
         }
         let entry = Entry {
