@@ -22,18 +22,27 @@ spec:
     - name: page-frames
       paths: [/proc/kpagecount, /proc/kpageflags, /proc/kpagecgroup]
       action: cap
-      maxMemoryShare: 30%
+      maxMemoryShare: auto
       maxBytes: 1GiB
       message: >-
         This binary table has an entry for every page of physical memory.
         Leave /proc out of searches and copies; to look up a page, seek to it.
 
+    # Debuggers read what they need. A scanner reads every page, which makes an untouched one real.
+    - name: process-memory
+      paths: [/proc/*/mem]
+      action: cap
+      maxMemoryShare: auto
+      message: >-
+        Reading all of a process's memory makes it take up every page that it has only reserved.
+        Read the regions that `smaps` beside it shows as resident.
+
     # No flat limit: `dd` streams many GiB to make a swap file, and keeps none of it.
     - name: endless-devices
       paths: [/dev/zero, /dev/full, /dev/random, /dev/urandom]
       action: cap
-      maxMemoryShare: 30%
-      maxDiskShare: 90%
+      maxMemoryShare: auto
+      maxDiskShare: auto
       maxDiscarded: 4GiB
       # The kernel checks this one by itself, so it holds while the guard is down.
       maxRetained: 1GiB
@@ -119,9 +128,10 @@ spec:
       paths: [/dev/kmsg]
       action: deny
       when: blockingRead
+      except: dmesg
       message: >-
         After the last message, reading /dev/kmsg waits for ever.
-        Use `dmesg`, without `--follow`.
+        Use `dmesg`.
 
     # Only the read is refused: `hwclock` and others open these in the same way, for an ioctl.
     - name: waiting-devices
@@ -145,6 +155,7 @@ spec:
         - /dev/snd/*
       action: deny
       when: blockingRead
+      except: evtest
       message: >-
         Reading this device waits for an event that may never come.
         Leave /dev out of searches and copies; to poll it, open it with O_NONBLOCK.
@@ -153,6 +164,7 @@ spec:
       paths: [/dev/hwrng, /dev/vga_arbiter, /dev/cpu/*/cpuid]
       action: deny
       when: blockingRead
+      except: rngd
       message: >-
         This device never ends. Leave /dev out of searches and copies.
         To take a fixed amount, use `dd iflag=nonblock count=1`.

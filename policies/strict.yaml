@@ -17,9 +17,17 @@ spec:
         Read `status` or `smaps_rollup` beside it.
 
     - name: own-process
-      paths: [/proc/self/environ, /proc/self/mem]
+      paths: [/proc/self/environ]
       action: allow
-      message: A process already has its own memory and environment.
+      message: A process already has its own environment.
+
+    - name: process-memory
+      paths: [/proc/self/mem]
+      action: cap
+      maxMemoryShare: auto
+      message: >-
+        Reading all of a process's memory makes it take up every page that it has only reserved.
+        Read the regions that `smaps` beside it shows as resident.
 
     - name: other-processes
       paths: [/proc/*/environ, /proc/*/mem]
@@ -32,8 +40,8 @@ spec:
       paths: [/dev/zero, /dev/full, /dev/random, /dev/urandom]
       action: cap
       maxBytes: 64MiB
-      maxMemoryShare: 30%
-      maxDiskShare: 90%
+      maxMemoryShare: auto
+      maxDiskShare: auto
       message: >-
         This device never ends. Ask for a fixed amount, as `head -c` does;
         make large files with `fallocate` or `truncate`.

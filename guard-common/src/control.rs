@@ -36,6 +36,9 @@ pub enum Control {
     Switches,
     /// An [`Epoch`](crate::memo::Epoch).
     Epoch,
+    /// How many findings the guard has taken out of the kernel and not yet written, less those that
+    /// it has written from folds which are still open. A guard that is killed leaves them to the next.
+    InHand,
 }
 
 impl Control {

@@ -42,6 +42,12 @@ impl Blocking {
         }
     }
 
+    /// Whether only `O_NONBLOCK` keeps a descriptor with these flags from blocking.
+    #[inline(always)]
+    pub const fn is_switched_off(open_flags: u32) -> bool {
+        open_flags & (O_ACCMODE | O_NONBLOCK) == O_NONBLOCK
+    }
+
     #[inline(always)]
     pub const fn of(open_flags: u32, access: Access) -> Self {
         match access {

@@ -76,6 +76,10 @@ pub struct Layout {
     pub mm_anonymous_pages: u32,
     pub mm_swapped_pages: u32,
     pub css_set_cgroup: u32,
+    /// These three are [`ABSENT`] in a kernel without memory cgroups.
+    pub css_set_memory: u32,
+    pub memory_cgroup_limit: u32,
+    pub css_parent: u32,
     pub cgroup_node: u32,
     pub node_parent: u32,
     pub node_name: u32,

@@ -16,7 +16,7 @@ pub const NAME_BYTES: usize = 256;
 
 /// Bits of [`FoldKey::flags`], and of an [`entry`](crate::table::entry).
 pub mod flag {
-    use crate::verdict::Kind;
+    use crate::{memo::cell_of, verdict::Kind};
 
     /// The bits that hold a [`Kind`].
     pub const KIND: u32 = 0x43;
@@ -29,6 +29,18 @@ pub mod flag {
     pub const KILL: u32 = 1 << 8;
     /// Only in an entry: its rule is in audit mode.
     pub const AUDITED_RULE: u32 = 1 << 9;
+    /// Only in an entry: the bits that stand for the [`program`] that its rule spares, if any.
+    pub const PROGRAM: u32 = u32::MAX << 10;
+
+    /// For a thread's name as the kernel keeps it, padded with zeros.
+    #[inline(always)]
+    pub const fn program([start, end]: [u64; 2]) -> u32 {
+        let hash = cell_of(
+            start ^ (cell_of(end, 1 << 31) as u64).rotate_left(33),
+            1 << 21,
+        );
+        (hash << 1 | 1) << 10
+    }
 
     /// Whether it is an audited cap, whose file's total is reported when it is closed.
     #[inline(always)]

@@ -9,7 +9,7 @@ use core::cell::Cell;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::verdict::{Kind, WHOLE};
+use crate::verdict::{Kind, RUNAWAY, WHOLE};
 
 /// A stream is measured once it has delivered this much, and lives while it delivers it again.
 pub const BULK: u64 = 1 << 20;
@@ -23,6 +23,8 @@ pub const LONGEST_NOTICE_GAP_NS: u64 = 5 * SECOND_NS;
 /// The most streams that are measured at once.
 pub const MAX_STREAMS: usize = 1024;
 pub const PLACE_BYTES: usize = 128;
+/// In [`Gauge::follows`], for a harm that sets no end to the stream.
+pub const FOLLOWS: u64 = 1;
 
 /// What a stream can do that only user space can measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,11 +83,12 @@ pub struct Gauge {
     /// How much of the harm is put down to the stream, as of the byte count `at_bytes`.
     pub used: u64,
     pub at_bytes: u64,
-    /// Non-zero when each byte that is read adds one to that.
+    /// Non-zero when each byte that is read adds one to that. It is then the byte count at which
+    /// the stream becomes a runaway, or [`FOLLOWS`].
     pub follows: u64,
     /// The byte count at which to measure again.
     pub next_at: u64,
-    /// For a share: what was free when the stream began, and what is free now.
+    /// For a share: what would be free but for the streams, and what is.
     pub room: u64,
     pub left: u64,
     /// How fast the harm has grown, each second.
@@ -100,10 +103,16 @@ impl Gauge {
     pub fn level(&self, harm: Harm, bytes: u64, request: u64) -> u64 {
         let since = bytes.saturating_sub(self.at_bytes);
         let follows = u64::from(self.follows != 0);
-        match harm {
-            Harm::Discarded => self.used + follows * since,
-            _ => (self.used + follows * (since + request)) / (self.room / WHOLE).max(1),
+        if harm == Harm::Discarded {
+            return self.used + follows * since;
         }
+        let share = (self.used + follows * (since + request)) / (self.room / WHOLE).max(1);
+        share.min(WHOLE - 1) | (RUNAWAY * u64::from(self.is_runaway(bytes, request)))
+    }
+
+    #[inline(always)]
+    pub fn is_runaway(&self, bytes: u64, request: u64) -> bool {
+        self.follows > FOLLOWS && bytes + request >= self.follows
     }
 }
 
@@ -200,6 +209,23 @@ impl Stream {
         bytes >= gauge.next_at
     }
 
+    /// Whether it has gone unmeasured for as much as a guard would keep free of `memory_limit`.
+    #[inline(always)]
+    pub fn is_neglected(&self, gauge: Option<&Gauge>, bytes: u64, memory_limit: u64) -> bool {
+        let gauge = gauge.filter(|gauge| gauge.started_ns == self.started_ns.get());
+        let due_at = gauge.map_or(self.origin.get(), |gauge| gauge.next_at);
+        bytes.saturating_sub(due_at) >= memory_limit / 16
+    }
+
+    /// Judges it by how much its reader and their ancestors have grown, who may need two copies.
+    #[inline(always)]
+    pub fn presume(&self, growth: u64, bytes: u64, memory_limit: u64) {
+        if growth.min(bytes.saturating_sub(self.origin.get())) >= memory_limit / 3 {
+            let level = &self.levels[Harm::Memory as usize];
+            level.set(level.get() | RUNAWAY);
+        }
+    }
+
     /// Whether to send a [`Notice`] now. A young stream may send them faster, since it
     /// has not shown yet how quickly it does harm.
     #[inline(always)]
@@ -271,7 +297,7 @@ mod tests {
             started_ns: 1,
             used: 1_000_000,
             at_bytes: 2_000_000,
-            follows: 1,
+            follows: FOLLOWS,
             next_at: 3_000_000,
             room: 10_000_000,
             ..Gauge::zeroed()

@@ -115,6 +115,12 @@ pub trait Table {
     /// The word at `offset`, or 0 past the end.
     fn word(&self, offset: u32) -> u64;
 
+    /// The [`program`](crate::record::flag::program) of the reader that is being judged, or 0.
+    #[inline(always)]
+    fn readers_program(&self) -> u32 {
+        0
+    }
+
     #[inline(always)]
     fn start(&self, root: Root) -> u32 {
         self.word(header::STARTS + root as u32) as u32

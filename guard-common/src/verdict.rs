@@ -10,6 +10,10 @@ use crate::{
 
 /// A share is counted in hundredths of a per cent.
 pub const WHOLE: u64 = 10_000;
+/// The share that policies spell `auto`: as much as fits. Only a [`RUNAWAY`] reaches it.
+pub const AUTO: u64 = WHOLE;
+/// Set beside the share that a stream has used, once it has taken all that fits.
+pub const RUNAWAY: u64 = 1 << 62;
 
 /// What a limit measures. A denial is a limit of zero. The values leave room for the [`flag`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,6 +48,14 @@ impl Kind {
     #[inline(always)]
     pub const fn is_share(self) -> bool {
         matches!(self, Self::Memory | Self::Disk)
+    }
+
+    #[inline(always)]
+    pub const fn is_reached(self, limit: u64, used: u64) -> bool {
+        match self.is_share() && limit != AUTO {
+            true => used & !RUNAWAY >= limit,
+            false => used >= limit,
+        }
     }
 }
 
@@ -270,9 +282,11 @@ pub fn judge_entry(
         return judgement::END;
     }
     let flags = (table.word(at + entry::RULE) >> 32) as u32;
+    let kind = Kind::from_bits(flags);
     if table.word(at + entry::POLICIES) & policies != 0
         && flags & skipped == 0
-        && used(Kind::from_bits(flags)) >= limit
+        && kind.is_reached(limit, used(kind))
+        && (flags & flag::PROGRAM == 0 || flags & flag::PROGRAM != table.readers_program())
     {
         judgement::REACHED
     } else {

@@ -51,7 +51,7 @@ extern "C" fn rg_renew_clearance(file: u64) -> u64 {
     let (Some(table), Some(open)) = (Policies::in_force(), meter::of(file)) else {
         return 0;
     };
-    let blocking = Blocking::of(file.flags(), Access::Read);
+    let blocking = open.blocking(Blocking::of(file.flags(), Access::Read));
     let question = Question::is_clear(open.bytes.get(), blocking, epoch);
     if !question.is_answered(false, open.clearance.get()) {
         let (own, other) = table.rulings(matcher::state(table, file, matcher::DEVICE), || blocking);

@@ -1,6 +1,9 @@
 //! The verdict on a new thread, which needs a slot if its parent has marks.
 
-use guard_common::share::{Pool, SharedTable};
+use guard_common::{
+    control::Control,
+    share::{Pool, SharedTable},
+};
 
 use crate::{
     judge::ALLOW,
@@ -10,6 +13,17 @@ use crate::{
 };
 
 const EAGAIN: i32 = 11;
+
+/// Under `fmod_ret`, a CPU skips [`judge`] while that is preempted there. This runs all the same.
+#[inline(always)]
+pub fn back_up(child: Task) {
+    if let Some(parent) = marks::of(Task::current())
+        && marks::of(child).is_none()
+    {
+        let is_audited = parent.charge.get().pool == Pool::of(SharedTable::Threads, true);
+        marks::hand_down(parent, child, is_audited);
+    }
+}
 
 #[inline(always)]
 pub fn judge(child: Task) -> i32 {
@@ -27,6 +41,7 @@ pub fn judge(child: Task) -> i32 {
     if marks::hand_down(parent, child, is_audited) {
         return ALLOW;
     }
+    maps::count(Control::TableFull);
     let policy = match reach {
         Reach::Nothing => return ALLOW,
         Reach::Audited(policy) | Reach::Enforced(policy) => policy,

@@ -6,6 +6,7 @@
 use core::mem::MaybeUninit;
 
 use guard_common::{
+    control::Control,
     decision::{Access, Decision},
     identity::Root,
     table::{Table, ruling},
@@ -15,12 +16,14 @@ use guard_common::{
 use crate::{
     cgroup, clearance,
     kernel::{File, HookedFile, Task},
-    marks, matcher, meter, report, request, retention, screen, stream, subject,
+    maps, marks, matcher, meter, report, request, retention, screen, stream, subject,
     table::Policies,
     walk,
 };
 
 pub const ALLOW: i32 = 0;
+/// What was just learnt of the reader's cgroup has been evicted, or the reader has been moved.
+const UNKNOWN_CGROUP: Decision = Decision(u64::MAX);
 
 /// Not inlined, so that an ordinary file does not pay for saving the registers that this needs.
 #[inline(never)]
@@ -47,10 +50,19 @@ fn judge(hooked: HookedFile, root: u64, access: Access) -> i32 {
         return ALLOW;
     };
     let file = hooked.file();
-    let decision = Decision(match access {
+    let assess = || match access {
         Access::Open => rg_assess_open(table.slot, file.0, root),
         Access::Read => rg_assess_read(table.slot, file.0, root),
-    });
+    };
+    let mut decision = Decision(assess());
+    if decision == UNKNOWN_CGROUP {
+        cgroup::learn(table, Task::current(), Task::current_cgroup_id());
+        decision = Decision(assess());
+    }
+    if decision == UNKNOWN_CGROUP {
+        maps::count(Control::TableFull);
+        return ALLOW;
+    }
     if decision.0 == 0 {
         if access == Access::Read && root == matcher::DEVICE {
             clearance::renew(file);
@@ -92,12 +104,18 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
     let mut storage = MaybeUninit::uninit();
     let gathered = subject::by_marks(&mut storage, table, Task::current());
     let needs_no_mark = subject::add_user(gathered, table, Task::current())
-        | cgroup::facts(table, Task::current_cgroup_id())
-            .is_some_and(|facts| subject::add_cgroup(gathered, table, facts));
+        | match cgroup::facts(table, Task::current_cgroup_id()) {
+            Some(facts) => subject::add_cgroup(gathered, table, facts),
+            None if table.selects_cgroups() => return Some(UNKNOWN_CGROUP),
+            None => false,
+        };
     let subject = subject::settle(gathered, table)?;
 
-    let ruling = matcher::ruling(table, file, root, access);
+    let (ruling, is_blocking_open) = matcher::ruling(table, file, root, access);
     if ruling == 0 || !verdict::is_watched(&table, ruling, &subject.selected) {
+        if is_blocking_open {
+            meter::track(table, file, access, true)?.note_blocking_open();
+        }
         return None;
     }
     let audited = !verdict::may_refuse(&table, ruling, &subject.enforced);
@@ -108,6 +126,9 @@ fn assess(slot: u64, file: File, root: u64, access: Access) -> Option<Decision> 
         Some(open) => {
             if needs_no_mark {
                 open.cgroup.set(Task::current_cgroup_id());
+            }
+            if is_blocking_open {
+                open.note_blocking_open();
             }
             if access == Access::Open {
                 Some(Usage::default())

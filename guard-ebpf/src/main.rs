@@ -135,6 +135,12 @@ pub fn rg_fork(ctx: LsmContext) -> i32 {
     fork::judge(Task(address(ctx.arg(0))))
 }
 
+#[fentry]
+pub fn rg_fork_backup(ctx: FEntryContext) -> i32 {
+    fork::back_up(Task(address(ctx.arg(0))));
+    0
+}
+
 #[lsm(hook = "task_free")]
 pub fn rg_exit(ctx: LsmContext) -> i32 {
     marks::release(Task(ctx.arg(0)));

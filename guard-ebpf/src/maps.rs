@@ -3,7 +3,7 @@
 use core::{cell::Cell, ptr};
 
 use aya_ebpf::{
-    bindings::{BPF_F_INNER_MAP, BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::{BPF_F_INNER_MAP, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_AVAIL_DATA},
     btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf},
     helpers::generated as helper,
     macros::btf_map,
@@ -111,6 +111,13 @@ lookup!(hold: HOLDS[u64] -> u64);
 lookup!(gauge: GAUGES[[u64; 2]] -> Gauge);
 lookup!(walk: WALKS[u64] -> Walk);
 lookup!(fold: FOLDS[&FoldKey] -> Cell<u64>);
+
+#[inline(always)]
+pub fn unread_notice_bytes() -> u64 {
+    let ring = ptr::from_ref(&NOTICES).cast_mut().cast();
+    // SAFETY: the map is a ring buffer, and the helper only reads its positions.
+    unsafe { helper::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) }
+}
 
 /// Adds a value of zeros, which is too large to build on the stack. False if the
 /// key is taken, or there is no room.

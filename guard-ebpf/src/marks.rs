@@ -29,8 +29,6 @@ pub fn hand_down(parent: &ThreadSlot, child: Task, audited: bool) -> bool {
         share::has_room_for(charge) && THREADS.insert(child.0, parent, BPF_NOEXIST.into()).is_ok();
     if is_added {
         take_slot(child, charge);
-    } else {
-        maps::count(Control::TableFull);
     }
     is_added
 }

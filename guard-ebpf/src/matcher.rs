@@ -9,6 +9,7 @@ use guard_common::{
 
 use crate::{
     kernel::{File, Task, Tree, read},
+    meter,
     table::Policies,
 };
 
@@ -37,11 +38,13 @@ pub fn state(table: Policies, file: File, root: u64) -> u32 {
     rg_state(table.slot, file.0, root) as u32
 }
 
-/// What the policies say about the file, for the current reader; 0 for nothing.
+/// What the policies say about the file, for the current reader; 0 for nothing. Also whether this
+/// is a blocking open, on which later rulings will depend.
 #[inline(always)]
-pub fn ruling(table: Policies, file: File, root: u64, access: Access) -> u32 {
+pub fn ruling(table: Policies, file: File, root: u64, access: Access) -> (u32, bool) {
     let state = state(table, file, root);
-    rg_ruling(table.place(state), file.0, root, access as u64) as u32
+    let found = rg_ruling(table.place(state), file.0, root, access as u64);
+    (found as u32, access == Access::Open && found >> 32 != 0)
 }
 
 /// Whether the file lies in the `/proc` folder of the current process.
@@ -84,12 +87,18 @@ extern "C" fn rg_ruling(state: u64, file: u64, root: u64, access: u64) -> u64 {
         false => Access::Read,
     };
     let file = File(file);
-    let (own, other) = table.rulings(state, || Blocking::of(file.flags(), access));
+    let mut is_blocking_open = false;
+    let (own, other) = table.rulings(state, || {
+        let blocking = meter::blocking(file, file.flags(), access);
+        is_blocking_open = blocking == Blocking::Open;
+        blocking
+    });
     let is_own = || match root {
         DEVICE => rg_is_own_terminal(file.device().0.into()) != 0,
         _ => is_own(file, root),
     };
-    if own != other && is_own() { own } else { other }.into()
+    let ruling = if own != other && is_own() { own } else { other };
+    u64::from(is_blocking_open) << 32 | u64::from(ruling)
 }
 
 /// Whether the device is the current process's controlling terminal, or on its stdio.

@@ -3,7 +3,7 @@
 use guard_common::{
     budget::{OpenFile, ReadCall},
     control::Control,
-    decision::Access,
+    decision::{Access, Blocking},
     identity::Root,
     record::Total,
     share::{Charge, Pool, SharedTable},
@@ -25,6 +25,19 @@ pub fn of(file: File) -> Option<&'static OpenFile> {
 #[inline(always)]
 pub fn of_any(file: File) -> Option<&'static OpenFile> {
     may_have_slot(file).then(|| of(file))?
+}
+
+/// How an open or a read of a file with these flags counts.
+#[inline(always)]
+pub fn blocking(file: File, flags: u32, access: Access) -> Blocking {
+    let by_flags = Blocking::of(flags, access);
+    if access == Access::Read
+        && Blocking::is_switched_off(flags)
+        && let Some(open) = of_any(file)
+    {
+        return open.blocking(by_flags);
+    }
+    by_flags
 }
 
 #[inline(always)]

@@ -15,6 +15,11 @@ pub fn observe(file: File, limit: u64) {
     }
 }
 
+#[inline(always)]
+pub fn growth(file: File) -> u64 {
+    rg_growth(file.0)
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_observe(file: u64, limit: u64) -> u64 {

@@ -13,7 +13,7 @@ use crate::{
     maps, marks,
     matcher::{self, DEVICE},
     memo::Memo,
-    subject,
+    meter, subject,
     table::Policies,
 };
 
@@ -27,7 +27,12 @@ pub fn needs_verdict(hooked: HookedFile, root: u64, access: Access) -> bool {
         return Policies::in_force().is_some_and(|it| it.may_match(root as u32, hooked.leaf_bit()))
             && may_be_selected(maps::epoch());
     }
-    let (blocking, epoch) = (Blocking::of(hooked.flags(), access), maps::epoch());
+    // An open is noted if a later read could be refused, and every rule for it is also one for that.
+    let blocking = match access {
+        Access::Open => Blocking::of(hooked.flags(), Access::Read),
+        Access::Read => meter::blocking(hooked.file(), hooked.flags(), access),
+    };
+    let epoch = maps::epoch();
     is_ruled(hooked.device(), blocking, epoch)
         && !(access == Access::Read && clearance::covers(hooked.file(), blocking, epoch))
         && may_be_selected(epoch)

@@ -10,18 +10,27 @@ use guard_common::{
 use crate::{
     kernel::{self, File, Task},
     maps::{self, NOTICES},
-    meter,
+    meter, retention,
     table::Policies,
 };
 
+const NOTICE: u64 = 1;
+const DUE: u64 = 2;
+/// A guard that runs takes each notice at once. One stream sends this many in 40 ms.
+const BACKLOG: u64 = 8 * size_of::<Notice>() as u64;
+
 #[inline(always)]
 pub fn follow(table: Policies, file: File, ruling: u32, request: ReadCall) {
-    if rg_follow(table.place(ruling), file.0, request.bytes) != 0 {
+    let needs = rg_follow(table.place(ruling), file.0, request.bytes);
+    if needs & NOTICE != 0 {
         rg_notice(table.place(ruling), file.0);
+    }
+    if needs & DUE != 0 {
+        rg_stand_in(file.0);
     }
 }
 
-/// Returns whether a notice is wanted.
+/// Returns what the stream needs.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_follow(ruling: u64, file: u64, request: u64) -> u64 {
@@ -33,19 +42,54 @@ extern "C" fn rg_follow(ruling: u64, file: u64, request: u64) -> u64 {
     }
     let now = kernel::now_ns();
     open.follow_stream(now);
-    let bytes = open.bytes.get();
-    if !open.stream.is_bulk(bytes) {
+    if !open.stream.is_bulk(open.bytes.get()) {
         return 0;
     }
     let (mut is_limited, mut is_due) = (false, false);
     for harm in Harm::ALL {
         if table.lowest(ruling, annex::LOWEST_HARMS + harm as u32) != u64::MAX {
-            let gauge = maps::gauge([file, harm as u64]);
-            is_due |= open.stream.consult(harm, gauge, bytes, request);
+            is_due |= rg_consult(file, harm as u64, request) != 0;
             is_limited = true;
         }
     }
-    (is_limited && open.stream.wants_notice(now, is_due)).into()
+    let wants_notice = is_limited && open.stream.wants_notice(now, is_due);
+    (NOTICE * u64::from(wants_notice)) | (DUE * u64::from(is_due))
+}
+
+/// Returns whether a new gauge is due. Inlined for each harm, it would outgrow the stack.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_consult(file: u64, harm: u64, request: u64) -> u64 {
+    let Some(open) = meter::of(File(file)) else {
+        return 0;
+    };
+    // The verifier sees a mask's bound in every copy, and a comparison's only in one.
+    let harm = match harm & 3 {
+        0 => Harm::Memory,
+        1 => Harm::Disk,
+        _ => Harm::Discarded,
+    };
+    let gauge = maps::gauge([file, harm as u64]);
+    (open.stream.consult(harm, gauge, open.bytes.get(), request)).into()
+}
+
+/// Judges a stream's memory for a guard that is stopped, or gone.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_stand_in(file: u64) -> u64 {
+    if maps::unread_notice_bytes() < BACKLOG {
+        return 0;
+    }
+    let Some(open) = meter::of(File(file)) else {
+        return 0;
+    };
+    let limit = Task::current().memory_limit();
+    let gauge = maps::gauge([file, Harm::Memory as u64]);
+    if open.stream.is_neglected(gauge, open.bytes.get(), limit) {
+        let growth = retention::growth(File(file));
+        open.stream.presume(growth, open.bytes.get(), limit);
+    }
+    0
 }
 
 #[unsafe(no_mangle)]

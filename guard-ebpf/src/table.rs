@@ -2,13 +2,14 @@
 
 use guard_common::{
     control::Control,
+    record::flag,
     subject::{Selection, SelectionKey},
     table::{Table, header},
     verdict::{self, Usage},
 };
 
 use crate::{
-    kernel::{opaque, read},
+    kernel::{Task, opaque, read},
     maps::{self, TABLES, Words},
 };
 
@@ -68,6 +69,11 @@ impl Table for Policies {
     #[inline(always)]
     fn word(&self, offset: u32) -> u64 {
         self.words.get(offset).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn readers_program(&self) -> u32 {
+        flag::program(Task::current_name())
     }
 
     #[inline(always)]

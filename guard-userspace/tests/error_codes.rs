@@ -34,11 +34,12 @@ mod tests {
     fn is_code(literal: &str) -> bool {
         literal.split_once('.').is_some_and(|(family, name)| {
             let is_file = ["yaml", "json", "jsonl", "sock", "log"].contains(&name);
+            let is_attribute = name == "sockprotoname";
             let is_word = !name.is_empty()
                 && name
                     .bytes()
                     .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-            FAMILIES.contains(&family) && is_word && !is_file
+            FAMILIES.contains(&family) && is_word && !is_file && !is_attribute
         })
     }
 

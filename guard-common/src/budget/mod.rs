@@ -8,6 +8,7 @@ use core::cell::Cell;
 use bytemuck::Zeroable;
 
 use crate::{
+    decision::Blocking,
     stream::{Harm, Stream},
     verdict::Usage,
 };
@@ -20,6 +21,8 @@ pub const TOLERATED_EXCESS: u64 = MIB;
 pub const MAX_CALL_BYTES: u64 = 0x7fff_f000;
 /// The reader, and the ancestors that may be capturing its output.
 pub const HOLDERS: usize = 4;
+/// No offset has this bit.
+const OPENED_BLOCKING: u64 = 1 << 63;
 
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
@@ -40,7 +43,7 @@ pub struct OpenFile {
     pub retention: Retention,
     /// Where the last read ended, if it brought its own offset and lay in the prefix.
     positioned_end: Cell<u64>,
-    /// For a file that is counted by its position, where the last read began.
+    /// For a file that is counted by its position, where the last read began. Also [`OPENED_BLOCKING`].
     last_offset: Cell<u64>,
     /// The key of the [`Walk`](crate::walk::Walk) that the file is part of, or 0.
     pub walk: Cell<u64>,
@@ -76,7 +79,24 @@ impl OpenFile {
     /// Where the last read began, given that the next begins at `offset`.
     #[inline(always)]
     pub fn move_to(&self, offset: u64) -> u64 {
-        self.last_offset.replace(offset)
+        let last = self.last_offset.get();
+        (self.last_offset).set(offset & !OPENED_BLOCKING | last & OPENED_BLOCKING);
+        last & !OPENED_BLOCKING
+    }
+
+    #[inline(always)]
+    pub fn note_blocking_open(&self) {
+        self.last_offset.update(|it| it | OPENED_BLOCKING);
+    }
+
+    /// How a read counts, given how it looks. Go sets `O_NONBLOCK` on every file that it has
+    /// opened, and then waits for it all the same.
+    #[inline(always)]
+    pub fn blocking(&self, by_flags: Blocking) -> Blocking {
+        match self.last_offset.get() & OPENED_BLOCKING {
+            0 => by_flags,
+            _ => Blocking::Read,
+        }
     }
 
     /// Whether the read follows on, without a gap, from offset 0.

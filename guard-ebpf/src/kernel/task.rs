@@ -1,11 +1,13 @@
 //! Threads and their address spaces.
 
 use aya_ebpf::helpers::generated as helper;
-use guard_common::identity::Device;
+use guard_common::{identity::Device, layout::ABSENT};
 
 use super::{File, MountedPath, layout, read};
 
 const MAX_PID_NAMESPACE_DEPTH: u64 = 32;
+/// A container of a pod is four deep.
+const MAX_CGROUP_DEPTH: u64 = 8;
 const NO_NEW_PRIVS: u64 = 1;
 const SIGKILL: u32 = 9;
 
@@ -115,6 +117,24 @@ impl Task {
         unsafe { helper::bpf_get_current_cgroup_id() }
     }
 
+    /// The lowest limit of the memory cgroups around it, in bytes.
+    #[inline(always)]
+    pub fn memory_limit(self) -> u64 {
+        rg_memory_limit(self.0)
+    }
+
+    /// The current thread's name, padded with zeros.
+    #[inline(always)]
+    pub fn current_name() -> [u64; 2] {
+        // Zeroing it would take a call, for which the stack has no room.
+        let mut name = core::mem::MaybeUninit::<[u64; 2]>::uninit();
+        // SAFETY: the helper writes exactly as much as it is told, and pads with zeros.
+        unsafe {
+            helper::bpf_get_current_comm(name.as_mut_ptr().cast(), 16);
+            name.assume_init()
+        }
+    }
+
     #[inline(always)]
     pub fn memory(self) -> Memory {
         Memory(read(self.0 + layout!(task_mm)))
@@ -137,6 +157,32 @@ extern "C" fn rg_pid_for_guard(pid: u64) -> u64 {
         }
     }
     0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_memory_limit(task: u64) -> u64 {
+    if layout!(css_set_memory) == ABSENT.into() {
+        return u64::MAX;
+    }
+    let set: u64 = read(task + layout!(task_cgroups));
+    let (mut cgroup, mut pages): (u64, u64) =
+        (read(set + layout!(css_set_memory)), u32::MAX.into());
+    for _ in 0..MAX_CGROUP_DEPTH {
+        if cgroup == 0 {
+            break;
+        }
+        pages = rg_lower(pages, read(cgroup + layout!(memory_cgroup_limit)));
+        cgroup = read(cgroup + layout!(css_parent));
+    }
+    pages * layout!(page_size)
+}
+
+/// A function of its own, so that the verifier does not follow both outcomes at each level.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_lower(first: u64, second: u64) -> u64 {
+    first.min(second)
 }
 
 #[unsafe(no_mangle)]

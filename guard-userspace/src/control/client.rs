@@ -7,7 +7,7 @@ use std::{
         unix::net::UnixStream,
     },
     path::Path,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
@@ -17,10 +17,16 @@ use super::{
     protocol::{Reply, Request, VERSION},
     state_dir,
 };
-use crate::{error::Failure, sys::host, text};
+use crate::{
+    error::Failure,
+    sys::{host, tree, wait},
+    text,
+};
 
-/// How long a stopped or hung guard is waited for.
+/// How long a hung guard is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
+const MOMENT: Duration = Duration::from_millis(200);
+const LONG_SILENCE: Duration = Duration::from_secs(5);
 
 const MAX_REPLY_BYTES: u64 = 16 << 20;
 
@@ -36,6 +42,7 @@ impl Client {
             return Ok(None);
         };
         client.send(&Request::Hello { version: VERSION });
+        client.await_greeting()?;
         match client.receive_unless_closed()? {
             Some(_) => Ok(Some(client)),
             None => Ok(Self::ungreeted(state_dir)?.map(|client| Self {
@@ -43,6 +50,35 @@ impl Client {
                 ..client
             })),
         }
+    }
+
+    /// Sends a greeting and a request, and waits for no answer.
+    pub fn leave_word(state_dir: &Path, request: &Request) -> Option<Self> {
+        let mut client = Self::ungreeted(state_dir).ok()??;
+        client.send(&Request::Hello { version: VERSION });
+        client.send(request);
+        Some(client)
+    }
+
+    /// Never waits long in silence.
+    fn await_greeting(&self) -> Result<()> {
+        let answers_within =
+            |time| wait::until_readable([Some(self.as_fd())], Some(Instant::now() + time))[0];
+        if answers_within(MOMENT) {
+            return Ok(());
+        }
+        let pid = getsockopt(self.stream.get_ref(), sockopt::PeerCredentials)?.pid();
+        if tree::living(pid).is_some_and(|it| it.state == 'T') {
+            bail!(Failure::new(
+                "guard.disconnected",
+                format_args!("the guard does not answer: its process, {pid}, is stopped"),
+                format_args!("let it go on with `sudo kill -CONT {pid}`"),
+            ));
+        }
+        if !answers_within(LONG_SILENCE) {
+            tracing::warn!("the guard has yet to answer; it may be starting");
+        }
+        Ok(())
     }
 
     /// Whether a guard is there, be it ever so busy.

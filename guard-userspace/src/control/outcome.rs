@@ -18,11 +18,13 @@ pub struct Outcome {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Grounds {
     pub enforced: bool,
-    /// A size is a whole number of bytes, and a share a fraction in per cent.
+    /// A size is a whole number of bytes, and a share a fraction in per cent, with 100 for `auto`.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub limits: IndexMap<String, Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub except: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub kill: bool,
     #[serde(default, skip_serializing_if = "Not::not")]

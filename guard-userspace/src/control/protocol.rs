@@ -39,6 +39,11 @@ pub enum Request {
     Follow,
     /// Opens an `exec` run, whose events follow.
     Tag(TagRequest),
+    /// Takes up a run that an earlier guard opened. Answered with its events so far and `End`, and then as `Tag` is.
+    Rejoin {
+        run: u64,
+        task: Option<String>,
+    },
     /// The run's ticket has been presented. Answered with `End` if that worked.
     Confirm,
     /// Answered with the run's remaining events and `End`.

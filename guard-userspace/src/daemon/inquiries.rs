@@ -114,7 +114,7 @@ impl Daemon<'_> {
                 enforced: policy_names(&oldest.subject, true, catalog),
                 audited: policy_names(&oldest.subject, false, catalog),
                 with_exclusions: Vec::new(),
-                task: self.fanout.task_of(oldest.run),
+                task: self.fanout.task_of(oldest.run, members.uid),
                 workload: registry.name_of(&oldest.ids),
             };
             (status, members)

@@ -15,7 +15,10 @@ use super::{
     socket::{Call, Peer},
 };
 use crate::{
-    control::protocol::{Grant, Reply, Request, TagRequest},
+    control::{
+        protocol::{Grant, Reply, Request, TagRequest},
+        ticket::TicketNumber,
+    },
     engine::unselected_tag,
     error::Failure,
     policy::{catalog::Catalog, marks, model::Mode},
@@ -57,6 +60,10 @@ impl Daemon<'_> {
             Request::EventsOf { run, .. } if !is_subscribed => self.follow(peer, Some(run))?,
             Request::Tag(request) if !is_subscribed => {
                 return self.open_run(peer, request).map(Reply::Grant);
+            }
+            Request::Rejoin { run, task } if !is_subscribed => {
+                self.send_recent(peer, Some(run));
+                self.join(peer, run, task, None);
             }
             Request::Ticket if !is_subscribed => {
                 let ticket = self
@@ -117,6 +124,20 @@ impl Daemon<'_> {
         Ok(())
     }
 
+    fn join(&mut self, peer: &Peer, id: u64, task: Option<String>, ticket: Option<TicketNumber>) {
+        let task = task.map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
+        let claimant = ticket.is_none().then_some(peer.uid);
+        self.fanout.join(
+            peer.clone(),
+            Run {
+                id,
+                task,
+                claimant,
+                ticket,
+            },
+        );
+    }
+
     fn open_run(&mut self, peer: &Peer, request: TagRequest) -> Result<Grant> {
         let (is_root, persistent) = (peer.uid == 0, self.is_persistent());
         let selection = self.reconciler.kernel.selection(tag_key(&request.tag));
@@ -131,16 +152,7 @@ impl Daemon<'_> {
         let paused = guard.is_paused()?;
         let ticket =
             guard.issue_ticket(marks::of_run(&request.tag, request.audit, id), !is_root)?;
-        let task =
-            (request.task).map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
-        self.fanout.join(
-            peer.clone(),
-            Run {
-                id,
-                task,
-                ticket: Some(ticket),
-            },
-        );
+        self.join(peer, id, request.task, Some(ticket));
         Ok(Grant {
             run: id,
             ticket,

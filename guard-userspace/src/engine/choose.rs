@@ -19,7 +19,8 @@ use crate::{
     control::{client::Client, protocol::TagRequest, runs::EngineName, state_dir},
     error::{Blame, Failure},
     policy::model::Policy,
-    sys::{process, signal, user::User},
+    stream::Hierarchy,
+    sys::{process, signal, thread::Thread, user::User},
     text,
 };
 
@@ -85,7 +86,7 @@ pub fn guard_this_thread(
         && may_use_ebpf
         && let Some(client) = Client::try_connect(&state_dir)?
     {
-        let (engine, run) = Remote::guard_this_thread(client, &tagging)?;
+        let (engine, run) = Remote::guard_this_thread(client, &tagging, &state_dir)?;
         tracing::info!("using the running guard");
         return Ok(Chosen {
             engine: Box::new(engine),
@@ -157,6 +158,14 @@ fn warn_of_missing_guard() {
     );
 }
 
+fn warn_of_hidden_limits() {
+    if let Err(error) = Hierarchy::default().bounds(Thread(std::process::id())) {
+        tracing::warn!(
+            "a limit on this cgroup's memory cannot be seen, so a stream may not be stopped before it: {error}; mount /sys/fs/cgroup"
+        );
+    }
+}
+
 /// Also returns the reason for the choice.
 fn without_ebpf(
     choice: Choice,
@@ -165,6 +174,7 @@ fn without_ebpf(
     run: u64,
     command: &mut Command,
 ) -> Result<(Box<dyn Engine>, EngineName, String)> {
+    warn_of_hidden_limits();
     let named = "it was asked for".to_owned();
     let reason = match (choice, late) {
         (Choice::Watch, _) => {
@@ -205,6 +215,7 @@ fn without_ebpf(
 /// The watch engine, whatever the policies need.
 pub fn watch_late(scope: Scope, root: Root, user: Option<&User>) -> Result<Chosen> {
     warn_of(&late_rules(&scope, user)?);
+    warn_of_hidden_limits();
     let (run, policies) = (process::random()?, scope.policies());
     Ok(Chosen {
         engine: watch::start(scope, run, root)?,

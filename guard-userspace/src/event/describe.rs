@@ -6,7 +6,7 @@ use guard_common::{
     record::flag,
     stream::Gauge,
     subject::Marks,
-    verdict::{Kind, WHOLE},
+    verdict::{AUTO, Kind, WHOLE},
 };
 
 use super::{
@@ -144,6 +144,9 @@ fn add_harm(event: &mut Event, kind: Kind, limit: u64, gauge: &Gauge) {
     // A guard that has just taken over has no gauge for a trip that it inherits.
     event.room = Some(gauge.room).filter(|&room| room != 0);
     event.left = event.room.and(Some(gauge.left));
-    event.limit = event.room.map(|room| room / WHOLE * limit);
+    event.limit = event.room.map(|room| match limit {
+        AUTO => room - gauge.left.min(room),
+        _ => room / WHOLE * limit,
+    });
     event.place = text::terminated(&gauge.place);
 }

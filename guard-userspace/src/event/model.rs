@@ -43,7 +43,7 @@ pub struct Event {
     pub limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_kind: Option<LimitKind>,
-    /// For a limit that is a share: that, in per cent. `limit` has what it came to.
+    /// For a limit that is a share: that, in per cent, with 100 for `auto`. `limit` has what it came to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<f64>,
     /// With `share`, what was running out.
@@ -52,7 +52,7 @@ pub struct Event {
     /// The cgroup whose limit was nearest, or the file that was being written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
-    /// How many bytes of it were free when the stream began, and when it was last measured.
+    /// How many bytes of it would be free but for the streams, and how many were at the last measurement.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

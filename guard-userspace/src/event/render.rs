@@ -3,7 +3,10 @@
 use std::fmt::Write;
 
 use super::model::{Action, Event, Gap, LimitKind, Resource, Table};
-use crate::{policy::caps, text};
+use crate::{
+    policy::{caps, share},
+    text,
+};
 
 pub type Render = fn(&Event) -> String;
 
@@ -86,7 +89,7 @@ pub fn switch(event: &Event) -> String {
 pub fn limit(event: &Event, kind: LimitKind) -> String {
     let key = kind.kind().and_then(caps::key).unwrap_or_default();
     match event.share {
-        Some(share) => format!("{key} {share}%"),
+        Some(share) => format!("{key} {}", share::spell(share::of_per_cent(share))),
         None => format!("{key} {}", text::size(event.limit.unwrap_or(0))),
     }
 }

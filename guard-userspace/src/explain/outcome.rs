@@ -40,6 +40,7 @@ pub fn of(decision: Decision, file: &File) -> Outcome {
             enforced: decision.is_enforced(),
             limits: action.limits().filter_map(keyed).collect(),
             when: rule.manner.when.map(|when| when.name().into()),
+            except: rule.manner.except.map(|it| it.to_string()),
             kill: rule.manner.kill,
             quiet: rule.manner.quiet,
             counted: matches!(action, Action::Cap(_)).then(|| file.is_counted()),
@@ -64,7 +65,7 @@ impl fmt::Display for Outcome {
         };
         for (index, (key, limit)) in grounds.limits.iter().enumerate() {
             let joint = if index == 0 { " at" } else { "," };
-            let per_cent = || format!("{}%", limit.as_f64().unwrap_or_default());
+            let per_cent = || share::spell(share::of_per_cent(limit.as_f64().unwrap_or_default()));
             let limit = limit.as_u64().map_or_else(per_cent, size::spell);
             write!(out, "{joint} {} {limit}", printable(key))?;
         }
@@ -79,6 +80,9 @@ impl fmt::Display for Outcome {
                 " when {}, that is, {refused}if opened read-only without O_NONBLOCK",
                 printable(when)
             )?;
+        }
+        if let Some(program) = &grounds.except {
+            write!(out, ", except for {}", printable(program))?;
         }
         if grounds.kill && grounds.enforced {
             out.write_str(", and kill the reader")?;

@@ -15,7 +15,7 @@ pub const KEYS: [(Kind, &str); 7] = [
     (Kind::Discarded, "maxDiscarded"),
 ];
 
-/// A size lies in `1..=i64::MAX`, and a share between nothing and the whole.
+/// A size lies in `1..=i64::MAX`, and a share between nothing and the whole, which is `auto`.
 /// A rule sets at least one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits([Option<u64>; KEYS.len()]);

@@ -1,6 +1,6 @@
 //! The keys that `tag`, `executable`, `env` and `user` selectors stand for on this host.
 
-use std::{fs, os::unix::ffi::OsStrExt};
+use std::{fs, os::unix::ffi::OsStrExt, path::PathBuf};
 
 use guard_common::{
     names,
@@ -11,7 +11,10 @@ use super::{
     model::{Policy, Selector},
     tables::Compiled,
 };
-use crate::{error::Failure, sys::user};
+use crate::{
+    error::Failure,
+    sys::{look_up::LookUp, user},
+};
 
 /// The keys that a selector gives a process, each with the selector's text. An
 /// absolute `executable` also stands for the file that its symlinks lead to now.
@@ -19,9 +22,10 @@ pub fn keys(selector: &Selector) -> Vec<(u64, &str)> {
     match selector {
         Selector::Tag(tag) => vec![(names::tag_key(tag), tag)],
         Selector::Executable(program) => {
+            static TARGETS: LookUp<PathBuf> = LookUp::new(|path| fs::canonicalize(path).ok());
             let target = program
                 .starts_with('/')
-                .then(|| fs::canonicalize(program).ok())
+                .then(|| TARGETS.of(program))
                 .flatten();
             let spellings = [
                 Some(program.as_bytes()),

@@ -106,6 +106,8 @@ impl Action {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Manner {
     pub when: Option<When>,
+    /// It is allowed the file.
+    pub except: Option<Program>,
     pub mode: Mode,
     pub kill: bool,
     pub quiet: bool,
@@ -132,10 +134,31 @@ impl Manner {
         only_if(self.mode == Mode::Audit, flag::AUDITED_RULE)
             | only_if(self.kill, flag::KILL)
             | only_if(self.quiet, flag::QUIET)
+            | self.except.map_or(0, Program::flags)
     }
 }
 
-/// Confines a denial to descriptors that are read-only and lack `O_NONBLOCK`.
+/// A thread's name, as the kernel keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Program([u8; 16]);
+
+impl Program {
+    pub fn new(name: &[u8]) -> Self {
+        Self(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
+    }
+
+    pub fn flags(self) -> u32 {
+        flag::program(bytemuck::cast(self.0))
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&crate::text::terminated(&self.0).unwrap_or_default())
+    }
+}
+
+/// Confines a denial to descriptors that are read-only, and were opened without `O_NONBLOCK` or lack it now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
     Blocking,

@@ -13,6 +13,11 @@ pub const WORD: Form = Form {
     accepts: is_word,
     cure: "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
 };
+/// The kernel keeps no more of a thread's name.
+pub const PROGRAM: Form = Form {
+    accepts: |name| is_word(name) && name.len() <= 15,
+    cure: "use one program's name as `ps -c` shows it: at most 15 letters, digits, `-`, `_` and `.`",
+};
 pub const POLICY: Form = Form {
     accepts: is_domain,
     cure: "use at most 253 lower-case letters, digits, `-` and `.`, with a letter or digit at each end",

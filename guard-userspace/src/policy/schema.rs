@@ -19,8 +19,8 @@ pub fn schema() -> Value {
     rule["then"] = json!({ "anyOf": any_limit });
     rule["else"] = json!({ "not": { "anyOf": any_limit } });
     rule["allOf"] = json!([
-        refused_with("allow", &["when", "kill", "quiet"]),
-        refused_with("cap", &["when"]),
+        refused_with("allow", &["when", "except", "kill", "quiet"]),
+        refused_with("cap", &["when", "except"]),
     ]);
     schema
 }
@@ -82,8 +82,8 @@ fn structural_schema() -> Value {
         "rule": format!("(self.action == 'cap') == ({any_limit})"),
         "message": "`cap` needs a limit, and `allow` and `deny` take none",
     }, {
-        "rule": "(self.action == 'deny' || !has(self.when)) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))",
-        "message": "only `deny` takes `when`, and `allow` takes neither `kill` nor `quiet`",
+        "rule": "(self.action == 'deny' || !(has(self.when) || has(self.except))) && (self.action != 'allow' || !(has(self.kill) || has(self.quiet)))",
+        "message": "only `deny` takes `when` and `except`, and `allow` takes neither `kill` nor `quiet`",
     }]);
     schema
 }

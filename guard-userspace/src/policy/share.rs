@@ -1,11 +1,14 @@
 //! Shares as policies spell them, such as `30%`.
 
-use guard_common::verdict::WHOLE;
+use guard_common::verdict::{AUTO, WHOLE};
 
 const PER_CENT: u64 = WHOLE / 100;
 
-/// In parts of [`WHOLE`]. `None` unless it lies between 0.01% and 99.99%.
+/// In parts of [`WHOLE`]. `None` unless it is `auto`, or lies between 0.01% and 99.99%.
 pub fn parse(text: &str) -> Option<u64> {
+    if text.trim() == "auto" {
+        return Some(AUTO);
+    }
     let number = text.trim().strip_suffix('%')?.trim_end();
     let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
     let is_plain = |digits: &str| {
@@ -26,7 +29,10 @@ pub fn of_per_cent(per_cent: f64) -> u64 {
 
 /// Spells a share so that [`parse`] gives it back exactly.
 pub fn spell(share: u64) -> String {
-    format!("{}%", per_cent(share))
+    match share {
+        AUTO => "auto".into(),
+        _ => format!("{}%", per_cent(share)),
+    }
 }
 
 #[cfg(test)]
@@ -35,7 +41,7 @@ mod tests {
 
     #[test]
     fn every_share_survives_being_written() {
-        for share in 1..WHOLE {
+        for share in 1..=AUTO {
             assert_eq!(parse(&spell(share)), Some(share));
             assert_eq!(of_per_cent(per_cent(share)), share);
         }

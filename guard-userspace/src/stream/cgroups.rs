@@ -3,14 +3,20 @@
 use std::{
     ffi::OsString,
     fs, io,
-    os::{fd::AsFd, unix::ffi::OsStringExt},
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStringExt, fs::MetadataExt},
+    },
     path::{Component, Path, PathBuf},
     sync::OnceLock,
 };
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{identity::Mount, sys::thread::Thread};
+use crate::{
+    identity::Mount,
+    sys::{file, thread::Thread},
+};
 
 /// cgroup v1 spells "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
@@ -22,6 +28,10 @@ struct Version {
     /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
     /// tmpfs on the lists of anonymous memory.
     held: &'static [&'static str],
+    /// The limit and the use of swap, and whether these have memory in them too.
+    swap: ([&'static str; 2], bool),
+    /// At 0, a cgroup that is full does not swap.
+    swappiness: &'static str,
 }
 
 /// On a hybrid host the controller is in v1, so that comes first.
@@ -34,6 +44,11 @@ const VERSIONS: [Version; 2] = [
             "total_inactive_anon",
             "total_unevictable",
         ],
+        swap: (
+            ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
+            true,
+        ),
+        swappiness: "memory.swappiness",
     },
     Version {
         controller: "",
@@ -47,6 +62,8 @@ const VERSIONS: [Version; 2] = [
             "pagetables",
             "sock",
         ],
+        swap: (["memory.swap.max", "memory.swap.current"], false),
+        swappiness: "/proc/sys/vm/swappiness",
     },
 ];
 
@@ -58,8 +75,10 @@ pub struct Hierarchy(OnceLock<Option<(&'static Version, Vec<Mount>)>>);
 #[derive(Debug, PartialEq)]
 pub struct Bound {
     pub cgroup: PathBuf,
-    pub limit: u64,
-    statistics: PathBuf,
+    limit: u64,
+    folder: PathBuf,
+    /// Its own, and those of the cgroups that it was reached through, whose limits on swap hold too.
+    lineage: Vec<PathBuf>,
     version: &'static Version,
 }
 
@@ -89,12 +108,18 @@ impl Hierarchy {
         let cgroup = PathBuf::from(OsString::from_vec(cgroup.ok_or(io::ErrorKind::NotFound)?));
         match found {
             Some((version, mounts)) if folder_of(&cgroup, mounts).is_some() => {
-                Ok(bounds(version, mounts, &cgroup))
+                bounds(version, mounts, &cgroup)
             }
-            _ if cgroup == Path::new("/") => Ok(Vec::new()),
-            _ => Err(io::Error::other("no mount shows a reader's cgroup")),
+            _ if cgroup == Path::new("/") && is_in_first_namespace() => Ok(Vec::new()),
+            _ => Err(io::Error::other("no mount shows the cgroup")),
         }
     }
+}
+
+/// In any other cgroup namespace, `/` is a container's cgroup.
+fn is_in_first_namespace() -> bool {
+    const PROC_CGROUP_INIT_INO: u64 = 0xefff_fffb;
+    fs::metadata("/proc/thread-self/ns/cgroup").map_or(true, |it| it.ino() == PROC_CGROUP_INIT_INO)
 }
 
 fn folder_of(cgroup: &Path, mounts: &[Mount]) -> Option<PathBuf> {
@@ -114,34 +139,58 @@ fn find(views: &[&Path]) -> Option<(&'static Version, Vec<Mount>)> {
     })
 }
 
-fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> Vec<Bound> {
+fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> io::Result<Vec<Bound>> {
+    let lineage: Vec<_> = (cgroup.ancestors().filter_map(|it| folder_of(it, mounts))).collect();
+    for folder in &lineage {
+        // A cgroup without the controller has no such file, but its folder is there.
+        fs::metadata(folder)?;
+        file::unless_gone(fs::File::open(folder.join(version.limits[0])).map(drop))?;
+    }
     let bound = |cgroup: &Path| {
         let folder = folder_of(cgroup, mounts)?;
-        let read = |name: &&str| {
-            fs::read_to_string(folder.join(name))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
         Some(Bound {
             cgroup: cgroup.to_owned(),
-            limit: (version.limits.iter().filter_map(read).min()).filter(|&it| it < UNLIMITED)?,
-            statistics: folder.join("memory.stat"),
+            limit: (version
+                .limits
+                .iter()
+                .filter_map(|name| number(&folder, name)))
+            .min()?,
+            folder,
+            lineage: lineage.clone(),
             version,
         })
     };
-    cgroup.ancestors().filter_map(bound).collect()
+    Ok(cgroup.ancestors().filter_map(bound).collect())
+}
+
+/// `None` for no limit.
+fn number(folder: &Path, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(folder.join(name)).ok()?;
+    text.trim().parse().ok().filter(|&it| it < UNLIMITED)
 }
 
 impl Bound {
-    /// The room under the limit, not counting cache that can be dropped.
-    pub fn left(&self) -> Option<u64> {
-        let statistics = fs::read_to_string(&self.statistics).ok()?;
+    /// The room under the limit, not counting cache that can be dropped, and with the part of
+    /// the host's `free_swap` that it may use.
+    pub fn left(&self, free_swap: u64) -> Option<u64> {
+        let statistics = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
         let held = (statistics.lines().filter_map(|line| line.split_once(' ')))
             .filter(|(name, _)| self.version.held.contains(name))
             .filter_map(|(_, bytes)| bytes.parse::<u64>().ok());
-        Some(self.limit.saturating_sub(held.sum()))
+        let may_swap = free_swap != 0 && number(&self.folder, self.version.swappiness) != Some(0);
+        let swap = self.lineage.iter().filter_map(|it| self.swap_left_in(it));
+        let swap = may_swap.then(|| swap.fold(free_swap, Ord::min));
+        Some(self.limit.saturating_sub(held.sum()) + swap.unwrap_or(0))
+    }
+
+    fn swap_left_in(&self, folder: &Path) -> Option<u64> {
+        let ([limit, used], has_memory) = self.version.swap;
+        let (mut limit, mut used) = (number(folder, limit)?, number(folder, used)?);
+        if has_memory {
+            limit = limit.saturating_sub(number(folder, "memory.limit_in_bytes")?);
+            used = used.saturating_sub(number(folder, "memory.usage_in_bytes")?);
+        }
+        Some(limit.saturating_sub(used))
     }
 }
 
@@ -159,9 +208,11 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let (version, mounts) = find(&[process.path()]).unwrap();
-        let bounds = bounds(version, &mounts, Path::new(cgroup)).into_iter();
+        let bounds = bounds(version, &mounts, Path::new(cgroup))
+            .unwrap()
+            .into_iter();
         bounds
-            .map(|it| (it.cgroup.display().to_string(), it.left().unwrap()))
+            .map(|it| (it.cgroup.display().to_string(), it.left(5000).unwrap()))
             .collect()
     }
 
@@ -172,6 +223,8 @@ mod tests {
             ("cg/pod/memory.max", "2000\n"),
             ("cg/pod/memory.stat", statistics),
             ("cg/pod/a/memory.max", "max\n"),
+            ("cg/pod/a/memory.swap.max", "0\n"),
+            ("cg/pod/a/memory.swap.current", "0\n"),
             ("cg/pod/a/b/memory.max", "5000\n"),
             ("cg/pod/a/b/memory.high", "1000\n"),
             ("cg/pod/a/b/memory.stat", statistics),
@@ -183,8 +236,11 @@ mod tests {
     }
 
     #[test]
-    fn a_container_on_a_hybrid_host_finds_its_own_limit() {
+    fn a_container_on_a_hybrid_host_finds_its_own_limit_and_its_swap() {
         let files = [
+            ("v1/memory.usage_in_bytes", "900\n"),
+            ("v1/memory.memsw.limit_in_bytes", "2000\n"),
+            ("v1/memory.memsw.usage_in_bytes", "950\n"),
             ("v2/memory.max", "1\n"),
             ("v1/memory.limit_in_bytes", "1000\n"),
             (
@@ -197,7 +253,7 @@ mod tests {
                       2 0 0:2 /docker/c /v1 ro - cgroup cgroup rw,memory\n";
         assert_eq!(
             left(mounts, &files, "/docker/c/job"),
-            [("/docker/c".into(), 700)]
+            [("/docker/c".into(), 700 + 950)]
         );
     }
 }

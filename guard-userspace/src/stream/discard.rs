@@ -1,8 +1,6 @@
-//! Whether a reader writes next to none of its stream anywhere.
+//! Whether a reader passes next to none of its stream on.
 
-use std::io;
-
-use super::{Measure, Progress};
+use super::flow::Stage;
 use crate::sys::thread::Thread;
 
 /// Writing less than one byte for this many that are read is next to none.
@@ -25,24 +23,16 @@ struct Counts {
 }
 
 impl Discard {
-    pub fn measure(&mut self, Progress { reader, streamed }: Progress) -> io::Result<Measure> {
-        let io = reader.io()?;
+    pub fn is_discarding(&mut self, reader: &Stage, streamed: u64) -> bool {
+        let counters = reader.counters;
         let now = Counts {
             streamed,
-            reads: io.first("syscr")?,
-            read: io.bytes_read()?,
-            // The second has what goes through a mapped file.
-            written: io
-                .first::<u64>("wchar")?
-                .saturating_add(io.first("write_bytes")?),
+            reads: counters.reads,
+            read: counters.read,
+            written: counters.written + counters.flushed + reader.passed_uncounted,
         };
-        self.first.take_if(|(known, _)| *known != reader);
-        let follows = now.shows_discarding_since(self.first.get_or_insert((reader, now)).1);
-        Ok(Measure {
-            used: if follows { streamed } else { 0 },
-            follows,
-            ..Measure::default()
-        })
+        self.first.take_if(|(known, _)| *known != reader.process);
+        now.shows_discarding_since(self.first.get_or_insert((reader.process, now)).1)
     }
 }
 

@@ -1,124 +1,200 @@
-//! How much of the free space where a reader writes its stream has used up.
+//! What is left of each filesystem that a stream's bytes are written to.
 
-use std::{cmp::Reverse, collections::HashMap, io, os::unix::ffi::OsStrExt};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    os::fd::OwnedFd,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
-use guard_common::stream::BULK;
-use rustix::fs::{self, OFlags};
+use rustix::fs::{AtFlags, FsWord, StatFs, fstatfs};
 
-use super::{Measure, Progress};
-use crate::sys::thread::{Fields, Thread};
+use super::{
+    btrfs::{self, Backlog},
+    errand::Errand,
+    flow::{Flow, Stage, Store},
+    judge::{Holding, Pool, Role, Size, Supply},
+    kubelet,
+};
+use crate::sys::{file::Cached, thread::Thread};
 
-/// How many of a reader's descriptors are looked at.
-const MAX_DESCRIPTORS: usize = 256;
-/// After this much, free space has had time to show whether it follows the stream.
-const PROVEN: u64 = 4 * BULK;
-/// How many pieces the size of the largest open one a reader may have cut its output into.
-const MAX_PIECES: u64 = 1024;
+const EXT4: FsWord = 0xef53;
+/// These answer at once: ext4, XFS, btrfs, tmpfs, overlayfs, ZFS and F2FS.
+const LOCAL: [u32; 7] = [
+    EXT4 as u32,
+    0x5846_5342,
+    0x9123_683e,
+    0x0102_1994,
+    0x794c_7630,
+    0x2fc1_2fc1,
+    0xf2f5_2010,
+];
+/// A device's number passes to another filesystem soon after it is unmounted.
+const MEMORY_SPAN: Duration = Duration::from_secs(10);
+/// How many files on one filesystem are asked what they have been lent.
+const MAX_BORROWERS: usize = 32;
 
+/// In a user namespace, root is not the one for whom blocks are reserved.
+static ROOT_IS_REAL: LazyLock<bool> = LazyLock::new(|| {
+    let map = fs::read_to_string("/proc/self/uid_map");
+    map.map_or(true, |it| {
+        it.split_whitespace().eq(["0", "0", "4294967295"])
+    })
+});
+
+/// By device, for all streams.
 #[derive(Default)]
-pub struct Disk {
-    /// By device.
-    filesystems: HashMap<u64, Filesystem>,
-}
+pub struct Filesystems(HashMap<u64, Filesystem>);
 
-/// One that is written to, as it was when it was first seen.
 struct Filesystem {
-    room: u64,
-    streamed: u64,
-    reader: Thread,
-    written: u64,
+    used: Instant,
+    status: Errand<StatFs>,
+    /// The files that streams write to, by inode.
+    files: BTreeMap<u64, (Thread, u32)>,
+    backlog: Backlog,
 }
 
-/// A regular file that the reader has open for writing.
-struct Output {
-    link: String,
-    device: u64,
-    /// Its size on disk; and the same if the reader writes at its end, or else 0.
-    stored: u64,
-    appended: u64,
+/// Finds the supplies of one stream.
+#[derive(Default)]
+pub struct Disk(HashMap<(u32, u64), Writer>);
+
+/// One stage, on one filesystem.
+struct Writer {
+    is_root: bool,
+    may_compress: bool,
+    threshold: Errand<u64>,
+    grown: u64,
 }
 
 impl Disk {
-    pub fn measure(&mut self, Progress { reader, streamed }: Progress) -> io::Result<Measure> {
-        let numbers = reader.descriptors()?.take(MAX_DESCRIPTORS);
-        let mut outputs: Vec<_> = numbers.filter_map(|it| Output::of(reader, it)).collect();
-        outputs.sort_by_key(|output| (output.device, Reverse((output.appended, output.stored))));
-        outputs.dedup_by_key(|output| output.device);
-
-        let mut measures = Vec::new();
-        for output in outputs {
-            let Some(left) = free_space(reader, &output.link) else {
-                continue;
-            };
-            let written = (reader.io().and_then(|io| io.first("wchar"))).unwrap_or(0);
-            let first = (self.filesystems.entry(output.device)).or_insert(Filesystem {
-                room: left,
-                streamed,
-                reader,
-                written,
-            });
-            first.room = first.room.max(left);
-            let (fall, read) = (first.room - left, streamed.saturating_sub(first.streamed));
-            // A dump in hex is larger than what it was made from.
-            let made = if first.reader == reader {
-                written.saturating_sub(first.written)
-            } else {
-                0
-            };
-            let place = reader.target(&output.link).unwrap_or_default();
-            // A log is no outlet for the stream, however fast someone else fills its disk.
-            let weight = streamed
-                .max(made)
-                .min(output.stored.saturating_mul(MAX_PIECES));
-            measures.push(Measure {
-                used: if weight >= fall / 2 { fall } else { 0 },
-                follows: output.grows_with(streamed, read, fall),
-                room: first.room,
-                left,
-                place: place.as_os_str().as_bytes().to_vec(),
-            });
+    /// `dirty` is what the host has yet to write back.
+    pub fn supplies(&mut self, flow: &Flow, dirty: u64, all: &mut Filesystems) -> Vec<Supply> {
+        let mut supplies = Vec::<Supply>::new();
+        for stage in flow.stages() {
+            for store in stage.stores() {
+                let Some(found) = self.supply(stage, store, dirty, all) else {
+                    continue;
+                };
+                match supplies.iter_mut().find(|it| it.pool == found.pool) {
+                    Some(known) => known.holdings.extend(found.holdings),
+                    None => supplies.push(found),
+                }
+            }
         }
-        let share = |it: &Measure| (u128::from(it.used) << 32) / u128::from(it.room.max(1));
-        let worst = (measures.into_iter()).max_by_key(|it| (share(it), it.follows));
-        Ok(worst.unwrap_or_default())
+        supplies
+    }
+
+    fn supply(
+        &mut self,
+        stage: &Stage,
+        store: &Store,
+        dirty: u64,
+        all: &mut Filesystems,
+    ) -> Option<Supply> {
+        // Between two files, it has none open, and the last answer stands.
+        let file = stage.process.handle(&format!("fd/{}", store.number)).ok();
+        let file = file.and_then(|it| Some((Cached::of(&it, "", AtFlags::EMPTY_PATH).ok()?, it)));
+        let filesystem = all.find(store.device);
+        if let Some((known, file)) = file.filter(|it| it.0.device == store.device) {
+            filesystem.ask(file);
+            if filesystem.files.len() < MAX_BORROWERS {
+                (filesystem.files).insert(known.inode, (stage.process, store.number));
+            }
+        }
+        // Without blocks, it has no bound of its own.
+        let status = filesystem.status.answer.filter(|it| it.f_blocks != 0)?;
+        let holding = stage.for_its_place(Holding {
+            role: Role::Files,
+            process: stage.process.0,
+            intake: store.written,
+            size: Size {
+                now: store.grown,
+                ..Size::default()
+            },
+        });
+        let writer = (self.0.entry((holding.process, store.device))).or_insert_with(|| {
+            let (mut threshold, process) = (Errand::default(), stage.process);
+            threshold.send(move || Some(kubelet::eviction_threshold(process, &status)));
+            Writer {
+                is_root: *ROOT_IS_REAL && is_root(process),
+                may_compress: status.f_files == 0 && btrfs::may_compress(process),
+                threshold,
+                grown: store.grown,
+            }
+        });
+        let is_known = !writer.threshold.is_open();
+        let threshold = writer.threshold.answer.filter(|_| is_known).unwrap_or(0);
+        let gain = store.grown - std::mem::replace(&mut writer.grown, store.grown).min(store.grown);
+        let ordinary = bytes(&status, status.f_bavail).saturating_add(filesystem.lent());
+        // btrfs counts no inodes, which shows through an overlay too.
+        let left = match status.f_files {
+            0 => {
+                let most = writer.may_compress.then_some(dirty);
+                (filesystem.backlog).left_after(ordinary, gain, most, Instant::now())
+            }
+            _ => ordinary,
+        };
+        // The kubelet goes by what an ordinary user has.
+        let reserve = (writer.is_root && threshold == 0).then(|| roots_reserve(&status));
+        Some(Supply {
+            pool: Pool::Filesystem(store.device),
+            left: left.saturating_add(reserve.unwrap_or(0)),
+            threshold,
+            holdings: vec![holding],
+        })
     }
 }
 
-impl Output {
-    fn of(reader: Thread, number: u32) -> Option<Self> {
-        let link = format!("fd/{number}");
-        let status = reader.cached(number).ok()?;
-        if !status.kind.is_file() {
-            return None;
-        }
-        let info = Fields(reader.read(&format!("fdinfo/{number}")).ok()?);
-        let flags = OFlags::from_bits_retain(info.open_flags()?);
-        let stored = status.blocks.saturating_mul(512);
-        let is_at_end =
-            flags.contains(OFlags::APPEND) || info.first::<u64>("pos").ok()? >= status.size;
-        flags
-            .intersects(OFlags::WRONLY | OFlags::RDWR)
-            .then_some(Self {
-                link,
-                device: status.device,
-                stored,
-                appended: if is_at_end { stored } else { 0 },
-            })
-    }
-
-    /// Whether each further byte takes space, given the `fall` while the last `read` bytes passed.
-    /// Position is only a first guess: a `sendfile` moves it when the whole call has ended.
-    fn grows_with(&self, streamed: u64, read: u64, fall: u64) -> bool {
-        if read < PROVEN {
-            2 * self.appended >= streamed
-        } else {
-            2 * self.stored >= streamed && 2 * fall >= read
-        }
+impl Filesystems {
+    fn find(&mut self, device: u64) -> &mut Filesystem {
+        let now = Instant::now();
+        // One that hangs is remembered, or each stream would leave another thread waiting for it.
+        (self.0).retain(|_, it| now < it.used + MEMORY_SPAN || it.status.is_open());
+        let found = self.0.entry(device).or_insert_with(|| Filesystem {
+            used: now,
+            status: Errand::default(),
+            files: BTreeMap::new(),
+            backlog: Backlog::new(now),
+        });
+        found.used = now;
+        found
     }
 }
 
-/// What an ordinary user may still write. `None` where there is no such bound, as in `/proc`.
-fn free_space(reader: Thread, link: &str) -> Option<u64> {
-    let status = fs::statvfs(reader.folder().join(link)).ok()?;
-    (status.f_blocks != 0).then(|| status.f_bavail.saturating_mul(status.f_frsize))
+impl Filesystem {
+    fn ask(&mut self, file: OwnedFd) {
+        match (self.status.answer).is_some_and(|it| LOCAL.contains(&(it.f_type as u32))) {
+            true => self.status.answer = fstatfs(file).ok(),
+            false => self.status.send(move || fstatfs(file).ok()),
+        }
+    }
+
+    /// XFS sets aside up to twice a growing file, and takes back what is not used.
+    fn lent(&mut self) -> u64 {
+        let mut lent = 0;
+        self.files.retain(|&inode, (process, number)| {
+            let status = process.cached(*number).ok().filter(|it| it.inode == inode);
+            lent += status.map_or(0, |it| it.stored().saturating_sub(it.size));
+            status.is_some()
+        });
+        lent
+    }
+}
+
+/// By the id that it uses for files.
+fn is_root(process: Thread) -> bool {
+    (process.status()).is_ok_and(|it| it.numbers::<u32>("Uid").last() == Some(&0))
+}
+
+/// What ext4 lets only root use. It keeps a fiftieth, up to 4,096 blocks, from root as well.
+fn roots_reserve(status: &StatFs) -> u64 {
+    let withheld = status.f_bfree.saturating_sub(status.f_bavail);
+    let usable = withheld.saturating_sub((status.f_blocks / 50).min(4096));
+    u64::from(status.f_type == EXT4) * bytes(status, usable)
+}
+
+/// A server can claim any figure, so this is kept low enough to add to.
+pub fn bytes(status: &StatFs, blocks: u64) -> u64 {
+    blocks.saturating_mul(status.f_frsize as u64).min(1 << 60)
 }

@@ -25,8 +25,17 @@ pub struct Cached {
 
 impl Cached {
     pub fn at(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::of(folder, path, AtFlags::empty())
+    }
+
+    pub fn of(folder: impl AsFd, path: impl AsRef<Path>, flags: AtFlags) -> io::Result<Self> {
         let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::BLOCKS;
-        match rustix::fs::statx(&folder, path.as_ref(), AtFlags::STATX_DONT_SYNC, wanted) {
+        match rustix::fs::statx(
+            &folder,
+            path.as_ref(),
+            flags | AtFlags::STATX_DONT_SYNC,
+            wanted,
+        ) {
             Ok(found) => Ok(Self {
                 kind: FileType::from_raw_mode(found.stx_mode.into()),
                 device: makedev(found.stx_dev_major, found.stx_dev_minor),
@@ -36,11 +45,14 @@ impl Cached {
                 blocks: found.stx_blocks,
             }),
             // Before Linux 4.11.
-            Err(Errno::NOSYS) => {
-                Ok((&rustix::fs::statat(folder, path.as_ref(), AtFlags::empty())?).into())
-            }
+            Err(Errno::NOSYS) => Ok((&rustix::fs::statat(folder, path.as_ref(), flags)?).into()),
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// How many bytes it takes up.
+    pub fn stored(self) -> u64 {
+        self.blocks.saturating_mul(512)
     }
 }
 

@@ -50,6 +50,12 @@ impl Thread {
         Cached::at(rustix::fs::CWD, self.path(&format!("fd/{number}")))
     }
 
+    /// `RUSR` if a descriptor can be read, and `WUSR` if it can be written.
+    pub fn access(self, number: u32) -> Mode {
+        let link = rustix::fs::lstat(self.path(&format!("fd/{number}")));
+        link.map_or(Mode::empty(), |it| Mode::from_raw_mode(it.st_mode))
+    }
+
     pub fn target(self, link: &str) -> io::Result<PathBuf> {
         fs::read_link(self.path(link))
     }

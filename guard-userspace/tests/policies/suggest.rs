@@ -214,8 +214,9 @@ fn the_accident_is_warned_of_and_not_blessed() {
         passed("/dev/zero", "maxBytes", MIB, u64::MAX),
         passed("/dev/zero", "maxDiscarded", 4096 * MIB, 9000 * MIB),
         passed("/proc/7/pagemap", "maxWalked", 64 * MIB, MIB),
-        passed_share("maxMemoryShare", 30, 900 * MIB),
-        passed_share("maxDiskShare", 90, 2900 * MIB),
+        passed_share("maxMemoryShare", 100, 900 * MIB),
+        passed_share("maxDiskShare", 100, 2900 * MIB),
+        passed_share("maxMemoryShare", 30, 9000 * MIB),
         denied("/proc/kcore"),
         denied("/dev/watchdog0"),
     ] {
@@ -234,7 +235,7 @@ fn the_accident_is_warned_of_and_not_blessed() {
 fn a_share_is_raised_but_never_past_the_built_in_one() {
     let policy =
         with_rules(&["name: pagemap, paths: [/dev/zero], action: cap, maxMemoryShare: 5%"]);
-    for (total, expected) in [(300, "15%"), (750, "30%")] {
+    for (total, expected) in [(300, "15%"), (750, "auto")] {
         let log = [passed_share("maxMemoryShare", 5, total * MIB)];
         let suggestion = Suggestion::new(Some(&policy), &log);
         assert_eq!(suggestion.specs[0]["rules"][0]["maxMemoryShare"], expected);

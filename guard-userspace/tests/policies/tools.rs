@@ -33,7 +33,7 @@ fn every_built_in_rule_explains_itself() {
 }
 
 #[test]
-fn strict_is_baseline_with_two_rules_tightened() {
+fn strict_is_baseline_with_three_rules_tightened() {
     let (baseline, strict) = (built_in("baseline"), built_in("strict"));
     let replaced: Vec<_> = baseline
         .iter()
@@ -44,14 +44,13 @@ fn strict_is_baseline_with_two_rules_tightened() {
             .iter()
             .map(|rule| &rule["name"])
             .collect::<Vec<_>>(),
-        ["pagemap", "endless-devices"]
+        ["pagemap", "process-memory", "endless-devices"]
     );
     for rule in replaced {
-        assert!(
-            strict
-                .iter()
-                .any(|own| own["paths"] == rule["paths"] && own["action"] != "allow")
-        );
+        for path in rule["paths"].as_array().unwrap() {
+            let has_it = |own: &&Value| own["paths"].as_array().unwrap().contains(path);
+            assert_ne!(strict.iter().find(has_it).unwrap()["action"], "allow");
+        }
     }
     assert_eq!(
         [&baseline[0]["maxSequential"], &baseline[0]["maxBytes"]],

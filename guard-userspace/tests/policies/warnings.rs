@@ -28,7 +28,7 @@ fn a_broad_wildcard_that_lifts_an_included_rule_is_a_warning() {
     for (rule, lifted) in [
         (
             "paths: [/proc/**], action: allow",
-            "`pagemap` of `baseline`, as well as `page-frames`, `kernel-memory`, `kernel-log`",
+            "`pagemap` of `baseline`, as well as `page-frames`, `process-memory`, `kernel-memory`, `kernel-log`",
         ),
         (
             "paths: [/proc/*/p*], action: cap, maxBytes: 2MiB",

@@ -34,7 +34,7 @@ build_root() {
     /busybox mkdir -p /bin /proc /host /scratch /new
     /busybox mount -t proc proc /proc
     /busybox --install -s /bin
-    modprobe -qa virtio_pci virtio_console 9pnet_virtio 9p overlay || true # or built in
+    modprobe -qa virtio_pci virtio_console 9pnet_virtio 9p overlay unix_diag || true # or built in
     mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,access=any,msize=512000 host /host
     mount -t tmpfs -o mode=755,size=75% scratch /scratch
     if "$native"; then share_root; else busybox_root; fi

@@ -18,11 +18,14 @@ pub const WANTED: &[&str] = &[
     "9pnet_virtio",
     "9p",
     "overlay",
+    "unix_diag",
     "softdog",
     "loop",
     "zram",
     "lzo_rle",
     "ext4",
+    "xfs",
+    "btrfs",
     "crc32c_generic",
 ];
 

@@ -50,8 +50,17 @@ struct Subscriber {
 pub struct Run {
     pub id: u64,
     pub task: Option<String>,
+    /// Who has asked to rejoin it. Anyone can, so the task is believed only of that user's processes.
+    pub claimant: Option<u32>,
     /// Until it is settled.
     pub ticket: Option<TicketNumber>,
+}
+
+impl Run {
+    fn task_for(&self, uid: Option<u32>) -> Option<&String> {
+        let is_believed = self.claimant.is_none_or(|it| it == 0 || Some(it) == uid);
+        self.task.as_ref().filter(|_| is_believed)
+    }
 }
 
 impl Fanout {
@@ -116,9 +125,10 @@ impl Fanout {
         self.clients.get_mut(&connection)?.run.as_mut()
     }
 
-    pub fn task_of(&self, id: u64) -> Option<String> {
-        let mut runs = self.clients.values().filter_map(|it| it.run.as_ref());
-        runs.find(|run| run.id == id)?.task.clone()
+    /// For a process of the user `uid`.
+    pub fn task_of(&self, id: u64, uid: u32) -> Option<String> {
+        let runs = self.clients.values().filter_map(|it| it.run.as_ref());
+        (runs.filter(|run| run.id == id)).find_map(|run| run.task_for(Some(uid)).cloned())
     }
 
     /// Tells a client how much it missed while its queue was full.
@@ -155,7 +165,7 @@ impl Sink for Fanout {
             .values()
             .filter_map(|client| client.run.as_ref());
         let depth = |id| found.runs().position(|run| run == id);
-        let tasks = runs.filter_map(|run| Some((depth(run.id)?, run.task.as_ref()?)));
+        let tasks = runs.filter_map(|run| Some((depth(run.id)?, run.task_for(found.event.uid)?)));
         if let Some((_, task)) = tasks.min() {
             found.event.task = Some(task.clone());
         }

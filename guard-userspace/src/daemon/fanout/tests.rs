@@ -24,6 +24,7 @@ fn join(fanout: &mut Fanout, id: u64, task: Option<&str>) -> mpsc::Receiver<Repl
     let run = Run {
         id,
         task: task.map(Into::into),
+        claimant: None,
         ticket: None,
     };
     fanout.join(

@@ -11,6 +11,7 @@ const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
 const FUNC: u32 = 12;
 /// `typedef`, `volatile`, `const`, `restrict` and type tags.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
@@ -77,7 +78,7 @@ impl Btf {
         while at < end {
             self.types.push(u32::try_from(at).ok()?);
             let found = self.type_at(at)?;
-            if matches!(found.kind, STRUCT | FUNC) {
+            if matches!(found.kind, STRUCT | ENUM | FUNC) {
                 let name = self.bytes.get(self.strings + found.name as usize..)?;
                 let entry = (prefix(name), self.types.len() as u32 - 1);
                 if found.kind == FUNC {
@@ -91,7 +92,7 @@ impl Btf {
                 1 | 14 | 17 => (4, 0),
                 ARRAY => (12, 0),
                 STRUCT | UNION | 15 | 19 => (0, 12),
-                6 | 13 => (0, 8),
+                ENUM | 13 => (0, 8),
                 2 | 7..=12 | 16 | 18 => (0, 0),
                 newer => self.described_size(header, newer)?,
             };
@@ -150,6 +151,13 @@ impl Btf {
         )
     }
 
+    pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
+        let found = self.resolve(self.named(ENUM, enumeration).next()?)?;
+        let mut items = (0..found.items as usize).map(|index| found.at + 12 + 8 * index);
+        let at = items.find(|&at| self.word(at).is_some_and(|it| self.spells(it, name)))?;
+        self.word(at + 4)
+    }
+
     /// The byte offset of a path such as `mm_struct.rss_stat.1.count`.
     pub fn offset(&self, path: &str) -> Option<u32> {
         let (structure, members) = path.split_once('.')?;
@@ -203,9 +211,9 @@ impl Btf {
         };
         let wanted = prefix(name.as_bytes());
         let alike = index.iter().filter(move |&&(prefix, _)| prefix == wanted);
-        alike.map(|&(_, id)| id).filter(|&id| {
+        alike.map(|&(_, id)| id).filter(move |&id| {
             self.resolve(id)
-                .is_some_and(|found| self.spells(found.name, name))
+                .is_some_and(|found| found.kind == kind && self.spells(found.name, name))
         })
     }
 

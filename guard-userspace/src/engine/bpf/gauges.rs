@@ -1,11 +1,11 @@
-//! Answers the hooks' notices with gauges, on threads that nothing else can hold up.
+//! Answers the hooks' notices with gauges, on a thread that nothing else can hold up.
 
 use std::{
     collections::HashMap,
     io::{self, PipeReader, PipeWriter},
     mem::offset_of,
     os::fd::AsFd,
-    sync::{Arc, Once, mpsc},
+    sync::Once,
     thread,
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ use guard_common::{
 use super::maps::{self, Hash, MapSet, Plain};
 use crate::{
     event::model::run_name,
-    stream::{Hierarchy, Watch},
+    stream::{Hierarchy, Resources, Watch},
     sys::wait,
 };
 
@@ -35,56 +35,34 @@ type SlotWords = [u64; size_of::<FileSlot>() / 8];
 const BYTES: usize = offset_of!(FileSlot, open.bytes) / 8;
 const RUN: usize = (offset_of!(FileSlot, charge) + offset_of!(Charge, run)) / 8;
 
-/// The threads end when this is dropped.
+/// No reader waits to be measured, so a crowd of them must not keep the measuring from a CPU.
+const NICENESS: i32 = -20;
+
+/// The thread ends when this is dropped.
 pub struct Gauges {
     _running: PipeWriter,
 }
 
 impl Gauges {
     pub fn start(maps: &MapSet) -> Result<Self> {
-        let cgroups = Arc::<Hierarchy>::default();
-        let board = |harm| Board::new(harm, maps, Arc::clone(&cgroups));
-        let (memory, mut others) = (
-            board(Harm::Memory)?,
-            [board(Harm::Disk)?, board(Harm::Discarded)?],
-        );
+        let board = Board::new(maps)?;
         let mut ring: RingBuf<MapData> = maps.view("NOTICES")?;
         // These piled up while no guard ran. A stream that still lives asks again.
         take_notices(&mut ring);
-
-        // Asking a filesystem for its free space may take for ever, and memory cannot wait.
-        let (forward, forwarded) = mpsc::sync_channel::<Notice>(MAX_STREAMS);
-        thread::Builder::new()
-            .name("outputs".into())
-            .spawn(move || {
-                for notice in forwarded {
-                    others.iter_mut().for_each(|board| board.answer(notice));
-                }
-            })?;
         let (stopped, running) = io::pipe()?;
-        (thread::Builder::new().name("memory".into()))
-            .spawn(move || listen(ring, &stopped, memory, &forward))?;
+        (thread::Builder::new().name("streams".into()))
+            .spawn(move || listen(ring, &stopped, board))?;
         Ok(Self { _running: running })
     }
 }
 
-fn listen(
-    mut ring: RingBuf<MapData>,
-    stopped: &PipeReader,
-    mut memory: Board,
-    forward: &mpsc::SyncSender<Notice>,
-) {
-    static STUCK: Once = Once::new();
+fn listen(mut ring: RingBuf<MapData>, stopped: &PipeReader, mut board: Board) {
     Hierarchy::enter_the_hosts_namespace();
+    if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
+        tracing::debug!("streams are measured at the usual priority: {error}");
+    }
     while let [_, false] = wait::until_readable([Some(ring.as_fd()), Some(stopped.as_fd())], None) {
-        for notice in take_notices(&mut ring) {
-            if forward.try_send(notice).is_err() {
-                STUCK.call_once(|| {
-                    tracing::warn!("`maxDiskShare` and `maxDiscarded` may trip late, or not at all: measuring has fallen behind, as it does when a filesystem hangs");
-                });
-            }
-            memory.answer(notice);
-        }
+        (take_notices(&mut ring).into_iter()).for_each(|notice| board.answer(notice));
     }
 }
 
@@ -103,56 +81,45 @@ fn take_notices(ring: &mut RingBuf<MapData>) -> Vec<Notice> {
     latest.into_values().collect()
 }
 
-/// The watches of one harm, and their gauges in the kernel.
+/// The watches, and their gauges in the kernel.
 struct Board {
-    harm: Harm,
     /// By file, each with its run.
     watches: HashMap<u64, (u64, Watch)>,
     swept: Instant,
     gauges: Hash<[u64; 2], Gauge>,
     files: Hash<u64, SlotWords>,
-    cgroups: Arc<Hierarchy>,
+    resources: Resources,
 }
 
 impl Board {
-    fn new(harm: Harm, maps: &MapSet, cgroups: Arc<Hierarchy>) -> Result<Self> {
+    fn new(maps: &MapSet) -> Result<Self> {
         let gauges = maps.view("GAUGES")?;
-        let inherited = maps::keys::<[u64; 2], _>(&gauges)
-            .into_iter()
-            .filter(|key| key[1] == harm as u64);
+        let inherited = maps::keys::<[u64; 2], _>(&gauges).into_iter();
         Ok(Self {
-            harm,
-            watches: inherited
-                .map(|[file, _]| (file, (0, Watch::new(harm))))
-                .collect(),
+            watches: (inherited.map(|[file, _]| (file, Default::default()))).collect(),
             swept: Instant::now(),
             gauges,
             files: maps.view("FILES")?,
-            cgroups,
+            resources: Resources::default(),
         })
     }
 
     fn answer(&mut self, mut notice: Notice) {
-        let is_limited = notice.limits[self.harm as usize] != u64::MAX;
         let slot = self.files.get(&Plain(notice.file), 0).ok();
-        let Some(Plain(slot)) =
-            slot.filter(|it| is_limited && self.has_room_for(notice.file, it.0[RUN]))
-        else {
+        let Some(Plain(slot)) = slot.filter(|it| self.has_room_for(notice.file, it.0[RUN])) else {
             return;
         };
         // The reader has not waited.
         notice.bytes = notice.bytes.max(slot[BYTES]);
-        let (run, watch) =
-            (self.watches.entry(notice.file)).or_insert_with(|| (0, Watch::new(self.harm)));
+        let (run, watch) = self.watches.entry(notice.file).or_default();
         *run = slot[RUN];
-        if watch.update(&notice, &self.cgroups) {
-            let key = [notice.file, self.harm as u64];
+        if !watch.update(&notice, 0, &self.resources) {
+            return;
+        }
+        for harm in Harm::ALL {
+            let (key, gauge) = ([notice.file, harm as u64], *watch.gauge(harm));
             // Without memory for it now, the stream asks again.
-            if self
-                .gauges
-                .insert(Plain(key), Plain(*watch.gauge()), 0)
-                .is_err()
-            {
+            if self.gauges.insert(Plain(key), Plain(gauge), 0).is_err() {
                 watch.make_due();
             }
         }
@@ -184,8 +151,8 @@ impl Board {
         self.swept = Instant::now();
         self.watches.retain(|&file, (_, watch)| {
             let lives = watch.age() < LONGEST_SILENCE && self.files.get(&Plain(file), 0).is_ok();
-            if !lives {
-                let _ = self.gauges.remove(&Plain([file, self.harm as u64]));
+            for harm in Harm::ALL.into_iter().filter(|_| !lives) {
+                let _ = self.gauges.remove(&Plain([file, harm as u64]));
             }
             lives
         });

@@ -42,8 +42,9 @@ pub const FIRST: [Check; 3] = [
     ),
     check("rg_open", "bpf_lsm_file_open", "security_file_open", true),
 ];
+pub const FORK: Check = check("rg_fork", "bpf_lsm_task_alloc", "security_task_alloc", true);
 pub const REST: [Check; 2] = [
-    check("rg_fork", "bpf_lsm_task_alloc", "security_task_alloc", true),
+    FORK,
     check(
         "rg_read",
         "bpf_lsm_file_permission",

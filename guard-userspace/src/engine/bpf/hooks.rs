@@ -17,7 +17,7 @@ use aya_obj::generated::{
 
 use super::{
     counters::Counter,
-    hook_points::{Check, EXEC, FIRST, Functions, REST, TASK_ITERATOR, TICKETS},
+    hook_points::{Check, EXEC, FIRST, FORK, Functions, REST, TASK_ITERATOR, TICKETS},
     host,
     object::Programs,
     syscall::{self, Target},
@@ -73,7 +73,12 @@ impl Hooks {
 
     /// Attaches the rest of what every policy needs.
     pub fn complete(&mut self) -> Result<()> {
-        REST.iter().try_for_each(|check| self.attach_check(check))
+        REST.iter().try_for_each(|check| self.attach_check(check))?;
+        if self.mechanism == Mechanism::Lsm {
+            return Ok(());
+        }
+        let function = self.functions.id(FORK.fallback)?;
+        self.attach("rg_fork_backup", "fork_backup", function, BPF_TRACE_FENTRY)
     }
 
     pub fn follow_exec(&mut self) -> Result<()> {

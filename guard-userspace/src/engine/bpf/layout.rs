@@ -100,6 +100,11 @@ pub fn describe(btf: &Btf) -> Result<Layout> {
         mm_anonymous_pages: at("mm_struct.rss_stat.1.count | mm_struct.rss_stat.count.1")?,
         mm_swapped_pages: at("mm_struct.rss_stat.2.count | mm_struct.rss_stat.count.2")?,
         css_set_cgroup: at("css_set.dfl_cgrp")?,
+        css_set_memory: (btf.enumerator("cgroup_subsys_id", "memory_cgrp_id"))
+            .and_then(|id| Some(btf.offset("css_set.subsys")? + 8 * id))
+            .unwrap_or(ABSENT),
+        memory_cgroup_limit: at("mem_cgroup.memory.max").unwrap_or(ABSENT),
+        css_parent: at("mem_cgroup.css.parent").unwrap_or(ABSENT),
         cgroup_node: at("cgroup.kn")?,
         node_parent: at("kernfs_node.__parent | kernfs_node.parent")?,
         node_name: at("kernfs_node.name")?,

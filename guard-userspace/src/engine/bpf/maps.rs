@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, Map, MapData, MapError};
-use aya_obj::Object;
+use aya_obj::{Object, generated::bpf_map_type::BPF_MAP_TYPE_LRU_HASH};
 use guard_common::control::Control;
 
 use super::{
@@ -87,9 +87,16 @@ impl MapSet {
     }
 }
 
+/// An LRU map hands each CPU this many free slots at a time, and evicts entries to do so.
+const HOARDED_BY_EACH_CPU: u32 = 128;
+
 fn create(name: &str, definition: &aya_obj::Map, capacities: Capacities) -> Result<MapData> {
     let mut shape = shape(definition);
     shape.max_entries = capacities.of_map(name).unwrap_or(shape.max_entries);
+    if definition.map_type() == BPF_MAP_TYPE_LRU_HASH as u32 {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        shape.max_entries += HOARDED_BY_EACH_CPU * cpus.saturating_sub(1) as u32;
+    }
     let template = (definition.inner())
         .map(|inner| syscall::create_map("rg_table", self::shape(&inner), None))
         .transpose()?;

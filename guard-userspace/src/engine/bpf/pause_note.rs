@@ -1,11 +1,11 @@
 //! The files in the state folder that carry a pause over a restart.
 
 use std::{
-    fs::{self, File},
+    fs::{self, Permissions},
     io::{self, Write},
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use guard_common::control::Pause;
@@ -17,7 +17,10 @@ use crate::{
 
 const LASTING: &str = "paused";
 /// Apart from the other, which any release takes for a pause with no end whatever it holds.
+/// It goes by the calendar, since the folder may outlast a boot.
 const TIMED: &str = "paused-until";
+/// That time again, with this boot's id and the same moment by its clock, which nobody can set.
+const TIMED_IN_BOOT: &str = "paused-until-uptime";
 const BY_CLUSTER: &str = "cluster\n";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,8 +33,8 @@ pub enum Pauser {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Note {
     pub lasting: Option<Pauser>,
-    /// By the calendar, since the folder may outlast a boot.
-    pub until: Option<SystemTime>,
+    /// In nanoseconds since boot.
+    pub until_ns: Option<u64>,
 }
 
 impl Note {
@@ -44,7 +47,15 @@ impl Note {
                 .filter(|it| host::is_root_or_self(it.uid()))?;
             Some(fs::read_to_string(path).unwrap_or_default())
         };
-        let end = text(TIMED).and_then(|it| humantime::parse_rfc3339(it.trim()).ok());
+        let end = text(TIMED).and_then(|date| {
+            let in_boot = text(TIMED_IN_BOOT).unwrap_or_default();
+            match in_boot.strip_prefix(&boot_prefix(&date)) {
+                Some(uptime) => uptime.parse().ok(),
+                None => Some(since_boot_ns_at(
+                    humantime::parse_rfc3339(date.trim()).ok()?,
+                )),
+            }
+        });
         Self {
             lasting: text(LASTING).map(|it| {
                 if it == BY_CLUSTER {
@@ -53,7 +64,7 @@ impl Note {
                     Pauser::Node
                 }
             }),
-            until: end.filter(|&end| end > SystemTime::now()),
+            until_ns: end.filter(|&end| end > host::since_boot_ns()),
         }
     }
 
@@ -69,7 +80,13 @@ impl Note {
             Some(text) => replace(&state_dir.join(name), text),
             None => file::unless_gone(fs::remove_file(state_dir.join(name))),
         };
-        put(TIMED, self.until.map(timestamp).as_deref()).and(put(LASTING, lasting))
+        let left = |end: u64| Duration::from_nanos(end.saturating_sub(host::since_boot_ns()));
+        let date = (self.until_ns).map(|end| timestamp(SystemTime::now() + left(end)));
+        let in_boot = (date.as_ref().zip(self.until_ns))
+            .map(|(date, end)| format!("{}{end}", boot_prefix(date)));
+        (put(TIMED_IN_BOOT, in_boot.as_deref()))
+            .and(put(TIMED, date.as_deref()))
+            .and(put(LASTING, lasting))
     }
 
     pub fn is_paused(self) -> bool {
@@ -77,45 +94,69 @@ impl Note {
     }
 
     pub fn pause(self) -> Pause {
-        match (self.lasting, self.until) {
-            (None, None) => Pause::NONE,
-            (Some(_), _) => Pause::UNTIL_RESUMED,
-            (None, Some(end)) => {
-                let left = end.duration_since(SystemTime::now()).unwrap_or_default();
-                Pause(host::since_boot_ns().saturating_add(left.as_nanos() as u64))
-            }
+        match self.lasting {
+            Some(_) => Pause::UNTIL_RESUMED,
+            None => self.until_ns.map_or(Pause::NONE, Pause),
         }
     }
 }
 
-/// Writes a file anew, and so never through a link.
+fn boot_prefix(date: &str) -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    format!("{date} {} ", boot.trim())
+}
+
+/// 0 for a time that has passed.
+pub fn since_boot_ns_at(time: SystemTime) -> u64 {
+    let left = time.duration_since(SystemTime::now());
+    left.map_or(0, |it| {
+        host::since_boot_ns().saturating_add(it.as_nanos() as u64)
+    })
+}
+
+/// Writes a file anew, in one step, and so never through a link.
 pub fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let _ = fs::remove_file(path);
-    File::create_new(path)?.write_all(text.as_bytes())
+    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    new.as_file()
+        .set_permissions(Permissions::from_mode(0o644))?;
+    new.write_all(text.as_bytes())?;
+    Ok(new.persist(path).map(drop)?)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
-
     use super::*;
+
+    const HOUR_NS: u64 = 3_600_000_000_000;
 
     #[test]
     fn a_note_is_read_back_unless_its_time_has_passed() {
         let folder = tempfile::tempdir().unwrap();
-        let far_off = Some(UNIX_EPOCH + Duration::from_secs(1 << 33));
+        let far_off = Some(host::since_boot_ns() + HOUR_NS);
         for lasting in [Some(Pauser::Node), Some(Pauser::Cluster), None] {
-            for (until, kept) in [(far_off, far_off), (Some(UNIX_EPOCH), None), (None, None)] {
-                Note { lasting, until }.write(folder.path()).unwrap();
-                assert_eq!(
-                    Note::read(folder.path()),
-                    Note {
-                        lasting,
-                        until: kept
-                    }
-                );
+            for (until_ns, kept) in [(far_off, far_off), (Some(1), None), (None, None)] {
+                Note { lasting, until_ns }.write(folder.path()).unwrap();
+                let expected = Note {
+                    lasting,
+                    until_ns: kept,
+                };
+                assert_eq!(Note::read(folder.path()), expected);
                 assert_eq!(folder.path().join(LASTING).exists(), lasting.is_some());
             }
+        }
+    }
+
+    #[test]
+    fn the_calendar_counts_only_after_a_reboot() {
+        let folder = tempfile::tempdir().unwrap();
+        let date = timestamp(SystemTime::now() + Duration::from_nanos(HOUR_NS));
+        fs::write(folder.path().join(TIMED), &date).unwrap();
+        for (in_boot, is_paused) in [
+            (boot_prefix(&date), false),
+            (format!("{date} other "), true),
+        ] {
+            fs::write(folder.path().join(TIMED_IN_BOOT), in_boot + "1").unwrap();
+            assert_eq!(Note::read(folder.path()).is_paused(), is_paused);
         }
     }
 }

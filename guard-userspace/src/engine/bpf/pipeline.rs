@@ -45,6 +45,8 @@ pub struct Pipeline {
     next_tick: Option<Instant>,
     /// How many folds the kernel had open at the last tick.
     open_folds: usize,
+    /// What a guard that was killed had in hand.
+    inherited: i64,
     /// Repeats that had no record of their own to describe them.
     pub orphaned: u64,
 }
@@ -52,6 +54,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(records: Records) -> Self {
         Self {
+            inherited: records.in_hand(),
             records,
             describer: Describer::new(),
             devices: Inventory::default(),
@@ -89,10 +92,8 @@ impl Pipeline {
         let now = Instant::now();
         if self.next_tick.is_some_and(|tick| tick <= now) {
             self.collect_closed(sink);
-            self.coalescer
-                .due(now)
-                .into_iter()
-                .for_each(|line| sink.publish(line));
+            let lines = self.coalescer.due(now);
+            self.publish(lines, sink);
             self.next_tick =
                 (!self.coalescer.is_empty() || self.open_folds != 0).then(|| now + TICK);
         }
@@ -110,10 +111,8 @@ impl Pipeline {
             None => self.records.fold_keys(),
         };
         self.collect(keys, sink);
-        self.coalescer
-            .flush(run)
-            .into_iter()
-            .for_each(|line| sink.publish(line));
+        let lines = self.coalescer.flush(run);
+        self.publish(lines, sink);
     }
 
     /// Publishes everything, for a guard whose hooks stay. It waits for the open
@@ -130,10 +129,8 @@ impl Pipeline {
         }
         self.drain(sink);
         self.collect_closed(sink);
-        self.coalescer
-            .flush(None)
-            .into_iter()
-            .for_each(|line| sink.publish(line));
+        let lines = self.coalescer.flush(None);
+        self.publish(lines, sink);
     }
 
     fn drain(&mut self, sink: &mut dyn Sink) -> bool {
@@ -194,7 +191,7 @@ impl Pipeline {
             let so_far = self.records.repeats(key);
             let repeats = so_far.saturating_sub(self.flushed.remove(&key).unwrap_or(0));
             let first = if key.window < open_window {
-                self.records.remove_fold(key);
+                self.records.remove_fold(key, so_far);
                 self.folds.remove(&key)
             } else {
                 self.flushed.insert(key, so_far);
@@ -217,14 +214,24 @@ impl Pipeline {
         }
         self.orphaned += unplaced;
         let lost = unplaced + self.records.take_lost().unwrap_or(0);
-        if lost != 0 {
-            self.offer(Event::lost(lost).into(), sink);
+        // If it had written some of a fold, that much less has been lost.
+        let lost = lost.cast_signed() + self.inherited;
+        self.inherited = lost.min(0);
+        if lost > 0 {
+            self.offer(Event::lost(lost.cast_unsigned()).into(), sink);
         }
     }
 
     fn offer(&mut self, event: RunEvent, sink: &mut dyn Sink) {
-        if let Some(line) = self.coalescer.offer(event, Instant::now()) {
+        let line = self.coalescer.offer(event, Instant::now());
+        self.publish(line, sink);
+    }
+
+    fn publish(&mut self, lines: impl IntoIterator<Item = RunEvent>, sink: &mut dyn Sink) {
+        for line in lines {
+            let count = line.event.count.unwrap_or(0);
             sink.publish(line);
+            self.records.add_in_hand(-count.cast_signed());
         }
     }
 }

@@ -24,17 +24,20 @@ pub struct Records {
     folds: Hash<FoldKey, u64>,
     pub fold_capacity: u32,
     controls: Controls,
+    in_hand: i64,
     debug_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Records {
     /// With `logging_program`, the hooks' debug lines are passed on to the log.
     pub(super) fn open(maps: &MapSet, logging_program: Option<u32>) -> Result<Self> {
+        let controls: Controls = maps.view("CONTROL")?;
         Ok(Self {
+            in_hand: controls.get(Control::InHand)?.cast_signed(),
             ring: maps.view("RECORDS")?,
             folds: maps.view("FOLDS")?,
             fold_capacity: maps.capacity("FOLDS")?,
-            controls: maps.view("CONTROL")?,
+            controls,
             debug_log: logging_program
                 .map(aya_log::EbpfLogger::init_from_id)
                 .transpose()?,
@@ -50,11 +53,25 @@ impl Records {
             if let Some(record) =
                 (bytemuck::try_pod_read_unaligned(&item).ok()).or_else(|| v1::record(&item))
             {
+                drop(item);
+                self.add_in_hand(1);
                 return Some(Message::Finding(Box::new(record)));
             }
             if let Ok(total) = bytemuck::try_pod_read_unaligned(&item) {
                 return Some(Message::Total(total));
             }
+        }
+    }
+
+    /// See [`Control::InHand`].
+    pub fn in_hand(&self) -> i64 {
+        self.in_hand
+    }
+
+    pub fn add_in_hand(&mut self, findings: i64) {
+        if findings != 0 {
+            self.in_hand += findings;
+            let _ = (self.controls).set(Control::InHand, self.in_hand.cast_unsigned());
         }
     }
 
@@ -73,8 +90,9 @@ impl Records {
     }
 
     /// Only for a fold whose window has closed: a hook may still be adding to any other.
-    pub fn remove_fold(&mut self, key: FoldKey) {
+    pub fn remove_fold(&mut self, key: FoldKey, repeats: u64) {
         let _ = self.folds.remove(&Plain(key));
+        self.add_in_hand(repeats.cast_signed());
     }
 
     /// The findings that the kernel dropped since the last call, by any guard.
@@ -84,6 +102,7 @@ impl Records {
             self.controls.get(Control::LostReported)?,
         );
         self.controls.set(Control::LostReported, lost)?;
+        self.add_in_hand(lost.saturating_sub(reported).cast_signed());
         Ok(lost.saturating_sub(reported))
     }
 }

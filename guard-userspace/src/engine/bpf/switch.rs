@@ -18,7 +18,7 @@ use guard_common::control::{Control, Pause};
 
 use super::{
     maps::Controls,
-    pause_note::{Note, Pauser, replace},
+    pause_note::{Note, Pauser, replace, since_boot_ns_at},
     pins::{self, Pins},
 };
 use crate::{error::Failure, sys::host};
@@ -47,7 +47,8 @@ pub fn pause(state_dir: &Path, until: Option<SystemTime>) -> Result<bool> {
             .filter(|&it| it == Pauser::Cluster),
         None => Some(Pauser::Node),
     };
-    flip(state_dir, Note { lasting, until })
+    let until_ns = until.map(since_boot_ns_at);
+    flip(state_dir, Note { lasting, until_ns })
 }
 
 pub fn resume(state_dir: &Path) -> Result<bool> {
@@ -71,10 +72,10 @@ fn flip(state_dir: &Path, note: Note) -> Result<bool> {
     let noted = note.write(state_dir);
     let mut found = find(state_dir);
     if let Some(Found { controls, .. }) = &mut found {
-        let before = Position::of(controls)?;
-        controls.set(Control::Paused, note.pause().0)?;
-        let has_switched = before.is_paused != note.is_paused();
-        controls.set(Control::Switches, before.switches + u64::from(has_switched))?;
+        throw(controls, note)?;
+        if noted.is_ok() {
+            follow_note(state_dir, controls, note)?;
+        }
     }
     let is_obeyed = found.is_some_and(|found| found.is_attached());
     match (noted.as_ref().map_err(io::Error::kind), note.is_paused()) {
@@ -91,6 +92,27 @@ fn flip(state_dir: &Path, note: Note) -> Result<bool> {
         })?,
     }
     Ok(is_obeyed)
+}
+
+fn throw(controls: &mut Controls, note: Note) -> Result<()> {
+    let before = Position::of(controls)?;
+    controls.set(Control::Paused, note.pause().0)?;
+    let has_switched = before.is_paused != note.is_paused();
+    controls.set(Control::Switches, before.switches + u64::from(has_switched))
+}
+
+/// Whoever writes to the kernel last has read the last note, so racing callers need no lock,
+/// which a stopped one could hold.
+fn follow_note(state_dir: &Path, controls: &mut Controls, mut obeyed: Note) -> Result<()> {
+    const MAX_RACES: usize = 16;
+    for _ in 0..MAX_RACES {
+        let note = Note::read(state_dir);
+        if std::mem::replace(&mut obeyed, note) == note {
+            break;
+        }
+        throw(controls, note)?;
+    }
+    Ok(())
 }
 
 /// Where the switch stands.
@@ -154,7 +176,7 @@ pub(super) fn publish(state_dir: &Path, id: u32, controls: &mut Controls) -> Res
     if note.is_paused() {
         controls.set(Control::Paused, note.pause().0)?;
     }
-    Ok(())
+    follow_note(state_dir, controls, note)
 }
 
 /// Writes the state folder's files again if they have been deleted, and says whether they had.
@@ -170,16 +192,16 @@ pub(super) fn republish(
     }
     let position = Position::of(controls)?;
     if position.is_paused && !is_pause_noted(state_dir) {
-        let (until, pauser) = (
-            position.ends_at(),
+        let (until_ns, pauser) = (
+            position.until_ns,
             if by_cluster {
                 Pauser::Cluster
             } else {
                 Pauser::Node
             },
         );
-        let lasting = until.is_none().then_some(pauser);
-        Note { lasting, until }.write(state_dir)?;
+        let lasting = until_ns.is_none().then_some(pauser);
+        Note { lasting, until_ns }.write(state_dir)?;
     }
     publish(state_dir, id, controls).map(|()| true)
 }

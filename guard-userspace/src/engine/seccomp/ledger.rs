@@ -23,10 +23,9 @@ use crate::sys::{
 };
 
 const FIRST_LABEL: u64 = 1 << 62;
-/// A file this young may not have reached its process yet.
-const INFANCY: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const FIRST_SWEEP_AT: usize = 1024;
+/// A meter takes several KiB, which count against the command's own memory limit.
+const FIRST_SWEEP_AT: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -71,7 +70,7 @@ impl Descriptor {
 pub struct Ledger(Mutex<Books>);
 
 struct Books {
-    files: HashMap<Key, (Instant, Arc<Mutex<Meter>>)>,
+    files: HashMap<Key, Arc<Mutex<Meter>>>,
     sweep_at_len: usize,
     /// Set while some file's total is awaited.
     sweep_at: Option<Instant>,
@@ -87,20 +86,18 @@ impl Ledger {
     }
 
     pub fn find(&self, key: Key) -> Option<Arc<Mutex<Meter>>> {
-        lock(&self.0)
-            .files
-            .get(&key)
-            .map(|(_, meter)| Arc::clone(meter))
+        lock(&self.0).files.get(&key).cloned()
     }
 
-    /// Starts to count a file, unless another thread just has.
+    /// Starts to count a file, unless another thread just has. No sweep forgets the file
+    /// while the result is held, so it need not have reached its process yet.
     pub fn add(&self, key: Key, meter: Meter) -> Arc<Mutex<Meter>> {
         let mut books = lock(&self.0);
         let entry = books
             .files
             .entry(key)
-            .or_insert_with(|| (Instant::now(), Arc::new(Mutex::new(meter))));
-        let meter = Arc::clone(&entry.1);
+            .or_insert_with(|| Arc::new(Mutex::new(meter)));
+        let meter = Arc::clone(entry);
         if books.files.len() >= books.sweep_at_len {
             books.sweep_at_len = usize::MAX;
             drop(books);
@@ -123,17 +120,17 @@ impl Ledger {
 
     /// Forgets the files that no process of the run has open, and reports their totals.
     pub fn sweep(&self) {
-        let files = {
+        let files: Vec<_> = {
             let mut books = lock(&self.0);
             books.sweep_at = None;
-            books.files.clone()
+            (books.files.iter())
+                .map(|(&key, meter)| (key, Arc::strong_count(meter) > 1, Arc::clone(meter)))
+                .collect()
         };
-        let started = Instant::now();
         let open = open_files();
-        for (key, (opened, meter)) in files {
+        for (key, is_in_hand, meter) in files {
             let mut meter = lock(&meter);
-            let has_arrived = meter.awaits_total() || opened + INFANCY < started;
-            if has_arrived && open.as_ref().is_some_and(|open| !open.contains(&key)) {
+            if !is_in_hand && open.as_ref().is_some_and(|open| !open.contains(&key)) {
                 lock(&self.0).files.remove(&key);
                 meter.close();
             } else if meter.awaits_total() {

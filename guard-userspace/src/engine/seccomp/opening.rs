@@ -76,6 +76,9 @@ pub fn open(supervisor: &Supervisor, trap: &Trap) -> Result<Answer, Unseen> {
     if !is_capped && !denies_only_reads {
         return Ok(Answer::Proceed);
     }
+    if denies_only_reads {
+        meter.open.note_blocking_open();
+    }
     let path = Some(meter.target.file.to_string());
     let handed = if lineage.is_landlocked {
         Err(Gap::Confined)
@@ -190,9 +193,7 @@ fn hand_over(
         Err(errno) => return Ok(Answer::Fail(errno.raw_os_error())),
     };
     // Without a label, it is counted as a file that came from elsewhere.
-    if let Ok(key) = ledger::label(file.as_raw_fd()) {
-        supervisor.ledger.add(key, meter);
-    }
+    let _in_hand = ledger::label(file.as_raw_fd()).map(|key| supervisor.ledger.add(key, meter));
     supervisor
         .window
         .place(trap, file.as_fd(), 0, flags.contains(OFlags::CLOEXEC))

@@ -93,6 +93,7 @@ pub fn read(supervisor: &Supervisor, trap: &Trap, number: u32) -> Result<Answer,
     };
     let mut meter = lock(&meter);
     meter.pass_to(trap.thread);
+    let blocking = meter.open.blocking(blocking);
     let interests = supervisor.interests(&meter.target, trap.thread, &lineage, blocking);
     if interests.is_empty() {
         return Ok(Answer::Proceed);
@@ -103,7 +104,7 @@ pub fn read(supervisor: &Supervisor, trap: &Trap, number: u32) -> Result<Answer,
         &interests,
         position,
         reading,
-        &supervisor.cgroups,
+        &supervisor.resources,
     );
     if let Some(refusal) = meter.judge(&lineage.runs, &interests, usage, position, Means::FailCall)
     {

@@ -30,7 +30,7 @@ use crate::{
     engine::userspace::{Interest, Run},
     event::{Sink, model::Gap},
     identity::Target,
-    stream::Hierarchy,
+    stream::Resources,
     sys::thread::{Fields, Thread},
 };
 
@@ -45,7 +45,7 @@ pub struct Supervisor {
     pub follows_exec: bool,
     /// The runs of `exec`s beneath this one, by id.
     pub nested: Mutex<HashMap<u64, Arc<Run>>>,
-    pub cgroups: Hierarchy,
+    pub resources: Resources,
     pub shield: Sender<Release>,
     /// Set between the proof and the shielding of the command.
     pub is_starting: AtomicBool,
@@ -84,7 +84,7 @@ impl Supervisor {
             credentials: Credentials::of(us)?,
             follows_exec: run.selects(header::SELECTS_EXECUTABLES),
             nested: Mutex::default(),
-            cgroups: Hierarchy::default(),
+            resources: Resources::default(),
             shield,
             is_starting: AtomicBool::new(false),
             probe: Arc::new(Run::of_probe()?),

@@ -10,13 +10,13 @@ use guard_common::{
 
 use super::run::Interest;
 use crate::{
-    stream::{Hierarchy, Watch},
+    stream::{Resources, Watch},
     sys::host::monotonic_ns,
 };
 
 /// Most open files never become a stream, and so stay small.
 #[derive(Default)]
-pub struct Harms(Option<Box<[Watch; Harm::ALL.len()]>>);
+pub struct Harms(Option<Box<Watch>>);
 
 impl Harms {
     /// Sets the stream's levels for a read of `request` bytes by `process`.
@@ -26,7 +26,7 @@ impl Harms {
         process: u32,
         request: u64,
         interests: &[Interest],
-        cgroups: &Hierarchy,
+        resources: &Resources,
     ) {
         open.follow_stream(monotonic_ns());
         let (stream, bytes) = (&open.stream, open.bytes.get());
@@ -47,23 +47,23 @@ impl Harms {
             pid: process.into(),
             limits: Harm::ALL.map(|harm| lowest(harm).unwrap_or(u64::MAX)),
         };
-        for harm in Harm::ALL
-            .into_iter()
-            .filter(|&harm| notice.limits[harm as usize] != u64::MAX)
-        {
-            let watch = &mut self
-                .0
-                .get_or_insert_with(|| Box::new(Harm::ALL.map(Watch::new)))[harm as usize];
-            watch.update(&notice, cgroups);
-            stream.consult(harm, Some(watch.gauge()), bytes, request);
+        if notice.limits == [u64::MAX; Harm::ALL.len()] {
+            return;
         }
+        let watch = self.0.get_or_insert_default();
+        watch.update(&notice, request, resources);
+        for harm in Harm::ALL {
+            stream.consult(harm, Some(watch.gauge(harm)), bytes, request);
+        }
+    }
+
+    pub fn are_near(&self, bytes: u64, coming: u64) -> bool {
+        (self.0.as_ref()).is_some_and(|watch| watch.is_near_harm(bytes, coming))
     }
 
     /// The measurement behind a limit of this kind, or zeros.
     pub fn gauge(&self, kind: Kind) -> Gauge {
         let found = self.0.as_ref().zip(Harm::of(kind));
-        found.map_or_else(Gauge::zeroed, |(watches, harm)| {
-            *watches[harm as usize].gauge()
-        })
+        found.map_or_else(Gauge::zeroed, |(watch, harm)| *watch.gauge(harm))
     }
 }

@@ -17,7 +17,7 @@ use super::{Interest, Reading, Run, harms::Harms, lock, retention};
 use crate::{
     event::{RunEvent, model::Gap},
     identity::Target,
-    stream::Hierarchy,
+    stream::Resources,
     sys::{host::monotonic_ns, thread::Thread},
 };
 
@@ -112,10 +112,16 @@ impl Meter {
         interests: &[Interest],
         position: u64,
         next: Reading,
-        cgroups: &Hierarchy,
+        resources: &Resources,
     ) -> Usage {
         let request = self.request(next);
-        (self.harms).follow(&self.open, self.process, request.bytes, interests, cgroups);
+        (self.harms).follow(
+            &self.open,
+            self.process,
+            request.bytes,
+            interests,
+            resources,
+        );
         let retained = (interests.iter())
             .map(|it| it.run.table().word(it.ruling + ruling::LOWEST_RETAINED))
             .min();
@@ -134,6 +140,11 @@ impl Meter {
             usage.walked = lock(self.walk.insert(run.walk(name))).step(monotonic_ns());
         }
         usage
+    }
+
+    /// Whether `coming` more bytes may take memory or a disk down to the margin.
+    pub fn is_near_harm(&self, coming: u64) -> bool {
+        self.harms.are_near(self.open.bytes.get(), coming)
     }
 
     /// Notes a read that has been let through.

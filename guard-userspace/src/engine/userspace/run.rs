@@ -33,6 +33,7 @@ use crate::{
         catalog::Catalog,
         devices::Inventory,
         marks,
+        model::{Mode, Program},
         tables::{self, Compiled, Options},
     },
     sys::thread::Thread,
@@ -62,6 +63,7 @@ pub struct Interest {
     pub run: Arc<Run>,
     pub ruling: u32,
     subject: Subject,
+    reader: Thread,
 }
 
 impl Run {
@@ -108,6 +110,10 @@ impl Run {
     /// Whether its policies have this kind of selector, one of the `SELECTS_*` bits.
     pub fn selects(&self, kind: u64) -> bool {
         self.table().word(header::SELECTS) & kind != 0
+    }
+
+    pub fn enforces(&self) -> bool {
+        (self.compiled.loaded()).any(|(_, it)| it.mode == Mode::Enforce)
     }
 
     /// The keys of its selectors.
@@ -157,6 +163,7 @@ impl Run {
             run: Arc::clone(self),
             ruling,
             subject,
+            reader,
         })
     }
 
@@ -210,9 +217,20 @@ impl Run {
     }
 }
 
+impl Table for Interest {
+    fn word(&self, offset: u32) -> u64 {
+        self.run.table().word(offset)
+    }
+
+    fn readers_program(&self) -> u32 {
+        let name = self.reader.read_own("comm").unwrap_or_default();
+        Program::new(name.strip_suffix(b"\n").unwrap_or_default()).flags()
+    }
+}
+
 impl Interest {
     pub fn decide(&self, usage: Usage) -> Option<Decision> {
-        Decision::of(self.run.table(), self.ruling, &self.subject, Some(usage))
+        Decision::of(self, self.ruling, &self.subject, Some(usage))
     }
 
     /// One of the lowest limits in the ruling's [`annex`](guard_common::table::annex).

@@ -11,6 +11,10 @@ const WORTH_ASKING: u64 = 64 << 10;
 /// `splice` is in no count. It moves at most about this many bytes in a nanosecond of CPU time.
 const SPLICE_SPEED: u64 = 8;
 
+/// A reader by `read` is silent too, for a tick in a long call or a write. It takes this much to
+/// show that it has changed its way.
+const LONG_SILENCE: Duration = Duration::from_millis(200);
+
 /// What a process has done between two looks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interval {
@@ -49,7 +53,11 @@ pub struct Estimate {
     lead: u64,
     /// What the process read just before the file was seen. It is reason to ask the witness, but is
     /// never counted, or a file could be refused short of its limit.
-    pub before_sight: u64,
+    before_sight: u64,
+    /// What was read just before the witness was asked, and so is unknown to it.
+    unwitnessed: u64,
+    /// The witness has been asked anew since it last found the file unread.
+    is_asked_anew: bool,
     /// What may be the file's, and awaits the witness.
     pending: Interval,
     /// What has been put down to it without proof, and in how many calls.
@@ -57,6 +65,8 @@ pub struct Estimate {
     calls: u64,
     /// Some of that was inferred from CPU time.
     pub is_guess: bool,
+    /// Once the counter has shown it to be streamed: the silent time since it last did.
+    silence: Option<Duration>,
 }
 
 impl Estimate {
@@ -67,6 +77,7 @@ impl Estimate {
             ..Self::default()
         };
         estimate.before_sight = if position == 0 { interval.bytes } else { 0 };
+        estimate.is_asked_anew = true;
         // Where it is further than the process has read, it has been moved there.
         let lead = interval.bytes.checked_sub(position);
         estimate.lead = lead.unwrap_or(0);
@@ -95,20 +106,28 @@ impl Estimate {
         }
         self.pending.bytes += interval.bytes;
         self.pending.calls += interval.calls;
-        let guessed = interval.silent.as_nanos() as u64 * SPLICE_SPEED;
+        let guessed = self.guess(interval);
         let is_new = interval.bytes == 0 && self.unproven == 0 && self.awaits_witness();
         if self.pending.bytes + guessed < WORTH_ASKING && !is_new {
             return Progress::None;
         }
-        match witness() {
+        let testimony = witness();
+        self.is_asked_anew |= testimony != Testimony::NotRead;
+        match testimony {
             Testimony::Read if interval.bytes + guessed != 0 => {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
                 self.is_guess |= guessed != 0;
+                if guessed == 0 {
+                    self.silence = Some(Duration::ZERO);
+                }
                 Progress::Unproven {
                     bytes: self.suspect(bytes + guessed, calls),
                 }
             }
             Testimony::NotRead if interval.bytes != 0 => {
+                if std::mem::take(&mut self.is_asked_anew) {
+                    self.unwitnessed += self.before_sight + self.pending.bytes;
+                }
                 (self.pending, self.before_sight) = (Interval::default(), 0);
                 Progress::None
             }
@@ -116,10 +135,27 @@ impl Estimate {
         }
     }
 
+    /// What it may have spliced.
+    fn guess(&mut self, interval: Interval) -> u64 {
+        let silence = self.silence.as_mut().map(|silence| {
+            *silence += interval.silent;
+            *silence
+        });
+        match silence {
+            Some(silence) if silence < LONG_SILENCE => 0,
+            _ => interval.silent.as_nanos() as u64 * SPLICE_SPEED,
+        }
+    }
+
     fn suspect(&mut self, bytes: u64, calls: u64) -> u64 {
         self.unproven += bytes;
         self.calls += calls;
         bytes
+    }
+
+    /// How much the file may have delivered that is in no count.
+    pub fn uncounted(&self) -> u64 {
+        self.before_sight + self.unwitnessed
     }
 
     /// Whether there are bytes that the next look may put down to the file.
@@ -139,6 +175,7 @@ impl Estimate {
     pub fn settle(&mut self) {
         *self = Self {
             position: self.position,
+            silence: self.silence,
             ..Self::default()
         };
     }
@@ -205,6 +242,14 @@ mod tests {
     }
 
     #[test]
+    fn a_reader_that_is_off_its_cpu_for_one_look_may_still_have_streamed_from_the_start() {
+        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
+        estimate.update(0, read(MIB), || NotRead);
+        estimate.update(0, read(900 * MIB), || NotRead);
+        assert_eq!((estimate.uncounted(), estimate.unproven), (10 * MIB, 0));
+    }
+
+    #[test]
     fn a_stream_is_charged_from_when_it_was_seen_and_however_slow() {
         let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
         assert_eq!(estimate.update(0, read(0), || NotAskedYet), Progress::None);
@@ -219,6 +264,21 @@ mod tests {
         );
         (0..64).for_each(|_| _ = estimate.update(0, read(1024), || Read));
         assert_eq!(estimate.unproven, MIB + 64 * 1024);
+    }
+
+    #[test]
+    fn a_reader_by_read_is_not_taken_to_splice_for_a_moment_of_silence() {
+        let silent = |milliseconds| Interval {
+            silent: Duration::from_millis(milliseconds),
+            ..Interval::default()
+        };
+        let (mut estimate, _) = Estimate::at_first_sight(0, read(0));
+        for interval in [read(MIB), silent(150), read(MIB), silent(150)] {
+            estimate.update(0, interval, || Read);
+        }
+        assert_eq!((estimate.unproven, estimate.is_guess), (2 * MIB, false));
+        estimate.update(0, silent(50), || Read);
+        assert!(estimate.is_guess);
     }
 
     #[test]

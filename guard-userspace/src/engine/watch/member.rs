@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     engine::userspace::{Run, lock},
-    stream::Hierarchy,
+    stream::Resources,
     sys::{host::monotonic_ns, invocation, thread::Thread, tree},
 };
 
@@ -43,7 +43,7 @@ const LONGEST_STEP: Duration = Duration::from_secs(1);
 /// What the members of a run share.
 pub struct Context {
     pub run: Arc<Run>,
-    pub cgroups: Hierarchy,
+    pub resources: Resources,
     pub witness: Witness,
     pub tracer: Tracer,
     /// The devices on the stdio that the run was given.
@@ -251,7 +251,8 @@ impl Member {
             self.activity.sample(now);
         }
         let (before, mut after) = (self.scan.counters, self.activity.counters);
-        after.bytes = after.bytes.max(before.bytes);
+        let traced = context.tracer.uncounted(self.pid);
+        after.bytes = after.bytes.saturating_sub(traced).max(before.bytes);
         (self.scan.at, self.scan.counters) = (now, after);
         let mut interval = Interval {
             bytes: after.bytes - before.bytes,
@@ -282,7 +283,10 @@ impl Member {
                     .map(|(now, then)| now.saturating_sub(then));
                 interval.bytes = interval.bytes.min(own.unwrap_or(MAX_UNSCANNED));
             }
-            interval.silent = silent_time(interval, &previous, stat, self.view);
+            // A trace shows every call, and takes time in the kernel itself.
+            if context.tracer.process_of(self.view).is_none() {
+                interval.silent = silent_time(interval, &previous, stat, self.view);
+            }
         }
         let since_unlisted = Interval {
             bytes: after.bytes.saturating_sub(unlisted_since),

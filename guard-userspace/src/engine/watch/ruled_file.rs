@@ -17,7 +17,7 @@ use super::{
 use crate::{
     engine::userspace::{Interest, Means, Meter, Reading, Refusal, Run},
     identity::Target,
-    stream::Hierarchy,
+    stream::Resources,
     sys::thread::{Fields, Thread},
 };
 
@@ -190,22 +190,22 @@ impl RuledFile {
     }
 
     /// What will have been used, by the estimate, once `coming` more bytes are read.
-    pub fn estimated_usage(&mut self, coming: u64, cgroups: &Hierarchy) -> Usage {
+    pub fn estimated_usage(&mut self, coming: u64, resources: &Resources) -> Usage {
         let next = Reading {
             len: coming,
             offset: self.estimate.position,
             moves_position: true,
         };
-        let mut usage = self.usage(next, cgroups);
+        let mut usage = self.usage(next, resources);
         if self.may_be_sequential {
             usage.sequential = usage.sequential.max(self.estimate.unproven);
         }
         usage
     }
 
-    pub fn usage(&mut self, next: Reading, cgroups: &Hierarchy) -> Usage {
+    pub fn usage(&mut self, next: Reading, resources: &Resources) -> Usage {
         let (runs, interests) = alone(&self.interest);
-        (self.meter).usage(runs, interests, self.estimate.position, next, cgroups)
+        (self.meter).usage(runs, interests, self.estimate.position, next, resources)
     }
 
     pub fn finding(&self, usage: Usage) -> Option<Finding> {
@@ -254,7 +254,7 @@ impl RuledFile {
             self.meter.restart_at(bytes.saturating_sub(disproven));
         }
         if self.may_be_sequential {
-            let plausible = unproven / 4..=2 * bytes + self.estimate.before_sight + BULK;
+            let plausible = unproven / 4..=2 * bytes + self.estimate.uncounted() + BULK;
             let streamed = offset.filter(|offset| plausible.contains(offset));
             self.meter
                 .open

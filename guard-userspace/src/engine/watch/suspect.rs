@@ -22,15 +22,29 @@ use crate::{
 const STREAM_TRIP: Duration = Duration::from_millis(2500);
 /// One that has streamed a file from its start is likely to go on to the next.
 const NEXT_FILE: Duration = Duration::from_millis(500);
+/// How long a precaution outlasts the last sign of danger.
+const PRECAUTION: Duration = Duration::from_millis(250);
+/// A look that finds danger, and the tracing, can be this many looks late on a busy host.
+/// That does not hold for calls so large that each is a look of its own.
+const LATE_LOOKS: u64 = 6;
+const MOST_LATE_BYTES: u64 = 256 << 20;
 const WALK_TRIP: Duration = Duration::from_nanos(PAUSE_NS);
 
 #[derive(Default)]
 pub struct Suspicion {
     probation: Option<Probation>,
     readers: Readers,
-    /// A walk outlasts each of its files, and so does the tracing.
-    walks_until: Option<Instant>,
+    /// For a walk, which outlasts each of its files, or as a precaution.
+    traced_until: Option<Instant>,
+    /// How much it may read, at its own speed, before it can be traced.
+    reach: u64,
     pub untraceable: Untraceable,
+}
+
+impl Suspicion {
+    fn trace_until(&mut self, end: Instant) {
+        self.traced_until = self.traced_until.max(Some(end));
+    }
 }
 
 /// What a traced read is to do.
@@ -49,14 +63,22 @@ impl Member {
             return true;
         };
         // As much again may be read before the next look, and that one must not come too late.
-        let usage = file.estimated_usage(2 * delivered, &context.cgroups);
-        let Some(finding) = file.finding(usage) else {
+        self.suspicion.untraceable.coming = 2 * delivered;
+        let reach = 2 * delivered + (LATE_LOOKS * delivered).min(MOST_LATE_BYTES);
+        self.suspicion.reach = reach.max(self.suspicion.reach / 2);
+        let usage = file.estimated_usage(2 * delivered, &context.resources);
+        let is_near = context.run.enforces() && file.meter.is_near_harm(self.suspicion.reach);
+        let precaution = is_near.then_some(Finding {
+            kind: Kind::Memory,
+            is_enforced: true,
+        });
+        let Some(finding) = file.finding(usage).or(precaution) else {
             self.suspicion.untraceable.acquit(number);
             return true;
         };
         // A dry run touches nothing that it need not.
         if !finding.is_enforced && !file.assumes_offsets(finding) {
-            let usage = file.estimated_usage(0, &context.cgroups);
+            let usage = file.estimated_usage(0, &context.resources);
             file.judge(usage, Means::FailCall);
             return true;
         }
@@ -108,7 +130,7 @@ impl Member {
     /// Whether its traced threads must stay so.
     pub fn needs_tracing(&mut self, now: Instant) -> bool {
         let is_needed = self.suspicion.probation.is_some()
-            || self.suspicion.walks_until.is_some_and(|end| now < end)
+            || self.suspicion.traced_until.is_some_and(|end| now < end)
             || self.descriptors.files().any(|file| file.is_held(now));
         if !is_needed {
             self.suspicion.readers = Readers::default();
@@ -155,7 +177,10 @@ impl Member {
             }
         }
         file.meter.pass_to(syscall.thread);
-        let usage = file.usage(reading, &context.cgroups);
+        let usage = file.usage(reading, &context.resources);
+        if file.meter.is_near_harm(self.suspicion.reach) {
+            self.suspicion.trace_until(now + PRECAUTION);
+        }
         // What is still unproven may be another file's.
         let is_proven =
             file.estimate.unproven == 0 || file.is_held(now) || file.is_denied().is_some();
@@ -169,11 +194,11 @@ impl Member {
             Some(Kind::Deny | Kind::Bytes | Kind::Sequential) => {
                 file.hold = Some(Hold::UntilClosed)
             }
-            Some(Kind::Walked) => self.suspicion.walks_until = Some(now + WALK_TRIP),
+            Some(Kind::Walked) => self.suspicion.trace_until(now + WALK_TRIP),
             _ => file.hold = Some(Hold::Until(now + STREAM_TRIP)),
         }
         if file.is_walked_at(0) {
-            self.suspicion.walks_until = self.suspicion.walks_until.max(Some(now + NEXT_FILE));
+            self.suspicion.trace_until(now + NEXT_FILE);
         }
         if refusal.kills {
             self.kill();

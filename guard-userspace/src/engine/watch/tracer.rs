@@ -40,6 +40,10 @@ impl Tracer {
         !self.held.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.held.len()
+    }
+
     pub fn is_repairing(&self, thread: Thread) -> bool {
         matches!(self.held.get(&thread), Some((_, Phase::Repairing(_))))
     }
@@ -52,6 +56,15 @@ impl Tracer {
                 Phase::Repairing(_) | Phase::InCall(_, Ruling::Fail(_))
             )
         })
+    }
+
+    /// The most that a process's traced reads, which are counted as they end, may have delivered.
+    pub fn uncounted(&self, process: u32) -> u64 {
+        let lengths = self.held.values().filter_map(|it| match it {
+            (of, Phase::InCall(_, Ruling::Count(reading))) if *of == process => Some(reading.len),
+            _ => None,
+        });
+        lengths.fold(0, u64::saturating_add)
     }
 
     pub fn process_of(&self, thread: Thread) -> Option<u32> {

@@ -5,13 +5,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use guard_common::verdict::{Kind, Usage};
+use guard_common::verdict::{Kind, RUNAWAY, Usage};
 
 use super::member::{Context, Member};
 use crate::{
     engine::userspace::{Means, sources},
     event::model::Gap,
-    stream,
     sys::thread::Thread,
 };
 
@@ -30,6 +29,8 @@ pub struct Untraceable {
     sole_source_looks: u32,
     /// The memory that was left to it at its first offence, and what it had read by then.
     first: Option<(u64, u64)>,
+    /// What it may read before the next look.
+    pub coming: u64,
     is_reported: bool,
     is_killed: bool,
 }
@@ -60,10 +61,6 @@ impl Member {
         let Some(file) = self.descriptors.get(number) else {
             return;
         };
-        let usage = file.estimated_usage(0, &context.cgroups);
-        let Some(finding) = file.finding(usage).filter(|it| it.is_enforced) else {
-            return;
-        };
         state.sole_source_looks = if is_sole_source {
             state.sole_source_looks + 1
         } else {
@@ -71,6 +68,16 @@ impl Member {
         };
         (state.number, state.looks) = (Some(number), state.looks.saturating_add(1));
         let is_anothers = state.looks < ANOTHERS_LOOKS && is_traced_by_a_watcher(reader);
+        // No read can be refused in advance, so the next one must not be the one that memory lacks.
+        let ahead = file.estimated_usage(state.coming, &context.resources);
+        let is_at_margin = ahead.memory & RUNAWAY != 0 && !is_anothers;
+        let usage = match is_at_margin {
+            true => ahead,
+            false => file.estimated_usage(0, &context.resources),
+        };
+        let Some(finding) = file.finding(usage).filter(|it| it.is_enforced) else {
+            return;
+        };
         let is_sure = match finding.kind {
             _ if file.estimate.is_guess && !is_named => false,
             Kind::Walked => false,
@@ -78,13 +85,14 @@ impl Member {
             Kind::Sequential => !file.assumes_offsets(finding),
             _ => file.estimate.unproven == 0 || state.sole_source_looks >= SOLE_SOURCE_LOOKS,
         };
-        let left = stream::memory_left_to(reader, &context.cgroups).unwrap_or(u64::MAX);
+        let left = context.resources.memory_left_to(reader).unwrap_or(u64::MAX);
         let (room, read_then) = state.first.get_or_insert((left, read));
         *room = left.max(*room);
         // A dump in hex is larger than what it was made from, but not by more than this.
         let explains_fall =
             file.estimate.is_guess || read.saturating_sub(*read_then) >= (*room - left) / 8;
-        if is_sure && !is_agent && !is_anothers || left < *room / LAST_PART && explains_fall {
+        let is_running_out = is_at_margin || left < *room / LAST_PART;
+        if is_sure && !is_agent && !is_anothers || is_running_out && explains_fall {
             self.kill_for(number, usage);
         } else if (is_agent || !is_sole_source)
             && !is_anothers

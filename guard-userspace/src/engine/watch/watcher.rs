@@ -1,14 +1,14 @@
 //! Keeps the list of a run's processes, and decides when to look at them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     ops::RangeInclusive,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use rustix::process::{self, Pid, WaitOptions, WaitStatus};
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::{
     alarms::Alarms,
@@ -59,6 +59,8 @@ pub struct Watcher {
     grown: Option<Instant>,
     /// This thread's CPU time after the last look.
     spent: Duration,
+    /// What `wait` has said, and has yet to be dealt with.
+    news: VecDeque<(Pid, WaitStatus)>,
 }
 
 impl Watcher {
@@ -67,7 +69,7 @@ impl Watcher {
         Self {
             context: Context {
                 run,
-                cgroups: Default::default(),
+                resources: Default::default(),
                 witness,
                 tracer: Default::default(),
                 spared: Vec::new(),
@@ -82,6 +84,7 @@ impl Watcher {
             next_sweep: now + SWEEP,
             grown: None,
             spent: Duration::MAX,
+            news: VecDeque::new(),
         }
     }
 
@@ -249,6 +252,17 @@ impl Watcher {
         stop.is_some()
     }
 
+    /// `wait` always begins with the same thread. So all that have stopped are taken together, and each has its turn.
+    fn next_news(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        if self.news.is_empty() {
+            self.news.extend(process::wait(options | ANY_KIND)?);
+            let more = || process::wait(options | WaitOptions::NOHANG | ANY_KIND).ok()?;
+            let others = self.context.tracer.count().saturating_sub(1);
+            self.news.extend(std::iter::from_fn(more).take(others));
+        }
+        Ok(self.news.pop_front())
+    }
+
     /// Leaves these descriptors to another engine.
     pub fn spare(&mut self, descriptors: Vec<RangeInclusive<u32>>) {
         self.context.spared = descriptors;
@@ -290,10 +304,17 @@ impl Engine for Watcher {
     }
 
     fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
+        let is_polling = options.contains(WaitOptions::NOHANG);
         loop {
-            match process::wait(options | ANY_KIND)? {
-                Some((child, status)) if self.absorb(child, status) => {}
-                news => return Ok(news),
+            let Some((child, status)) = self.next_news(options)? else {
+                return Ok(None);
+            };
+            if !self.absorb(child, status) {
+                return Ok(Some((child, status)));
+            }
+            // Many traced threads never leave a gap, so the rest are announced anew.
+            if is_polling && self.news.is_empty() && Instant::now() >= self.next_look + TICK {
+                return process::kill_process(process::getpid(), Signal::CHILD).map(|()| None);
             }
         }
     }

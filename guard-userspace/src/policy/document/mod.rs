@@ -18,7 +18,7 @@ use super::{
 };
 
 const WORD: &str = "^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$";
-const SHARE: &str = r"^[0-9]{1,2}(\.[0-9]{1,2})? *%$";
+const SHARE: &str = r"^(auto|[0-9]{1,2}(\.[0-9]{1,2})? *%)$";
 
 /// Which pseudo-files some workloads may read, and how much of them.
 #[derive(Serialize, JsonSchema)]
@@ -179,11 +179,11 @@ pub struct Rule {
     /// The most that one run may read sequentially from all the files of one name.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_walked: Option<Size>,
-    /// Trips when a stream has used up this share of the memory that was left to its reader.
+    /// Trips when a stream has used up this share of the memory that was left; with `auto`, all that fits.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHARE))]
     max_memory_share: Option<String>,
-    /// Trips when a stream has used up this share of the free space where its reader writes.
+    /// Trips when a stream has used up this share of the free space where it is written; with `auto`, all that fits.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHARE))]
     max_disk_share: Option<String>,
@@ -194,6 +194,10 @@ pub struct Rule {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["blocking", "blockingRead"]))]
     when: Option<&'static str>,
+    /// A program that a denial spares, by its name as `ps -c` shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 15), pattern(WORD))]
+    except: Option<String>,
     /// The reader also gets SIGKILL.
     #[serde(skip_serializing_if = "Option::is_none")]
     kill: Option<bool>,

@@ -129,6 +129,7 @@ impl From<&model::Rule> for Rule {
             max_disk_share: spell(Kind::Disk),
             max_discarded: spell(Kind::Discarded).map(Size),
             when: manner.when.map(When::name),
+            except: manner.except.map(|it| it.to_string()),
             kill: manner.kill.then_some(true),
             quiet: manner.quiet.then_some(true),
             mode: (manner.mode == Mode::Audit).then(|| manner.mode.name()),

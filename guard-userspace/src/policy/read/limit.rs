@@ -17,7 +17,10 @@ pub fn read(kind: Kind, field: Field) -> Result<u64, Problem> {
     share::parse(text).ok_or_else(|| {
         field.span().problem(
             "policy.invalid-share",
-            format_args!("`{}` must be a percentage from 0.01% to 99.99%", field.key),
+            format_args!(
+                "`{}` must be `auto`, or a percentage from 0.01% to 99.99%",
+                field.key
+            ),
             "write it with its sign, such as `30%`",
         )
     })

@@ -8,7 +8,7 @@ use crate::policy::{
     caps,
     diagnostic::{Problem, Source, Span},
     limits::MAX_MESSAGE_CHARS,
-    model::{Action, Limits, Manner, Mode, Rule, When},
+    model::{Action, Limits, Manner, Mode, Program, Rule, When},
     names,
     pattern::{Pattern, PatternError},
 };
@@ -25,6 +25,7 @@ pub const KEYS: &[&str] = &[
     "maxDiskShare",
     "maxDiscarded",
     "when",
+    "except",
     "kill",
     "quiet",
     "mode",
@@ -137,8 +138,8 @@ fn action(fields: &Mapping) -> Result<Action, Problem> {
 fn manner(fields: &Mapping, action: Action) -> Result<Manner, Problem> {
     const CODE: &str = "policy.invalid-value";
     let misplaced = match action {
-        Action::Allow => &["when", "kill", "quiet"][..],
-        Action::Cap(_) => &["when"],
+        Action::Allow => &["when", "except", "kill", "quiet"][..],
+        Action::Cap(_) => &["when", "except"],
         Action::Deny => &[],
     };
     if let Some(field) = misplaced.iter().find_map(|key| fields.get(key)) {
@@ -158,6 +159,9 @@ fn manner(fields: &Mapping, action: Action) -> Result<Manner, Problem> {
     };
     Ok(Manner {
         when: fields.optional("when", |when| when.one_of(CODE, &whens))?,
+        except: fields.optional("except", |it| {
+            Ok(Program::new(it.name(&names::PROGRAM)?.as_bytes()))
+        })?,
         mode: mode(fields)?,
         kill: switch("kill")? == Some(true),
         quiet: switch("quiet")? == Some(true),

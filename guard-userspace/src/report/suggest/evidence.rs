@@ -151,7 +151,7 @@ impl Evidence {
         let measured = match kind {
             Kind::Memory | Kind::Disk => self
                 .room
-                .map_or(0, |room| self.bytes / (room / WHOLE).max(1)),
+                .map_or(0, |room| (self.bytes / (room / WHOLE).max(1)).min(WHOLE)),
             _ => self.bytes,
         };
         reached.map(|limit| limit.1.max(measured)).max()

@@ -1,6 +1,6 @@
 //! The least that an action must give for recorded work to pass.
 
-use guard_common::verdict::{Kind, WHOLE};
+use guard_common::verdict::{AUTO, Kind, WHOLE};
 
 use super::evidence::{Evidence, HARMS, LONGEST_HONEST_RUN};
 use crate::policy::model::{Action, Limits};
@@ -77,7 +77,9 @@ fn with_headroom(kind: Kind, used: u64) -> u64 {
     let wanted = wanted + wanted.div_ceil(2);
     if kind.is_share() {
         let per_cent = WHOLE / 100;
-        return wanted.next_multiple_of(per_cent).min(WHOLE - per_cent);
+        // Past a third, only `auto` leaves room for the copies that a harness makes.
+        let share = Some(wanted.next_multiple_of(per_cent)).filter(|&it| it <= WHOLE / 3);
+        return share.unwrap_or(AUTO);
     }
     let unit = [1 << 30, 1 << 20].into_iter().find(|&unit| wanted >= unit);
     wanted.next_multiple_of(unit.unwrap_or(1 << 10))

@@ -7,7 +7,11 @@ use serde_json::json;
 
 use crate::{
     probe::{Outcome, Plan, Probe, Request},
-    support::{Case, Launch, Role, Scratch, Shared, Terminal, events::assert_has, host},
+    support::{
+        Case, Launch, Role, Scratch, Shared, Terminal,
+        events::assert_has,
+        host::{self, Engine},
+    },
 };
 
 pub fn cases() -> Vec<Case> {
@@ -22,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(the_callers_own_terminal_is_never_touched),
         Case::new(a_terminal_on_stdin_is_the_callers_own),
         Case::dangerous(a_device_may_be_opened_for_an_ioctl_but_not_waited_on),
+        Case::dangerous(the_flags_at_the_open_count).beyond(&[Engine::Watch]),
     ]
 }
 
@@ -105,4 +110,16 @@ fn a_device_may_be_opened_for_an_ioctl_but_not_waited_on() {
     let clock = reader.open("/dev/rtc0");
     reader.assert_stopped(clock, Plan::SAMPLE, Outcome::DENIED);
     guard.await_event(json!({"task": reader.task, "path": "/dev/rtc0"}));
+}
+
+/// Go opens every file so, and then waits for it in `epoll`.
+fn the_flags_at_the_open_count() {
+    let guard = Shared::guard();
+    let read = |probe: Probe| {
+        let log = open(&probe, "/dev/kmsg", libc::O_RDONLY);
+        probe.must(Request::StopBlocking(log));
+        probe.read(log, Plan::once(8192))
+    };
+    assert!(read(Probe::unguarded()).amount > 0);
+    assert_eq!(read(guard.probe_in(Role::Baseline)), Outcome::DENIED);
 }

@@ -49,6 +49,10 @@ fn memory_is_limited_whoever_holds_it() {
         format!("head -c {amount} /dev/zero | tail | wc -c"),
         // The limit is a safety net, since nothing else would end this.
         format!("ulimit -v {}; tail /dev/zero", 2 * amount / KIB),
+        format!(
+            "for n in $(seq 16); do head -c {} /dev/zero | tail >/dev/null & done; wait",
+            amount / 4
+        ),
     ] {
         let (printed, log) = run(Role::Shares, &script);
         assert!(printed.contains("File too large"), "{script}: {printed}");
@@ -56,7 +60,11 @@ fn memory_is_limited_whoever_holds_it() {
         assert_has(&log[0], expected);
         let [bytes, limit, room, left, rate] =
             ["bytes", "limit", "room", "left", "rate"].map(|it| log[0][it].as_u64().unwrap());
-        print!("[{} MiB for a limit of {}] ", bytes / MIB, limit / MIB);
+        print!(
+            "[{} MiB for a limit of {}] ",
+            (room - left) / MIB,
+            limit / MIB
+        );
         assert!(
             limit.abs_diff(room / 50) < MIB && left < room && rate > 0,
             "{}",

@@ -2,15 +2,17 @@
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
     probe::{Outcome, Plan, Probe},
     support::{
         Case, Guard, Launch, MIB, Setup,
-        events::assert_has,
+        events::{self, assert_has},
         host, kernel,
         policy::{DENIED, ZERO},
+        wait_until,
     },
 };
 
@@ -20,6 +22,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::dangerous(tags_and_budgets_survive_until_unload),
         Case::dangerous(pause_needs_no_guard_and_spares_other_state_folders),
+        Case::dangerous(a_run_hears_every_refusal_though_guards_are_killed),
         Case::dangerous(a_bpffs_that_would_vanish_is_refused),
     ]
 }
@@ -81,6 +84,38 @@ fn pause_needs_no_guard_and_spares_other_state_folders() {
 
     guard.command("unload").finish().succeeds();
     assert_eq!(neighbours_reader.sample(DENIED), Outcome::DENIED);
+}
+
+fn a_run_hears_every_refusal_though_guards_are_killed() {
+    let mut guard = Guard::start(PERSIST);
+    let reader = Probe::under(guard.exec(&["--events", &guard.scratch.path("own")]));
+    let refuse =
+        |times| (0..times).for_each(|_| assert_eq!(reader.sample(DENIED), Outcome::DENIED));
+    let total = |log: String| -> u64 {
+        events::parse(&log)
+            .iter()
+            .filter_map(|it| it["count"].as_u64())
+            .sum()
+    };
+    // Each process's first refusal has a record, and all but the first of those wait for their line.
+    for _ in 0..5 {
+        assert_eq!(reader.child().sample(DENIED), Outcome::DENIED);
+    }
+    refuse(20);
+    guard.kill();
+    refuse(10);
+    guard.restart(host::readguard(), PERSIST);
+    refuse(1);
+    for log in ["events.jsonl", "own"] {
+        wait_until("the counts to add up", || {
+            total(guard.scratch.read(log)) == 36
+        });
+    }
+
+    guard.process.signal(Signal::STOP);
+    let refused = guard.exec(&[]).arg("true").finish();
+    guard.process.signal(Signal::CONT);
+    refused.exits(125).says("is stopped");
 }
 
 fn a_bpffs_that_would_vanish_is_refused() {

@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
     let cases = [
         Case::new(an_idle_guard_never_wakes),
         Case::new(the_kernel_stops_a_slurp_by_itself),
+        Case::new(the_kernel_heeds_a_memory_limit_while_the_guard_is_stopped),
         Case::new(a_pod_is_measured_from_the_guards_own_container),
         Case::new(two_hundred_streams_are_followed),
     ];
@@ -63,6 +64,21 @@ fn the_kernel_stops_a_slurp_by_itself() {
     guard.kill();
     let outcome = reader.ask(Request::Slurp(ZERO.into(), 2100 * MIB));
     guard.command("unload").finish().succeeds();
+    assert_eq!(outcome.errno, Some(libc::EFBIG), "{outcome:?}");
+    print!("[{} MiB] ", outcome.amount / MIB);
+}
+
+fn the_kernel_heeds_a_memory_limit_while_the_guard_is_stopped() {
+    let (guard, cgroup) = (
+        baseline().start(&[]),
+        Cgroup::new(&format!("/{}", scratch::unique())),
+    );
+    cgroup.limit_memory(400 * MIB);
+    let reader = guard.probe();
+    cgroup.admit(&reader);
+    guard.process.signal(rustix::process::Signal::STOP);
+    let outcome = reader.ask(Request::Slurp(ZERO.into(), GIB));
+    guard.process.signal(rustix::process::Signal::CONT);
     assert_eq!(outcome.errno, Some(libc::EFBIG), "{outcome:?}");
     print!("[{} MiB] ", outcome.amount / MIB);
 }

@@ -1,11 +1,12 @@
 //! Jobs that look like an accident, and are none.
 
-use serde_json::json;
-
-use super::{LIMIT, Room};
+use super::Room;
 use crate::{
     programs::Script,
-    support::{Case, Disk, GIB, Launch, MIB, Setup, events, host, policy},
+    support::{
+        Case,
+        host::{self, Engine},
+    },
 };
 
 pub fn cases() -> Vec<Case> {
@@ -13,12 +14,15 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_fixed_amount_is_kept),
         Case::new(a_pipeline_runs_while_its_parent_grows),
         Case::new(the_jvm_takes_much_while_its_heap_grows),
-        Case::new(a_file_is_ten_times_the_memory_limit),
-        Case::new(a_swap_file_is_made_in_gigabyte_blocks),
+        Case::new(a_compressor_fills_its_tables),
+        Case::new(most_of_the_limit_is_kept),
+        Case::new(a_pipeline_runs_while_a_neighbour_grows),
+        Case::new(a_daemon_reads_on_while_a_neighbour_takes_nearly_all),
+        Case::new(gigabytes_are_sent_to_a_peer_that_drops_them),
         Case::new(files_that_end_are_read_whole),
         Case::new(devices_have_their_users),
         Case::new(terminals_have_their_users),
-        Case::new(following_the_kernel_log_takes_an_exception).exact(),
+        Case::new(the_kernel_log_is_followed),
     ]
 }
 
@@ -73,22 +77,60 @@ public class Keys {
         .works("419430400 bytes, version 4");
 }
 
-fn a_file_is_ten_times_the_memory_limit() {
-    let disk = Disk::new(12 * LIMIT);
-    let dd = format!(
-        "$GUARD dd if=/dev/zero of={} bs=1M count={}",
-        disk.path("file"),
-        10 * LIMIT / MIB
-    );
-    let (finished, log) = Room::Limited.guarded(&[], &dd);
-    events::assert_none(&log);
-    finished.succeeds().says(&format!("{} bytes", 10 * LIMIT));
+fn a_compressor_fills_its_tables() {
+    let script = "$GUARD sh -c 'head -c 100M /dev/zero | xz >z.xz'; xz --robot --list z.xz";
+    Room::MiB(200).works(&["xz"], script, "104857600");
 }
 
-fn a_swap_file_is_made_in_gigabyte_blocks() {
-    let disk = Disk::new(6 * GIB);
-    let dd = format!("dd if=/dev/zero of={} bs=1G count=5", disk.path("swap"));
-    Script::new(&[], &dd).works(&format!("{} bytes", 5 * GIB));
+fn most_of_the_limit_is_kept() {
+    let script = r#"$GUARD sh -c 'head -c 400M /dev/zero | tail | wc -c'
+        $GUARD python3 -c 'zero = open("/dev/zero", "rb", buffering=0)
+print(sum(map(len, [zero.read(1 << 20) for _ in range(400)])))'"#;
+    Room::Limited.works(&["python3"], script, "419430400\n419430400");
+}
+
+/// Takes so many MiB, a little after the stream has begun, and keeps them until the script ends.
+fn neighbour(mebibytes: u64) -> String {
+    format!(
+        "python3 -c 'import time; time.sleep(2); kept = [b\"x\" * (1 << 20) for _ in range({mebibytes})]
+open(\"grown\", \"w\"); time.sleep(9999)' >/dev/null 2>&1 & trap \"kill $!\" EXIT"
+    )
+}
+
+fn a_pipeline_runs_while_a_neighbour_grows() {
+    // Emulated, a quarter of a million supervised reads take minutes.
+    let source = match host::engine() {
+        Engine::Seccomp => "dd if=/dev/zero bs=1M count=2000 status=none",
+        _ => "head -c 2000M /dev/zero",
+    };
+    let script = format!(
+        "{}; $GUARD sh -c '{source} | wc -c'; ls grown",
+        neighbour(700)
+    );
+    Room::MiB(800).works(&["python3"], &script, "2097152000");
+}
+
+fn a_daemon_reads_on_while_a_neighbour_takes_nearly_all() {
+    let daemon = r#"python3 -c 'import os, time
+random, buffer, rounds = open("/dev/urandom", "rb", buffering=0), bytearray(120000), 0
+while rounds < 50:
+    random.readinto(buffer); time.sleep(0.1); rounds += os.path.exists("grown")
+print("none failed")'"#;
+    let script = format!("{}; $GUARD {daemon}", neighbour(270));
+    Room::MiB(300).works(&["python3"], &script, "none failed");
+}
+
+fn gigabytes_are_sent_to_a_peer_that_drops_them() {
+    let program = r#"$GUARD python3 -c 'import os, socket
+ours, theirs = socket.socketpair()
+if os.fork() == 0:
+    ours.close()
+    block = bytearray(1 << 20)
+    while theirs.recv_into(block): pass
+    os._exit(0)
+zero = open("/dev/zero", "rb", buffering=0)
+print(sum(ours.sendall(zero.read(1 << 20)) is None for _ in range(5120)))'"#;
+    Room::Host.works(&["python3"], program, "5120");
 }
 
 fn files_that_end_are_read_whole() {
@@ -120,15 +162,10 @@ fn terminals_have_their_users() {
     Script::new(&["tmux", "script", "git"], script).works("password=secret");
 }
 
-fn following_the_kernel_log_takes_an_exception() {
-    let (setup, dmesg) = (Setup::new(), host::program("dmesg"));
-    // Refused, it prints the log through syslog(2), and ends.
-    for (exclude, status) in [(vec![], 0), (vec![json!({"executable": "dmesg"})], 124)] {
-        let spec =
-            json!({"workloads": [{"tag": setup.tag}], "exclude": exclude, "include": ["baseline"]});
-        setup.set_policy(&policy::document("p", spec));
-        let mut exec = setup.exec_alone(&[]);
-        exec.args(["timeout", "5"]).arg(&dmesg).arg("-w");
-        exec.finish().exits(status).says("Linux");
-    }
+fn the_kernel_log_is_followed() {
+    let script =
+        "timeout 8 dmesg -w >log & sleep 4; echo a-later-line >/dev/kmsg; wait; tail -n3 log";
+    Script::new(&["dmesg"], script)
+        .privileged()
+        .works("a-later-line");
 }

@@ -2,6 +2,7 @@
 //! Real programs have them under `baseline`, at full size, so all of this needs a guest.
 
 mod devices;
+mod disks;
 mod guard;
 mod honest;
 mod streams;
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     programs::Script,
-    support::{Case, Cgroup, Finished, MIB, Role, host, scratch},
+    support::{Case, Cgroup, Finished, MIB, Role, events, host, scratch},
 };
 
 pub fn cases() -> Vec<Case> {
@@ -20,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         devices::cases(),
         guard::cases(),
         streams::cases(),
+        disks::cases(),
         untraceable::cases(),
     ];
     modules
@@ -36,6 +38,7 @@ const LIMIT: u64 = 500 * MIB;
 enum Room {
     Host,
     Limited,
+    MiB(u64),
 }
 
 impl Room {
@@ -43,13 +46,14 @@ impl Room {
         match self {
             Self::Host => host::available_memory(),
             Self::Limited => LIMIT,
+            Self::MiB(limit) => limit * MIB,
         }
     }
 
     fn run<T>(self, programs: &[&str], script: &str, run: impl FnOnce(Script) -> T) -> T {
         let cgroup = Cgroup::new(&format!("/{}", scratch::unique()));
-        if self == Self::Limited {
-            cgroup.limit_memory(LIMIT);
+        if self != Self::Host {
+            cgroup.limit_memory(self.bytes());
         }
         let entry = cgroup.file("cgroup.procs");
         let script = format!("ulimit -c 0; echo $$ >{}; {script}", entry.display());
@@ -87,6 +91,14 @@ impl Room {
             "an OOM kill: {finished:?} {log:?}"
         );
         (finished, log)
+    }
+
+    /// The same, for a script that must succeed, print `expected`, and cause no event.
+    #[track_caller]
+    fn works(self, programs: &[&str], script: &str, expected: &str) {
+        let (finished, log) = self.guarded(programs, script);
+        events::assert_none(&log);
+        finished.succeeds().says(expected);
     }
 
     fn unguarded(self, programs: &[&str], script: &str) -> Finished {

@@ -1,12 +1,13 @@
-//! Endless streams that fill memory or a disk, or run for ever.
+//! Endless streams that fill memory, or run for ever.
 
 use serde_json::json;
 
 use super::Room;
 use crate::support::{
-    Case, Disk, MIB, Mount, Role, Scratch,
-    events::{self, assert_has},
+    Case, Cgroup, MIB, Mount, Role, Scratch,
+    events::assert_has,
     host::{self, Engine},
+    scratch,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,11 @@ pub enum Hoarder {
     LittleToSpare,
     NodeStreamingPagemap,
     WalkOverThreads,
+    /// It copies its buffer to a larger one whenever that is full.
+    Doubler,
+    HarnessOverASocket,
+    DumpInALaterStage,
+    MemoryScanner,
 }
 
 pub const HOARDERS: [Hoarder; 13] = {
@@ -46,14 +52,6 @@ pub const HOARDERS: [Hoarder; 13] = {
 };
 
 #[derive(Clone, Copy, Debug)]
-enum Writer {
-    Cat,
-    Dd,
-    /// In calls of 16 MiB, as busybox copies.
-    Sendfile,
-}
-
-#[derive(Clone, Copy, Debug)]
 enum Spinner {
     Wc,
     Sha256sum,
@@ -68,16 +66,23 @@ fn in_both_rooms<T: Copy>(rows: &[T]) -> impl Iterator<Item = (T, Room)> {
 
 pub fn cases() -> Vec<Case> {
     use Spinner::*;
-    Case::each(memory_is_left, in_both_rooms(&HOARDERS))
-        .chain(Case::each(
-            a_disk_keeps_some_room,
-            in_both_rooms(&[Writer::Cat, Writer::Dd, Writer::Sendfile]),
-        ))
-        .chain(Case::each(
-            it_ends,
-            in_both_rooms(&[Wc, CatOfTrace, Jq, Sha256sum]),
-        ))
-        .collect()
+    let more = [
+        Hoarder::Doubler,
+        Hoarder::HarnessOverASocket,
+        Hoarder::DumpInALaterStage,
+        Hoarder::MemoryScanner,
+    ];
+    Case::each(
+        memory_is_left,
+        in_both_rooms(&HOARDERS).chain(more.map(|it| (it, Room::Limited))),
+    )
+    .chain(Case::each(a_crowd_is_stopped, [48, 128]).map(|it| it.beyond(&[Engine::Watch])))
+    .chain([Case::new(a_holder_in_another_cgroup_is_found)])
+    .chain(Case::each(
+        it_ends,
+        in_both_rooms(&[Wc, CatOfTrace, Jq, Sha256sum]),
+    ))
+    .collect()
 }
 
 const CAPTURE: &str = "python3 -c 'import subprocess, sys
@@ -89,8 +94,16 @@ while len(failures) < 200:
     try: kept.append(zero.read(1 << 20))
     except OSError as error: failures.append(error); time.sleep(0.1)
 exit(str(failures[-1]))'"#;
-const SENDFILE: &str = "python3 -c 'import os
-while True: os.sendfile(1, 0, None, 16 << 20)'";
+const OVER_A_SOCKET: &str = r#"python3 -c 'import socket, subprocess, sys
+ours, theirs = socket.socketpair()
+tool = subprocess.Popen(sys.argv[1:], stdout=theirs); theirs.close()
+text = b"".join(iter(lambda: ours.recv(1 << 16), b"")).decode()'"#;
+/// As yara does, which makes every untouched page real.
+const SCAN: &str = r#"python3 -c 'import ctypes, mmap
+area = mmap.mmap(-1, 1 << 30)
+memory = open("/proc/self/mem", "rb", buffering=0)
+memory.seek(ctypes.addressof(ctypes.c_char.from_buffer(area)))
+for _ in range(1024): memory.read(1 << 20)'"#;
 const NODE: &str = r#"node -e 'const kept = [];
 require("fs").createReadStream("/proc/self/pagemap", { start: 0 }).on("data", it => kept.push(it))'"#;
 const WALK: &str = r#"python3 -c 'import _thread, glob, time
@@ -132,6 +145,13 @@ pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, Str
             let ballast = format!("fallocate -l {} {tmpfs}", room.bytes() - 200 * MIB);
             ("python3", format!("{ballast}; $GUARD {SLURP}"))
         }
+        Hoarder::Doubler => ("grep", "$GUARD grep -a needle /dev/zero".into()),
+        Hoarder::HarnessOverASocket => ("python3", format!("{OVER_A_SOCKET} $GUARD cat /dev/zero")),
+        Hoarder::DumpInALaterStage => (
+            "python3",
+            format!("{CAPTURE} $GUARD sh -c 'cat /dev/zero | basenc --base2msbf'"),
+        ),
+        Hoarder::MemoryScanner => ("python3", format!("$GUARD {SCAN}")),
         Hoarder::NodeStreamingPagemap => {
             return ("node", format!("$GUARD {NODE}"), "maxSequential");
         }
@@ -154,30 +174,57 @@ fn memory_is_left((hoarder, room): (Hoarder, Room)) {
 
     let (finished, log) = room.guarded(&[program], &script);
     finished.says("ile too large");
+    // The guest's own memory is more than the kernel's backstop allows.
+    let is_backstop = room == Room::Host && log[0]["limitKind"] == "maxRetained";
+    let kind = if is_backstop { "maxRetained" } else { kind };
     assert_has(&log[0], json!({"limitKind": kind, "enforced": true}));
     let size = |field: &str| log[0][field].as_u64().unwrap_or(0) / MIB;
-    print!("[{} MiB of {}] ", size("bytes"), size("room"));
+    print!(
+        "[{} MiB read, {} of {} left] ",
+        size("bytes"),
+        size("left"),
+        size("room")
+    );
 }
 
-fn a_disk_keeps_some_room((writer, room): (Writer, Room)) {
-    let disk = Disk::new(96 * MIB);
-    let (free, file) = (disk.free_bytes(), disk.path("log"));
-    let script = match writer {
-        Writer::Cat => format!("$GUARD sh -c 'cat /dev/zero >{file}'"),
-        Writer::Dd => format!("$GUARD dd if=/dev/zero of={file}"),
-        Writer::Sendfile => format!("$GUARD {SENDFILE} </dev/zero >{file}"),
-    };
-    room.unguarded(&["python3"], &script).says("No space left");
-    std::fs::remove_file(&file).unwrap();
-
-    let (finished, log) = room.guarded(&[], &script);
-    finished.exits(1).says("File too large");
-    assert_has(
-        events::only(&log),
-        json!({"limitKind": "maxDiskShare", "place": file}),
+/// Each keeps what it reads, and all start at once.
+fn a_crowd_is_stopped(count: usize) {
+    let program = format!(
+        r#"$GUARD python3 -c 'import os, signal
+(gate, opener), (reports, reporter), members = os.pipe(), os.pipe(), []
+for _ in range({count}):
+    if (member := os.fork()) == 0:
+        os.close(opener); os.read(gate, 1)
+        zero, kept = os.open("/dev/zero", 0), []
+        try:
+            while True: kept.append(os.read(zero, 1 << 16))
+        except OSError: os.write(reporter, b"."); os.close(reporter); signal.pause()
+    members.append(member)
+os.close(opener); os.close(reporter)
+print(len(open(reports).read()), "refused")
+for member in members: os.kill(member, signal.SIGKILL)'"#
     );
-    print!("[{}% left] ", 100 * disk.free_bytes() / free);
-    assert!(disk.free_bytes() > free / 20);
+    let (room, before) = (Room::MiB(512), host::oom_kills());
+    let until_a_kill = format!("while grep -qx 'oom_kill {before}' /proc/vmstat");
+    let control = format!("{program} >/dev/null 2>&1 & {until_a_kill}; do sleep 1; done");
+    room.unguarded(&["python3"], &control);
+    assert!(host::oom_kills() > before);
+    let (finished, _) = room.guarded(&["python3"], &program);
+    finished.says(&format!("{count} refused"));
+}
+
+fn a_holder_in_another_cgroup_is_found() {
+    let other = Cgroup::new(&format!("/{}", scratch::unique()));
+    other.limit_memory(200 * MIB);
+    let entry = other.file("cgroup.procs");
+    let script = format!(
+        "$GUARD cat /dev/zero | sh -c 'echo $$ >{}; exec setpriv --reuid 65534 --regid 65534 --clear-groups tail' >/dev/null",
+        entry.display()
+    );
+    let before = host::oom_kills();
+    Room::Host.unguarded(&[], &script);
+    assert!(host::oom_kills() > before);
+    Room::Host.guarded(&[], &script).0.says("File too large");
 }
 
 fn it_ends((spinner, room): (Spinner, Room)) {

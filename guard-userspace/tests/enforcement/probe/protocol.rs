@@ -19,6 +19,7 @@ pub enum Request {
     Duplicate(RawFd),
     DuplicateTo(RawFd, RawFd),
     Close(RawFd),
+    StopBlocking(RawFd),
     SeekTo(RawFd, u64),
     Read(RawFd, Plan),
     /// Opens, reads and closes.

@@ -58,6 +58,7 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
         Request::Duplicate(fd) => keep(rustix::io::dup(kept(fd))?),
         // SAFETY: the descriptor was kept for the test, which is done with it.
         Request::Close(fd) => done(checked(unsafe { libc::close(fd) }).map(drop)?),
+        Request::StopBlocking(fd) => done(rustix::io::ioctl_fionbio(kept(fd), true)?),
         Request::SeekTo(fd, to) => Outcome::done(rustix::fs::seek(kept(fd), SeekFrom::Start(to))?),
         Request::Read(fd, plan) => reading::follow(kept(fd), plan),
         Request::ReadFile(path, plan) => reading::follow(File::open(path)?.as_fd(), plan),

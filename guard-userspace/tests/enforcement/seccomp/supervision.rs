@@ -1,6 +1,6 @@
 //! The supervisor answers every caller, whatever else is going on.
 
-use std::{fs, process::Command, thread, time::Duration};
+use std::{fs, process::Command};
 
 use serde_json::json;
 
@@ -28,6 +28,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_debugger_in_a_pid_namespace_is_given_way_to),
         Case::new(a_stalled_stderr_holds_no_call_up),
         Case::new(an_open_file_keeps_its_budget_among_thousands_of_closed_ones),
+        Case::new(closed_files_take_no_memory),
         Case::new(a_closed_file_keeps_no_mount_busy),
     ]
 }
@@ -96,10 +97,22 @@ fn an_open_file_keeps_its_budget_among_thousands_of_closed_ones() {
         probe.read(pagemap, Plan::up_to(MIB / 2)),
         Outcome::done(MIB / 2)
     );
-    // Younger files are spared without a look.
-    thread::sleep(Duration::from_millis(1100));
     assert_eq!(probe.must(Request::Flood(ZERO.into(), 1100)), 0);
     assert_eq!(probe.read(pagemap, Plan::STREAM), Outcome::capped(MIB / 2));
+}
+
+fn closed_files_take_no_memory() {
+    let setup = Setup::new();
+    let command = Probe::under(setup.exec_alone(&[]));
+    let keeper = host::process_field(command.pid, "PPid").unwrap();
+    let peak = || {
+        let field = host::process_field(keeper.parse().unwrap(), "VmHWM").unwrap();
+        field.trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+    };
+    assert_eq!(command.must(Request::Flood(ZERO.into(), 10)), 0);
+    let before = peak();
+    assert_eq!(command.must(Request::Flood(ZERO.into(), 3000)), 0);
+    assert!(peak() < before + 6 * MIB, "{before} {}", peak());
 }
 
 fn a_closed_file_keeps_no_mount_busy() {

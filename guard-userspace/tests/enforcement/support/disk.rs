@@ -4,18 +4,36 @@ use std::fs;
 
 use super::{Launch, Scratch, host, skip};
 
-/// ext4 on compressed memory, in which zeros take no room.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+    Btrfs,
+    Tmpfs,
+}
+
+impl Filesystem {
+    pub const ALL: [Self; 4] = [Self::Ext4, Self::Xfs, Self::Btrfs, Self::Tmpfs];
+}
+
+/// On compressed memory, in which zeros take no room.
 pub struct Disk {
     folder: Scratch,
     number: String,
 }
 
 impl Disk {
-    pub fn new(bytes: u64) -> Self {
+    pub fn new(filesystem: Filesystem, bytes: u64) -> Self {
+        Self::with_reserve(filesystem, bytes, 0)
+    }
+
+    /// On ext4, so many per cent are for root alone.
+    pub fn with_reserve(filesystem: Filesystem, bytes: u64, per_cent: u8) -> Self {
         assert!(host::is_guest());
+        let kind = format!("{filesystem:?}").to_lowercase();
         // Some are built in, and some are missing from kernels that do without them.
-        host::shell("for name in lzo_rle crc32c_generic ext4 zram; do modprobe $name; done")
-            .finish();
+        let modules = format!("lzo_rle crc32c_generic zram {kind}");
+        host::shell(&format!("for name in {modules}; do modprobe $name; done")).finish();
         let Ok(number) = fs::read_to_string("/sys/class/zram-control/hot_add") else {
             skip("this kernel has no zram")
         };
@@ -23,13 +41,18 @@ impl Disk {
             folder: Scratch::new(),
             number: number.trim().to_owned(),
         };
-        let (device, mkfs) = (format!("zram{}", disk.number), host::program("mkfs.ext4"));
+        let device = format!("zram{}", disk.number);
         fs::write(format!("/sys/block/{device}/disksize"), bytes.to_string()).unwrap();
-        let script = format!(
-            "{} -q -m 0 -O ^has_journal /dev/{device} && mount -t ext4 /dev/{device} {}",
-            mkfs.display(),
-            disk.path("")
-        );
+        let make = |flags: &str| {
+            let mkfs = host::program(&format!("mkfs.{kind}"));
+            format!("{} -q {flags} /dev/{device} && mount", mkfs.display())
+        };
+        let mount = match filesystem {
+            Filesystem::Ext4 => make(&format!("-m {per_cent} -O ^has_journal")),
+            Filesystem::Xfs | Filesystem::Btrfs => make(""),
+            Filesystem::Tmpfs => format!("mount -o size={bytes}"),
+        };
+        let script = format!("{mount} -t {kind} /dev/{device} {}", disk.path(""));
         host::shell(&script).finish().succeeds();
         disk.folder.open_to_all();
         disk
@@ -39,7 +62,9 @@ impl Disk {
         self.folder.path(name)
     }
 
+    /// To an ordinary user, once all is written back.
     pub fn free_bytes(&self) -> u64 {
+        rustix::fs::syncfs(fs::File::open(self.folder.dir()).unwrap()).unwrap();
         let status = rustix::fs::statvfs(self.folder.dir()).unwrap();
         status.f_bavail * status.f_frsize
     }

@@ -22,7 +22,7 @@ mod wait;
 
 pub use case::{Case, skip};
 pub use cgroup::Cgroup;
-pub use disk::Disk;
+pub use disk::{Disk, Filesystem};
 pub use doctor::Diagnosis;
 pub use finished::Finished;
 pub use guard::Guard;

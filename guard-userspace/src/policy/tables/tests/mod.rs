@@ -159,7 +159,7 @@ fn baseline_stops_each_hazard_and_counts_nothing_busy() {
     let retained = compiled.words.word(random + ruling::LOWEST_RETAINED);
     assert_eq!(retained, 1 << 30);
     use Meter::*;
-    let meters = [Zero, Random, Pagemap, PageFrames, Tracing].map(Meter::bit);
+    let meters = [Zero, Random, Pagemap, PageFrames, ProcessMemory, Tracing].map(Meter::bit);
     assert_eq!(
         compiled.words.word(header::METERS),
         meters.iter().sum::<u64>()
