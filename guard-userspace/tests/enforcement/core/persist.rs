@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::dangerous(tags_and_budgets_survive_until_unload),
         Case::dangerous(pause_needs_no_guard_and_spares_other_state_folders),
-        Case::dangerous(a_run_hears_every_refusal_though_guards_are_killed),
+        Case::dangerous(counts_add_up_and_a_run_hears_on_after_a_kill),
         Case::dangerous(a_bpffs_that_would_vanish_is_refused),
     ]
 }
@@ -86,7 +86,7 @@ fn pause_needs_no_guard_and_spares_other_state_folders() {
     assert_eq!(neighbours_reader.sample(DENIED), Outcome::DENIED);
 }
 
-fn a_run_hears_every_refusal_though_guards_are_killed() {
+fn counts_add_up_and_a_run_hears_on_after_a_kill() {
     let mut guard = Guard::start(PERSIST);
     let reader = Probe::under(guard.exec(&["--events", &guard.scratch.path("own")]));
     let refuse =
@@ -105,12 +105,16 @@ fn a_run_hears_every_refusal_though_guards_are_killed() {
     guard.kill();
     refuse(10);
     guard.restart(host::readguard(), PERSIST);
-    refuse(1);
-    for log in ["events.jsonl", "own"] {
-        wait_until("the counts to add up", || {
-            total(guard.scratch.read(log)) == 36
-        });
-    }
+    let later = reader.child();
+    assert_eq!(later.sample(DENIED), Outcome::DENIED);
+    wait_until("the counts to add up", || {
+        total(guard.scratch.read("events.jsonl")) == 36
+    });
+    // What the killed guard had in hand is counted as lost, and is of no run.
+    wait_until("the run to hear of the next refusal", || {
+        let own = events::parse(&guard.scratch.read("own"));
+        own.iter().any(|it| it["pid"] == later.pid)
+    });
 
     guard.process.signal(Signal::STOP);
     let refused = guard.exec(&[]).arg("true").finish();

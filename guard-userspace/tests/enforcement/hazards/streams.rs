@@ -246,6 +246,7 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         // Emulated, hashing 4 GiB takes minutes.
         Spinner::Sha256sum if !host::is_exact() => (Role::Streams, &["maxDiscarded"]),
         // Some releases drop the zeros, and others keep them as one long number.
+        Spinner::Jq if room == Room::Host => (Role::Baseline, &["maxDiscarded", "maxRetained"]),
         Spinner::Jq => (Role::Baseline, &["maxDiscarded", "maxMemoryShare"]),
         _ => (Role::Baseline, &["maxDiscarded"]),
     };
