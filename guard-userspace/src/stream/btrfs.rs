@@ -32,7 +32,7 @@ impl Backlog {
         }
         self.written[1] += gain;
         let awaited = most.unwrap_or(self.written[0] + self.written[1]);
-        let expected = self.expected.map_or(left, |it| it.saturating_sub(gain));
+        let expected = self.expected.unwrap_or(left).saturating_sub(gain);
         *(self.expected).insert(expected.clamp(left.saturating_sub(awaited), left))
     }
 }
@@ -57,7 +57,7 @@ mod tests {
         let mut left = |shown, gain, intervals| {
             backlog.left_after(shown, gain, None, start + COMMIT_INTERVAL * intervals)
         };
-        assert_eq!([left(900, 0, 0), left(900, 300, 0)], [900, 600]);
+        assert_eq!([left(900, 100, 0), left(900, 200, 0)], [800, 600]);
         assert_eq!(left(600, 100, 1), 500, "the first is committed");
         assert_eq!(
             [left(600, 0, 2), left(600, 0, 3)],

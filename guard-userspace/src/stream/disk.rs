@@ -96,6 +96,7 @@ impl Disk {
         let file = stage.process.handle(&format!("fd/{}", store.number)).ok();
         let file = file.and_then(|it| Some((Cached::of(&it, "", AtFlags::EMPTY_PATH).ok()?, it)));
         let filesystem = all.find(store.device);
+        let size = file.as_ref().map_or(0, |it| it.0.size);
         if let Some((known, file)) = file.filter(|it| it.0.device == store.device) {
             filesystem.ask(file);
             if filesystem.files.len() < MAX_BORROWERS {
@@ -113,7 +114,10 @@ impl Disk {
                 ..Size::default()
             },
         });
+        // What it wrote before it was first measured may not show yet either.
+        let mut gain = 0;
         let writer = (self.0.entry((holding.process, store.device))).or_insert_with(|| {
+            gain = size.min(dirty);
             let (mut threshold, process) = (Errand::default(), stage.process);
             threshold.send(move || Some(kubelet::eviction_threshold(process, &status)));
             Writer {
@@ -125,7 +129,7 @@ impl Disk {
         });
         let is_known = !writer.threshold.is_open();
         let threshold = writer.threshold.answer.filter(|_| is_known).unwrap_or(0);
-        let gain = store.grown - std::mem::replace(&mut writer.grown, store.grown).min(store.grown);
+        gain += store.grown - std::mem::replace(&mut writer.grown, store.grown).min(store.grown);
         let ordinary = bytes(&status, status.f_bavail).saturating_add(filesystem.lent());
         // btrfs counts no inodes, which shows through an overlay too.
         let left = match status.f_files {
