@@ -13,6 +13,8 @@ use crate::verdict::{Kind, RUNAWAY, WHOLE};
 
 /// A stream is measured once it has delivered this much, and lives while it delivers it again.
 pub const BULK: u64 = 1 << 20;
+/// A process's counters are brought up to date in batches of 64 pages.
+pub const NOISE: u64 = 256 << 10;
 const SECOND_NS: u64 = 1_000_000_000;
 /// How long that may take.
 pub const PAUSE_NS: u64 = 10 * SECOND_NS;
@@ -76,6 +78,9 @@ pub struct Notice {
 }
 
 /// One harm of one stream, as it was last measured. Sizes are in bytes.
+///
+/// A run has one too while a crowd of its streams has taken memory down to the margin.
+/// That holds only the time at which it lapses, in `next_at`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Gauge {
@@ -114,6 +119,13 @@ impl Gauge {
     pub fn is_runaway(&self, bytes: u64, request: u64) -> bool {
         self.follows > FOLLOWS && bytes + request >= self.follows
     }
+}
+
+/// Whether a reader that has grown this much since its second read keeps what it has `streamed`.
+/// One that drops each `request` may have the last two for a moment.
+#[inline(always)]
+pub fn is_kept(growth: u64, streamed: u64, request: u64) -> bool {
+    growth >= (NOISE + 2 * request).max(streamed / 2)
 }
 
 #[derive(Debug, Default, Zeroable)]
@@ -188,7 +200,12 @@ impl Stream {
 
     #[inline(always)]
     pub fn is_bulk(&self, bytes: u64) -> bool {
-        bytes.saturating_sub(self.origin.get()) >= BULK
+        self.streamed(bytes) >= BULK
+    }
+
+    #[inline(always)]
+    pub fn streamed(&self, bytes: u64) -> u64 {
+        bytes.saturating_sub(self.origin.get())
     }
 
     #[inline(always)]
@@ -220,10 +237,14 @@ impl Stream {
     /// Judges it by how much its reader and their ancestors have grown, who may need two copies.
     #[inline(always)]
     pub fn presume(&self, growth: u64, bytes: u64, memory_limit: u64) {
-        if growth.min(bytes.saturating_sub(self.origin.get())) >= memory_limit / 3 {
-            let level = &self.levels[Harm::Memory as usize];
-            level.set(level.get() | RUNAWAY);
+        if growth.min(self.streamed(bytes)) >= memory_limit / 3 {
+            self.mark_runaway();
         }
+    }
+
+    #[inline(always)]
+    pub fn mark_runaway(&self) {
+        self.levels[Harm::Memory as usize].update(|level| level | RUNAWAY);
     }
 
     /// Whether to send a [`Notice`] now. A young stream may send them faster, since it

@@ -71,7 +71,7 @@ pub static RECORDS: RingBuf<Record, RING_BYTES> = RingBuf::new();
 #[btf_map]
 pub static NOTICES: RingBuf<Notice, { 128 << 10 }> = RingBuf::new();
 
-/// By the address of the open file, and the harm. Only user space writes them.
+/// By the address of the open file or by the run, and the harm. Only user space writes them.
 #[btf_map]
 pub static GAUGES: LazyHashMap<[u64; 2], Gauge, { Harm::ALL.len() * MAX_STREAMS }> = HashMap::new();
 

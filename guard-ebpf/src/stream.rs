@@ -3,7 +3,8 @@
 
 use guard_common::{
     budget::ReadCall,
-    stream::{Harm, Notice},
+    slot::FileSlot,
+    stream::{self, Harm, NOISE, Notice},
     table::{Table, annex, ruling},
 };
 
@@ -16,6 +17,7 @@ use crate::{
 
 const NOTICE: u64 = 1;
 const DUE: u64 = 2;
+const MAY_BE_IN_CROWD: u64 = 4;
 /// A guard that runs takes each notice at once. One stream sends this many in 40 ms.
 const BACKLOG: u64 = 8 * size_of::<Notice>() as u64;
 
@@ -27,6 +29,9 @@ pub fn follow(table: Policies, file: File, ruling: u32, request: ReadCall) {
     }
     if needs & DUE != 0 {
         rg_stand_in(file.0);
+    }
+    if needs & MAY_BE_IN_CROWD != 0 {
+        rg_judge_in_crowd(file.0, request.bytes);
     }
 }
 
@@ -42,8 +47,11 @@ extern "C" fn rg_follow(ruling: u64, file: u64, request: u64) -> u64 {
     }
     let now = kernel::now_ns();
     open.follow_stream(now);
-    if !open.stream.is_bulk(open.bytes.get()) {
+    if open.stream.streamed(open.bytes.get()) < NOISE {
         return 0;
+    }
+    if !open.stream.is_bulk(open.bytes.get()) {
+        return MAY_BE_IN_CROWD;
     }
     let (mut is_limited, mut is_due) = (false, false);
     for harm in Harm::ALL {
@@ -53,7 +61,7 @@ extern "C" fn rg_follow(ruling: u64, file: u64, request: u64) -> u64 {
         }
     }
     let wants_notice = is_limited && open.stream.wants_notice(now, is_due);
-    (NOTICE * u64::from(wants_notice)) | (DUE * u64::from(is_due))
+    (NOTICE * u64::from(wants_notice)) | (DUE * u64::from(is_due)) | MAY_BE_IN_CROWD
 }
 
 /// Returns whether a new gauge is due. Inlined for each harm, it would outgrow the stack.
@@ -88,6 +96,25 @@ extern "C" fn rg_stand_in(file: u64) -> u64 {
     if open.stream.is_neglected(gauge, open.bytes.get(), limit) {
         let growth = retention::growth(File(file));
         open.stream.presume(growth, open.bytes.get(), limit);
+    }
+    0
+}
+
+/// A crowd would use up the margin before the guard had measured each of its streams twice.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rg_judge_in_crowd(file: u64, request: u64) -> u64 {
+    let Some(FileSlot { open, charge }) = maps::file(file) else {
+        return 0;
+    };
+    let crowd = maps::gauge([charge.get().run, Harm::Memory as u64]);
+    if crowd.is_none_or(|it| it.next_at < kernel::now_ns()) {
+        return 0;
+    }
+    let memory = Task::current().memory();
+    let growth = open.retention.holders[0].growth(memory.0, memory.private_bytes());
+    if stream::is_kept(growth, open.stream.streamed(open.bytes.get()), request) {
+        open.stream.mark_runaway();
     }
     0
 }

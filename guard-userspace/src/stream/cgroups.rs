@@ -22,7 +22,7 @@ use crate::{
 const UNLIMITED: u64 = 1 << 62;
 
 #[derive(Debug, PartialEq)]
-struct Version {
+pub(super) struct Version {
     controller: &'static str,
     limits: &'static [&'static str],
     /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
@@ -93,10 +93,14 @@ impl Hierarchy {
         }
     }
 
+    pub(super) fn mounts(&self) -> Option<&(&'static Version, Vec<Mount>)> {
+        let views = [Path::new("/proc/self"), Path::new("/proc/1")];
+        self.0.get_or_init(|| find(&views)).as_ref()
+    }
+
     /// The limits around a process, innermost first. It is an error if there may be some that cannot be seen.
     pub fn bounds(&self, process: Thread) -> io::Result<Vec<Bound>> {
-        let views = [Path::new("/proc/self"), Path::new("/proc/1")];
-        let found = self.0.get_or_init(|| find(&views)).as_ref();
+        let found = self.mounts();
         let cgroup = match found {
             Some((version, _)) => process.cgroup(version.controller),
             None => VERSIONS.iter().find_map(|it| process.cgroup(it.controller)),

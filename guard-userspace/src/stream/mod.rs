@@ -47,6 +47,11 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Does the dear part of a first measurement now. Only the first call costs anything.
+    pub fn find_cgroups(&self) {
+        self.cgroups.mounts();
+    }
+
     /// How much more memory a process can take.
     pub fn memory_left_to(&self, process: Thread) -> io::Result<u64> {
         memory::left_to(process, &self.cgroups)
@@ -71,6 +76,8 @@ struct Stream {
     measurements: u32,
     /// Of all that it draws on, at the last measurement.
     least_left: u64,
+    /// Whether a crowd had then taken some of that memory down to the margin.
+    is_overrun: bool,
 }
 
 impl Default for Watch {
@@ -100,6 +107,11 @@ impl Watch {
             |it: &Stream| it.measurements <= FIRST_MEASUREMENTS && it.least_left <= coming;
         self.stream.as_ref().is_some_and(is_untried)
             || self.gauges.iter().any(|it| it.is_runaway(bytes, coming))
+    }
+
+    /// Whether a crowd of streams has taken the memory that this one draws on down to the margin.
+    pub fn is_overrun(&self) -> bool {
+        self.stream.as_ref().is_some_and(|it| it.is_overrun)
     }
 
     pub fn age(&self) -> Duration {
@@ -150,6 +162,7 @@ impl Stream {
             first: (Instant::now(), streamed),
             measurements: 0,
             least_left: u64::MAX,
+            is_overrun: false,
         }
     }
 
@@ -184,6 +197,10 @@ impl Stream {
                 }
             };
             let measure = self.judge(&supplies, streamed, limit, resources);
+            if harm == Harm::Memory {
+                let ledger = lock(&resources.ledger);
+                self.is_overrun = supplies.iter().any(|it| ledger.is_overrun(&it.pool));
+            }
             // A file may be opened, or a consumer found, at the next look.
             measure.within(gauge::first_strides(streamed))
         })

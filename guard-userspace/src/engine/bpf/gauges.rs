@@ -1,7 +1,7 @@
 //! Answers the hooks' notices with gauges, on a thread that nothing else can hold up.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, PipeReader, PipeWriter},
     mem::offset_of,
     os::fd::AsFd,
@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use bytemuck::Zeroable;
 use guard_common::{
     share::Charge,
     slot::FileSlot,
@@ -22,13 +23,16 @@ use super::maps::{self, Hash, MapSet, Plain};
 use crate::{
     event::model::run_name,
     stream::{Hierarchy, Resources, Watch},
-    sys::wait,
+    sys::{host::monotonic_ns, wait},
 };
 
 /// A stream that lives sends notices far more often than this.
 const LONGEST_SILENCE: Duration = Duration::from_nanos(6 * LONGEST_NOTICE_GAP_NS);
 
 const SWEEP_REST: Duration = Duration::from_secs(1);
+
+/// How long the hooks judge a crowd by themselves. A stream that comes later is measured, which renews it.
+const CROWD_NS: u64 = 100_000_000;
 
 /// A [`FileSlot`], and two of its words.
 type SlotWords = [u64; size_of::<FileSlot>() / 8];
@@ -85,6 +89,8 @@ fn take_notices(ring: &mut RingBuf<MapData>) -> Vec<Notice> {
 struct Board {
     /// By file, each with its run.
     watches: HashMap<u64, (u64, Watch)>,
+    /// The runs that have a gauge of their own.
+    crowds: HashSet<u64>,
     swept: Instant,
     gauges: Hash<[u64; 2], Gauge>,
     files: Hash<u64, SlotWords>,
@@ -97,6 +103,7 @@ impl Board {
         let inherited = maps::keys::<[u64; 2], _>(&gauges).into_iter();
         Ok(Self {
             watches: (inherited.map(|[file, _]| (file, Default::default()))).collect(),
+            crowds: HashSet::new(),
             swept: Instant::now(),
             gauges,
             files: maps.view("FILES")?,
@@ -123,6 +130,19 @@ impl Board {
                 watch.make_due();
             }
         }
+        if watch.is_overrun() {
+            self.leave_crowd_to_hooks(slot[RUN]);
+        }
+    }
+
+    fn leave_crowd_to_hooks(&mut self, run: u64) {
+        let gauge = Gauge {
+            next_at: monotonic_ns() + CROWD_NS,
+            ..Gauge::zeroed()
+        };
+        // Without room for it, each stream is still measured in its turn.
+        let _ = self.gauges.insert(crowd_key(run), Plain(gauge), 0);
+        self.crowds.insert(run);
     }
 
     /// A run may have as many watches as are still free, so one that floods leaves half.
@@ -149,6 +169,14 @@ impl Board {
 
     fn drop_ended_streams(&mut self) {
         self.swept = Instant::now();
+        self.crowds.retain(|&run| {
+            let gauge = self.gauges.get(&crowd_key(run), 0);
+            let holds = gauge.is_ok_and(|it| it.0.next_at >= monotonic_ns());
+            if !holds {
+                let _ = self.gauges.remove(&crowd_key(run));
+            }
+            holds
+        });
         self.watches.retain(|&file, (_, watch)| {
             let lives = watch.age() < LONGEST_SILENCE && self.files.get(&Plain(file), 0).is_ok();
             for harm in Harm::ALL.into_iter().filter(|_| !lives) {
@@ -157,4 +185,8 @@ impl Board {
             lives
         });
     }
+}
+
+fn crowd_key(run: u64) -> Plain<[u64; 2]> {
+    Plain([run, Harm::Memory as u64])
 }

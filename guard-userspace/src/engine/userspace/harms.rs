@@ -14,9 +14,13 @@ use crate::{
     sys::host::monotonic_ns,
 };
 
-/// Most open files never become a stream, and so stay small.
 #[derive(Default)]
-pub struct Harms(Option<Box<Watch>>);
+pub struct Harms {
+    /// Most open files never become a stream, and so stay small.
+    watch: Option<Box<Watch>>,
+    /// Its first MiB is measured too.
+    pub is_urgent: bool,
+}
 
 impl Harms {
     /// Sets the stream's levels for a read of `request` bytes by `process`.
@@ -30,7 +34,7 @@ impl Harms {
     ) {
         open.follow_stream(monotonic_ns());
         let (stream, bytes) = (&open.stream, open.bytes.get());
-        if !stream.is_bulk(bytes) {
+        if !stream.is_bulk(bytes) && !self.is_urgent {
             return;
         }
         let lowest = |harm| {
@@ -50,7 +54,7 @@ impl Harms {
         if notice.limits == [u64::MAX; Harm::ALL.len()] {
             return;
         }
-        let watch = self.0.get_or_insert_default();
+        let watch = self.watch.get_or_insert_default();
         watch.update(&notice, request, resources);
         for harm in Harm::ALL {
             stream.consult(harm, Some(watch.gauge(harm)), bytes, request);
@@ -58,12 +62,12 @@ impl Harms {
     }
 
     pub fn are_near(&self, bytes: u64, coming: u64) -> bool {
-        (self.0.as_ref()).is_some_and(|watch| watch.is_near_harm(bytes, coming))
+        (self.watch.as_ref()).is_some_and(|watch| watch.is_near_harm(bytes, coming))
     }
 
     /// The measurement behind a limit of this kind, or zeros.
     pub fn gauge(&self, kind: Kind) -> Gauge {
-        let found = self.0.as_ref().zip(Harm::of(kind));
+        let found = self.watch.as_ref().zip(Harm::of(kind));
         found.map_or_else(Gauge::zeroed, |(watch, harm)| *watch.gauge(harm))
     }
 }

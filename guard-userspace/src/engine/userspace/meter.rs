@@ -45,7 +45,7 @@ pub struct Meter {
     pub process: u32,
     /// A read whose result will show in where the next one starts.
     unsettled: Option<Reading>,
-    harms: Harms,
+    pub harms: Harms,
     /// The walk that its last sequential read was part of.
     walk: Option<Arc<Mutex<Walk>>>,
     /// The audited cap that the file has passed, and who has heard of it.

@@ -70,11 +70,16 @@ pub struct Heritage {
     pub executables: Vec<u64>,
     /// The keeper of a nested run that enforces our policies on it, in our place.
     pub nested_keeper: Option<u32>,
+    /// When the parent started, or 0 if that is no member.
+    pub parent_started: u64,
 }
 
 pub struct Member {
     pub pid: u32,
-    started: u64,
+    /// In clock ticks.
+    pub started: u64,
+    /// Its pages when it was found.
+    first_resident: u64,
     /// It is the command, or the process that was attached to.
     pub is_first: bool,
     pub has_had_children: bool,
@@ -84,6 +89,8 @@ pub struct Member {
     pub descriptors: Descriptors,
     pub heritage: Heritage,
     pub suspicion: Suspicion,
+    /// The last scan has found a ruled file, and that it keeps what it reads.
+    pub is_hoarding: bool,
     found: Instant,
     scan: Scan,
     urgency: Urgency,
@@ -111,6 +118,7 @@ impl Member {
         Self {
             pid,
             started: stat.starttime,
+            first_resident: stat.rss,
             is_first,
             has_had_children: stat.cminflt != 0,
             view: Thread(pid),
@@ -118,6 +126,7 @@ impl Member {
             descriptors: Descriptors::default(),
             heritage,
             suspicion: Suspicion::default(),
+            is_hoarding: false,
             found: now,
             scan: Scan {
                 at: now,
@@ -159,7 +168,10 @@ impl Member {
     pub fn bequeath(&mut self, run: &Run) -> Heritage {
         self.has_had_children = true;
         self.note_program(run);
-        self.heritage.clone()
+        Heritage {
+            parent_started: self.started,
+            ..self.heritage.clone()
+        }
     }
 
     /// Notes the program that it runs now, if a policy excludes that.
@@ -273,6 +285,8 @@ impl Member {
         }
         let stat = self.scan.stat.insert(Box::new(self.stat()?));
         self.has_had_children |= stat.cminflt != 0;
+        let grown = stat.rss.saturating_sub(self.first_resident) * procfs::page_size();
+        self.is_hoarding = interval.bytes >= WORTH_A_SCAN && grown >= after.bytes / 2;
         let own_bytes = (stat.cminflt != 0).then(|| readers::bytes_read_by_threads(self.view));
         let own_before = std::mem::replace(&mut self.scan.own_bytes, own_bytes);
         if let Some(previous) = previous {

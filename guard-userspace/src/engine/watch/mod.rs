@@ -5,7 +5,7 @@
 //! [`activity`]. When one reads much, it lists its [`descriptors`] and makes an [`estimate`]
 //! for each [`ruled_file`]. Past a limit, the [`tracer`] takes hold of the reading thread,
 //! checks the estimate during a short [`probation`], and then fails the reads. A reader that
-//! is [`untraceable`] can only be killed.
+//! is [`untraceable`] can only be killed. In a [`stampede`], all are held before they are looked at.
 
 mod activity;
 mod alarms;
@@ -19,6 +19,7 @@ mod proof;
 mod readers;
 mod roots;
 mod ruled_file;
+mod stampede;
 mod suspect;
 mod tracer;
 mod untraceable;

@@ -4,7 +4,7 @@ use std::{slice, sync::Arc, time::Instant};
 
 use guard_common::{
     decision::{Access, Blocking},
-    stream::BULK,
+    stream::{BULK, Harm},
     table::annex,
     verdict::{Kind, Usage},
 };
@@ -107,6 +107,12 @@ impl RuledFile {
     pub fn is_walked_at(&self, offset: u64) -> bool {
         self.interest.lowest(annex::LOWEST_WALKED) != u64::MAX
             && offset <= self.meter.open.bytes.get()
+    }
+
+    /// Its lowest `maxMemoryShare`.
+    pub fn memory_share(&self) -> Option<u64> {
+        let share = (self.interest).lowest(annex::LOWEST_HARMS + Harm::Memory as u32);
+        (share != u64::MAX).then_some(share)
     }
 
     pub fn is_held(&self, now: Instant) -> bool {

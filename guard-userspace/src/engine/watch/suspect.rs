@@ -24,6 +24,8 @@ const STREAM_TRIP: Duration = Duration::from_millis(2500);
 const NEXT_FILE: Duration = Duration::from_millis(500);
 /// How long a precaution outlasts the last sign of danger.
 const PRECAUTION: Duration = Duration::from_millis(250);
+/// In a crowd, that time can pass between two calls.
+const PRECAUTION_CALLS: u32 = 32;
 /// A look that finds danger, and the tracing, can be this many looks late on a busy host.
 /// That does not hold for calls so large that each is a look of its own.
 const LATE_LOOKS: u64 = 6;
@@ -38,10 +40,21 @@ pub struct Suspicion {
     traced_until: Option<Instant>,
     /// How much it may read, at its own speed, before it can be traced.
     reach: u64,
+    /// How many more calls it stays traced for, as a precaution.
+    calls_left: u32,
+    /// It has been held in a crowd, and is measured from its first byte.
+    is_in_crowd: bool,
+    /// It was then let go.
+    pub is_cleared: bool,
     pub untraceable: Untraceable,
 }
 
 impl Suspicion {
+    /// `reach` is how much the whole crowd may take.
+    pub fn hold_in_crowd(&mut self, reach: u64) {
+        (self.reach, self.calls_left, self.is_in_crowd) = (reach, PRECAUTION_CALLS, true);
+    }
+
     fn trace_until(&mut self, end: Instant) {
         self.traced_until = self.traced_until.max(Some(end));
     }
@@ -127,13 +140,16 @@ impl Member {
         }
     }
 
-    /// Whether its traced threads must stay so.
+    /// Whether its traced threads must stay so, now that one has ended a call.
     pub fn needs_tracing(&mut self, now: Instant) -> bool {
+        self.suspicion.calls_left = self.suspicion.calls_left.saturating_sub(1);
         let is_needed = self.suspicion.probation.is_some()
+            || self.suspicion.calls_left != 0
             || self.suspicion.traced_until.is_some_and(|end| now < end)
             || self.descriptors.files().any(|file| file.is_held(now));
         if !is_needed {
             self.suspicion.readers = Readers::default();
+            self.suspicion.is_cleared |= std::mem::take(&mut self.suspicion.is_in_crowd);
         }
         is_needed
     }
@@ -177,13 +193,20 @@ impl Member {
             }
         }
         file.meter.pass_to(syscall.thread);
+        file.meter.harms.is_urgent = self.suspicion.is_in_crowd;
         let usage = file.usage(reading, &context.resources);
         if file.meter.is_near_harm(self.suspicion.reach) {
             self.suspicion.trace_until(now + PRECAUTION);
+            self.suspicion.calls_left = PRECAUTION_CALLS;
         }
         // What is still unproven may be another file's.
         let is_proven =
             file.estimate.unproven == 0 || file.is_held(now) || file.is_denied().is_some();
+        // One that was held in a crowd has had no probation yet.
+        if !is_proven && let Some(finding) = file.finding(usage) {
+            let begin = || Probation::new(number, finding.kind, file.name(), finding.is_enforced);
+            self.suspicion.probation.get_or_insert_with(begin);
+        }
         let Some(refusal) = is_proven
             .then(|| file.judge(usage, Means::FailCall))
             .flatten()

@@ -77,12 +77,17 @@ impl Tracer {
         if thread.process().ok() != Some(member.pid) || member.stat().is_none() {
             return Err(rustix::io::Errno::SRCH.into());
         }
+        self.seize(member.pid, thread)
+    }
+
+    /// The same, for a thread that is known to be of this `process`.
+    pub fn seize(&mut self, process: u32, thread: Thread) -> io::Result<()> {
         match ptrace::seize(thread, 0) {
             Err(_) if self.held.contains_key(&thread) => Ok(()),
             seized => {
                 // The seccomp engine, beside which we may run, traces every thread from this one.
                 seized.or_else(|error| ptrace::is_ours(thread).then_some(()).ok_or(error))?;
-                self.held.insert(thread, (member.pid, Phase::Seized));
+                self.held.insert(thread, (process, Phase::Seized));
                 ptrace::interrupt(thread)
             }
         }

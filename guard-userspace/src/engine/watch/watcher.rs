@@ -15,6 +15,7 @@ use super::{
     census::Census,
     member::{Context, Heritage, Member, Urgency},
     roots::Root,
+    stampede::{Crowd, LEAST_CROWD},
     tracer,
     witness::Witness,
 };
@@ -104,6 +105,7 @@ impl Watcher {
                 Some(its) => urgency = urgency.max(its),
                 None => _ = self.members.remove(&pid),
             }
+            self.head_off_stampede(pid);
         }
         if self.grown.is_some_and(|at| now < at + AFTER_A_START) {
             urgency = urgency.max(Urgency::Awake);
@@ -134,6 +136,19 @@ impl Watcher {
             self.polled.push(pid);
         }
         Some(urgency)
+    }
+
+    /// `pid` has just been looked at.
+    fn head_off_stampede(&mut self, pid: u32) {
+        let member = self.members.get_mut(&pid);
+        if member.is_some_and(|it| std::mem::take(&mut it.is_hoarding))
+            && let Some(crowd) = Crowd::around(pid, &self.members, &self.context)
+        {
+            // Those that are known come first, which frees the CPU for finding the rest.
+            crowd.hold(&mut self.members, &self.census, &mut self.context);
+            self.admit_newcomers(Instant::now());
+            crowd.hold(&mut self.members, &self.census, &mut self.context);
+        }
     }
 
     fn pause(&mut self, urgency: Urgency, now: Instant) -> Duration {
@@ -190,6 +205,10 @@ impl Watcher {
                 .insert(pid, Member::new(&stat, heritage, is_first, now));
             self.poll(pid);
             self.grown = Some(now);
+            if self.members.len() == LEAST_CROWD {
+                // A stampede would leave no time for this.
+                self.context.resources.find_cgroups();
+            }
             self.alarms.iter_mut().for_each(|it| it.vindicate(now));
         }
     }

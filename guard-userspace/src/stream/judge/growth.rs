@@ -1,9 +1,7 @@
 //! How much of one holder's growth a stream accounts for.
 
-use guard_common::stream::BULK;
+use guard_common::stream::{BULK, NOISE};
 
-/// A process's counters are brought up to date in batches of 64 pages.
-pub const NOISE: u64 = 256 << 10;
 /// A holder that has not grown while this much went by has stopped. Pipes and blocks hide less.
 const PATIENCE: u64 = 2 * BULK;
 /// A buffer that is freed and made anew is no growth, up to this size.

@@ -3,6 +3,7 @@
 //! A stream is to blame only while something that [holds](Holding) its bytes is growing.
 //! Such a stream is a runaway once no more than a margin is left of a [`Pool`] that it draws on.
 
+mod crowd;
 mod growth;
 #[cfg(test)]
 mod simulation;
@@ -13,10 +14,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_common::stream::{BULK, PAUSE_NS};
+use guard_common::stream::{BULK, NOISE, PAUSE_NS};
 
-use self::growth::{Growth, NOISE};
 pub use self::growth::{Holding, Role, Size};
+use self::{crowd::Crowd, growth::Growth};
 
 /// How long a refusal may take: the hooks ask for a measurement every 5 ms at most, the watcher
 /// looks every 4 ms, and the answer may have to wait for the next turn.
@@ -68,6 +69,7 @@ struct Page {
     draw: Draw,
     /// By account: when it was last measured, and what it had taken since the time before.
     steps: HashMap<u64, (Instant, u64)>,
+    crowd: Crowd,
 }
 
 /// Running totals, of which only differences mean anything.
@@ -136,6 +138,13 @@ impl Blame {
 }
 
 impl Ledger {
+    /// Whether a crowd had taken this pool down to its margin, at the last measurement.
+    pub fn is_overrun(&self, pool: &Pool) -> bool {
+        self.pools
+            .get(pool)
+            .is_some_and(|it| it.crowd.is_at_margin())
+    }
+
     fn page(&mut self, pool: &Pool, now: Instant) -> &mut Page {
         if !self.pools.contains_key(pool) {
             self.pools.retain(|_, page| is_recent(page.used, now));
@@ -144,6 +153,7 @@ impl Ledger {
             used: now,
             draw: Draw::default(),
             steps: HashMap::new(),
+            crowd: Crowd::default(),
         });
         page.used = now;
         page
@@ -189,7 +199,9 @@ impl Account {
         let left = supply.left;
         self.most_left = self.most_left.max(left);
         let fall = self.most_left - left;
-        let Page { draw, steps, .. } = ledger.page(&supply.pool, now);
+        let page = ledger.page(&supply.pool, now);
+        page.crowd.note(self.number, self.most_left, left, now);
+        let Page { draw, steps, .. } = page;
         let own = self.follow_holders(&supply.holdings, streamed, fall, draw);
         draw.taken += own.rise;
         draw.copies += own.copies.saturating_sub(self.last.copies);
@@ -314,8 +326,7 @@ impl Account {
         let threshold = Some(supply.threshold).filter(|&it| it < self.most_left);
         let left = supply.left.saturating_sub(threshold.unwrap_or(0));
         let room = left + used;
-        let cushion = (room / CUSHION_PARTS).clamp(LEAST_CUSHION, MOST_CUSHION);
-        let spare = left.saturating_sub(cushion + copies + self.in_flight);
+        let spare = left.saturating_sub(cushion(room) + copies + self.in_flight);
         match supply.pool {
             Pool::Filesystem(_) => spare,
             _ => spare.min((CEILING.max(room / 100 * CEILING_PER_CENT)).saturating_sub(used)),
@@ -332,6 +343,11 @@ struct Totals {
     copies: u64,
     to_unseen: u64,
     is_growing: bool,
+}
+
+/// `room` is what would be left without the streams.
+fn cushion(room: u64) -> u64 {
+    (room / CUSHION_PARTS).clamp(LEAST_CUSHION, MOST_CUSHION)
 }
 
 /// `amount * some / all`.

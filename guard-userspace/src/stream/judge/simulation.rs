@@ -6,6 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use guard_common::stream::is_kept;
 
 use super::{Account, Blame, Holding, Ledger, Pool, Role, Size, Supply};
 
@@ -14,6 +15,8 @@ const GIB: u64 = 1 << 30;
 const TICK: Duration = Duration::from_millis(1);
 /// The least time between two of a stream's requests for a measurement.
 const NOTICE_GAP: u64 = 5;
+/// How long the hooks judge a crowd by themselves.
+const CROWD_TICKS: u64 = 100;
 const CPUS: usize = 4;
 
 /// What becomes of a stream's bytes.
@@ -107,7 +110,7 @@ impl Host {
         let mut streams: Vec<_> = self.jobs.iter().map(|_| Stream::default()).collect();
         let mut waiting: Vec<_> = (0..self.jobs.len()).collect();
         let (mut runnable, mut notices) = (VecDeque::new(), VecDeque::new());
-        let (mut held, mut least_left) = (0, Some(self.room));
+        let (mut held, mut least_left, mut crowd_until) = (0, Some(self.room), 0);
         for tick in 0.. {
             runnable.extend(waiting.extract_if(.., |index| self.jobs[*index].starts <= tick));
             if runnable.is_empty() && waiting.is_empty() || least_left.is_none() {
@@ -120,9 +123,10 @@ impl Host {
                 let index = runnable.pop_front().unwrap();
                 let (job, stream) = (self.jobs[index], &mut streams[index]);
                 let request = job.speed.min(job.total - stream.streamed);
-                stream.is_refused = stream
-                    .stop_at
-                    .is_some_and(|at| stream.streamed + request >= at);
+                let is_in_crowd = tick < crowd_until && job.role() == Role::Reader;
+                stream.is_refused = is_in_crowd
+                    && is_kept(stream.size.now, stream.streamed, request)
+                    || (stream.stop_at).is_some_and(|at| stream.streamed + request >= at);
                 if stream.is_refused {
                     note(held + 2 * stream.size.now * u64::from(job.role() == Role::Harness));
                     continue;
@@ -164,6 +168,9 @@ impl Host {
                 let stop = verdict.blame.filter(Blame::is_countable);
                 stream.stop_at = stop.map(|it| stream.streamed + it.allowance);
                 stream.was_blamed |= verdict.blame.is_some();
+                if ledger.is_overrun(&self.pool) {
+                    crowd_until = tick + CROWD_TICKS;
+                }
             }
         }
         Outcome {
@@ -247,6 +254,41 @@ fn no_runaway_reaches_the_end() {
             assert!(outcome.streams.iter().all(|it| it.is_refused));
         }
     });
+}
+
+#[test]
+fn a_crowd_with_a_few_mib_for_each_is_stopped_and_its_bystanders_are_not() {
+    for seed in 0..100 {
+        let random = &mut Rng::with_seed(seed);
+        let (count, speed) = (about(random, 32, 501), about(random, 16 << 10, 128 << 10));
+        // They start together, or one after another.
+        let gap = random.u64(..=1) * 2 * MIB / speed / CPUS as u64;
+        let job = |index: u64| {
+            let (fate, total) = match index % 8 {
+                0 => (Fate::Dropped, 8 * MIB),
+                _ => (Fate::Kept(Role::Reader, 8), u64::MAX),
+            };
+            Job {
+                fate,
+                total,
+                speed,
+                starts: index * gap,
+            }
+        };
+        let host = Host {
+            pool: Pool::HostMemory,
+            room: count * random.u64(2..=6) * MIB,
+            jobs: (0..count).map(job).collect(),
+            neighbour: (0, 0),
+            leap: (0, 0),
+            lag: random.u64(..=4),
+        };
+        let outcome = host.run();
+        assert!(outcome.least_left.is_some(), "seed {seed}");
+        for (job, stream) in host.jobs.iter().zip(outcome.streams) {
+            assert_eq!(stream.is_refused, job.fate != Fate::Dropped);
+        }
+    }
 }
 
 #[test]

@@ -76,7 +76,7 @@ pub fn cases() -> Vec<Case> {
         memory_is_left,
         in_both_rooms(&HOARDERS).chain(more.map(|it| (it, Room::Limited))),
     )
-    .chain(Case::each(a_crowd_is_stopped, [48, 128]).map(|it| it.beyond(&[Engine::Watch])))
+    .chain(Case::each(a_crowd_is_stopped, [48, 128]))
     .chain([Case::new(a_holder_in_another_cgroup_is_found)])
     .chain(Case::each(
         it_ends,
@@ -187,20 +187,27 @@ fn memory_is_left((hoarder, room): (Hoarder, Room)) {
     );
 }
 
-/// Each keeps what it reads, and all start at once.
+/// A pool of workers that all get their work at once. Each keeps what it reads.
 fn a_crowd_is_stopped(count: usize) {
+    // The watcher gets no more of a CPU than each of them. Emulation slows it a hundred times, and
+    // the filling of memory only fifteen, so this puts the two back in proportion.
+    let work = if host::engine() == Engine::Watch {
+        6_000
+    } else {
+        0
+    };
     let program = format!(
-        r#"$GUARD python3 -c 'import os, signal
+        r#"$GUARD python3 -c 'import os, signal, time
 (gate, opener), (reports, reporter), members = os.pipe(), os.pipe(), []
 for _ in range({count}):
     if (member := os.fork()) == 0:
         os.close(opener); os.read(gate, 1)
         zero, kept = os.open("/dev/zero", 0), []
         try:
-            while True: kept.append(os.read(zero, 1 << 16))
+            while True: kept.append(os.read(zero, 1 << 16)); sum(range({work}))
         except OSError: os.write(reporter, b"."); os.close(reporter); signal.pause()
     members.append(member)
-os.close(opener); os.close(reporter)
+time.sleep(1); os.close(opener); os.close(reporter)
 print(len(open(reports).read()), "refused")
 for member in members: os.kill(member, signal.SIGKILL)'"#
     );
