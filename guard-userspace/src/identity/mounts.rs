@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::sys::file;
+
 pub struct Mount {
     /// The part of the filesystem that is mounted: `/`, unless it is a bind mount.
     pub root: PathBuf,
@@ -55,7 +57,7 @@ impl Mount {
 
     /// Mount points are any bytes, escaped, and the `procfs` crate keeps neither.
     fn all(process: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Self> {
-        let table = fs::read(process.join("mountinfo")).unwrap_or_default();
+        let table = file::read_generated(process.join("mountinfo")).unwrap_or_default();
         let lines = table
             .split(|&byte| byte == b'\n')
             .filter(|line| is_wanted(line));

@@ -1,6 +1,6 @@
 //! What is left of memory, to each process that holds a stream's bytes.
 
-use std::{collections::HashMap, fs, io};
+use std::{collections::HashMap, io};
 
 use guard_common::stream::Harm;
 
@@ -10,7 +10,10 @@ use super::{
     judge::{Holding, Pool, Role, Size, Supply},
     warn_if_hidden,
 };
-use crate::sys::thread::{Fields, Thread};
+use crate::sys::{
+    file,
+    thread::{Fields, Thread},
+};
 
 /// What `/proc/meminfo` says, in bytes.
 #[derive(Clone, Copy)]
@@ -25,7 +28,7 @@ pub struct HostMemory {
 
 impl HostMemory {
     pub fn now() -> io::Result<Self> {
-        let fields = Fields(fs::read("/proc/meminfo")?);
+        let fields = Fields(file::read_generated("/proc/meminfo")?);
         let sum = |names: &[&str]| -> u64 {
             (names
                 .iter()

@@ -1,7 +1,8 @@
 //! Coping with files that others may move or delete.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::Path,
 };
@@ -10,6 +11,15 @@ use rustix::{
     fs::{AtFlags, FileType, StatxFlags, makedev},
     io::Errno,
 };
+
+/// For a file in `/proc`. `fs::read` would ask for its size, which is 0, and then begin with 32 bytes.
+pub fn read_generated(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    fs::File::open(path)?
+        .take(u64::MAX)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
 
 /// What is known of a file without asking its server, which may hang.
 #[derive(Clone, Copy, Debug)]

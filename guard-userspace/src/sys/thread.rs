@@ -1,8 +1,7 @@
 //! A thread of another process, as `/proc` shows it.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs, io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     str::FromStr,
@@ -13,7 +12,7 @@ use rustix::{
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::file::Cached;
+use super::file::{self, Cached};
 use crate::text;
 
 /// By its id in our pid namespace, which must be that of `/proc`.
@@ -61,12 +60,7 @@ impl Thread {
     }
 
     pub fn read(self, name: &str) -> io::Result<Vec<u8>> {
-        // `fs::read` would ask for a size, which is 0, and then begin with 32 bytes.
-        let mut bytes = Vec::with_capacity(2048);
-        fs::File::open(self.path(name))?
-            .take(u64::MAX)
-            .read_to_end(&mut bytes)?;
-        Ok(bytes)
+        file::read_generated(self.path(name))
     }
 
     pub fn status(self) -> io::Result<Fields> {

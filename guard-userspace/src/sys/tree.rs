@@ -45,7 +45,8 @@ impl Tree {
 
 /// `None` once it has ended, even if it has not been reaped.
 pub fn living(pid: i32) -> Option<Stat> {
-    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    let line = super::file::read_generated(format!("/proc/{pid}/stat")).ok()?;
+    let stat = Stat::from_read(&*line).ok()?;
     (stat.state != 'Z' || stat.num_threads > 1).then_some(stat)
 }
 

@@ -155,9 +155,12 @@ impl RuledFile {
         interval: Interval,
         witness: &mut Witness,
     ) -> u64 {
-        let (position, question) = (self.position_in(info), &mut self.question);
         // Such files are seldom open, and one call can take gigabytes from them.
-        if question.is_none() && self.meter.target.place().is_some() {
+        // But asking takes a while, which must not delay a refusal.
+        let is_worth_asking =
+            self.question.is_none() && self.meter.target.place().is_some() && !self.is_past_limit();
+        let (position, question) = (self.position_in(info), &mut self.question);
+        if is_worth_asking {
             *question = witness.ask(&view.folder().join(format!("fd/{number}")));
         }
         let testify = || {

@@ -40,6 +40,8 @@ const SECOND_LOOK: Duration = Duration::from_micros(200);
 const IDLE_TICK: Duration = Duration::from_millis(70);
 /// One new process makes another likely, so the ticks go on for this long.
 const AFTER_A_START: Duration = Duration::from_millis(50);
+/// A start after this long without one is a new command, and no step of a build.
+const LULL: Duration = Duration::from_millis(250);
 /// How often the sleepers' clocks are read, since a timer misses a run between two scheduler ticks.
 const SWEEP: Duration = Duration::from_secs(1);
 /// Unless a ruled file is being streamed, looking takes at most one part in this many of a core.
@@ -58,6 +60,8 @@ pub struct Watcher {
     next_sweep: Instant,
     /// When the latest member was found.
     grown: Option<Instant>,
+    /// The same, for the first after a lull.
+    commanded: Instant,
     /// This thread's CPU time after the last look.
     spent: Duration,
     /// What `wait` has said, and has yet to be dealt with.
@@ -84,6 +88,7 @@ impl Watcher {
             next_look: now,
             next_sweep: now + SWEEP,
             grown: None,
+            commanded: now,
             spent: Duration::MAX,
             news: VecDeque::new(),
         }
@@ -157,6 +162,8 @@ impl Watcher {
         match urgency {
             Urgency::Unconfirmed => cost + SECOND_LOOK,
             Urgency::Streaming => TICK.max(2 * cost).min(IDLE_TICK),
+            // A new command may stream from its start, while the first looks at it are slow.
+            Urgency::Awake if now < self.commanded + 2 * TICK => TICK / 2,
             // A single dear look, as at a new process, must not delay the next.
             Urgency::Awake if self.polled.len() < THRIFT as usize => TICK,
             Urgency::Awake => (THRIFT * cost).clamp(TICK, IDLE_TICK),
@@ -204,7 +211,9 @@ impl Watcher {
             self.members
                 .insert(pid, Member::new(&stat, heritage, is_first, now));
             self.poll(pid);
-            self.grown = Some(now);
+            if self.grown.replace(now).is_none_or(|at| now > at + LULL) {
+                self.commanded = now;
+            }
             if self.members.len() == LEAST_CROWD {
                 // A stampede would leave no time for this.
                 self.context.resources.find_cgroups();
