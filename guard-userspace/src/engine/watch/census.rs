@@ -4,7 +4,6 @@ use std::{
     collections::HashSet,
     fs::File,
     mem,
-    ops::RangeInclusive,
     os::unix::fs::FileExt,
     time::{Duration, Instant},
 };
@@ -46,12 +45,6 @@ impl Census {
             seen: HashSet::new(),
             listed: (is_fresh && is_true).then(|| (Instant::now(), latest)),
         }
-    }
-
-    /// The ids that have been given out since the last census, if that is known.
-    pub fn issued_since(&self) -> Option<RangeInclusive<u32>> {
-        let latest = self.cursor.as_ref().and_then(latest_id)?;
-        (latest >= self.latest).then(|| self.latest + 1..=latest)
     }
 
     pub fn try_again(&mut self, id: u32) {

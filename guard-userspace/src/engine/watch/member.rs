@@ -329,6 +329,7 @@ impl Member {
     ) -> Option<Urgency> {
         if is_new {
             self.descriptors.get(number)?.begin(info, interval);
+            self.suspicion.is_cleared = false;
         }
         let is_step = is_new && self.note_step(context, number, now);
         let file = self.descriptors.get(number)?;

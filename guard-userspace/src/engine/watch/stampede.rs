@@ -1,7 +1,7 @@
 //! Stops a crowd that would use up memory before the watcher had been round it.
 //!
-//! The watcher gets no more of a CPU than each of them, and a look costs a hundred times
-//! what a hold does. So when one of many is seen to keep what it reads, its kin are held unseen.
+//! The watcher gets no more of a CPU than each of them, and a look costs ten times what
+//! a hold does. So when one of many is seen to keep what it reads, its running kin are held unseen.
 //! Each is let go once its next few calls have cleared it.
 
 use std::collections::BTreeMap;
@@ -9,11 +9,9 @@ use std::collections::BTreeMap;
 use guard_common::verdict::WHOLE;
 
 use super::{
-    census::Census,
     member::{Context, Member},
     ruled_file::RuledFile,
 };
-use crate::sys::cpu_clock;
 
 /// The watcher is round fewer processes than this within a few ticks.
 pub const LEAST_CROWD: usize = 16;
@@ -37,7 +35,9 @@ impl Crowd {
         members: &BTreeMap<u32, Member>,
         context: &Context,
     ) -> Option<Self> {
-        let hoarder = members.get(&hoarder).filter(|it| is_loose(it, context))?;
+        let hoarder = members
+            .get(&hoarder)
+            .filter(|it| !it.suspicion.is_cleared && is_loose(it, context))?;
         let share = hoarder
             .descriptors
             .files()
@@ -51,16 +51,12 @@ impl Crowd {
         (left / WHOLE * share.min(WHOLE) < reach).then_some(Self { since, reach })
     }
 
-    pub fn hold(self, members: &mut BTreeMap<u32, Member>, census: &Census, context: &mut Context) {
-        let Some(reused) = census.issued_since() else {
-            return;
-        };
+    /// A sleeper takes nothing, and a stop could cut its call short.
+    pub fn hold(self, members: &mut BTreeMap<u32, Member>, context: &mut Context) {
         for member in members.values_mut().filter(|it| is_kin(it, self.since)) {
-            // A stranger may have its id. The census finds a process, and a thread has no such clock.
             if is_loose(member, context)
                 && member.view.0 == member.pid
-                && !reused.contains(&member.pid)
-                && cpu_clock::of_process(member.pid).is_some()
+                && member.stat().is_some_and(|it| it.state == 'R')
                 && context.tracer.seize(member.pid, member.view).is_ok()
             {
                 member.suspicion.hold_in_crowd(self.reach);
@@ -75,5 +71,5 @@ fn is_kin(member: &Member, since: u64) -> bool {
 }
 
 fn is_loose(member: &Member, context: &Context) -> bool {
-    !member.suspicion.is_cleared && context.tracer.process_of(member.view).is_none()
+    context.tracer.process_of(member.view).is_none()
 }

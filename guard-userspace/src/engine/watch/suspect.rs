@@ -44,7 +44,7 @@ pub struct Suspicion {
     calls_left: u32,
     /// It has been held in a crowd, and is measured from its first byte.
     is_in_crowd: bool,
-    /// It was then let go.
+    /// It was then let go, and has opened no ruled file since. So it is no sign of a stampede.
     pub is_cleared: bool,
     pub untraceable: Untraceable,
 }

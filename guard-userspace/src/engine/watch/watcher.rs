@@ -150,9 +150,9 @@ impl Watcher {
             && let Some(crowd) = Crowd::around(pid, &self.members, &self.context)
         {
             // Those that are known come first, which frees the CPU for finding the rest.
-            crowd.hold(&mut self.members, &self.census, &mut self.context);
+            crowd.hold(&mut self.members, &mut self.context);
             self.admit_newcomers(Instant::now());
-            crowd.hold(&mut self.members, &self.census, &mut self.context);
+            crowd.hold(&mut self.members, &mut self.context);
         }
     }
 
