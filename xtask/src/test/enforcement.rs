@@ -26,8 +26,8 @@ impl Enforcement {
     /// Builds what `sessions` need, and learns the names of the tests.
     pub fn build(sessions: &[Session], filter: &str) -> Result<Self> {
         let mut native = product::suite(Arch::native()?)?;
-        // These hold the guard to limits on memory, which are promises about the build that ships.
-        if sessions.iter().any(|session| session.part == Part::Stress) {
+        // These hold the guard to a size, or race it against a runaway. Both are promises about the build that ships.
+        if (sessions.iter()).any(|it| matches!(it.part, Part::Stress | Part::Hazards(_))) {
             native.readguard = product::static_binary(Arch::native()?)?;
         }
         let mut arches = sessions.iter().map(|session| session.guest.kernel.arch());

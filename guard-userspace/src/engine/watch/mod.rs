@@ -1,4 +1,4 @@
-//! The watch engine: it looks at a run's processes through `/proc`, and touches only an offender.
+//! The watch engine: it looks at a run's processes through `/proc`, and touches only a suspect.
 //!
 //! An accident takes gigabytes or minutes to do harm, so it need not be caught at its
 //! first byte. The [`watcher`] takes a [`census`] of the run, and follows each [`member`]'s

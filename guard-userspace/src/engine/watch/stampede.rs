@@ -21,14 +21,14 @@ pub const LEAST_CROWD: usize = 16;
 const MIB_AT_LEAST: u64 = 32;
 
 #[derive(Clone, Copy)]
-pub struct Crowd {
+pub struct Stampede {
     /// When the parent of one of them started.
     since: u64,
     /// What they may take before they can be stopped one by one.
     reach: u64,
 }
 
-impl Crowd {
+impl Stampede {
     /// The kin of a member that keeps what it reads, if they must be held now.
     pub fn around(
         hoarder: u32,

@@ -10,7 +10,7 @@ use super::{
     member::{Context, Member},
     probation::Probation,
     readers::{self, Readers},
-    ruled_file::{Finding, Hold},
+    ruled_file::{Finding, Hold, RuledFile},
     untraceable::Untraceable,
 };
 use crate::{
@@ -53,6 +53,12 @@ impl Suspicion {
     /// `reach` is how much the whole crowd may take.
     pub fn hold_in_crowd(&mut self, reach: u64) {
         (self.reach, self.calls_left, self.is_in_crowd) = (reach, PRECAUTION_CALLS, true);
+    }
+
+    /// One that has begun is left to run its course.
+    fn put_on_probation(&mut self, number: u32, file: &RuledFile, finding: Finding) {
+        let begin = || Probation::new(number, finding.kind, file.name(), finding.is_enforced);
+        self.probation.get_or_insert_with(begin);
     }
 
     fn trace_until(&mut self, end: Instant) {
@@ -134,14 +140,13 @@ impl Member {
         };
         if finding.kind == Kind::Deny {
             file.hold = Some(Hold::UntilClosed);
-        } else if self.suspicion.probation.is_none() && !file.is_held(Instant::now()) {
-            let probation = Probation::new(number, finding.kind, file.name(), finding.is_enforced);
-            self.suspicion.probation = Some(probation);
+        } else if !file.is_held(Instant::now()) {
+            self.suspicion.put_on_probation(number, file, finding);
         }
     }
 
-    /// Whether its traced threads must stay so, now that one has ended a call.
-    pub fn needs_tracing(&mut self, now: Instant) -> bool {
+    /// Counts a call that a traced thread has ended, and says whether its threads must stay traced.
+    pub fn end_call(&mut self, now: Instant) -> bool {
         self.suspicion.calls_left = self.suspicion.calls_left.saturating_sub(1);
         let is_needed = self.suspicion.probation.is_some()
             || self.suspicion.calls_left != 0
@@ -204,8 +209,7 @@ impl Member {
             file.estimate.unproven == 0 || file.is_held(now) || file.is_denied().is_some();
         // One that was held in a crowd has had no probation yet.
         if !is_proven && let Some(finding) = file.finding(usage) {
-            let begin = || Probation::new(number, finding.kind, file.name(), finding.is_enforced);
-            self.suspicion.probation.get_or_insert_with(begin);
+            self.suspicion.put_on_probation(number, file, finding);
         }
         let Some(refusal) = is_proven
             .then(|| file.judge(usage, Means::FailCall))

@@ -135,7 +135,7 @@ pub fn attend(context: &mut Context, member: &mut Member, thread: Thread, stop: 
             let _ = leave_call(context, member, thread, syscall, ruling);
             // Letting go wakes the thread as a signal would, so it must not be about to read.
             member
-                .needs_tracing(Instant::now())
+                .end_call(Instant::now())
                 .then_some(Phase::BetweenCalls)
         }
         (Stop::Syscall, _) => enter_call(context, member, thread),

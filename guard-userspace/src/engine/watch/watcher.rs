@@ -15,7 +15,7 @@ use super::{
     census::Census,
     member::{Context, Heritage, Member, Urgency},
     roots::Root,
-    stampede::{Crowd, LEAST_CROWD},
+    stampede::{LEAST_CROWD, Stampede},
     tracer,
     witness::Witness,
 };
@@ -147,12 +147,12 @@ impl Watcher {
     fn head_off_stampede(&mut self, pid: u32) {
         let member = self.members.get_mut(&pid);
         if member.is_some_and(|it| std::mem::take(&mut it.is_hoarding))
-            && let Some(crowd) = Crowd::around(pid, &self.members, &self.context)
+            && let Some(stampede) = Stampede::around(pid, &self.members, &self.context)
         {
             // Those that are known come first, which frees the CPU for finding the rest.
-            crowd.hold(&mut self.members, &mut self.context);
+            stampede.hold(&mut self.members, &mut self.context);
             self.admit_newcomers(Instant::now());
-            crowd.hold(&mut self.members, &mut self.context);
+            stampede.hold(&mut self.members, &mut self.context);
         }
     }
 

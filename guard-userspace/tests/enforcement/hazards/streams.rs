@@ -189,8 +189,8 @@ fn memory_is_left((hoarder, room): (Hoarder, Room)) {
 
 /// A pool of workers that all get their work at once. Each keeps what it reads.
 fn a_crowd_is_stopped(count: usize) {
-    // The watcher gets no more of a CPU than each of them. Emulation slows it a hundred times, and
-    // the filling of memory only fifteen, so this puts the two back in proportion.
+    // The watcher gets no more of a CPU than each of them. Emulation slows its system calls far
+    // more than the filling of memory, so the readers are slowed to match.
     let work = if host::engine() == Engine::Watch {
         6_000
     } else {
