@@ -20,12 +20,19 @@ pub struct Census {
     /// `/proc/loadavg`, which ends with the latest id. gVisor and LXCFS make that up.
     cursor: Option<File>,
     latest: u32,
-    /// An id is given out a little before its process can be seen, so these get a second try.
-    unborn: Vec<u32>,
+    unborn: Vec<Unborn>,
     /// The processes that have been returned, some of which have ended.
     seen: HashSet<u32>,
     /// `None` until the first listing, and the latest id then.
     listed: Option<(Instant, u32)>,
+}
+
+/// An id is given out before its process can be seen, and a busy kernel may be long about the rest.
+/// Most such ids are of threads, or of processes that have ended, so each wait is twice the last.
+struct Unborn {
+    ids: Vec<u32>,
+    missed: Instant,
+    next_try: Instant,
 }
 
 impl Census {
@@ -47,23 +54,32 @@ impl Census {
         }
     }
 
-    pub fn try_again(&mut self, id: u32) {
-        self.unborn.push(id);
+    pub fn try_again(&mut self, ids: Vec<u32>, now: Instant) {
+        if !ids.is_empty() {
+            self.unborn.push(Unborn {
+                ids,
+                missed: now,
+                next_try: now,
+            });
+        }
+    }
+
+    /// Notes a process that was found some other way, and says whether it is a newcomer.
+    pub fn add(&mut self, id: u32) -> bool {
+        self.seen.insert(id)
     }
 
     /// Processes of the whole host, each once. An id comes again when it has been reused.
     pub fn newcomers(&mut self, now: Instant) -> Vec<u32> {
         let latest = self.cursor.as_ref().and_then(latest_id);
         let previous = mem::replace(&mut self.latest, latest.unwrap_or(0));
-        let exists = |&id: &u32| cpu_clock::of_process(id).is_some();
-        let mut found = mem::take(&mut self.unborn);
-        found.retain(exists);
+        let mut found = self.late_births(now);
         let is_listing_due = match (latest, self.listed) {
             (None, Some((at, _))) => now >= at + WITHOUT_CURSOR,
             (Some(latest), Some((at, then))) if latest.wrapping_sub(previous) < MAX_STRIDE => {
                 let (born, unborn): (Vec<_>, _) = (previous + 1..=latest).partition(exists);
                 found.extend(born);
-                self.unborn.extend(unborn);
+                self.try_again(unborn, now);
                 latest != then && now >= at + BACKSTOP
             }
             // The ids have wrapped or leapt, so any of those that were seen may be another's now.
@@ -80,6 +96,20 @@ impl Census {
         }
         found
     }
+
+    fn late_births(&mut self, now: Instant) -> Vec<u32> {
+        let mut born = Vec::new();
+        for unborn in self.unborn.iter_mut().filter(|it| now >= it.next_try) {
+            born.extend(unborn.ids.extract_if(.., |id| exists(id)));
+            unborn.next_try = now + (now - unborn.missed);
+        }
+        (self.unborn).retain(|it| !it.ids.is_empty() && it.next_try < it.missed + BACKSTOP);
+        born
+    }
+}
+
+fn exists(&id: &u32) -> bool {
+    cpu_clock::of_process(id).is_some()
 }
 
 fn latest_id(loadavg: &File) -> Option<u32> {
@@ -105,6 +135,26 @@ mod tests {
                 [1, 2, 3].map(|it| census.newcomers(now + it * BACKSTOP).contains(&child.id()));
             child.wait().unwrap();
             assert_eq!(finds, [true, false, false]);
+        }
+    }
+
+    #[test]
+    fn a_process_that_is_slow_to_appear_is_found_within_twice_that_time() {
+        // No process can have this id.
+        const ABSENT: u32 = 1 << 23;
+        let us = std::process::id();
+        for delay in [1, 10, 100, 1000] {
+            let (mut census, start) = (Census::new(true), Instant::now());
+            census.try_again(vec![ABSENT], start);
+            let found = (1..).find(|&ms| {
+                if ms == delay {
+                    census.unborn[0].ids.push(us);
+                }
+                ms > 2 * delay || census.late_births(start + Duration::from_millis(ms)) == [us]
+            });
+            assert!(found <= Some(2 * delay), "{delay} ms");
+            census.late_births(start + BACKSTOP);
+            assert!(census.unborn.is_empty());
         }
     }
 }

@@ -180,10 +180,16 @@ impl Watcher {
         let mut found = self.census.newcomers(now);
         // So a child is looked at after its parent, and has another by then if that has ended.
         found.sort_unstable();
-        let mut newcomers: Vec<_> = found
-            .into_iter()
-            .filter_map(|pid| tree::living(pid.cast_signed()))
-            .collect();
+        let mut newcomers = Vec::new();
+        for pid in found {
+            let mut next = tree::living(pid.cast_signed());
+            // A parent that was slow to appear may not have been found yet.
+            while let Some(stat) = next {
+                let is_missing = self.census.add(stat.ppid.cast_unsigned());
+                next = is_missing.then(|| tree::living(stat.ppid)).flatten();
+                newcomers.push(stat);
+            }
+        }
         // Parents first. Those of one clock tick are out of order only where the ids have wrapped.
         newcomers.sort_unstable_by_key(|it| (it.starttime, it.pid));
         for stat in newcomers {
@@ -199,7 +205,7 @@ impl Watcher {
                 Some(parent) if parent.stat().is_some() => parent.bequeath(&self.context.run),
                 // It has just become an orphan.
                 Some(_) => {
-                    self.census.try_again(pid);
+                    self.census.try_again(vec![pid], now);
                     self.members.remove(&stat.ppid.cast_unsigned());
                     continue;
                 }
