@@ -8,6 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::{
+    io::Errno,
+    process::{Pid, getpriority_process},
+};
+
 use crate::sys::{cpu_clock, thread};
 
 /// Past this many new ids, a listing is cheaper than trying each.
@@ -108,8 +113,10 @@ impl Census {
     }
 }
 
+/// A new process has a clock a moment before `/proc` shows it. `getpriority` finds it as `/proc` does.
 fn exists(&id: &u32) -> bool {
     cpu_clock::of_process(id).is_some()
+        && getpriority_process(Pid::from_raw(id.cast_signed())) != Err(Errno::SRCH)
 }
 
 fn latest_id(loadavg: &File) -> Option<u32> {

@@ -189,25 +189,18 @@ fn memory_is_left((hoarder, room): (Hoarder, Room)) {
 
 /// A pool of workers that all get their work at once. Each keeps what it reads.
 fn a_crowd_is_stopped(count: usize) {
-    // The watcher gets no more of a CPU than each of them. Emulation slows its system calls far
-    // more than the filling of memory, so the readers are slowed to match.
-    let work = if host::engine() == Engine::Watch {
-        6_000
-    } else {
-        0
-    };
     let program = format!(
-        r#"$GUARD python3 -c 'import os, signal, time
+        r#"$GUARD python3 -c 'import os, signal
 (gate, opener), (reports, reporter), members = os.pipe(), os.pipe(), []
 for _ in range({count}):
     if (member := os.fork()) == 0:
         os.close(opener); os.read(gate, 1)
         zero, kept = os.open("/dev/zero", 0), []
         try:
-            while True: kept.append(os.read(zero, 1 << 16)); sum(range({work}))
+            while True: kept.append(os.read(zero, 1 << 16))
         except OSError: os.write(reporter, b"."); os.close(reporter); signal.pause()
     members.append(member)
-time.sleep(1); os.close(opener); os.close(reporter)
+os.close(opener); os.close(reporter)
 print(len(open(reports).read()), "refused")
 for member in members: os.kill(member, signal.SIGKILL)'"#
     );
