@@ -103,8 +103,8 @@ fn harm(event: &Event) -> String {
             (Resource::Memory, Some(cgroup)) => format!("memory in cgroup {cgroup}"),
             (Resource::Disk, file) => format!("space for {}", file.as_deref().unwrap_or("a file")),
         };
-        let (fall, room) = (text::size(room.saturating_sub(left)), text::size(room));
-        words += &format!(": {what} fell by {fall}, from {room} free");
+        let (room, left) = (text::size(room), text::size(left));
+        words += &format!(": {what} fell from {room} free to {left}");
     }
     words.extend(
         event
@@ -204,7 +204,7 @@ mod tests {
         assert_eq!(
             sentence(&event),
             "T capped /dev/zero after 1 MiB for cat (pid 7), and killed it, 3 times: rule `zero` of \
-             policy `agents`, maxDiskShare 90%: space for /tmp/log fell by 9 GiB, from 10 GiB free, \
+             policy `agents`, maxDiskShare 90%: space for /tmp/log fell from 10 GiB free to 1 GiB, \
              at 500 MiB/s. It never ends.\n"
         );
     }
