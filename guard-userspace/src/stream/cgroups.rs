@@ -13,6 +13,7 @@ use std::{
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use super::judge::cushion;
 use crate::{
     identity::Mount,
     sys::{file, thread::Thread},
@@ -20,6 +21,13 @@ use crate::{
 
 /// cgroup v1 spells "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
+/// The parts of the line `kernel` that `memory.stat` has always had.
+const ITEMISED: &[&str] = &[
+    "slab_reclaimable",
+    "slab_unreclaimable",
+    "kernel_stack",
+    "pagetables",
+];
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Version {
@@ -28,6 +36,9 @@ pub(super) struct Version {
     /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
     /// tmpfs on the lists of anonymous memory.
     held: &'static [&'static str],
+    /// Those for what can be.
+    cache: &'static [&'static str],
+    usage: &'static str,
     /// The limit and the use of swap, and whether these have memory in them too.
     swap: ([&'static str; 2], bool),
     /// At 0, a cgroup that is full does not swap.
@@ -44,6 +55,8 @@ const VERSIONS: [Version; 2] = [
             "total_inactive_anon",
             "total_unevictable",
         ],
+        cache: &["total_active_file", "total_inactive_file"],
+        usage: "memory.usage_in_bytes",
         swap: (
             ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
             true,
@@ -62,6 +75,8 @@ const VERSIONS: [Version; 2] = [
             "pagetables",
             "sock",
         ],
+        cache: &["active_file", "inactive_file", "slab_reclaimable"],
+        usage: "memory.current",
         swap: (["memory.swap.max", "memory.swap.current"], false),
         swappiness: "/proc/sys/vm/swappiness",
     },
@@ -177,14 +192,32 @@ impl Bound {
     /// The room under the limit, not counting cache that can be dropped, and with the part of
     /// the host's `free_swap` that it may use.
     pub fn left(&self, free_swap: u64) -> Option<u64> {
-        let statistics = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
-        let held = (statistics.lines().filter_map(|line| line.split_once(' ')))
-            .filter(|(name, _)| self.version.held.contains(name))
-            .filter_map(|(_, bytes)| bytes.parse::<u64>().ok());
+        let held = self.held()?;
         let may_swap = free_swap != 0 && number(&self.folder, self.version.swappiness) != Some(0);
         let swap = self.lineage.iter().filter_map(|it| self.swap_left_in(it));
         let swap = may_swap.then(|| swap.fold(free_swap, Ord::min));
-        Some(self.limit.saturating_sub(held.sum()) + swap.unwrap_or(0))
+        Some(self.limit.saturating_sub(held) + swap.unwrap_or(0))
+    }
+
+    fn held(&self) -> Option<u64> {
+        let statistics = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
+        let sum = |names: &[&str]| -> u64 {
+            (statistics.lines().filter_map(|line| line.split_once(' ')))
+                .filter(|(name, _)| names.contains(name))
+                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
+                .sum()
+        };
+        let held = sum(self.version.held);
+        // Pipes and eBPF maps have no line of their own.
+        let unlisted = match sum(&["kernel"]) {
+            // Under v1, and before Linux 5.18, they show only in the total. Under v1 so do cached
+            // dentries, which can be dropped. So an honest job loses one more cushion at most.
+            0 => (number(&self.folder, self.version.usage).unwrap_or(0))
+                .saturating_sub(held + sum(self.version.cache))
+                .min(cushion(self.limit)),
+            kernel => kernel.saturating_sub(sum(ITEMISED)),
+        };
+        Some(held + unlisted)
     }
 
     fn swap_left_in(&self, folder: &Path) -> Option<u64> {
@@ -240,6 +273,34 @@ mod tests {
     }
 
     #[test]
+    fn the_kernels_own_memory_counts_unless_it_can_be_dropped() {
+        let left_of_160 = |lines: &[(&str, u64)], usage: u64| {
+            let line = |(name, mebibytes): &(&str, u64)| format!("{name} {}\n", mebibytes << 20);
+            let files = [
+                ("cg/a/memory.max", &*(160 << 20).to_string()),
+                ("cg/a/memory.swap.max", "0"),
+                ("cg/a/memory.swap.current", "0"),
+                ("cg/a/memory.current", &(usage << 20).to_string()),
+                (
+                    "cg/a/memory.stat",
+                    &lines.iter().map(line).collect::<String>(),
+                ),
+            ];
+            left("1 0 0:1 / /cg rw - cgroup2 none rw\n", &files, "/a")[0].1 >> 20
+        };
+        let lines = [
+            ("active_anon", 20),
+            ("active_file", 30),
+            ("slab_reclaimable", 15),
+            ("pagetables", 2),
+            ("kernel", 15 + 2 + 40),
+        ];
+        assert_eq!(left_of_160(&lines, 107), 160 - 22 - 40);
+        assert_eq!(left_of_160(&lines[..4], 67 + 5), 160 - 22 - 5);
+        assert_eq!(left_of_160(&lines[..4], 107), 160 - 22 - 10);
+    }
+
+    #[test]
     fn a_container_on_a_hybrid_host_finds_its_own_limit_and_its_swap() {
         let files = [
             ("v1/memory.usage_in_bytes", "900\n"),
@@ -249,7 +310,7 @@ mod tests {
             ("v1/memory.limit_in_bytes", "1000\n"),
             (
                 "v1/memory.stat",
-                "active_anon 1\ntotal_active_anon 300\ntotal_cache 600\n",
+                "active_anon 1\ntotal_active_anon 300\ntotal_active_file 600\n",
             ),
             ("v1/job/memory.limit_in_bytes", "9223372036854771712\n"),
         ];

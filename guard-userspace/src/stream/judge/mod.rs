@@ -346,7 +346,7 @@ struct Totals {
 }
 
 /// `room` is what would be left without the streams.
-fn cushion(room: u64) -> u64 {
+pub fn cushion(room: u64) -> u64 {
     (room / CUSHION_PARTS).clamp(LEAST_CUSHION, MOST_CUSHION)
 }
 

@@ -30,6 +30,8 @@ pub enum Hoarder {
     HarnessOverASocket,
     DumpInALaterStage,
     MemoryScanner,
+    /// The kernel holds more than the cushion for it.
+    BesideFullPipes,
 }
 
 pub const HOARDERS: [Hoarder; 13] = {
@@ -71,6 +73,7 @@ pub fn cases() -> Vec<Case> {
         Hoarder::HarnessOverASocket,
         Hoarder::DumpInALaterStage,
         Hoarder::MemoryScanner,
+        Hoarder::BesideFullPipes,
     ];
     Case::each(
         memory_is_left,
@@ -104,6 +107,12 @@ area = mmap.mmap(-1, 1 << 30)
 memory = open("/proc/self/mem", "rb", buffering=0)
 memory.seek(ctypes.addressof(ctypes.c_char.from_buffer(area)))
 for _ in range(1024): memory.read(1 << 20)'"#;
+const FULL_PIPES: &str = r#"python3 -c 'import fcntl, os
+for _ in range(48):
+    inlet = os.pipe()[1]
+    fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(inlet, bytes(1 << 20))
+zero = os.open("/dev/zero", 0)
+kept = list(iter(lambda: os.read(zero, 1 << 16), b""))'"#;
 const NODE: &str = r#"node -e 'const kept = [];
 require("fs").createReadStream("/proc/self/pagemap", { start: 0 }).on("data", it => kept.push(it))'"#;
 const WALK: &str = r#"python3 -c 'import _thread, glob, time
@@ -152,6 +161,7 @@ pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, Str
             format!("{CAPTURE} $GUARD sh -c 'cat /dev/zero | basenc --base2msbf'"),
         ),
         Hoarder::MemoryScanner => ("python3", format!("$GUARD {SCAN}")),
+        Hoarder::BesideFullPipes => ("python3", format!("$GUARD {FULL_PIPES}")),
         Hoarder::NodeStreamingPagemap => {
             return ("node", format!("$GUARD {NODE}"), "maxSequential");
         }
