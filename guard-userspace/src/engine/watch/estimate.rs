@@ -63,8 +63,8 @@ pub struct Estimate {
     /// What has been put down to it without proof, and in how many calls.
     pub unproven: u64,
     calls: u64,
-    /// Some of that was inferred from CPU time.
-    pub is_guess: bool,
+    /// How much of that was inferred from CPU time.
+    pub guessed: u64,
     /// Once the counter has shown it to be streamed: the silent time since it last did.
     silence: Option<Duration>,
 }
@@ -116,7 +116,7 @@ impl Estimate {
         match testimony {
             Testimony::Read if interval.bytes + guessed != 0 => {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
-                self.is_guess |= guessed != 0;
+                self.guessed += guessed;
                 if guessed == 0 {
                     self.silence = Some(Duration::ZERO);
                 }
@@ -153,6 +153,15 @@ impl Estimate {
         bytes
     }
 
+    pub fn is_guess(&self) -> bool {
+        self.guessed != 0
+    }
+
+    /// One silent tick makes a guess, which only a probation takes back. Counted bytes can outweigh it.
+    pub fn is_mostly_guess(&self) -> bool {
+        self.guessed > self.unproven / 2
+    }
+
     /// How much the file may have delivered that is in no count.
     pub fn uncounted(&self) -> u64 {
         self.before_sight + self.unwitnessed
@@ -165,7 +174,7 @@ impl Estimate {
 
     /// The largest part of the unproven bytes that reads of this size can account for.
     pub fn share_in_reads_of(&self, size: u64) -> f64 {
-        match self.is_guess || self.unproven == 0 {
+        match self.is_guess() || self.unproven == 0 {
             true => 1.0,
             false => (size.saturating_mul(self.calls) as f64 / self.unproven as f64).min(1.0),
         }
@@ -186,6 +195,20 @@ mod tests {
     use super::{Testimony::*, *};
 
     const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn counted_bytes_outweigh_a_silent_tick() {
+        let (mut estimate, _) = Estimate::at_first_sight(0, Interval::default());
+        let tick = Interval {
+            silent: Duration::from_millis(10),
+            ..Interval::default()
+        };
+        estimate.update(0, tick, || Read);
+        assert!(estimate.is_mostly_guess());
+        estimate.update(0, read(100 * MIB), || Read);
+        assert!(estimate.is_guess() && !estimate.is_mostly_guess());
+        assert_eq!(estimate.unproven - estimate.guessed, 100 * MIB);
+    }
 
     fn read(bytes: u64) -> Interval {
         Interval {
@@ -276,9 +299,9 @@ mod tests {
         for interval in [read(MIB), silent(150), read(MIB), silent(150)] {
             estimate.update(0, interval, || Read);
         }
-        assert_eq!((estimate.unproven, estimate.is_guess), (2 * MIB, false));
+        assert_eq!((estimate.unproven, estimate.is_guess()), (2 * MIB, false));
         estimate.update(0, silent(50), || Read);
-        assert!(estimate.is_guess);
+        assert!(estimate.is_guess());
     }
 
     #[test]

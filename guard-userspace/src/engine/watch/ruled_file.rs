@@ -251,7 +251,7 @@ impl RuledFile {
         let mut share =
             (probation.share()).min(self.estimate.share_in_reads_of(probation.mean_read()));
         let is_small = unproven != 0 && self.has_small_cap();
-        if probation.kind == Kind::Bytes && (self.estimate.is_guess || is_small) {
+        if probation.kind == Kind::Bytes && (self.estimate.is_guess() || is_small) {
             // The estimate is too rough for this limit, so the bytes are counted anew, call by call.
             self.hold = probation.upholds(share).then_some(Hold::UntilClosed);
             share = 0.0;

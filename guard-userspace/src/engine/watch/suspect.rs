@@ -101,11 +101,11 @@ impl Member {
             file.judge(usage, Means::FailCall);
             return true;
         }
-        if file.estimate.is_guess && descriptors::has_ring(self.view) {
+        if file.estimate.is_guess() && descriptors::has_ring(self.view) {
             self.judge_untraceable(context, number, self.view);
             return true;
         }
-        let readers = (self.suspicion.readers).busy(self.view, file.estimate.is_guess);
+        let readers = (self.suspicion.readers).busy(self.view, file.estimate.is_guess());
         self.trace(context, number, finding, &readers);
         !readers.is_empty()
     }

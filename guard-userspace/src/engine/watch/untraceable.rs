@@ -78,10 +78,15 @@ impl Member {
         let Some(finding) = file.finding(usage).filter(|it| it.is_enforced) else {
             return;
         };
+        let is_guess = file.estimate.is_mostly_guess();
+        let counted = Usage {
+            bytes: usage.bytes.saturating_sub(file.estimate.guessed),
+            ..usage
+        };
         let is_sure = match finding.kind {
-            _ if file.estimate.is_guess && !is_named => false,
+            _ if is_guess && !is_named => false,
             Kind::Walked => false,
-            Kind::Bytes if file.estimate.is_guess => false,
+            Kind::Bytes if !file.finding(counted).is_some_and(|it| it.is_enforced) => false,
             Kind::Sequential => !file.assumes_offsets(finding),
             _ => file.estimate.unproven == 0 || state.sole_source_looks >= SOLE_SOURCE_LOOKS,
         };
@@ -89,8 +94,7 @@ impl Member {
         let (room, read_then) = state.first.get_or_insert((left, read));
         *room = left.max(*room);
         // A dump in hex is larger than what it was made from, but not by more than this.
-        let explains_fall =
-            file.estimate.is_guess || read.saturating_sub(*read_then) >= (*room - left) / 8;
+        let explains_fall = is_guess || read.saturating_sub(*read_then) >= (*room - left) / 8;
         let is_running_out = is_at_margin || left < *room / LAST_PART;
         if is_sure && !is_agent && !is_anothers || is_running_out && explains_fall {
             self.kill_for(number, usage);

@@ -93,7 +93,7 @@ fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
         }
     };
     let (finished, mut found) = room.guarded(&[program], &(guard + &script));
-    wait_until("the event", || {
+    wait_until(&format!("a kill, after {finished:?} {found:?}"), || {
         found.extend(events::parse(&log.read("events")));
         !events::with(&found, json!({"killed": true})).is_empty()
     });
