@@ -199,6 +199,13 @@ fn memory_is_left((hoarder, room): (Hoarder, Room)) {
 
 /// A pool of workers that all get their work at once. Each keeps what it reads.
 fn a_crowd_is_stopped(count: usize) {
+    // The watcher gets no more of a CPU than each of them. Emulation slows its system calls far
+    // more than the filling of memory, so the readers are slowed to match.
+    let work = if host::engine() == Engine::Watch {
+        6_000
+    } else {
+        0
+    };
     let program = format!(
         r#"$GUARD python3 -c 'import os, signal
 (gate, opener), (reports, reporter), members = os.pipe(), os.pipe(), []
@@ -207,7 +214,7 @@ for _ in range({count}):
         os.close(opener); os.read(gate, 1)
         zero, kept = os.open("/dev/zero", 0), []
         try:
-            while True: kept.append(os.read(zero, 1 << 16))
+            while True: kept.append(os.read(zero, 1 << 16)); sum(range({work}))
         except OSError: os.write(reporter, b"."); os.close(reporter); signal.pause()
     members.append(member)
 os.close(opener); os.close(reporter)
