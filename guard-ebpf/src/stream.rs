@@ -4,7 +4,7 @@
 use guard_common::{
     budget::ReadCall,
     slot::FileSlot,
-    stream::{self, Harm, NOISE, Notice},
+    stream::{self, BULK, Harm, NOISE, Notice},
     table::{Table, annex, ruling},
 };
 
@@ -18,6 +18,9 @@ use crate::{
 const NOTICE: u64 = 1;
 const DUE: u64 = 2;
 const MAY_BE_IN_CROWD: u64 = 4;
+/// By this many bytes a stream has been measured often. While its gauges are fresh they allow
+/// for any crowd, so it is spared the lookups.
+const WELL_MEASURED: u64 = 8 * BULK;
 /// A guard that runs takes each notice at once. One stream sends this many in 40 ms.
 const BACKLOG: u64 = 8 * size_of::<Notice>() as u64;
 
@@ -61,7 +64,10 @@ extern "C" fn rg_follow(ruling: u64, file: u64, request: u64) -> u64 {
         }
     }
     let wants_notice = is_limited && open.stream.wants_notice(now, is_due);
-    (NOTICE * u64::from(wants_notice)) | (DUE * u64::from(is_due)) | MAY_BE_IN_CROWD
+    let is_unknown = is_due || open.stream.streamed(open.bytes.get()) < WELL_MEASURED;
+    (NOTICE * u64::from(wants_notice))
+        | (DUE * u64::from(is_due))
+        | (MAY_BE_IN_CROWD * u64::from(is_unknown))
 }
 
 /// Returns whether a new gauge is due. Inlined for each harm, it would outgrow the stack.
