@@ -31,6 +31,11 @@ const RUNS: Pace = Pace {
     batches: 3,
     calls: 1,
 };
+/// One interrupt shows in a run this short, so its median needs more of them.
+const SHORT_RUNS: Pace = Pace {
+    batches: 15,
+    calls: 1,
+};
 
 struct Pace {
     batches: usize,
@@ -104,7 +109,7 @@ impl Measure {
                 &["git", "--no-optional-locks", "-C", "tree", "status"],
             ),
             Self::Cc => program(RUNS, &["cc", "-O2", "-c", "unit.c"]),
-            Self::Ps => program(RUNS, &["ps", "aux"]),
+            Self::Ps => program(SHORT_RUNS, &["ps", "aux"]),
         }
     }
 }

@@ -123,9 +123,13 @@ impl Session {
             // So that `ps` lists the same processes under every set-up.
             words.extend(["unshare", "--pid", "--fork", "--mount-proc"]);
         }
-        let worker = worker::words(setup, &self.measures, self.guest)?;
+        let worker = worker::words(setup, &self.measures)?;
         words.extend(worker.iter().map(String::as_str));
-        let status = Command::new(words[0]).args(&words[1..]).status()?;
+        let mut command = Command::new(words[0]);
+        if self.guest {
+            worker::put_in_cgroup(&mut command, setup)?;
+        }
+        let status = command.args(&words[1..]).status()?;
         ensure!(status.success(), "the worker for {} failed", name(setup));
 
         if self.profile {

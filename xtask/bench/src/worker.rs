@@ -3,7 +3,8 @@
 use std::{
     env,
     fs::{self, File},
-    io::ErrorKind,
+    io::{ErrorKind, Write},
+    os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
 };
@@ -24,16 +25,10 @@ const LISTED: usize = 50;
 pub struct Worker {
     setup: Setup,
     measures: Vec<Measure>,
-    /// The machine is a guest, so the worker may make itself a cgroup
-    #[arg(long)]
-    guest: bool,
 }
 
 impl Worker {
     pub fn run(self) -> Result<()> {
-        if self.guest {
-            join_cgroup(self.setup)?;
-        }
         match self.setup {
             Setup::Apparmor => peers::enter_apparmor_profile()?,
             Setup::Landlock => peers::enter_landlock_domain()?,
@@ -57,8 +52,9 @@ impl Worker {
     }
 }
 
-/// Every worker is in a container's cgroup, since that is the dearest kind to classify.
-fn join_cgroup(setup: Setup) -> Result<()> {
+/// Starts `command` in a container's cgroup, since that is the dearest kind to classify.
+/// A seccomp supervisor is then in the cgroup of its worker, as it is in ordinary use.
+pub fn put_in_cgroup(command: &mut Command, setup: Setup) -> Result<()> {
     let slice = match setup {
         Setup::Cgroup => guard::SELECTED_CGROUP,
         _ => "system.slice",
@@ -66,7 +62,10 @@ fn join_cgroup(setup: Setup) -> Result<()> {
     let scope = format!("docker-{}.scope", "c0ffee00".repeat(8));
     let cgroup = Path::new("/sys/fs/cgroup").join(slice).join(scope);
     fs::create_dir_all(&cgroup)?;
-    Ok(fs::write(cgroup.join("cgroup.procs"), "0")?)
+    let mut members = File::create(cgroup.join("cgroup.procs"))?;
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || members.write_all(b"0")) };
+    Ok(())
 }
 
 /// Processes that end when they are waited for.
@@ -77,9 +76,8 @@ fn bystanders(count: usize) -> Result<Vec<Child>> {
 }
 
 /// The words that start a worker.
-pub fn words(setup: Setup, measures: &[Measure], guest: bool) -> Result<Vec<String>> {
+pub fn words(setup: Setup, measures: &[Measure]) -> Result<Vec<String>> {
     let mut words = vec![env::current_exe()?.display().to_string(), "worker".into()];
-    words.extend(guest.then(|| "--guest".into()));
     words.push(name(setup));
     words.extend(measures.iter().copied().map(name));
     Ok(words)
