@@ -14,6 +14,8 @@ for shared in proc sys dev; do
     mkdir "$root/$shared"
     mount --rbind "/$shared" "$root/$shared"
 done
+# Its scans would be counted against whatever is being measured.
+echo 4000000000 >/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs
 # Unpacking has changed each file's inode, which `git status` would otherwise find anew each time.
 chroot "$root" /bin/git -C /work/tree update-index -q --refresh
 exec chroot "$root" /bin/env -i -C /work PATH=/bin bench "$@"
