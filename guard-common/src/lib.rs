@@ -8,19 +8,6 @@
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
-pub mod budget;
-pub mod control;
-pub mod decision;
-pub mod gather;
-pub mod identity;
-pub mod layout;
-pub mod memo;
-pub mod names;
-pub mod record;
-pub mod share;
-pub mod slot;
-pub mod stream;
-pub mod subject;
-pub mod table;
-pub mod verdict;
-pub mod walk;
+pub mod abi;
+pub mod limits;
+pub mod matcher;

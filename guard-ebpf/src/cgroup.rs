@@ -5,11 +5,13 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use guard_common::{
-    control::Control,
-    identity::{MAX_DEPTH, Root},
-    names::IdScanner,
-    subject::{CgroupFacts, GROUPS},
-    table::{Table, header},
+    abi::control::Control,
+    matcher::{
+        identity::{MAX_DEPTH, Root},
+        names::IdScanner,
+        subject::{CgroupFacts, GROUPS},
+        table::{Table, header},
+    },
 };
 
 use crate::{

@@ -3,13 +3,19 @@
 //! The answer is worked out for all policies at once, so it holds for whoever reads.
 
 use guard_common::{
-    control::Control,
-    decision::{Access, Blocking},
-    memo::{Epoch, Question, SMALL_READ, STRETCH},
-    stream::BULK,
-    subject::{GROUPS, PROBE_POLICY, PolicySet},
-    table::{Table, ruling},
-    verdict,
+    abi::{
+        control::Control,
+        memo::{Epoch, Question, SMALL_READ, STRETCH},
+    },
+    limits::{
+        decision::{Access, Blocking},
+        stream::BULK,
+        verdict,
+    },
+    matcher::{
+        subject::{GROUPS, PROBE_POLICY, PolicySet},
+        table::{Table, ruling},
+    },
 };
 
 use crate::{

@@ -1,10 +1,11 @@
 //! Marks a process that starts a selected program.
 
 use guard_common::{
-    control::outcome,
-    names::{NameHash, PathHash},
-    record::NAME_BYTES,
-    table::header,
+    abi::{control::outcome, record::NAME_BYTES},
+    matcher::{
+        names::{NameHash, PathHash},
+        table::header,
+    },
 };
 
 use crate::{

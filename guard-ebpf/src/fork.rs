@@ -1,6 +1,6 @@
 //! The verdict on a new thread, which needs a slot if its parent has marks.
 
-use guard_common::{
+use guard_common::abi::{
     control::Control,
     share::{Pool, SharedTable},
 };

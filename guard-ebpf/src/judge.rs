@@ -6,11 +6,16 @@
 use core::mem::MaybeUninit;
 
 use guard_common::{
-    control::Control,
-    decision::{Access, Decision},
-    identity::Root,
-    table::{Table, ruling},
-    verdict::{self, Usage},
+    abi::control::Control,
+    limits::{
+        decision::{Access, Decision},
+        verdict,
+        verdict::Usage,
+    },
+    matcher::{
+        identity::Root,
+        table::{Table, ruling},
+    },
 };
 
 use crate::{

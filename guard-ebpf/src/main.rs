@@ -45,8 +45,8 @@ use aya_ebpf::{
     programs::{FEntryContext, FExitContext, LsmContext},
 };
 use guard_common::{
-    control::PRCTL_TICKET,
-    identity::{Device, Root},
+    abi::control::PRCTL_TICKET,
+    matcher::identity::{Device, Root},
 };
 
 use crate::{

@@ -9,14 +9,18 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use guard_common::{
-    control::{Control, Pause},
-    memo::{Epoch, TALLY_CELLS, cell_of},
-    record::{FoldKey, RING_BYTES, Record},
-    share,
-    slot::{FileSlot, ThreadSlot, TicketSlot},
-    stream::{Gauge, Harm, MAX_STREAMS, Notice},
-    subject::{CgroupFacts, Selection, SelectionKey},
-    walk::Walk,
+    abi::{
+        control::{Control, Pause},
+        memo::{Epoch, TALLY_CELLS, cell_of},
+        record::{FoldKey, RING_BYTES, Record},
+        share,
+        slot::{FileSlot, ThreadSlot, TicketSlot},
+    },
+    limits::{
+        stream::{Gauge, Harm, MAX_STREAMS, Notice},
+        walk::Walk,
+    },
+    matcher::subject::{CgroupFacts, Selection, SelectionKey},
 };
 
 type LazyHashMap<K, V, const N: usize> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;

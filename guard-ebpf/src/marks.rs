@@ -2,11 +2,12 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use guard_common::{
-    control::{BEARER, Control, PROBE_DONE, outcome},
-    names::PROBE_KEY,
-    share::{Charge, Pool, SharedTable},
-    slot::{ThreadSlot, TicketSlot},
-    subject::SOFT,
+    abi::{
+        control::{BEARER, Control, PROBE_DONE, outcome},
+        share::{Charge, Pool, SharedTable},
+        slot::{ThreadSlot, TicketSlot},
+    },
+    matcher::{names::PROBE_KEY, subject::SOFT},
 };
 
 use crate::{

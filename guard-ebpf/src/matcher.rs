@@ -1,10 +1,13 @@
 //! Runs a file's identity through the automaton.
 
 use guard_common::{
-    decision::{Access, Blocking},
-    identity::{self, Device, MAX_DEPTH, Root},
-    record::NAME_BYTES,
-    table::{Table, header},
+    abi::record::NAME_BYTES,
+    limits::decision::{Access, Blocking},
+    matcher::{
+        identity,
+        identity::{Device, MAX_DEPTH, Root},
+        table::{Table, header},
+    },
 };
 
 use crate::{

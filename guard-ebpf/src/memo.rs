@@ -2,7 +2,7 @@
 
 use core::cell::UnsafeCell;
 
-use guard_common::memo::{Question, cell_of};
+use guard_common::abi::memo::{Question, cell_of};
 
 const CELLS: usize = 512;
 

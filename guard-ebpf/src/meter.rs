@@ -1,12 +1,16 @@
 //! Counts what each watched file delivers, from its open to its close.
 
 use guard_common::{
-    budget::{OpenFile, ReadCall},
-    control::Control,
-    decision::{Access, Blocking},
-    identity::Root,
-    record::Total,
-    share::{Charge, Pool, SharedTable},
+    abi::{
+        control::Control,
+        record::Total,
+        share::{Charge, Pool, SharedTable},
+    },
+    limits::{
+        budget::{OpenFile, ReadCall},
+        decision::{Access, Blocking},
+    },
+    matcher::identity::Root,
 };
 
 use crate::{

@@ -5,9 +5,9 @@
 //! io_uring workers, and 32-bit programs, whose calls of these numbers read nothing.
 
 use guard_common::{
-    budget::{MAX_CALL_BYTES, ReadCall, TOLERATED_EXCESS},
-    identity::{self, Root},
-    memo::SMALL_READ,
+    abi::memo::SMALL_READ,
+    limits::budget::{MAX_CALL_BYTES, ReadCall, TOLERATED_EXCESS},
+    matcher::{identity, identity::Root},
 };
 
 use crate::{

@@ -1,10 +1,9 @@
 //! Lets most opens and reads of pseudo-files go at the cost of a look or two.
 
 use guard_common::{
-    decision::{Access, Blocking},
-    identity::Device,
-    memo::{Epoch, Question},
-    table::Table,
+    abi::memo::{Epoch, Question},
+    limits::decision::{Access, Blocking},
+    matcher::{identity::Device, table::Table},
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use guard_common::share::{Charge, Ledger, Pool};
+use guard_common::abi::share::{Charge, Ledger, Pool};
 
 use crate::maps::{self, SHARES};
 

@@ -2,10 +2,13 @@
 //! asks user space for new ones.
 
 use guard_common::{
-    budget::ReadCall,
-    slot::FileSlot,
-    stream::{self, BULK, Harm, NOISE, Notice},
-    table::{Table, annex, ruling},
+    abi::slot::FileSlot,
+    limits::{
+        budget::ReadCall,
+        stream,
+        stream::{BULK, Harm, NOISE, Notice},
+    },
+    matcher::table::{Table, annex, ruling},
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use core::{cell::Cell, mem::MaybeUninit};
 
-use guard_common::{
+use guard_common::matcher::{
     gather::Gathered,
     names::user_key,
     subject::{CgroupFacts, MAX_CGROUP_IDS, Selection, Subject},

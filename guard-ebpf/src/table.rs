@@ -1,11 +1,12 @@
 //! The compiled policies in force.
 
 use guard_common::{
-    control::Control,
-    record::flag,
-    subject::{Selection, SelectionKey},
-    table::{Table, header},
-    verdict::{self, Usage},
+    abi::{control::Control, record::flag},
+    limits::{verdict, verdict::Usage},
+    matcher::{
+        subject::{Selection, SelectionKey},
+        table::{Table, header},
+    },
 };
 
 use crate::{

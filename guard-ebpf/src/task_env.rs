@@ -1,7 +1,7 @@
 //! Finds the one environment variable that a policy copies into its events.
 
 use aya_ebpf::helpers::generated as helper;
-use guard_common::table::{TASK_ENV_WORDS, Table};
+use guard_common::matcher::table::{TASK_ENV_WORDS, Table};
 
 use crate::{
     kernel::{Task, strings},

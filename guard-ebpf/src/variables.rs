@@ -1,7 +1,7 @@
 //! Marks a process that starts with a selected environment variable.
 
 use aya_ebpf::helpers::generated as helper;
-use guard_common::{
+use guard_common::matcher::{
     names::{MAX_VARIABLE_BYTES, NameHash},
     table::header,
 };

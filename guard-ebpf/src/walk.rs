@@ -2,9 +2,8 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use guard_common::{
-    budget::ReadCall,
-    table::{Table, annex},
-    walk::Walk,
+    limits::{budget::ReadCall, walk::Walk},
+    matcher::table::{Table, annex},
 };
 
 use crate::{

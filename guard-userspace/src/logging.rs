@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
+use guard_error::Failure;
+use guard_policy::Diagnostics;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{
     filter::Targets,
     fmt::{self, MakeWriter},
     prelude::*,
 };
-
-use crate::{error::Failure, policy::Diagnostics};
 
 const QUEUE: usize = 256;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ fn install(default: LevelFilter, writer: impl for<'a> MakeWriter<'a> + Send + Sy
         .with_default(level.min(LevelFilter::WARN))
         // It logs each failed retry, where the guard logs an outage once.
         .with_target("kube_client", LevelFilter::OFF)
-        .with_targets([("readguard", level), ("guard_ebpf", level)]);
+        .with_targets([("readguard", level), ("guard_", level)]);
     let lines = fmt::layer()
         .with_target(false)
         .log_internal_errors(false)

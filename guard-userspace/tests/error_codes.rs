@@ -27,7 +27,7 @@ mod tests {
             Ok(entries) => entries
                 .map(|entry| read_all(&entry.unwrap().path()))
                 .collect(),
-            Err(_) => fs::read_to_string(path).unwrap(),
+            Err(_) => fs::read_to_string(path).unwrap_or_default(),
         }
     }
 
@@ -47,7 +47,7 @@ mod tests {
     fn every_code_is_in_the_manual() {
         let package = Path::new(env!("CARGO_MANIFEST_DIR"));
         let (source, manual) = (
-            read_all(&package.join("src")),
+            read_all(&package.join("src")) + &read_all(&package.join("crates")),
             read_all(&package.join("../docs")),
         );
         let codes: Vec<_> = source

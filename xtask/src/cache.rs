@@ -1,8 +1,10 @@
 //! Downloads and tools that every checkout shares, in `~/.cache/readguard`.
 
-use std::env;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 

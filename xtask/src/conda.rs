@@ -1,13 +1,14 @@
 //! Programs from conda-forge, for those that Debian lacks.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
-use crate::process::CommandExt;
-use crate::{cache, host};
+use crate::{cache, host, process::CommandExt};
 
 /// Installs `packages` into the cache entry `name`, and returns the folder with their programs.
 pub fn programs(name: &str, packages: &[&str]) -> Result<PathBuf> {

@@ -1,8 +1,10 @@
 //! Running other programs, with errors that name them.
 
-use std::io::{self, Write};
-use std::process::{Command, Stdio};
-use std::thread;
+use std::{
+    io::{self, Write},
+    process::{Command, Stdio},
+    thread,
+};
 
 use anyhow::{Context, Result, ensure};
 

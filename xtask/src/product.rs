@@ -1,16 +1,11 @@
 //! Builds the `readguard` binary and its enforcement tests.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::arch::Arch;
-use crate::process::CommandExt;
-use crate::toolchain::Toolchain;
-use crate::{cache, cargo, host};
+use crate::{arch::Arch, cache, cargo, host, process::CommandExt, toolchain::Toolchain};
 
 /// The commit of the last release, whose stored state and clients must keep working.
 const RELEASED: &str = "8285eaa";
@@ -35,7 +30,7 @@ pub fn debug_binary(features: &[&str]) -> Result<PathBuf> {
     let mut cargo = cargo::command();
     cargo.args(["build", "--bin", "readguard", "--no-default-features"]);
     // Optimising would take a third of the build, and only emulated tests need it.
-    cargo.arg("--config=profile.dev.package.guard-userspace.opt-level=0");
+    cargo.arg("--config=profile.dev.opt-level=0");
     cargo.args(
         features
             .iter()

@@ -1,15 +1,16 @@
 //! `run`: builds as the user, and starts the guard as root only where that helps.
 
-use std::env;
-use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Context, Result};
 
-use crate::doctor::Diagnosis;
-use crate::{host, product};
+use crate::{doctor::Diagnosis, host, product};
 
 /// The exit status of `readguard run` on such a host.
 const CANNOT_ENFORCE: u8 = 3;

@@ -1,13 +1,10 @@
 //! Building for targets whose standard library is not installed.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::Command;
+use std::{ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::CommandExt;
-use crate::{cache, host};
+use crate::{cache, host, process::CommandExt};
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 

@@ -5,8 +5,11 @@ use core::{arch::asm, ffi::c_void};
 
 use aya_ebpf::helpers::generated as helper;
 use guard_common::{
-    identity::{self, Device, Root},
-    layout::ABSENT,
+    abi::layout::ABSENT,
+    matcher::{
+        identity,
+        identity::{Device, Root},
+    },
 };
 
 use super::{
@@ -31,8 +34,8 @@ macro_rules! load {
                 concat!("{value} = *(", stringify!($width), " *)({object} + {offset})"),
                 value = lateout(reg) value,
                 object = in(reg) object,
-                offset = const guard_common::layout::PLACEHOLDER
-                    + core::mem::offset_of!(guard_common::layout::Layout, $field),
+                offset = const guard_common::abi::layout::PLACEHOLDER
+                    + core::mem::offset_of!(guard_common::abi::layout::Layout, $field),
                 options(pure, readonly, nostack),
             );
         }

@@ -1,6 +1,6 @@
 //! Open files.
 
-use guard_common::identity::Device;
+use guard_common::matcher::identity::Device;
 
 use super::{MountedPath, layout, read};
 

@@ -11,7 +11,7 @@ mod task;
 use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{EbpfContext, helpers::generated as helper};
-use guard_common::layout::Layout;
+use guard_common::abi::layout::Layout;
 
 pub use self::{
     direct::{Call, HookedFile, address, position_of_request},

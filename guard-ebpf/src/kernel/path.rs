@@ -1,6 +1,6 @@
 //! Walks through the trees of dentries, cgroups and mounts.
 
-use guard_common::identity::MAX_DEPTH;
+use guard_common::matcher::identity::MAX_DEPTH;
 
 use super::{layout, read};
 

@@ -1,7 +1,7 @@
 //! Threads and their address spaces.
 
 use aya_ebpf::helpers::generated as helper;
-use guard_common::{identity::Device, layout::ABSENT};
+use guard_common::{abi::layout::ABSENT, matcher::identity::Device};
 
 use super::{File, MountedPath, layout, read};
 

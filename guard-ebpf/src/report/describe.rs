@@ -4,10 +4,12 @@ use core::mem::offset_of;
 
 use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated as helper};
 use guard_common::{
-    record::{NAME_BYTES, PathHeader, Record},
-    stream::{Gauge, Harm},
-    subject::Marks,
-    verdict::Kind,
+    abi::record::{NAME_BYTES, PathHeader, Record},
+    limits::{
+        stream::{Gauge, Harm},
+        verdict::Kind,
+    },
+    matcher::subject::Marks,
 };
 
 use crate::{

@@ -11,12 +11,15 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::debug;
 use guard_common::{
-    control::Control,
-    decision::Decision,
-    identity::Root,
-    record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT, flag},
-    subject::PROBE_POLICY,
-    verdict::{Finding, Kind},
+    abi::{
+        control::Control,
+        record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT, flag},
+    },
+    limits::{
+        decision::Decision,
+        verdict::{Finding, Kind},
+    },
+    matcher::{identity::Root, subject::PROBE_POLICY},
 };
 
 use crate::{

@@ -3,13 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use guard_control::client::Client;
 
 use super::{StateDirArg, guarding, terms::TermsArgs};
-use crate::{
-    control::client::Client,
-    exec::{self, Terms},
-    logging,
-};
+use crate::{exec, exec::Terms, logging};
 
 /// Guard a running process and its descendants, with the watch engine
 ///

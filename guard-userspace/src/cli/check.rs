@@ -6,10 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use crate::{
-    policy::{self, tables},
-    text,
-};
+use guard_policy::tables;
 
 /// Validate policies; needs no privilege and no kernel support
 ///
@@ -35,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let loaded = policy::check(&[args.paths, args.policy].concat())?;
+    let loaded = guard_resolve::check(&[args.paths, args.policy].concat())?;
     tables::compile(&loaded.policies, &tables::Options::default())?;
     if args.deny_warnings && !loaded.warnings.is_empty() {
         return Err(loaded.warnings.into());
@@ -48,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             out,
             "ok: policy `{}` ({})",
             policy.name,
-            text::printable(&place)
+            guard_text::printable(&place)
         )?;
     }
     Ok(ExitCode::SUCCESS)

@@ -7,23 +7,17 @@ use std::{
 };
 
 use clap::ValueEnum;
+use guard_agents::setup::{Hook, HookStatus, Owner};
+use guard_bpf::{Guard, Settings, host::lsm_inactive};
+use guard_control::{client::Client, runs::EngineName, status::Mechanism};
+use guard_engine::Scope;
+use guard_error::Failure;
+use guard_linux::host;
+use guard_policy::{tables, tables::Options};
 use serde::Serialize;
 
 use super::{Format, StateDirArg};
-use crate::{
-    control::{client::Client, runs::EngineName, status::Mechanism},
-    engine::bpf::{Guard, Settings, host::lsm_inactive},
-    engine::{self, Choice, Scope},
-    error::{self, Failure},
-    hook::setup::{Hook, HookStatus, Owner},
-    logging,
-    policy::{
-        self,
-        tables::{self, Options},
-    },
-    sys::host,
-    text,
-};
+use crate::{choose::Choice, logging};
 
 /// Find out whether this host can enforce, and if not, why
 ///
@@ -95,24 +89,31 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         !args.engine.unwrap_or_default().may_be_ebpf() || !rustix::process::geteuid().is_root();
     let mut out = io::stdout().lock();
     let _ = match args.output {
-        Format::Json => writeln!(out, "{}", text::json(&diagnosis)),
+        Format::Json => writeln!(out, "{}", guard_text::json(&diagnosis)),
         Format::Text => describe(&diagnosis, &mut out),
     };
     Ok(
         if diagnosis.can_enforce || is_about_exec && diagnosis.exec_engine.is_some() {
             ExitCode::SUCCESS
         } else {
-            error::CANNOT_ENFORCE.into()
+            guard_error::CANNOT_ENFORCE.into()
         },
     )
 }
 
 fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
-    let scope = Scope::new(policy::load(&args.policies)?.policies, &args.tag, false)?;
+    let scope = Scope::new(
+        guard_resolve::load(&args.policies)?.policies,
+        &args.tag,
+        false,
+    )?;
     let inherited = || Choice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();
     let choice = args.engine.or_else(inherited).unwrap_or_default();
     // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
-    let compiled = tables::compile(&policy::load(&[])?.policies, &Options::default())?;
+    let compiled = tables::compile(
+        &guard_policy::builtin::DEFAULT.parse()?.policies,
+        &Options::default(),
+    )?;
     let start = || {
         if args.containers {
             host::check_cgroup_v2()?;
@@ -136,9 +137,8 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
     let exec_engine = match has_guard.unwrap_or(Ok(false)) {
         Ok(true) => Ok((EngineName::Guard, None)),
         Ok(false) if mechanism.is_some() && choice.may_be_ebpf() => Ok((EngineName::Bpf, None)),
-        Ok(false) => {
-            engine::try_without_ebpf(choice, scope).map(|(name, reason)| (name, Some(reason)))
-        }
+        Ok(false) => crate::choose::try_without_ebpf(choice, scope)
+            .map(|(name, reason)| (name, Some(reason))),
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
@@ -163,7 +163,7 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
 }
 
 fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
-    let kernel = text::printable(&diagnosis.kernel);
+    let kernel = guard_text::printable(&diagnosis.kernel);
     let is_unprivileged = |it: &Remark| it.failure == host::no_privilege();
     let was_tried = diagnosis.findings.iter().any(|it| it.severity == "error");
     match diagnosis.mechanism {
@@ -185,14 +185,14 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
             (Some(EngineName::Guard), _) => "would use the running guard".to_owned(),
             (Some(name), Some(reason)) => format!(
                 "works here: a refusal was proven. It would use the {name} engine, since {}",
-                text::printable(reason)
+                guard_text::printable(reason)
             ),
             (Some(_), None) => "would load eBPF programs of its own".to_owned(),
             (None, _) => "has no engine that works here".to_owned(),
         }
     )?;
     for status in &diagnosis.agents {
-        writeln!(out, "{}", text::printable(&agent_line(status)))?;
+        writeln!(out, "{}", guard_text::printable(&agent_line(status)))?;
     }
     let matters = |it: &&Remark| !is_unprivileged(it) || diagnosis.exec_engine.is_none();
     for Remark { severity, failure } in diagnosis.findings.iter().filter(matters) {
@@ -200,7 +200,7 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
             out,
             "\n{severity}[{}]: {}\nhelp: {}",
             failure.code,
-            text::printable(&failure.cause),
+            guard_text::printable(&failure.cause),
             failure.cure
         )?;
     }

@@ -6,17 +6,18 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Format, StateDirArg, duration};
-use crate::{
-    control::{
-        client::Client,
-        protocol::{Reply, Request},
-        run_socket::Exec,
-    },
-    engine::remote,
-    event::model::{self, Action, Event},
-    sys::tree::Tree,
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::Exec,
 };
+use guard_events::{
+    model,
+    model::{Action, Event},
+};
+use guard_linux::tree::Tree;
+
+use super::{Format, StateDirArg, duration, no_guard};
 
 /// Follow the events of the running guard, or of one run
 ///
@@ -87,7 +88,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(exec) => (exec.client, None),
         None => {
             let client = Client::try_connect(&args.state_dir.path)?.ok_or_else(|| {
-                let mut failure = remote::not_running(&args.state_dir.path);
+                let mut failure = no_guard::not_running(&args.state_dir.path);
                 failure.cure.insert_str(0, "for an `exec` or `attach`, give `--run` its id from `readguard ps`; for a guard, ");
                 failure
             });

@@ -4,8 +4,9 @@ use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 use super::{StateDirArg, duration, terms::TermsArgs};
 use crate::{
-    engine::Choice,
-    exec::{self, Plan, status},
+    choose::Choice,
+    exec,
+    exec::{Plan, status},
     logging,
 };
 

@@ -7,23 +7,20 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-
-use super::{Format, StateDirArg, guarding};
-use crate::{
-    control::{
-        client::Client,
-        outcome::Outcome,
-        protocol::{Reply, Request},
-        run_socket::Exec,
-    },
-    engine,
-    error::Failure,
-    explain::{Answer, Explainer},
-    identity::{File, locate, locate_for},
-    policy,
-    sys::thread::Thread,
-    text,
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::Exec,
 };
+use guard_error::Failure;
+use guard_linux::thread::Thread;
+use guard_policy::{
+    explain::{Explainer, Outcome},
+    pseudo_file::PseudoFile,
+};
+use guard_resolve::{locate, locate_for};
+
+use super::{Format, StateDirArg, explain_answer::Answer, guarding};
 
 /// Say which rule decides a file, and why; needs no privilege
 ///
@@ -74,13 +71,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
     match args.output {
         Format::Text => write!(out, "{answer}")?,
-        Format::Json => writeln!(out, "{}", text::json(&answer))?,
+        Format::Json => writeln!(out, "{}", guard_text::json(&answer))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn under(policies: &[PathBuf], file: Option<&File>) -> Result<Vec<Outcome>> {
-    let loaded = policy::load(policies)?;
+fn under(policies: &[PathBuf], file: Option<&PseudoFile>) -> Result<Vec<Outcome>> {
+    let loaded = guard_resolve::load(policies)?;
     loaded.warnings.print();
     let explainer = Explainer::new(&loaded.policies)?;
     Ok(file
@@ -89,7 +86,7 @@ fn under(policies: &[PathBuf], file: Option<&File>) -> Result<Vec<Outcome>> {
 }
 
 /// Asks the running guard, and each stand-alone `exec` around the process, or around this one.
-fn in_force(file: &File, pid: Option<u32>, state_dir: &Path) -> Result<Explained> {
+fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Explained> {
     let request = Request::Explain {
         file: file.clone(),
         pid,
@@ -104,7 +101,7 @@ fn in_force(file: &File, pid: Option<u32>, state_dir: &Path) -> Result<Explained
             answers.push(outcomes);
             notes.push("this is under the running guard's policies");
         }
-        Ok(None) if pid.is_some() && engine::is_guard_expected(state_dir) => notes.push(
+        Ok(None) if pid.is_some() && crate::choose::is_guard_expected(state_dir) => notes.push(
             "no guard is running to ask, and one with `--persist` may have left rules in force",
         ),
         Ok(_) => {}

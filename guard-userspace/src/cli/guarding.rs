@@ -1,18 +1,15 @@
 //! Finds out what guards one process: the running guard, and each stand-alone `exec` around it.
 
 use anyhow::{Result, bail};
-use procfs::process::Stat;
-
-use crate::{
-    control::{
-        client::Client,
-        protocol::{Reply, Request},
-        run_socket::Exec,
-        status::{Status, Target, WorkloadStatus},
-    },
-    error::Failure,
-    sys::tree::{self, Tree},
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::Exec,
+    status::{Status, Target, WorkloadStatus},
 };
+use guard_error::Failure;
+use guard_linux::{tree, tree::Tree};
+use procfs::process::Stat;
 
 pub fn process(pid: u32) -> Result<Stat, Failure> {
     pid.try_into().ok().and_then(tree::living).ok_or_else(|| {

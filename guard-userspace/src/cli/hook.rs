@@ -6,11 +6,9 @@ use std::{
     process::{self, ExitCode},
 };
 
+use guard_agents::{Agent, setup::Owner};
+
 use super::StateDirArg;
-use crate::{
-    hook::{self, Agent, setup::Owner},
-    text,
-};
 
 /// Tell a coding agent which of its reads were refused, and why
 ///
@@ -60,7 +58,7 @@ struct Whose {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let tell = |line: String| drop(writeln!(io::stdout(), "{}", text::printable(&line)));
+    let tell = |line: String| drop(writeln!(io::stdout(), "{}", guard_text::printable(&line)));
     match args.command {
         Some(Command::Install { whose, state_dir }) => {
             Owner::act(whose.system, |it| {
@@ -77,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 "An agent runs this. `readguard hook install` sets that up."
             )?;
         }
-        None => hook::answer(&args.state_dir.path),
+        None => guard_agents::answer(&args.state_dir.path),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -91,7 +89,7 @@ pub fn pardon(error: &clap::Error) {
         .any(|word| word == "install" || word == "uninstall");
     let is_hook = words.first().is_some_and(|word| word == "hook") && !is_setup;
     if is_hook && error.use_stderr() && !io::stdin().is_terminal() {
-        hook::take_message();
+        guard_agents::take_message();
         process::exit(0);
     }
 }

@@ -3,8 +3,7 @@
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use clap::CommandFactory;
-
-use crate::error::Failure;
+use guard_error::Failure;
 
 /// Write a manual page for each command into a directory
 #[derive(clap::Args)]

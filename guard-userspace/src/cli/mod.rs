@@ -8,9 +8,11 @@ mod duration;
 mod events;
 mod exec;
 mod explain;
+pub mod explain_answer;
 mod guarding;
 mod hook;
 mod man;
+mod no_guard;
 mod pause;
 mod ps;
 mod report;
@@ -27,11 +29,8 @@ mod unload;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand, ValueEnum};
-
-use crate::{
-    control::state_dir,
-    event::render::{self, Render},
-};
+use guard_control::state_dir;
+use guard_events::{render, render::Render};
 
 #[derive(Parser)]
 #[command(name = "readguard", version, about)]
@@ -106,7 +105,7 @@ impl BpffsArg {
     /// A guard that needs it fails later, in a way that `--stay-up` can report.
     fn mount(&self) {
         if self.mount_bpffs
-            && let Err(error) = crate::engine::bpf::bpffs::mount_if_missing()
+            && let Err(error) = guard_bpf::bpffs::mount_if_missing()
         {
             tracing::warn!("cannot mount a BPF filesystem: {error:#}");
         }

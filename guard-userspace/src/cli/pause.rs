@@ -7,12 +7,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{StateDirArg, duration};
-use crate::{
-    engine::{bpf::switch, remote},
-    event::model::timestamp,
-    sys::host,
-};
+use guard_bpf::switch;
+use guard_events::model::timestamp;
+use guard_linux::host;
+
+use super::{StateDirArg, duration, no_guard};
 
 const LONGEST: Duration = Duration::from_hours(365 * 24);
 
@@ -72,7 +71,7 @@ pub fn resume(args: Resume) -> anyhow::Result<ExitCode> {
 }
 
 fn say_of_the_next(state_dir: &Path, what: &str) -> anyhow::Result<ExitCode> {
-    anyhow::ensure!(state_dir.exists(), remote::not_running(state_dir));
+    anyhow::ensure!(state_dir.exists(), no_guard::not_running(state_dir));
     say(&format!("no guard is loaded; the next one will {what}"))
 }
 

@@ -6,14 +6,16 @@ use std::{
     process::ExitCode,
 };
 
-use super::Format;
-use crate::{
-    policy::{self, model::Policy, tables},
+use guard_events::{
+    report,
     report::{
-        self, Summary,
+        Summary,
         suggest::{Suggestion, Wishes},
     },
 };
+use guard_policy::{model::Policy, tables};
+
+use super::Format;
 
 /// Sum up event logs, or suggest a policy under which the recorded work would pass
 ///
@@ -49,7 +51,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // A bad policy is reported before a long log is read.
-    let policies = policy::load(&args.policy)?.policies;
+    let policies = guard_resolve::load(&args.policy)?.policies;
     let mut summary = Summary::default();
     for log in &args.logs {
         report::read(log, &mut summary)?;
@@ -75,7 +77,7 @@ fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Resul
         Format::Json => suggestion.to_json(),
     };
     // New rules can take policies past a limit: print nothing that `check` would refuse.
-    let loaded = policy::parse("<suggestion>", &text)?;
+    let loaded = guard_policy::parse("<suggestion>", &text)?;
     tables::compile(&loaded.policies, &tables::Options::default())?;
     for warning in &suggestion.warnings {
         let _ = writeln!(io::stderr(), "{warning}");

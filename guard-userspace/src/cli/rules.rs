@@ -5,13 +5,13 @@ use std::{
     process::ExitCode,
 };
 
-use serde_json::json;
-
-use super::Format;
-use crate::policy::{
+use guard_policy::{
     builtin::{CODING_AGENTS, Embedded, SETS},
     document,
 };
+use serde_json::json;
+
+use super::Format;
 
 const PRINTABLE: [&Embedded; 3] = [&SETS[0], &SETS[1], &CODING_AGENTS];
 

@@ -2,17 +2,18 @@
 
 use std::{io, path::PathBuf, process::ExitCode};
 
+use guard_bpf::Capacities;
+use guard_events::{
+    log_file::{Anchor, LogFile, Rotation},
+    outlet::Outlet,
+};
+use guard_linux::process;
+
 use super::{BpffsArg, Format, StateDirArg, run_containers::ContainerArgs};
 use crate::{
-    daemon::{self, Config},
-    engine::bpf::Capacities,
-    event::{
-        log_file::{Anchor, LogFile, Rotation},
-        outlet::Outlet,
-    },
-    logging, policy,
-    sys::process,
-    workload::memory_limit,
+    daemon,
+    daemon::{Config, memory_limit},
+    logging,
 };
 
 /// Guard every process that the policies select
@@ -94,7 +95,7 @@ fn capacities(threads: Option<u32>, open_files: Option<u32>) -> Capacities {
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    policy::size::parse(text).map_err(|_| "give a size such as 16MiB")
+    guard_policy::size::parse(text).map_err(|_| "give a size such as 16MiB")
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

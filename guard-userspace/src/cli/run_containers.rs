@@ -2,7 +2,8 @@
 
 use std::{env, net::SocketAddr, time::Duration};
 
-use crate::{cluster::GuardPod, error::Failure, workload::containers::model::PodRef};
+use guard_containers::{kubernetes::GuardPod, workloads::model::PodRef};
+use guard_error::Failure;
 
 const DEFAULT_ENGINE: &str = "unix:///var/run/docker.sock";
 const LONGEST_HOLD: Duration = Duration::from_secs(3600);

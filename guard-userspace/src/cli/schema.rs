@@ -5,8 +5,6 @@ use std::{
     process::ExitCode,
 };
 
-use crate::policy;
-
 /// Print the JSON Schema of a policy, for editors
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,9 +19,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = if args.crd {
-        serde_yaml::to_string(&policy::crd())?
+        serde_yaml::to_string(&guard_policy::crd())?
     } else {
-        format!("{:#}\n", policy::schema())
+        format!("{:#}\n", guard_policy::schema())
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)

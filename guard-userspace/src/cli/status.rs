@@ -6,21 +6,17 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_control::{
+    client::Client,
+    status::{Target, WorkloadStatus},
+};
 use serde_json::json;
 
 use super::{
-    Format, StateDirArg, guarding,
+    Format, StateDirArg, guarding, no_guard,
     status_text::{lines, workload_lines},
 };
-use crate::{
-    control::{
-        client::Client,
-        status::{Target, WorkloadStatus},
-    },
-    engine::remote,
-    text,
-    workload::memory_limit,
-};
+use crate::daemon::memory_limit;
 
 /// Show what the running guard, or the run around this command, enforces
 ///
@@ -83,7 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (Err(error), ..) => return Err(error),
         (_, Some(pid), _) => return without_a_guard(pid, &args),
         (_, None, _) => {
-            let mut failure = remote::not_running(&args.state_dir.path);
+            let mut failure = no_guard::not_running(&args.state_dir.path);
             failure.cure += "; `readguard ps` lists the runs that need no guard";
             return Err(failure.into());
         }
@@ -125,7 +121,7 @@ fn without_a_guard(pid: u32, args: &Args) -> Result<ExitCode> {
     guarding::add_execs(&mut workload, pid);
     if workload.execs.is_empty() {
         guarding::check_visible(pid)?;
-        let mut failure = remote::not_running(&args.state_dir.path);
+        let mut failure = no_guard::not_running(&args.state_dir.path);
         failure.cause += "; no `readguard exec` guards that process";
         failure.cure = format!(
             "guard it with `readguard attach {pid}`; for a guard of the host, {}",
@@ -144,9 +140,9 @@ fn without_a_guard(pid: u32, args: &Args) -> Result<ExitCode> {
 fn print(format: Format, json: &impl serde::Serialize, lines: &[String]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match format {
-        Format::Json => writeln!(out, "{}", text::json(json)),
+        Format::Json => writeln!(out, "{}", guard_text::json(json)),
         Format::Text => {
-            (lines.iter()).try_for_each(|line| writeln!(out, "{}", text::printable(line)))
+            (lines.iter()).try_for_each(|line| writeln!(out, "{}", guard_text::printable(line)))
         }
     }
 }

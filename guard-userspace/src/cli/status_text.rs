@@ -1,6 +1,6 @@
 //! The status of a guard and of a workload, as lines for people.
 
-use crate::control::status::{Leaker, Mechanism, Status, WorkloadStatus};
+use guard_control::status::{Leaker, Mechanism, Status, WorkloadStatus};
 
 pub fn lines(status: &Status) -> Vec<String> {
     let state = if !status.verified {

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{control::protocol::TagRequest, exec::Terms};
+use guard_control::protocol::TagRequest;
+
+use crate::exec::Terms;
 
 #[derive(clap::Args)]
 pub struct TermsArgs {

@@ -2,7 +2,9 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use crate::{cluster, logging};
+use guard_containers::kubernetes;
+
+use crate::logging;
 
 /// Ask every guard in the cluster to unload, and wait until each has
 #[derive(clap::Args)]
@@ -24,7 +26,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    runtime.block_on(cluster::unload_everywhere(
+    runtime.block_on(kubernetes::unload_everywhere(
         &args.namespace,
         &args.selector,
         args.timeout,

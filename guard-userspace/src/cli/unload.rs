@@ -5,12 +5,11 @@ use std::{
     process::ExitCode,
 };
 
+use guard_bpf::{pins::Pins, switch};
+use guard_control::{state_dir, state_dir::StateDir};
+use guard_linux::host;
+
 use super::{BpffsArg, StateDirArg};
-use crate::{
-    control::state_dir::{self, StateDir},
-    engine::bpf::{pins::Pins, switch},
-    sys::host,
-};
 
 /// Remove what --persist left in the kernel; stop the guard first
 #[derive(clap::Args)]

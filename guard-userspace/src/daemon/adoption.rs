@@ -7,14 +7,11 @@ use std::{
 };
 
 use anyhow::Result;
-use guard_common::subject::Selection;
+use guard_bpf::Guard;
+use guard_common::matcher::subject::Selection;
+use guard_error::{Failure, Problem};
+use guard_linux::wait;
 use tokio::{sync::watch, task::JoinHandle};
-
-use crate::{
-    engine::bpf::Guard,
-    error::{Failure, Problem},
-    sys::wait,
-};
 
 const MAX_NAMED: usize = 8;
 

@@ -3,7 +3,20 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Result, bail};
-use guard_common::subject::Subject;
+use guard_common::matcher::subject::Subject;
+use guard_control::{
+    protocol::Reply,
+    runs::{EngineName, RunStatus, Runs},
+    status::Target,
+};
+use guard_error::Failure;
+use guard_events::model;
+use guard_linux::{file, wait};
+use guard_policy::{
+    explain::Explainer,
+    model::{Mode, Policy},
+    pseudo_file::PseudoFile,
+};
 use tokio::time;
 
 use super::{
@@ -12,20 +25,7 @@ use super::{
     status::policy_names,
     survey::{Focus, Survey},
 };
-use crate::{
-    control::{
-        protocol::Reply,
-        runs::{EngineName, RunStatus, Runs},
-        status::Target,
-    },
-    error::Failure,
-    event::model,
-    explain::Explainer,
-    identity::File,
-    metrics::Scrape,
-    policy::model::{Mode, Policy},
-    sys::{file, wait},
-};
+use crate::metrics::Scrape;
 
 /// How long an answer waits for running programs to be marked, so that it seldom shows a reload half done.
 const ADOPTION_PATIENCE: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ const ADOPTION_PATIENCE: Duration = Duration::from_secs(1);
 pub enum Inquiry {
     Status(Question, Option<Target>),
     Runs(Question),
-    Explain(Question, File, Option<u32>),
+    Explain(Question, PseudoFile, Option<u32>),
     Metrics(Scrape),
 }
 
@@ -130,7 +130,7 @@ impl Daemon<'_> {
     }
 
     /// Under the policies that select `subject`, or else under all of the operator's.
-    fn explain(&self, file: &File, subject: Option<Subject>) -> Result<Reply> {
+    fn explain(&self, file: &PseudoFile, subject: Option<Subject>) -> Result<Reply> {
         let in_force = self.reconciler.in_force();
         if in_force.policies.is_empty() {
             bail!(Failure::new(

@@ -5,8 +5,10 @@
 //! One loop, in [`serve`], passes between them, and waits for nothing that a workload can slow.
 
 mod adoption;
+pub mod cluster;
 mod fanout;
 mod inquiries;
+pub mod memory_limit;
 mod pauses;
 mod reconciler;
 mod removal;
@@ -24,16 +26,14 @@ mod watch;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use guard_bpf::Capacities;
+use guard_containers::kubernetes::GuardPod;
+use guard_error::{Blame, Failure};
+use guard_events::outlet::Outlet;
 use tokio::sync::mpsc;
 
 use self::{sources::Sources, stop::Stop};
-use crate::{
-    cluster::GuardPod,
-    engine::bpf::Capacities,
-    error::{Blame, Failure},
-    event::outlet::Outlet,
-    metrics::{self, Scrape},
-};
+use crate::{metrics, metrics::Scrape};
 
 const PENDING_SCRAPES: usize = 64;
 

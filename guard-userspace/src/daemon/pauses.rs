@@ -2,10 +2,8 @@
 
 use std::time::Instant;
 
-use crate::{
-    engine::bpf::switch::Position,
-    event::model::{Action, Event},
-};
+use guard_bpf::switch::Position;
+use guard_events::model::{Action, Event};
 
 /// However long the guard was away, a few lines tell the story.
 const MAX_MISSED: u64 = 16;

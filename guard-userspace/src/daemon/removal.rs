@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
+use guard_containers::{kubernetes, kubernetes::Owner};
 use tokio::time::{sleep, timeout};
 
-use super::{Config, sources::Sources};
-use crate::cluster::{self, Cluster, Owner};
+use super::{Config, cluster::Cluster, sources::Sources};
 
 /// Well within a pod's grace period. In doubt, enforcement stays.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -21,7 +21,7 @@ pub async fn is_being_removed(config: &Config, sources: &mut Sources) -> bool {
     let (Some(own), Some(name)) = (&config.kubernetes, &config.unload_with) else {
         return false;
     };
-    let look_up = || cluster::look_up_owner(own, name);
+    let look_up = || kubernetes::look_up_owner(own, name);
     let verdict = timeout(PATIENCE, decide(look_up, switches_deleted(sources))).await;
     verdict.unwrap_or_else(|_| {
         tracing::warn!(

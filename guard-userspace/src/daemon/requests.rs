@@ -3,26 +3,25 @@
 use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
-use guard_common::{
+use guard_common::matcher::{
     names::tag_key,
     subject::{Marks, Selection},
 };
+use guard_control::{
+    protocol::{Grant, Reply, Request, TagRequest},
+    ticket::TicketNumber,
+};
+use guard_engine::unselected_tag;
+use guard_error::Failure;
+use guard_linux::process;
+use guard_policy::{catalog::Catalog, model::Mode};
+use guard_resolve::selectors;
 
 use super::{
     fanout::Run,
     inquiries::Inquiry,
     serve::Daemon,
     socket::{Call, Peer},
-};
-use crate::{
-    control::{
-        protocol::{Grant, Reply, Request, TagRequest},
-        ticket::TicketNumber,
-    },
-    engine::unselected_tag,
-    error::Failure,
-    policy::{catalog::Catalog, marks, model::Mode},
-    sys::process,
 };
 
 const MAX_TASK_BYTES: usize = 255;
@@ -151,7 +150,7 @@ impl Daemon<'_> {
         let (guard, id) = (&mut self.reconciler.kernel, process::random()?);
         let paused = guard.is_paused()?;
         let ticket =
-            guard.issue_ticket(marks::of_run(&request.tag, request.audit, id), !is_root)?;
+            guard.issue_ticket(selectors::of_run(&request.tag, request.audit, id), !is_root)?;
         self.join(peer, id, request.task, Some(ticket));
         Ok(Grant {
             run: id,

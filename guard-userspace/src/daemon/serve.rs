@@ -3,6 +3,12 @@
 use std::{collections::HashMap, os::fd::AsFd, time::Instant};
 
 use anyhow::Result;
+use guard_bpf::{Guard, Pipeline, Settings, pins::Pins};
+use guard_containers::kubernetes::Report;
+use guard_control::{state_dir::StateDir, ticket::TicketNumber};
+use guard_events::{outlet::Outlet, render};
+use guard_linux::{look_up, process, wait};
+use guard_policy::{tables, tables::Options};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -14,6 +20,7 @@ use tracing::{info, warn};
 use super::{
     Config, Inputs,
     adoption::Adoption,
+    cluster::Cluster,
     fanout::Fanout,
     inquiries::Surveyed,
     pauses::Pauses,
@@ -23,19 +30,7 @@ use super::{
     upkeep::Upkeep,
     watch::{Change, Watch},
 };
-use crate::{
-    cluster::{Cluster, Report},
-    control::{state_dir::StateDir, ticket::TicketNumber},
-    engine::bpf::{Guard, Pipeline, Settings, pins::Pins},
-    event::{outlet::Outlet, render},
-    metrics::Scrape,
-    policy::{
-        self,
-        catalog::Catalog,
-        tables::{self, Options},
-    },
-    sys::{look_up, process, wait},
-};
+use crate::metrics::Scrape;
 
 pub struct Daemon<'a> {
     pub config: &'a Config,
@@ -74,14 +69,14 @@ pub async fn serve(
     // Pinned rules stay in force if the load fails, so a blank file must not lift them.
     let has_pins = Pins::of(&config.state_dir).exist();
     let load = if has_pins {
-        policy::load
+        guard_resolve::load
     } else {
-        policy::load_at_start
+        guard_resolve::load_at_start
     };
     let loaded = prepare::load_files(config, load)?;
     loaded.warnings.print();
     // A bad policy is refused before anything is attached.
-    let known = Catalog::of(&prepare::prepare(&loaded.policies, config)?);
+    let known = guard_resolve::selectors::catalog(&prepare::prepare(&loaded.policies, config)?);
     let mut state_dir = StateDir::claim(&config.state_dir)?;
     let fanout = Fanout::new(open_outlets()?);
     // Callers queue from here on, so that an `exec` during a restart waits for this guard.

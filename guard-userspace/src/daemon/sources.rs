@@ -3,18 +3,16 @@
 use std::{collections::BTreeMap, path::PathBuf, thread, time::Instant};
 
 use anyhow::Result;
-use tokio::sync::mpsc;
-
-use super::Config;
-use crate::{
-    cluster::{self, Cluster, Report},
-    workload::{
-        containers::{
-            Registry, Sandbox, Update, WorkloadSource, arrivals::Arrivals, cgroups, link::QUEUE,
-        },
-        docker,
+use guard_containers::{
+    docker, kubernetes,
+    kubernetes::Report,
+    workloads::{
+        Registry, Sandbox, Update, WorkloadSource, arrivals::Arrivals, cgroups, link::QUEUE,
     },
 };
+use tokio::sync::mpsc;
+
+use super::{Config, cluster::Cluster};
 
 pub struct Sources {
     pub registry: Registry,
@@ -23,8 +21,8 @@ pub struct Sources {
     pub has_new_policies: bool,
     contacts: BTreeMap<WorkloadSource, Contact>,
     arrivals: Arrivals,
-    sender: mpsc::Sender<cluster::Update>,
-    updates: mpsc::Receiver<cluster::Update>,
+    sender: mpsc::Sender<kubernetes::Update>,
+    updates: mpsc::Receiver<kubernetes::Update>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +120,7 @@ impl Sources {
         // No source runs meanwhile, so this takes at most a queue's worth.
         loop {
             match (update, &mut self.cluster) {
-                (cluster::Update::Workloads(update), _) => self.take(update, Instant::now()),
+                (kubernetes::Update::Workloads(update), _) => self.take(update, Instant::now()),
                 (update, Some(cluster)) => self.has_new_policies |= cluster.take(update),
                 (_, None) => {}
             }

@@ -2,17 +2,17 @@
 //! cluster has told it to unload. Exiting would only get it restarted.
 
 use anyhow::Result;
+use guard_bpf::{pins::Pins, switch};
+use guard_containers::{
+    kubernetes::{Notice, Report},
+    workloads::Registry,
+};
+use guard_control::state_dir::StateDir;
+use guard_error::Failure;
 use tracing::{error, info, warn};
 
 use super::{Config, Inputs};
-use crate::{
-    cluster::{Notice, Report},
-    control::state_dir::StateDir,
-    engine::bpf::{pins::Pins, switch},
-    error::Failure,
-    metrics::{Probe, Refusals, Snapshot},
-    workload::containers::Registry,
-};
+use crate::metrics::{Probe, Refusals, Snapshot};
 
 const UNLOADED: &str = "unloaded, since the ConfigMap readguard-control has `unload: \"true\"`";
 

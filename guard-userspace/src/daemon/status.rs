@@ -1,7 +1,15 @@
 //! What the guard says about itself: in `status`, in the metrics, and to its probes.
 
 use anyhow::Result;
-use guard_common::subject::Subject;
+use guard_common::matcher::subject::Subject;
+use guard_containers::workloads::Coverage;
+use guard_control::{
+    protocol,
+    status::{PolicyStatus, Status, TableUse, Unguardable, WorkloadStatus},
+};
+use guard_error::Failure;
+use guard_events::model::timestamp;
+use guard_policy::catalog::Catalog;
 
 use super::{
     inquiries::Inquiry,
@@ -9,17 +17,7 @@ use super::{
     serve::{Announced, Daemon},
     survey::Survey,
 };
-use crate::{
-    control::{
-        protocol,
-        status::{PolicyStatus, Status, TableUse, Unguardable, WorkloadStatus},
-    },
-    error::Failure,
-    event::model::timestamp,
-    metrics::{Probe, Scrape, Snapshot, Table},
-    policy::catalog::Catalog,
-    workload::containers::Coverage,
-};
+use crate::metrics::{Probe, Scrape, Snapshot, Table};
 
 impl Daemon<'_> {
     /// As the user `uid` may see it.

@@ -1,23 +1,18 @@
 //! Asks the kernel who is selected. It visits every thread, so it runs beside the loop.
 
 use anyhow::Result;
+use guard_bpf::Census;
 use guard_common::{
-    record::CensusRow,
-    subject::{PolicySet, Subject},
+    abi::record::CensusRow,
+    matcher::subject::{PolicySet, Subject},
 };
+use guard_containers::workloads::{Sandbox, cgroups, no_cgroup};
+use guard_control::{runs::Members, status::Target};
+use guard_error::Failure;
+use guard_linux::{pid_namespace, thread::Thread, tree};
 use indexmap::IndexMap;
 
-use super::sources::Sources;
-use crate::{
-    control::{runs::Members, status::Target},
-    engine::bpf::Census,
-    error::Failure,
-    sys::{pid_namespace, thread::Thread, tree},
-    workload::{
-        containers::{Sandbox, cgroups, no_cgroup},
-        memory_limit,
-    },
-};
+use super::{memory_limit, sources::Sources};
 
 /// Whom to look at closely.
 pub enum Focus {

@@ -7,17 +7,15 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_bpf::Guard;
+use guard_control::state_dir::StateDir;
+use guard_error::{Failure, Problem};
+use guard_linux::wait;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::unix::AsyncFd;
 use tracing::warn;
 
 use super::socket::Socket;
-use crate::{
-    control::state_dir::StateDir,
-    engine::bpf::Guard,
-    error::{Failure, Problem},
-    sys::wait,
-};
 
 /// Lets an `rm -r` finish.
 const SETTLE: Duration = Duration::from_millis(250);

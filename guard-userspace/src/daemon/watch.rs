@@ -7,13 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use guard_linux::wait;
+use guard_resolve::policy_files::is_policy_name;
 use rustix::{
     fs::inotify::{self, CreateFlags, WatchFlags},
     net::{self, AddressFamily, SocketFlags, SocketType, netlink},
 };
 use tokio::io::unix::AsyncFd;
-
-use crate::{policy::files::is_policy_name, sys::wait};
 
 /// Lets an editor, or a copy of several files, finish.
 const SETTLE: Duration = Duration::from_millis(50);

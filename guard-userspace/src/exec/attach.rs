@@ -6,6 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use guard_engine::Scope;
+use guard_error::Failure;
+use guard_linux::{mark::Mark, signal, thread::Thread, user::User};
+use guard_rootless::watch::Root;
 use nix::sys::{
     signal::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SigSet},
     signalfd::{SfdFlags, SignalFd},
@@ -14,18 +18,13 @@ use procfs::process::{Process, Stat};
 use rustix::process::{self, WaitOptions};
 
 use super::{Terms, inquiries::Inquiries, post::Post};
-use crate::{
-    engine::{self, Scope, watch::Root},
-    error::Failure,
-    logging,
-    sys::{self, mark::Mark, signal, thread::Thread, user::User},
-};
+use crate::logging;
 
 /// Returns the status to exit with: in the caller once the watch is in force, and in the watcher at its end.
 pub fn attach(target: &Stat, terms: &Terms) -> Result<u8> {
     let (mut outcome, mut report) = io::pipe()?;
     signal::block_all()?;
-    if sys::process::fork()?.is_some() {
+    if guard_linux::process::fork()?.is_some() {
         drop(report);
         let mut status = [0];
         outcome
@@ -69,7 +68,7 @@ impl Watcher {
             mark,
             replaces: Mark::on(target.pid),
         };
-        let chosen = engine::watch_late(scope, root, user.as_ref())?;
+        let chosen = crate::choose::watch_late(scope, root, user.as_ref())?;
         mark.put_on(target.pid)
             .map_err(|error| out_of_reach(target, &error))?;
         if thread
@@ -93,13 +92,13 @@ impl Watcher {
             children: signals(SIGCHLD.into())?,
             dismissal: signals(SigSet::from_iter([SIGTERM, SIGINT, SIGHUP]))?,
         };
-        sys::process::raise_file_limit();
+        guard_linux::process::raise_file_limit();
         watcher.post.turn([None; 2], None);
         // Whoever started us may wait for the end of our output, or unmount our folder.
-        sys::process::release_inherited_descriptors();
+        guard_linux::process::release_inherited_descriptors();
         watcher.post.output.let_go_of_the_caller();
         process::chdir("/")?;
-        sys::process::release_free_memory();
+        guard_linux::process::release_free_memory();
         Ok(watcher)
     }
 

@@ -9,19 +9,15 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_control::{
+    protocol::{Reply, Request},
+    run_socket,
+};
 use nix::sys::socket::{getsockopt, sockopt};
 use rustix::{
     event::{Timespec, epoll},
     io::Errno,
     net::{self, RecvFlags, SendFlags},
-};
-
-use crate::{
-    control::{
-        protocol::{Reply, Request},
-        run_socket,
-    },
-    text,
 };
 
 const MAX_CALLERS: usize = 1024;
@@ -174,7 +170,8 @@ impl Caller {
     pub fn send(&mut self, replies: impl IntoIterator<Item = Reply>) -> Option<()> {
         let owed = self.unsent.len();
         for reply in replies {
-            self.unsent.extend((text::json(&reply) + "\n").bytes());
+            self.unsent
+                .extend((guard_text::json(&reply) + "\n").bytes());
         }
         if owed >= MAX_UNSENT_BYTES && self.unsent.len() > owed {
             return None;

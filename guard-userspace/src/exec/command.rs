@@ -3,14 +3,13 @@
 use std::{io, process::Command, sync::mpsc, thread};
 
 use anyhow::{Context, Result};
+use guard_engine::Scope;
+use guard_error::Failure;
+use guard_linux::{process, signal, user::User};
 use rustix::process::Pid;
 
 use super::{Plan, nesting::OuterRuns};
-use crate::{
-    engine::{self, Chosen, Scope, Wanted},
-    error::Failure,
-    sys::{process, signal, user::User},
-};
+use crate::choose::{Chosen, Wanted};
 
 pub const NOT_FOUND: &str = "exec.not-found";
 pub const CANNOT_RUN: &str = "exec.cannot-run";
@@ -48,7 +47,7 @@ pub fn spawn(
     let writes_to_stderr = plan.terms.events.is_none();
     let start = move || {
         let mut outer = OuterRuns::find();
-        let chosen = engine::guard_this_thread(wanted, || outer.take_over(), &mut command)?;
+        let chosen = crate::choose::guard_this_thread(wanted, || outer.take_over(), &mut command)?;
         outer.announce(&chosen, writes_to_stderr);
         process::release_free_memory();
         if let Some(user) = &user {

@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 
 use anyhow::{Result, bail};
+use guard_linux::{signal, tree, wait};
 use nix::sys::{
     signal::{SIGCONT, SigSet},
     signalfd::{SfdFlags, SignalFd, siginfo},
@@ -13,7 +14,6 @@ use super::{
     group::OwnGroup,
     link::{Closed, End, Link, Notice, Report},
 };
-use crate::sys::{self, signal, tree, wait};
 
 struct Front<'a> {
     keeper: Pid,
@@ -27,7 +27,7 @@ pub fn attend(keeper: Pid, link: &Link<Notice, Report>) -> Result<u8> {
     // It is left pending, as the sign of having been continued.
     forwarded.remove(SIGCONT);
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    sys::process::adopt_orphans();
+    guard_linux::process::adopt_orphans();
     let mut parent =
         process::getppid().and_then(|parent| process::pidfd_open(parent, PidfdFlags::empty()).ok());
     let mut front = Front {
@@ -73,7 +73,7 @@ impl Front<'_> {
             match report {
                 Report::Started(command) => {
                     self.command = Pid::from_raw(command);
-                    sys::process::release_inherited_descriptors();
+                    guard_linux::process::release_inherited_descriptors();
                 }
                 Report::Stopped {
                     signal: libc::SIGTTIN | libc::SIGTTOU,

@@ -8,24 +8,23 @@ use std::{
     sync::Arc,
 };
 
+use guard_control::{
+    protocol::{Reply, Request},
+    runs::RunStatus,
+};
+use guard_events::{Sink, model};
+use guard_linux::{host, mark::Mark, tree};
+use guard_policy::{
+    document,
+    explain::Explainer,
+    model::{Mode, Policy},
+};
+
 use super::{
     callers::{Caller, Callers, Role},
     output::Output,
 };
-use crate::{
-    control::{
-        protocol::{Reply, Request},
-        runs::RunStatus,
-    },
-    engine::Chosen,
-    event::{Sink, model},
-    explain::Explainer,
-    policy::{
-        document,
-        model::{Mode, Policy},
-    },
-    sys::{host, mark::Mark, tree},
-};
+use crate::choose::Chosen;
 
 /// A stranger may be at the end of a very long line.
 const MAX_GENERATIONS: usize = 64;

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use guard_linux::signal;
 use rustix::process::{self, Pid, WaitStatus};
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
     group::OwnGroup,
     link::{Closed, End, Link, Notice, Report},
 };
-use crate::sys::signal;
 
 /// A signal to a group reaches its members one by one. A `SIGCONT` that is still on
 /// its way to the front must not pass for the end of the command's next stop.

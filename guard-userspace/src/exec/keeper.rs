@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_linux::{signal, tree, user::User};
 use nix::sys::{
     signal::SIGCHLD,
     signalfd::{SfdFlags, SignalFd},
@@ -16,10 +17,7 @@ use rustix::{
 };
 
 use super::{Plan, command, group, inquiries::Inquiries, job::Job, link::End, post::Post, status};
-use crate::{
-    logging,
-    sys::{self, signal, tree, user::User},
-};
+use crate::logging;
 
 /// A tree that forks while it is killed is swept again this often.
 const SWEEP: Duration = Duration::from_millis(20);
@@ -55,7 +53,7 @@ impl<'run> Keeper<'run> {
             &SIGCHLD.into(),
             SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
         )?;
-        let adopts_orphans = sys::process::adopt_orphans();
+        let adopts_orphans = guard_linux::process::adopt_orphans();
         let user = User::behind_sudo()?;
         let (scope, mut output) = plan.terms.open(user.as_ref())?;
         let inquiries = Inquiries::listen(user.as_ref().map(User::id), None);
@@ -63,8 +61,8 @@ impl<'run> Keeper<'run> {
         chosen.engine.begin(command.pid);
         output.outer = outer;
         group::leave_the_callers();
-        sys::process::release_inherited_descriptors();
-        sys::process::raise_file_limit();
+        guard_linux::process::release_inherited_descriptors();
+        guard_linux::process::raise_file_limit();
         job.begin(command);
 
         let deadline = plan
@@ -101,7 +99,8 @@ impl<'run> Keeper<'run> {
             end => end.unwrap_or(End::Exit(status::GUARD_FAILED)),
         };
         // A container's first process may never reap an orphan.
-        if self.post.chosen.engine.is_slow_to_unload() && sys::pid_namespace::is_the_hosts() {
+        if self.post.chosen.engine.is_slow_to_unload() && guard_linux::pid_namespace::is_the_hosts()
+        {
             // The caller may go on at once, to unmount its directory or read its pipes to the end.
             drop(self.post.inquiries);
             let _ = process::chdir("/");

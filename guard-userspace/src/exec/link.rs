@@ -12,8 +12,6 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::text;
-
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum End {
     Exit(u8),
@@ -66,7 +64,11 @@ pub fn pair() -> io::Result<(Link<Notice, Report>, Link<Report, Notice>)> {
 impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
     /// If the other process is gone, that shows in [`receive`](Self::receive).
     pub fn send(&self, message: &Out) {
-        let _ = net::send(&self.0, text::json(message).as_bytes(), SendFlags::NOSIGNAL);
+        let _ = net::send(
+            &self.0,
+            guard_text::json(message).as_bytes(),
+            SendFlags::NOSIGNAL,
+        );
     }
 
     /// The next message, if one is waiting.

@@ -23,15 +23,13 @@ mod stderr;
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use guard_control::protocol::TagRequest;
+use guard_engine::Scope;
+use guard_linux::{process, signal, user::User};
 
 pub use self::attach::attach;
 use self::output::Output;
-use crate::{
-    control::protocol::TagRequest,
-    engine::{Choice, Scope},
-    policy,
-    sys::{process, signal, user::User},
-};
+use crate::choose::Choice;
 
 /// The statuses of timeout(1).
 pub mod status {
@@ -55,7 +53,7 @@ impl Terms {
         let open = || {
             let mut scope = None;
             if !self.policy_paths.is_empty() {
-                let loaded = policy::load(&self.policy_paths)?;
+                let loaded = guard_resolve::load(&self.policy_paths)?;
                 loaded.warnings.print();
                 scope = Some(Scope::new(
                     loaded.policies,

@@ -2,19 +2,18 @@
 
 use std::io;
 
-use super::stderr;
-use crate::{
-    control::{
-        client::Client,
-        protocol::{Reply, Request},
-        run_socket::Exec,
-        runs::EngineName,
-    },
-    engine::Chosen,
-    event::model::Event,
-    policy::{document, model::Policy},
-    sys::host,
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::Exec,
+    runs::EngineName,
 };
+use guard_events::model::Event;
+use guard_linux::host;
+use guard_policy::{document, model::Policy};
+
+use super::stderr;
+use crate::choose::Chosen;
 
 #[derive(Default)]
 pub struct OuterRuns {

@@ -7,19 +7,20 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_events::{
+    RunEvent, Sink,
+    digest::Digest,
+    log_file::{Anchor, LogFile, Rotation},
+    model,
+    model::Event,
+    outlet::Outlet,
+    render,
+};
 
 use super::{
     Terms,
     nesting::OuterRuns,
     stderr::{self, BetweenLines},
-};
-use crate::event::{
-    RunEvent, Sink,
-    digest::Digest,
-    log_file::{Anchor, LogFile, Rotation},
-    model::{self, Event},
-    outlet::Outlet,
-    render,
 };
 
 const KEPT: usize = 256;

@@ -2,8 +2,10 @@
 
 use std::{os::fd::BorrowedFd, time::Instant};
 
+use guard_linux::wait;
+
 use super::{inquiries::Inquiries, output::Output};
-use crate::{engine::Chosen, sys::wait};
+use crate::choose::Chosen;
 
 pub struct Post {
     pub chosen: Chosen,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use guard_events::model::{Action, Event};
 use prometheus_client::{
     encoding::EncodeLabelSet,
     metrics::{
@@ -10,8 +11,6 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-
-use crate::event::model::{Action, Event};
 
 /// Namespaces come and go without end. Past this many series, new ones share `OTHER`.
 const SERIES: usize = 1000;
@@ -87,10 +86,10 @@ impl Refusals {
 
 #[cfg(test)]
 mod tests {
+    use guard_events::model::Table;
     use serde_json::json;
 
     use super::{super::Snapshot, *};
-    use crate::event::model::Table;
 
     fn event(action: &str, namespace: &str, rule: &str) -> Event {
         serde_json::from_value(json!({

@@ -5,6 +5,7 @@
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
+use guard_error::Failure;
 use hyper::{
     Method, Request, Response, StatusCode, body::Incoming, header, server::conn::http1,
     service::service_fn,
@@ -18,7 +19,6 @@ use tokio::{
 };
 
 use super::classic;
-use crate::error::Failure;
 
 /// Past this many, the oldest is closed: idle clients cannot lock out the kubelet.
 const CONNECTIONS: usize = 32;

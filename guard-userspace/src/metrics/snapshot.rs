@@ -1,5 +1,8 @@
 //! The guard's state at the moment of a scrape.
 
+use guard_containers::workloads::Tally;
+use guard_control::status::Leaker;
+use guard_policy::model::Mode;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -11,7 +14,6 @@ use prometheus_client::{
 };
 
 use super::Refusals;
-use crate::{control::status::Leaker, policy::model::Mode, text, workload::containers::Tally};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -167,7 +169,10 @@ impl Snapshot {
             let labels = [
                 ("table", leaker.table.name().to_owned()),
                 ("run", leaker.run.clone()),
-                ("workload", text::printable(&leaker.workload).into_owned()),
+                (
+                    "workload",
+                    guard_text::printable(&leaker.workload).into_owned(),
+                ),
             ];
             family
                 .get_or_create(&labels)

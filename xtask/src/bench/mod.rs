@@ -5,21 +5,27 @@ mod stage;
 mod tables;
 mod targets;
 
-use std::ffi::OsString;
-use std::io;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::{
+    ffi::OsString,
+    io,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValue;
-
-use crate::arch::Arch;
-use crate::doctor::Diagnosis;
-use crate::guest::{Guest, Job, Kernel};
-use crate::process::CommandExt;
-use crate::{cargo, host, product};
 use figures::{FLOOR, FOOTPRINT, Figures, MEASURES, SETUPS};
 use stage::Stage;
+
+use crate::{
+    arch::Arch,
+    cargo,
+    doctor::Diagnosis,
+    guest::{Guest, Job, Kernel},
+    host,
+    process::CommandExt,
+    product,
+};
 
 const GUEST_SECONDS: u64 = 3600;
 const HOST_ROUNDS: usize = 11;

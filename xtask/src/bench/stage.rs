@@ -2,19 +2,18 @@
 //!
 //! A guest unpacks them in its memory. Any wait for the host would make its clock jump.
 
-use std::ffi::OsString;
-use std::fmt::Write;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    ffi::OsString,
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::arch::Arch;
-use crate::debian::Archive;
-use crate::process::CommandExt;
-use crate::{cache, host};
+use crate::{arch::Arch, cache, debian::Archive, host, process::CommandExt};
 
 const DIRECTORIES: usize = 50;
 const FILES_IN_EACH: usize = 100;

@@ -1,12 +1,13 @@
 //! The figures as Markdown, for the terminal and the manual.
 
-use std::fs;
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::figures::{FLOOR, Figures, MEASURES, SETUPS};
-use super::targets::TARGETS;
+use super::{
+    figures::{FLOOR, Figures, MEASURES, SETUPS},
+    targets::TARGETS,
+};
 use crate::cargo;
 
 pub struct Table {

@@ -4,9 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::{CHART, read};
-use crate::cargo;
-use crate::debian::Bundle;
-use crate::process::CommandExt;
+use crate::{cargo, debian::Bundle, process::CommandExt};
 
 const TESTS: &str = "xtask/src/chart/alerts.test.yaml";
 

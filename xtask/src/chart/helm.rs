@@ -1,13 +1,11 @@
 //! The releases of Helm that the chart is checked with.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
 use super::CHART;
-use crate::process::CommandExt;
-use crate::{cargo, conda, host, image};
+use crate::{cargo, conda, host, image, process::CommandExt};
 
 #[derive(Clone, Copy)]
 pub enum Helm {

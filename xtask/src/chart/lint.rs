@@ -1,8 +1,6 @@
 //! What the chart must render, and what it must refuse, under one release of Helm.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -10,8 +8,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::{CHART, Helm};
-use crate::process::CommandExt;
-use crate::{cache, cargo};
+use crate::{cache, cargo, process::CommandExt};
 
 /// Turns on every optional part.
 const ALL_OPTIONS: [&str; 2] = [

@@ -5,16 +5,16 @@ mod helm;
 mod lint;
 mod values_schema;
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::dist::VERSION;
-use crate::process::CommandExt;
-use crate::{cargo, product};
 pub use helm::Helm;
+
+use crate::{cargo, dist::VERSION, process::CommandExt, product};
 
 pub const CHART: &str = "deploy/helm/readguard";
 const GENERATED: &str = "# Written by `cargo xtask chart`. Do not edit.\n";

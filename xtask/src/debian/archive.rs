@@ -1,15 +1,11 @@
 //! Debian's archive, through an apt that has a state of its own and installs nothing.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::arch::Arch;
-use crate::host;
-use crate::process::CommandExt;
+use crate::{arch::Arch, host, process::CommandExt};
 
 const MIRROR: &str = "http://deb.debian.org/debian";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";

@@ -1,13 +1,11 @@
 //! A package with all that it depends on, so that its programs run on an older host too.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
 use super::Archive;
-use crate::arch::Arch;
-use crate::cache;
+use crate::{arch::Arch, cache};
 
 const SUITE: &str = "trixie";
 

@@ -1,15 +1,15 @@
 //! The Debian package.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
-use crate::arch::Arch;
-use crate::process::CommandExt;
-use crate::{cargo, host};
+use crate::{arch::Arch, cargo, host, process::CommandExt};
 
 const POLICY: &str = "etc/readguard/policies/default.yaml";
 const FLAGS: &str = "etc/default/readguard";

@@ -2,16 +2,16 @@
 
 mod deb;
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
 
 use anyhow::Result;
-
-use crate::arch::Arch;
-use crate::process::CommandExt;
-use crate::{cargo, product};
 pub use deb::Package;
+
+use crate::{arch::Arch, cargo, process::CommandExt, product};
 
 /// The workspace has one version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

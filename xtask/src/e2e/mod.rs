@@ -8,17 +8,16 @@ mod payload;
 mod release;
 mod session;
 
-use std::io;
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 
 use self::session::Session;
-use crate::arch::Arch;
-use crate::machine::{Machine, Spec};
-use crate::product;
+use crate::{
+    arch::Arch,
+    machine::{Machine, Spec},
+    product,
+};
 
 const PACKAGES: &[&str] = &[
     "containerd",

@@ -1,20 +1,21 @@
 //! What the guest finds in `/payload`: it has no network to fetch anything with.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::Platform;
-use crate::arch::Arch;
-use crate::chart::Helm;
-use crate::image::oci;
-use crate::process::CommandExt;
-use crate::{cache, cargo, conda, dist, guest, image, incident, product};
+use crate::{
+    arch::Arch, cache, cargo, chart::Helm, conda, dist, guest, image, image::oci, incident,
+    process::CommandExt, product,
+};
 
 const KUBERNETES_PACKAGES: [&str; 3] = [
     "kubernetes-server=1.34",

@@ -1,19 +1,24 @@
 //! Runs the release workflow's steps against a registry on loopback, and pulls back what they pushed.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Duration;
-use std::{fs, thread};
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener, TcpStream},
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 
-use crate::arch::Arch;
-use crate::chart::Helm;
-use crate::conda;
-use crate::dist::{self, Dist, VERSION};
-use crate::process::CommandExt;
-use crate::release::{ATTACHMENTS, Place, Release, oras};
+use crate::{
+    arch::Arch,
+    chart::Helm,
+    conda,
+    dist::{self, Dist, VERSION},
+    process::CommandExt,
+    release::{ATTACHMENTS, Place, Release, oras},
+};
 
 const ARCHITECTURES: [Arch; 2] = [Arch::X86_64, Arch::Arm64];
 

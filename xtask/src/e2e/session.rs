@@ -1,13 +1,14 @@
 //! Runs scenarios in a guest, times them, and keeps the logs of those that fail.
 
-use std::fs;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cargo;
-use crate::machine::Machine;
+use crate::{cargo, machine::Machine};
 
 pub struct Session {
     machine: Machine,

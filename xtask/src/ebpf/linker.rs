@@ -1,12 +1,13 @@
 //! Installs bpf-linker into the cache.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
-use crate::process::CommandExt;
-use crate::{cache, cargo, host};
+use crate::{cache, cargo, host, process::CommandExt};
 
 const VERSION: &str = "0.13.0";
 /// The linker reads the compiler's bitcode, so this follows the LLVM of [`super::RUST`].

@@ -2,20 +2,20 @@
 
 mod linker;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cargo;
-use crate::process::CommandExt;
-use crate::toolchain::Toolchain;
+use crate::{cargo, process::CommandExt, toolchain::Toolchain};
 
 /// The object's bytes depend on the compiler, so one release builds it.
 const RUST: &str = "1.95.0";
 const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "guard-userspace/guard.bpf.o";
+const OBJECT: &str = "guard-userspace/crates/bpf/guard.bpf.o";
 
 #[derive(clap::Args)]
 pub struct Build {

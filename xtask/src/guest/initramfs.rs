@@ -1,19 +1,21 @@
 //! The archive that a guest boots from: busybox, modules, `init.sh` and the job.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{BufWriter, Cursor, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, iter};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io::{BufWriter, Cursor, Write},
+    iter,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use cpio::NewcBuilder;
 
 use super::{Guest, Job, kernel};
-use crate::cargo;
-use crate::process::CommandExt;
+use crate::{cargo, process::CommandExt};
 
 const FOLDER: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;

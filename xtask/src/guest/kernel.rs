@@ -1,21 +1,20 @@
 //! The kernels that guests boot, fetched once into the cache.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{fmt, io};
+use std::{
+    fmt,
+    fs::{self, File},
+    io,
+    io::{Read, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-
-use crate::debian::Archive;
 use sha2::{Digest, Sha256};
 
 use super::modules;
-use crate::arch::Arch;
-use crate::process::CommandExt;
-use crate::{cache, host};
+use crate::{arch::Arch, cache, debian::Archive, host, process::CommandExt};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {

@@ -5,17 +5,20 @@ mod kernel;
 mod modules;
 pub mod qemu;
 
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Stdio};
-use std::time::Instant;
-use std::{env, fs};
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{ExitCode, Stdio},
+    time::Instant,
+};
 
 use anyhow::Result;
+pub use kernel::{Kernel, busybox};
 
 use crate::process::CommandExt;
-pub use kernel::{Kernel, busybox};
 
 const DEFAULT_MEMORY: u32 = 3072;
 const DEFAULT_TIMEOUT: u64 = 600;

@@ -1,15 +1,16 @@
 //! Picks the few modules that guests need out of a kernel's thousands.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
-use crate::host;
-use crate::process::CommandExt;
+use crate::{host, process::CommandExt};
 
 /// What `init.sh` loads, then what tests may load. One that is built in has no file.
 pub const WANTED: &[&str] = &[

@@ -1,14 +1,14 @@
 //! QEMU's command line.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 
 use super::{Guest, kernel};
-use crate::arch::Arch;
-use crate::host;
-use crate::process::CommandExt;
+use crate::{arch::Arch, host, process::CommandExt};
 
 /// An oops ends the guest, so that it cannot pass unseen. The rest shortens an emulated boot.
 const KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic mitigations=off init_on_alloc=0 \

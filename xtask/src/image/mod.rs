@@ -2,15 +2,16 @@
 
 pub mod oci;
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::arch::Arch;
-use crate::{cargo, product};
+use crate::{arch::Arch, cargo, product};
 
 /// The name that the Compose file and the plain manifests expect. No registry serves it.
 pub const REPOSITORY: &str = "localhost/readguard";

@@ -1,16 +1,22 @@
 //! `incident`: an unmodified agent tool searches a tree that holds a proc mount.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::guest::{Guest, Job, Kernel};
-use crate::process::CommandExt;
-use crate::{cache, cargo, host, product};
+use crate::{
+    cache, cargo,
+    guest::{Guest, Job, Kernel},
+    host,
+    process::CommandExt,
+    product,
+};
 
 pub const PACKAGE: &str = "deepagents==0.7.9";
 const MAX_SECONDS: f64 = 5.0;

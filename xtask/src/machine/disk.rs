@@ -1,14 +1,15 @@
 //! Disk images: a Debian system, and a folder of files to go with it.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use crate::process::CommandExt;
-use crate::{cache, debian, host};
+use crate::{cache, debian, host, process::CommandExt};
 
 const SUITE: &str = "trixie";
 const BASE: &str = "systemd-sysv,udev,dbus,kmod,procps,iproute2,linux-image-cloud-amd64,zstd";

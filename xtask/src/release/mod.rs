@@ -4,18 +4,22 @@ mod provenance;
 mod publish;
 mod sbom;
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, ExitCode},
+};
 
 use anyhow::{Result, ensure};
-
-use crate::cargo;
-use crate::chart::{CHART, Helm};
-use crate::dist::{self, Dist, VERSION};
-use crate::image::{self, oci};
-use crate::process::CommandExt;
 pub use publish::{ATTACHMENTS, oras};
+
+use crate::{
+    cargo,
+    chart::{CHART, Helm},
+    dist::{self, Dist, VERSION},
+    image::{self, oci},
+    process::CommandExt,
+};
 
 const IMAGE: &str = "-image.tar";
 /// Helm chooses this name.

@@ -1,13 +1,11 @@
 //! Says what a release was built from, as a SLSA statement. Signing it is left to the workflow.
 
-use std::env;
-use std::process::Command;
+use std::{env, process::Command};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::process::CommandExt;
-use crate::{cargo, dist};
+use crate::{cargo, dist, process::CommandExt};
 
 /// The commit that is checked out, provided that it is what will be built.
 pub fn clean_commit() -> Result<String> {

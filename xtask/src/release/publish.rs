@@ -1,16 +1,17 @@
 //! Pushes a built release to a registry.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{IMAGE, PACKAGED_CHART, PROVENANCE, Place, SBOM, file};
-use crate::chart::Helm;
-use crate::conda;
-use crate::dist::{self, VERSION};
-use crate::process::CommandExt;
+use crate::{
+    chart::Helm,
+    conda,
+    dist::{self, VERSION},
+    process::CommandExt,
+};
 
 /// The files that are attached to the image, with their media types.
 pub const ATTACHMENTS: [(&str, &str); 2] = [

@@ -7,10 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::arch::Arch;
-use crate::cargo;
-use crate::dist::VERSION;
-use crate::process::CommandExt;
+use crate::{arch::Arch, cargo, dist::VERSION, process::CommandExt};
 
 pub fn of(architectures: &[Arch]) -> Result<Value> {
     let targets = architectures.iter().map(|arch| {

@@ -1,19 +1,26 @@
 //! Runs parts of the enforcement suite, in a guest or on the host.
 
-use std::ffi::OsString;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::{
+    ffi::OsString,
+    process::{Command, Stdio},
+    time::Instant,
+};
 
 use anyhow::Result;
 
-use super::plan::{Case, Engine, Part, Session};
-use super::tally::{Row, Transcript};
-use crate::arch::Arch;
-use crate::doctor::Diagnosis;
-use crate::guest::Job;
-use crate::process::CommandExt;
-use crate::product::{self, Suite};
-use crate::{cargo, host};
+use super::{
+    plan::{Case, Engine, Part, Session},
+    tally::{Row, Transcript},
+};
+use crate::{
+    arch::Arch,
+    cargo,
+    doctor::Diagnosis,
+    guest::Job,
+    host,
+    process::CommandExt,
+    product::{self, Suite},
+};
 
 pub struct Enforcement {
     native: Suite,

@@ -4,20 +4,26 @@ mod enforcement;
 mod plan;
 mod tally;
 
-use std::process::{Command, ExitCode};
-use std::sync::Mutex;
-use std::thread::{self, ScopedJoinHandle};
-use std::time::Instant;
-use std::{io, iter};
+use std::{
+    io, iter,
+    process::{Command, ExitCode},
+    sync::Mutex,
+    thread::{self, ScopedJoinHandle},
+    time::Instant,
+};
 
 use anyhow::{Result, anyhow, ensure};
-
-use crate::guest::{Cgroups, Kernel};
-use crate::process::CommandExt;
-use crate::{cargo, host, product};
 use enforcement::Enforcement;
 use plan::{Engine, Part, Session};
 use tally::{Row, Transcript};
+
+use crate::{
+    cargo,
+    guest::{Cgroups, Kernel},
+    host,
+    process::CommandExt,
+    product,
+};
 
 const NOBODY: u32 = 65534;
 

@@ -10,23 +10,19 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use guard_agents::running;
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::Exec,
+    runs::{Members, RunStatus, Runs},
+};
+use guard_linux::{thread::Thread, tree::Tree};
 use procfs::process::Stat;
 use serde::Serialize;
 
 use self::offer::Offer;
-use super::{Format, StateDirArg, guarding};
-use crate::{
-    control::{
-        client::Client,
-        protocol::{Reply, Request},
-        run_socket::Exec,
-        runs::{Members, RunStatus, Runs},
-    },
-    engine::{self, remote},
-    sys::{thread::Thread, tree::Tree},
-    text,
-    workload::agents,
-};
+use super::{Format, StateDirArg, guarding, no_guard};
 
 /// List the guarded runs, and the known agents that run unguarded
 ///
@@ -104,23 +100,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Text => table::write(&mut out, &rows)?,
         Format::Json => rows
             .iter()
-            .try_for_each(|row| writeln!(out, "{}", text::json(row)))?,
+            .try_for_each(|row| writeln!(out, "{}", guard_text::json(row)))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn rows(state_dir: &Path) -> Result<Vec<Row>> {
     let (mut guard, tree) = (Client::try_connect(state_dir)?, Tree::now()?);
-    if guard.is_none() && engine::is_guard_expected(state_dir) {
-        let cause = remote::not_running(state_dir).cause;
-        writeln!(io::stderr(), "warning: {}", text::printable(&cause))?;
+    if guard.is_none() && crate::choose::is_guard_expected(state_dir) {
+        let cause = no_guard::not_running(state_dir).cause;
+        writeln!(io::stderr(), "warning: {}", guard_text::printable(&cause))?;
     }
     let (mut listing, mut rows) = (guard.as_mut().map(list).transpose()?, Vec::new());
     if let Some(Runs { runs, verified, .. }) = &mut listing {
         rows.extend(runs.drain(..).map(|run| Row::of_run(run, *verified)));
     }
     rows.extend(stand_alone(&tree).map(|run| Row::of_run(run, true)));
-    for agent in agents::running(&tree)? {
+    for agent in running::running(&tree)? {
         let pid = agent.process.pid;
         let Some(members) = members(agent.process, tree.descendants(pid).len() + 1) else {
             continue;

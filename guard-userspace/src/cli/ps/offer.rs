@@ -5,16 +5,12 @@ use std::{
     path::{self, Path},
 };
 
+use guard_agents::running::RunningAgent;
+use guard_control::{runs::Runs, state_dir};
+use guard_linux::file;
+use guard_policy::builtin::CODING_AGENTS;
 use procfs::process::Process;
 use serde::Serialize;
-
-use crate::{
-    control::{runs::Runs, state_dir},
-    policy::builtin::CODING_AGENTS,
-    sys::file,
-    text,
-    workload::agents::RunningAgent,
-};
 
 /// A longer command line is probably a prompt.
 const MAX_COMMAND_BYTES: usize = 400;
@@ -51,7 +47,7 @@ fn myself() -> String {
 fn quoted(words: impl IntoIterator<Item = String>) -> Option<String> {
     let words = Vec::from_iter(words);
     let line = shlex::try_join(words.iter().map(String::as_str)).ok()?;
-    (!line.is_empty() && line.len() <= MAX_COMMAND_BYTES && !line.contains(text::is_active))
+    (!line.is_empty() && line.len() <= MAX_COMMAND_BYTES && !line.contains(guard_text::is_active))
         .then_some(line)
 }
 

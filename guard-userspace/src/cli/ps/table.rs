@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use guard_linux::user;
+use guard_text::printable;
 use indexmap::IndexMap;
 
 use super::{Row, State};
-use crate::{sys::user, text::printable};
 
 const HEADINGS: [&str; 8] = [
     "RUN", "PID", "USER", "PROCS", "STATE", "ENGINE", "POLICIES", "COMMAND",

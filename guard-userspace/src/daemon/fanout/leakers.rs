@@ -2,9 +2,9 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use guard_common::share::{Charge, Ledger, Pool};
-
-use crate::{control::status::Leaker, event::model::Event};
+use guard_common::abi::share::{Charge, Ledger, Pool};
+use guard_control::status::Leaker;
+use guard_events::model::Event;
 
 const KEPT: usize = 128;
 const LISTED: usize = 32;

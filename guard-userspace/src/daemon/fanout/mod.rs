@@ -8,21 +8,19 @@ mod untold;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use guard_common::share::Ledger;
+use guard_common::abi::share::Ledger;
+use guard_containers::kubernetes::Notice;
+use guard_control::{protocol::Reply, status::Leaker, ticket::TicketNumber};
+use guard_error::Failure;
+use guard_events::{
+    RunEvent, Sink,
+    model::{Action, Event},
+    outlet::Outlet,
+};
 
 use self::{leakers::Leakers, recent::Recent, untold::Untold};
 use super::{socket::Peer, sources::Sources};
-use crate::{
-    cluster::Notice,
-    control::{protocol::Reply, status::Leaker, ticket::TicketNumber},
-    error::Failure,
-    event::{
-        RunEvent, Sink,
-        model::{Action, Event},
-        outlet::Outlet,
-    },
-    metrics::Refusals,
-};
+use crate::metrics::Refusals;
 
 /// Events leave this much of a client's queue free for answers.
 const KEPT_FOR_ANSWERS: usize = 8;

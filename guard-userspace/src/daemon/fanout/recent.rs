@@ -7,9 +7,8 @@ use std::{
     sync::Arc,
 };
 
-use guard_common::subject::OUTER_RUNS;
-
-use crate::event::{RunEvent, model::Event};
+use guard_common::matcher::subject::OUTER_RUNS;
+use guard_events::{RunEvent, model::Event};
 
 pub const KEPT: usize = 256;
 

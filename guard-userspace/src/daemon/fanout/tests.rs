@@ -1,10 +1,10 @@
 use std::iter;
 
-use guard_common::share::{Pool, SharedTable};
+use guard_common::abi::share::{Pool, SharedTable};
+use guard_events::{model, model::Table};
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::event::model::{self, Table};
 
 fn refusal(uid: u32, runs: &[u64]) -> RunEvent {
     let mut found = RunEvent::from(Event {

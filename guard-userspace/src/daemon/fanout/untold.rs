@@ -7,9 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use guard_events::{digest::Digest, model::Event};
 use indexmap::IndexMap;
-
-use crate::event::{digest::Digest, model::Event};
 
 const MAX_DIGESTS: usize = 512;
 /// A container or a cgroup may outlive the agent that was refused.

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use guard_error::{Blame, Failure};
+use guard_policy::model::Policy;
+use guard_resolve::selectors;
+
 use super::Kernel;
-use crate::{
-    error::{Blame, Failure},
-    policy::{marks, model::Policy},
-    text,
-};
 
 #[derive(Default)]
 pub struct Files {
@@ -33,7 +32,7 @@ impl Files {
                 tracing::error!(
                     "policy {} is refused, and {fallback} in force: {}",
                     policy.name,
-                    text::printable(&failure.one_line())
+                    guard_text::printable(&failure.one_line())
                 );
             }
             next.admitted.extend(earlier.cloned());
@@ -45,7 +44,7 @@ impl Files {
 
 /// Only a lasting obstacle counts against a policy. A passing one fails the switch, which is retried.
 pub fn check_host(policy: &Policy, kernel: &mut impl Kernel) -> Result<(), Failure> {
-    marks::check_users(policy)?;
+    selectors::check_users(policy)?;
     match (kernel.provide_meters(policy.meters())).map_err(|error| Failure::from_error(&error)) {
         Err(failure) if failure.blame() == Blame::Host => Err(failure),
         _ => Ok(()),

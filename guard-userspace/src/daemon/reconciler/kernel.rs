@@ -3,9 +3,10 @@
 use std::{collections::HashMap, io, path::PathBuf};
 
 use anyhow::Result;
-use guard_common::subject::Selection;
-
-use crate::{engine::bpf::Guard, policy::tables::Compiled, workload::containers::cgroups};
+use guard_bpf::Guard;
+use guard_common::matcher::subject::Selection;
+use guard_containers::workloads::cgroups;
+use guard_policy::tables::Compiled;
 
 pub trait Kernel {
     /// How many times the policies have been replaced, by this guard and by those before it.

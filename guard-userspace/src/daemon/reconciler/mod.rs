@@ -14,24 +14,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_common::subject::Selection;
+use guard_common::matcher::subject::Selection;
+use guard_containers::workloads::Selectors;
+use guard_error::{Blame, Failure};
+use guard_linux::process;
+use guard_policy::{
+    catalog::Catalog,
+    devices::Inventory,
+    model::{Mode, Policy},
+};
+use guard_resolve::selectors;
 use tracing::{error, info, warn};
 
 pub use self::kernel::Kernel;
 use self::{files::Files, prepare::prepare, sweep::Sweeper};
 use super::{Config, sources::Sources};
-use crate::{
-    error::{Blame, Failure},
-    policy::{
-        self,
-        catalog::Catalog,
-        devices::Inventory,
-        marks,
-        model::{Mode, Policy},
-    },
-    sys::process,
-    workload::containers::Selectors,
-};
 
 /// How long start-up waits for a source that neither answers nor fails. At
 /// boot, a socket-activated engine may itself be waiting for the guard.
@@ -94,7 +91,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             },
             in_force: InForce {
                 catalog: inherited,
-                devices: Inventory::of_host(),
+                devices: guard_resolve::devices::inventory(),
                 ..InForce::default()
             },
             files: Files {
@@ -158,8 +155,8 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
 
     /// Reads the files again. If they are refused, what is in force stays.
     pub fn reload(&mut self, now: Instant) {
-        let loaded =
-            prepare::load_files(self.config, policy::load).map_err(|errors| errors.summary());
+        let loaded = prepare::load_files(self.config, guard_resolve::load)
+            .map_err(|errors| errors.summary());
         let outcome = loaded.and_then(|loaded| {
             (loaded.warnings.to_string().lines()).for_each(|line| warn!("{line}"));
             if self.phase == Phase::Live {
@@ -188,7 +185,8 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
 
     /// Many devices get their numbers only when they appear.
     pub fn follow_devices(&mut self, now: Instant) {
-        if self.phase == Phase::Live && Inventory::of_host() != self.in_force.devices {
+        if self.phase == Phase::Live && guard_resolve::devices::inventory() != self.in_force.devices
+        {
             self.switch_again(now);
         }
     }
@@ -239,7 +237,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             (None, _) => prepare(&files.admitted, self.config)?,
         };
         let (compiled, mut programs) = (&prepared, HashMap::<_, Selection>::new());
-        let (starts, users) = (marks::programs(compiled), marks::users(compiled));
+        let (starts, users) = (selectors::programs(compiled), selectors::users(compiled));
         (self.sources.registry)
             .switch(Selectors::new(compiled.loaded()), |workloads| {
                 self.kernel
@@ -250,7 +248,7 @@ impl<'a, K: Kernel> Reconciler<'a, K> {
             programs.entry(key).or_default().add_all(&selection);
         }
         self.in_force = InForce {
-            catalog: Catalog::of(compiled),
+            catalog: selectors::catalog(compiled),
             policies: compiled.policies.clone(),
             programs,
             devices: compiled.devices.clone(),

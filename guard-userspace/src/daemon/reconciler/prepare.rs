@@ -2,17 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    daemon::Config,
-    error::Failure,
-    policy::{
-        Diagnostics, Loaded,
-        devices::Inventory,
-        model::{Policy, Selector},
-        tables::{self, Compiled, Options},
-    },
-    sys::host,
+use guard_error::Failure;
+use guard_linux::host;
+use guard_policy::{
+    Diagnostics, Loaded,
+    model::{Policy, Selector},
+    tables,
+    tables::{Compiled, Options},
 };
+
+use crate::daemon::Config;
 
 /// A cluster brings its own policies, so there the built-in default does not apply.
 pub fn load_files(
@@ -37,7 +36,7 @@ pub fn prepare(policies: &[Policy], config: &Config) -> Result<Compiled, Failure
         .iter()
         .try_for_each(|policy| check_servable(policy, config))?;
     let options = Options {
-        devices: Inventory::of_host(),
+        devices: guard_resolve::devices::inventory(),
         audit_all: config.audit,
         hold: config.hold,
         containers,

@@ -6,14 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use guard_containers::{kubernetes::Notice, workloads::Registry};
+use guard_error::{Failure, Problem};
+
 use super::Kernel;
-use crate::{
-    cluster::Notice,
-    daemon::sources::Sources,
-    error::{Failure, Problem},
-    text,
-    workload::containers::Registry,
-};
+use crate::daemon::sources::Sources;
 
 /// How long after a change the cgroups are looked at. With no change, nothing wakes.
 const DELAY: Duration = Duration::from_secs(5);
@@ -97,7 +94,7 @@ impl Sweeper {
                 workload.full_name(),
                 obstacle.one_line()
             );
-            tracing::warn!("{}", text::printable(&line));
+            tracing::warn!("{}", guard_text::printable(&line));
             if let (Some(cluster), Some(pod)) = (&mut sources.cluster, workload.pod_ref()) {
                 cluster.warn(Notice::of_failure(pod, "NotGuarded", obstacle));
             }

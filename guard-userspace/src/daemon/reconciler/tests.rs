@@ -1,14 +1,12 @@
 use std::{collections::HashSet, fs, io, path::PathBuf};
 
 use anyhow::{Result, bail};
-use guard_common::identity::Meter;
+use guard_common::matcher::identity::Meter;
+use guard_containers::workloads::{Update, WorkloadSource, fixtures, model::TAG_LABEL};
+use guard_policy::tables::Compiled;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{
-    policy::tables::Compiled,
-    workload::containers::{Update, WorkloadSource, fixtures, model::TAG_LABEL},
-};
 
 #[derive(Default)]
 struct Fake {
@@ -91,7 +89,7 @@ impl Host {
     }
 
     fn start(&mut self, kernel: Fake, now: Instant) -> Reconciler<'_, Fake> {
-        let files = prepare::load_files(&self.config, policy::load)
+        let files = prepare::load_files(&self.config, guard_resolve::load)
             .unwrap()
             .policies;
         Reconciler::new(

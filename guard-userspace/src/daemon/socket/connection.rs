@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use guard_control::protocol::{MAX_REQUEST_BYTES, Reply, Request, VERSION};
+use guard_error::Failure;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixStream, unix::OwnedReadHalf},
@@ -16,11 +18,6 @@ use tokio::{
 use super::{
     Call, Peer, Question,
     quota::{Account, Seat},
-};
-use crate::{
-    control::protocol::{MAX_REQUEST_BYTES, Reply, Request, VERSION},
-    error::Failure,
-    text,
 };
 
 /// Enough for every recent event, and the replies around them.
@@ -171,5 +168,5 @@ fn unknown_request() -> Failure {
 }
 
 fn line(reply: &Reply) -> String {
-    text::json(reply) + "\n"
+    guard_text::json(reply) + "\n"
 }

@@ -8,6 +8,8 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::Result;
+use guard_control::protocol::{Reply, Request};
+use guard_error::Failure;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::UnixListener,
@@ -16,10 +18,6 @@ use tokio::{
 };
 
 use self::quota::Quota;
-use crate::{
-    control::protocol::{Reply, Request},
-    error::Failure,
-};
 
 const PENDING_CALLS: usize = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);

@@ -3,11 +3,13 @@
 use serde_json::json;
 
 use super::Script;
-use crate::probe::Outcome;
-use crate::support::{
-    Case, MIB, Role,
-    events::{self, assert_has},
-    host,
+use crate::{
+    probe::Outcome,
+    support::{
+        Case, MIB, Role,
+        events::{self, assert_has},
+        host,
+    },
 };
 
 pub fn cases() -> Vec<Case> {

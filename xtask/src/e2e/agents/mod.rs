@@ -1,13 +1,14 @@
 //! `e2e agents`: real coding agents, a mock model, and no network but loopback.
 
-use std::env;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
-use crate::process::CommandExt;
-use crate::{cache, cargo, host, incident};
+use crate::{cache, cargo, host, incident, process::CommandExt};
 
 pub const NAMES: &[&str] = &["claude", "codex", "gemini", "copilot", "deepagents"];
 const PACKAGES: [&str; 4] = [

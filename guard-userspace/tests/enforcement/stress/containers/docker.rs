@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use guard_mock::engine::Engine;
 use serde_json::{Value, json};
 
-use super::mock::engine::Engine;
 use crate::{
     probe::Outcome,
     support::{Case, Cgroup, Guard, Launch, Setup, policy::DENIED, wait_until},

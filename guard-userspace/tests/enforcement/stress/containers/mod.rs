@@ -5,8 +5,6 @@ mod docker;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 #[allow(dead_code, reason = "the unit tests use the rest")]
-#[path = "../../../mock/mod.rs"]
-mod mock;
 #[cfg(feature = "kubernetes")]
 mod node;
 #[cfg(feature = "kubernetes")]

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
+use guard_mock::cluster::Cluster;
 use serde_json::{Value, json};
 
-use super::mock::cluster::Cluster;
 use crate::{
     probe::{Outcome, Probe},
     support::{

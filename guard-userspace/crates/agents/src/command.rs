@@ -1,0 +1,59 @@
+//! The shell command that agents are told to run.
+
+use std::{
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::{self, Path},
+};
+
+use anyhow::{Context, Result};
+use guard_control::state_dir;
+use guard_error::Failure;
+use guard_linux::file;
+
+/// The path is whole, since an agent's `PATH` may differ. Without `|| true`, an agent
+/// would take the loss of this program for the hook's objection to the tool call.
+pub fn line(state_dir: &Path, is_for_everyone: bool) -> Result<String> {
+    let (own, folder) = (env::current_exe()?, path::absolute(state_dir)?);
+    // A link on `PATH` outlasts an upgrade that moves the file behind it.
+    let on_path = which::which("readguard")
+        .ok()
+        .filter(|it| it.is_absolute() && file::identity(it) == file::identity(&own));
+    let program = on_path.unwrap_or(own);
+    if is_for_everyone {
+        check_shared(&program)?;
+        check_shared(&fs::canonicalize(&program)?)?;
+    }
+    let mut words = vec![program.to_str(), Some("hook")];
+    if folder != Path::new(state_dir::DEFAULT) {
+        words.extend([Some("--state-dir"), folder.to_str()]);
+    }
+    let words: Option<Vec<&str>> = words.into_iter().collect();
+    Ok(
+        shlex::try_join(words.context("a path is not UTF-8, so settings cannot hold it")?)?
+            + " || true",
+    )
+}
+
+/// Every user's agents will run it, so all must reach it and only root may change it.
+fn check_shared(program: &Path) -> Result<(), Failure> {
+    let is_sound = |found: fs::Metadata| {
+        let is_closed = found.mode() & 0o002 == 0 || found.mode() & libc::S_ISVTX != 0;
+        found.uid() == 0 && is_closed && found.mode() & 0o001 != 0
+    };
+    match program
+        .ancestors()
+        .find(|it| !fs::metadata(it).is_ok_and(is_sound))
+    {
+        None => Ok(()),
+        Some(weak) => Err(Failure::new(
+            "hook.private-program",
+            format_args!(
+                "every user's agents would run {}, but {} is not root's alone, or not open to all",
+                program.display(),
+                weak.display()
+            ),
+            "`sudo install` the program into /usr/local/bin, and run that copy",
+        )),
+    }
+}

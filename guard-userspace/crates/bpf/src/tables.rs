@@ -1,0 +1,224 @@
+//! Puts compiled policies in force, atomically.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, ArrayOfMaps, Map, MapData, MapError};
+use aya_obj::generated::{BPF_F_INNER_MAP, bpf_map_type};
+use guard_common::{
+    abi::{control::Control, memo::Epoch},
+    matcher::{
+        subject::{Selection, SelectionKey},
+        table::{Table, header},
+    },
+};
+use guard_error::Failure;
+use guard_linux::process;
+use guard_policy::catalog::Catalog;
+
+use crate::{
+    maps,
+    maps::{Controls, Hash, MapSet, Plain},
+    syscall,
+    syscall::MapShape,
+};
+
+/// A table's catalog lies this many entries after it.
+const CATALOGS: u32 = 2;
+
+pub type Slots = ArrayOfMaps<MapData, MapData>;
+
+/// Two slots, each a table with its selections. One is in force.
+pub struct Tables {
+    slots: Slots,
+    selections: Hash<SelectionKey, Selection>,
+    /// The keys in `selections`, which would be slow to walk.
+    keys: HashSet<SelectionKey>,
+    controls: Controls,
+    slot: u64,
+    /// `None` until a table is in force.
+    pub in_force: Option<Header>,
+}
+
+/// What the loader needs to know of a table.
+#[derive(Clone, Copy, Default)]
+pub struct Header {
+    pub generation: u64,
+    pub meters: u64,
+    pub follows_exec: bool,
+}
+
+impl Header {
+    pub fn of(words: &[u64]) -> Self {
+        Self {
+            generation: words.word(header::GENERATION),
+            meters: words.word(header::METERS),
+            follows_exec: words.word(header::SELECTS)
+                & (header::SELECTS_EXECUTABLES | header::SELECTS_VARIABLES)
+                != 0,
+        }
+    }
+}
+
+impl Tables {
+    pub fn open(maps: &MapSet) -> Result<Self> {
+        let (slots, controls): (Slots, Controls) = (maps.view("TABLES")?, maps.view("CONTROL")?);
+        let (slot, selections) = (controls.get(Control::Slot)?, maps.view("SELECTIONS")?);
+        let head = read(&slots, slot as u32, header::LEN as usize)?;
+        Ok(Self {
+            in_force: head.as_deref().map(Header::of),
+            keys: maps::keys(&selections).into_iter().collect(),
+            slots,
+            selections,
+            controls,
+            slot,
+        })
+    }
+
+    /// Fills the idle slot, then switches to it with one write. On an error,
+    /// what was in force still is.
+    pub fn switch(
+        &mut self,
+        mut words: Vec<u64>,
+        selections: &HashMap<u64, Selection>,
+        catalog: Option<&Catalog>,
+    ) -> Result<()> {
+        words[header::GENERATION as usize] = self.in_force.map_or(0, |table| table.generation + 1);
+        let idle = self.slot ^ 1;
+        self.clear(idle);
+        if let Some(catalog) = catalog {
+            let mut text = serde_json::to_vec(catalog)?;
+            text.resize(text.len().next_multiple_of(8), b' ');
+            self.slots.set(idle as u32 + CATALOGS, &freeze(&text)?, 0)?;
+        }
+        let table = self.fill(idle, &words, selections)?;
+        let has_waited = self.between_epochs(|tables| {
+            tables.controls.set(Control::Slot, idle)?;
+            // Writing a slot waits for every running hook, so none still reads the old one.
+            Ok(tables.slots.set(idle as u32, &table, 0).is_ok())
+        })?;
+        (self.slot, self.in_force) = (idle, Some(Header::of(&words)));
+        if has_waited {
+            self.clear(idle ^ 1);
+        }
+        Ok(())
+    }
+
+    /// Puts a table in the slot in force, which must hold none yet, or only the probe's.
+    pub fn begin_with(
+        &mut self,
+        words: &[u64],
+        selections: &HashMap<u64, Selection>,
+    ) -> Result<()> {
+        self.between_epochs(|tables| tables.fill(tables.slot, words, selections))?;
+        self.in_force = Some(Header::of(words));
+        Ok(())
+    }
+
+    /// The names of the policies in force. If none were kept, those that are `known` are used.
+    pub fn catalog(&self, known: &Catalog) -> Result<Catalog> {
+        let whole = |index| read(&self.slots, index, usize::MAX);
+        Ok(match whole(self.slot as u32 + CATALOGS)? {
+            Some(text) => serde_json::from_slice(bytemuck::cast_slice(&text))
+                .context("cannot read the names of the pinned policies")?,
+            None => Catalog::of_unnamed(&whole(self.slot as u32)?.unwrap_or_default(), known),
+        })
+    }
+
+    /// What a fact selects now.
+    pub fn selection(&self, fact: u64) -> Selection {
+        let key = Plain(self.key_of(fact));
+        (self.selections.get(&key, 0)).map_or_else(|_| Selection::default(), |found| found.0)
+    }
+
+    pub fn select(&mut self, fact: u64, selection: Selection) -> Result<()> {
+        self.between_epochs(|tables| tables.insert(tables.key_of(fact), selection))
+    }
+
+    pub fn forget(&mut self, fact: u64) {
+        let key = self.key_of(fact);
+        let _ = self.between_epochs(|tables| Ok(tables.selections.remove(&Plain(key))?));
+        self.keys.remove(&key);
+    }
+
+    /// Changes what is in force, while the hooks remember nothing. If this
+    /// process dies meanwhile, that makes them slower, and never wrong.
+    fn between_epochs<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let next = Epoch::from_random(process::random()?);
+        self.controls.set(Control::Epoch, Epoch::NONE.0)?;
+        let changed = change(self);
+        let _ = self.controls.set(Control::Epoch, next.0);
+        changed
+    }
+
+    pub fn selections_used(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// In the slot that is in force.
+    fn key_of(&self, fact: u64) -> SelectionKey {
+        SelectionKey {
+            slot: self.slot,
+            fact,
+        }
+    }
+
+    fn fill(
+        &mut self,
+        slot: u64,
+        words: &[u64],
+        selections: &HashMap<u64, Selection>,
+    ) -> Result<MapData> {
+        for (&fact, &selection) in selections {
+            self.insert(SelectionKey { slot, fact }, selection)?;
+        }
+        let table = freeze(bytemuck::cast_slice(words))?;
+        self.slots.set(slot as u32, &table, 0)?;
+        Ok(table)
+    }
+
+    fn insert(&mut self, key: SelectionKey, selection: Selection) -> Result<()> {
+        (self.selections.insert(Plain(key), Plain(selection), 0)).map_err(|error| {
+            Failure::new(
+                "guard.table-full",
+                format_args!(
+                    "cannot record another tag, executable, container or pod: {:#}",
+                    anyhow::Error::from(error)
+                ),
+                "select fewer of them: the table has room for 16,384",
+            )
+        })?;
+        self.keys.insert(key);
+        Ok(())
+    }
+
+    fn clear(&mut self, slot: u64) {
+        for key in self.keys.extract_if(|key| key.slot == slot) {
+            let _ = self.selections.remove(&Plain(key));
+        }
+    }
+}
+
+/// The first words of the array at `index`, if there is one.
+pub fn read(slots: &Slots, index: u32, most: usize) -> Result<Option<Vec<u64>>> {
+    let words: Array<_, u64> = match slots.get(&index, 0) {
+        Err(MapError::KeyNotFound) => return Ok(None),
+        array => Map::Array(array?).try_into()?,
+    };
+    Ok(Some(words.iter().take(most).collect::<Result<_, _>>()?))
+}
+
+/// An array of words that nothing can change.
+fn freeze(bytes: &[u8]) -> Result<MapData> {
+    let shape = MapShape {
+        map_type: bpf_map_type::BPF_MAP_TYPE_ARRAY as u32,
+        key_size: 4,
+        value_size: 8,
+        max_entries: u32::try_from(bytes.len() / 8)?,
+        flags: BPF_F_INNER_MAP,
+    };
+    let array = syscall::create_frozen_array("rg_table", shape, bytes);
+    Ok(MapData::from_fd(
+        array.context("cannot hand the policies to the kernel")?,
+    )?)
+}

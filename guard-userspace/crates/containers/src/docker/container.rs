@@ -1,0 +1,79 @@
+//! Reads a container out of the engine's three ways to describe one.
+
+use guard_policy::model::Labels;
+
+use super::engine::{Details, Summary};
+use crate::workloads::model::{TAG_LABEL, Workload, WorkloadKind};
+
+pub fn from_summary(summary: Summary) -> Workload {
+    // A legacy link adds names such as `/web/db`.
+    let name = (summary.names.iter().flatten())
+        .map(|name| name.trim_start_matches('/'))
+        .find(|name| !name.contains('/'));
+    let mut container = new(
+        summary.id,
+        name.unwrap_or_default().to_owned(),
+        summary.image.unwrap_or_default(),
+        summary.labels.unwrap_or_default(),
+    );
+    container.running = matches!(
+        summary.state.as_deref(),
+        Some("running" | "paused" | "stopping")
+    );
+    container
+}
+
+/// An event's attributes are the container's labels, with its name and image mixed in.
+pub fn from_event(id: String, mut attributes: Labels) -> Workload {
+    let name = attributes.remove("name").unwrap_or_default();
+    let image = attributes.remove("image").unwrap_or_default();
+    new(
+        id,
+        name.trim_start_matches('/').to_owned(),
+        image,
+        attributes,
+    )
+}
+
+/// Only an inspection has the runtime, labels that an event's own attributes
+/// hide, and the image's name after its tag has moved on.
+pub fn refine(container: &mut Workload, details: Details) {
+    container.runtime = details.host_config.and_then(|host| host.runtime);
+    let config = details.config.unwrap_or_default();
+    if let Some(image) = config.image {
+        container.kind = WorkloadKind::Container { image };
+    }
+    if let Some(labels) = config.labels {
+        container.labels = labels;
+        container.owner = owner(&container.labels, &container.name);
+    }
+}
+
+pub fn rename(container: &mut Workload, name: String) {
+    container.owner = owner(&container.labels, &name);
+    container.name = name;
+}
+
+fn new(id: String, name: String, image: String, labels: Labels) -> Workload {
+    Workload {
+        id,
+        owner: owner(&labels, &name),
+        name,
+        labels,
+        runtime: None,
+        running: false,
+        kind: WorkloadKind::Container { image },
+    }
+}
+
+/// The Compose service, or else the tag: a container's own name is often random.
+fn owner(labels: &Labels, name: &str) -> String {
+    let compose = |part| labels.get(&format!("com.docker.compose.{part}"));
+    match (compose("project"), compose("service")) {
+        (Some(project), Some(service)) => format!("{project}/{service}"),
+        _ => labels
+            .get(TAG_LABEL)
+            .map_or(name, String::as_str)
+            .to_owned(),
+    }
+}

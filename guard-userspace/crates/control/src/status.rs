@@ -1,0 +1,154 @@
+//! What a guard says about itself.
+
+use std::{collections::BTreeMap, fmt};
+
+use guard_error::Failure;
+use guard_events::model::Table;
+use serde::{Deserialize, Serialize};
+
+use crate::runs::RunStatus;
+
+/// A workload to ask about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Pid(u32),
+    Container(String),
+    /// `namespace/name`.
+    Pod(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// A denial and a cap have been proven within the last second.
+    pub verified: bool,
+    pub mechanism: Mechanism,
+    pub paused: bool,
+    /// When the pause ends by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<String>,
+    pub persistent: bool,
+    pub generation: u64,
+    pub pid: u32,
+    pub version: String,
+    /// The latest version of the control protocol that it speaks.
+    #[serde(default)]
+    pub protocol: Option<u32>,
+    pub policies: Vec<PolicyStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reload_error: Option<Failure>,
+    /// Policies whose latest version is not in force.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_policies: BTreeMap<String, Failure>,
+    /// Whether each source of workloads or policies is followed now.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, bool>,
+    /// An earlier guard's policies are in force, until every source has answered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unguardable: Vec<Unguardable>,
+    /// What is wrong with the guard itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leakers: Vec<Leaker>,
+    pub counters: Counters,
+    pub tables: BTreeMap<String, TableUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub name: String,
+    /// `enforce` or `audit`.
+    pub mode: String,
+    /// The file and line that it came from.
+    pub source: String,
+    pub processes: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    /// Guards of version 1 do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running: Option<bool>,
+    /// The policies that refuse its reads, and those that only report them.
+    pub enforced: Vec<String>,
+    pub audited: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
+    /// The stand-alone runs that a process is in, nearest first. The guard knows nothing of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub execs: Vec<RunStatus>,
+}
+
+impl Status {
+    /// Whether new containers and changed policies reach the kernel.
+    pub fn is_current(&self) -> bool {
+        self.verified && !self.inherited && self.sources.values().all(|&up| up)
+    }
+}
+
+/// How the hooks reach the kernel's security checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mechanism {
+    Lsm,
+    /// The fallback where BPF LSM is off. The kernel may skip a call.
+    FmodRet,
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Lsm => "lsm",
+            Self::FmodRet => "fmod_ret",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counters {
+    pub refused: u64,
+    pub audited: u64,
+    pub lost: u64,
+    pub table_full: u64,
+    pub missed_calls: u64,
+    pub holds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TableUse {
+    pub used: usize,
+    pub capacity: u32,
+}
+
+/// A workload that is selected, and on which no policy can take effect.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unguardable {
+    pub name: String,
+    pub reason: Failure,
+}
+
+/// A run that has used up its share of a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leaker {
+    pub run: String,
+    pub table: Table,
+    /// How many slots it holds.
+    pub slots: u64,
+    pub workload: String,
+    pub uid: u32,
+    /// The process that was last refused. Only root and its own user are told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+}

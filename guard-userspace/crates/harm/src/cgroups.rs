@@ -1,0 +1,321 @@
+//! The memory limits of the cgroups around a process, under v1 or v2.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStringExt, fs::MetadataExt},
+    },
+    path::{Component, Path, PathBuf},
+    sync::OnceLock,
+};
+
+use guard_linux::{file, mounts::Mount, thread::Thread};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::judge::cushion;
+
+/// cgroup v1 spells "no limit" as a number near `i64::MAX`.
+const UNLIMITED: u64 = 1 << 62;
+/// The parts of the line `kernel` that `memory.stat` has always had.
+const ITEMISED: &[&str] = &[
+    "slab_reclaimable",
+    "slab_unreclaimable",
+    "kernel_stack",
+    "pagetables",
+];
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Version {
+    controller: &'static str,
+    limits: &'static [&'static str],
+    /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
+    /// tmpfs on the lists of anonymous memory.
+    held: &'static [&'static str],
+    /// Those for what can be.
+    cache: &'static [&'static str],
+    usage: &'static str,
+    /// The limit and the use of swap, and whether these have memory in them too.
+    swap: ([&'static str; 2], bool),
+    /// At 0, a cgroup that is full does not swap.
+    swappiness: &'static str,
+}
+
+/// On a hybrid host the controller is in v1, so that comes first.
+const VERSIONS: [Version; 2] = [
+    Version {
+        controller: "memory",
+        limits: &["memory.limit_in_bytes"],
+        held: &[
+            "total_active_anon",
+            "total_inactive_anon",
+            "total_unevictable",
+        ],
+        cache: &["total_active_file", "total_inactive_file"],
+        usage: "memory.usage_in_bytes",
+        swap: (
+            ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
+            true,
+        ),
+        swappiness: "memory.swappiness",
+    },
+    Version {
+        controller: "",
+        limits: &["memory.max", "memory.high"],
+        held: &[
+            "active_anon",
+            "inactive_anon",
+            "unevictable",
+            "slab_unreclaimable",
+            "kernel_stack",
+            "pagetables",
+            "sock",
+        ],
+        cache: &["active_file", "inactive_file", "slab_reclaimable"],
+        usage: "memory.current",
+        swap: (["memory.swap.max", "memory.swap.current"], false),
+        swappiness: "/proc/sys/vm/swappiness",
+    },
+];
+
+/// Where the memory controller is mounted. It is sought when it is first needed.
+#[derive(Default)]
+pub struct Hierarchy(OnceLock<Option<(&'static Version, Vec<Mount>)>>);
+
+/// A cgroup that limits memory.
+#[derive(Debug, PartialEq)]
+pub struct Bound {
+    pub cgroup: PathBuf,
+    limit: u64,
+    folder: PathBuf,
+    /// Its own, and those of the cgroups that it was reached through, whose limits on swap hold too.
+    lineage: Vec<PathBuf>,
+    version: &'static Version,
+}
+
+impl Hierarchy {
+    /// In a container of its own, the calling thread would see no cgroup but the guard's.
+    pub fn enter_the_hosts_namespace() {
+        if !Thread(1).shares_namespace("cgroup")
+            && let Ok(namespace) = fs::File::open("/proc/1/ns/cgroup")
+        {
+            let _ =
+                move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::ControlGroup));
+        }
+    }
+
+    pub(super) fn mounts(&self) -> Option<&(&'static Version, Vec<Mount>)> {
+        let views = [Path::new("/proc/self"), Path::new("/proc/1")];
+        self.0.get_or_init(|| find(&views)).as_ref()
+    }
+
+    /// The limits around a process, innermost first. It is an error if there may be some that cannot be seen.
+    pub fn bounds(&self, process: Thread) -> io::Result<Vec<Bound>> {
+        let found = self.mounts();
+        let cgroup = match found {
+            Some((version, _)) => process.cgroup(version.controller),
+            None => VERSIONS.iter().find_map(|it| process.cgroup(it.controller)),
+        };
+        // gVisor has no cgroups, and shows its own limit as the host's memory.
+        if cgroup.is_none() && !Path::new("/proc/self/cgroup").exists() {
+            return Ok(Vec::new());
+        }
+        let cgroup = PathBuf::from(OsString::from_vec(cgroup.ok_or(io::ErrorKind::NotFound)?));
+        match found {
+            Some((version, mounts)) if folder_of(&cgroup, mounts).is_some() => {
+                bounds(version, mounts, &cgroup)
+            }
+            _ if cgroup == Path::new("/") && is_in_first_namespace() => Ok(Vec::new()),
+            _ => Err(io::Error::other("no mount shows the cgroup")),
+        }
+    }
+}
+
+/// In any other cgroup namespace, `/` is a container's cgroup.
+fn is_in_first_namespace() -> bool {
+    const PROC_CGROUP_INIT_INO: u64 = 0xefff_fffb;
+    fs::metadata("/proc/thread-self/ns/cgroup").map_or(true, |it| it.ino() == PROC_CGROUP_INIT_INO)
+}
+
+fn folder_of(cgroup: &Path, mounts: &[Mount]) -> Option<PathBuf> {
+    mounts.iter().find_map(|mount| {
+        let inside = cgroup.strip_prefix(&mount.root).ok()?;
+        let stays_inside = inside.components().all(|it| it != Component::ParentDir);
+        stays_inside.then(|| mount.way_in.join(inside))
+    })
+}
+
+/// `views` are the `/proc` folders of the processes whose mounts may be used.
+fn find(views: &[&Path]) -> Option<(&'static Version, Vec<Mount>)> {
+    VERSIONS.iter().find_map(|version| {
+        let all = (views.iter()).flat_map(|view| Mount::of_cgroups(view, version.controller));
+        let mounts: Vec<_> = all.filter(|mount| mount.way_in.is_dir()).collect();
+        (!mounts.is_empty()).then_some((version, mounts))
+    })
+}
+
+fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> io::Result<Vec<Bound>> {
+    let lineage: Vec<_> = (cgroup.ancestors().filter_map(|it| folder_of(it, mounts))).collect();
+    for folder in &lineage {
+        // A cgroup without the controller has no such file, but its folder is there.
+        fs::metadata(folder)?;
+        file::unless_gone(fs::File::open(folder.join(version.limits[0])).map(drop))?;
+    }
+    let bound = |cgroup: &Path| {
+        let folder = folder_of(cgroup, mounts)?;
+        Some(Bound {
+            cgroup: cgroup.to_owned(),
+            limit: (version
+                .limits
+                .iter()
+                .filter_map(|name| number(&folder, name)))
+            .min()?,
+            folder,
+            lineage: lineage.clone(),
+            version,
+        })
+    };
+    Ok(cgroup.ancestors().filter_map(bound).collect())
+}
+
+/// `None` for no limit.
+fn number(folder: &Path, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(folder.join(name)).ok()?;
+    text.trim().parse().ok().filter(|&it| it < UNLIMITED)
+}
+
+impl Bound {
+    /// The room under the limit, not counting cache that can be dropped, and with the part of
+    /// the host's `free_swap` that it may use.
+    pub fn left(&self, free_swap: u64) -> Option<u64> {
+        let held = self.held()?;
+        let may_swap = free_swap != 0 && number(&self.folder, self.version.swappiness) != Some(0);
+        let swap = self.lineage.iter().filter_map(|it| self.swap_left_in(it));
+        let swap = may_swap.then(|| swap.fold(free_swap, Ord::min));
+        Some(self.limit.saturating_sub(held) + swap.unwrap_or(0))
+    }
+
+    fn held(&self) -> Option<u64> {
+        let statistics = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
+        let sum = |names: &[&str]| -> u64 {
+            (statistics.lines().filter_map(|line| line.split_once(' ')))
+                .filter(|(name, _)| names.contains(name))
+                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
+                .sum()
+        };
+        let held = sum(self.version.held);
+        // Pipes and eBPF maps have no line of their own.
+        let unlisted = match sum(&["kernel"]) {
+            // Under v1, and before Linux 5.18, they show only in the total. Under v1 so do cached
+            // dentries, which can be dropped. So an honest job loses one more cushion at most.
+            0 => (number(&self.folder, self.version.usage).unwrap_or(0))
+                .saturating_sub(held + sum(self.version.cache))
+                .min(cushion(self.limit)),
+            kernel => kernel.saturating_sub(sum(ITEMISED)),
+        };
+        Some(held + unlisted)
+    }
+
+    fn swap_left_in(&self, folder: &Path) -> Option<u64> {
+        let ([limit, used], has_memory) = self.version.swap;
+        let (mut limit, mut used) = (number(folder, limit)?, number(folder, used)?);
+        if has_memory {
+            limit = limit.saturating_sub(number(folder, "memory.limit_in_bytes")?);
+            used = used.saturating_sub(number(folder, "memory.usage_in_bytes")?);
+        }
+        Some(limit.saturating_sub(used))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is left in each cgroup around `cgroup`, for a process with these mounts and files.
+    fn left(mounts: &str, files: &[(&str, &str)], cgroup: &str) -> Vec<(String, u64)> {
+        let process = tempfile::tempdir().unwrap();
+        fs::write(process.path().join("mountinfo"), mounts).unwrap();
+        for (name, text) in files {
+            let path = process.path().join("root").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let (version, mounts) = find(&[process.path()]).unwrap();
+        let bounds = bounds(version, &mounts, Path::new(cgroup))
+            .unwrap()
+            .into_iter();
+        bounds
+            .map(|it| (it.cgroup.display().to_string(), it.left(5000).unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn every_limit_above_counts_and_cache_does_not() {
+        let statistics = "file 900\nactive_anon 100\ninactive_anon 50\nactive_file 800\n";
+        let files = [
+            ("cg/pod/memory.max", "2000\n"),
+            ("cg/pod/memory.stat", statistics),
+            ("cg/pod/a/memory.max", "max\n"),
+            ("cg/pod/a/memory.swap.max", "0\n"),
+            ("cg/pod/a/memory.swap.current", "0\n"),
+            ("cg/pod/a/b/memory.max", "5000\n"),
+            ("cg/pod/a/b/memory.high", "1000\n"),
+            ("cg/pod/a/b/memory.stat", statistics),
+        ];
+        let mounts = "1 0 0:1 / /cg rw shared:4 - cgroup2 none rw\n";
+        let expected = [("/pod/a/b".into(), 850), ("/pod".into(), 1850)];
+        assert_eq!(left(mounts, &files, "/pod/a/b"), expected);
+        assert_eq!(left(mounts, &files, "/../cg/pod"), []);
+    }
+
+    #[test]
+    fn the_kernels_own_memory_counts_unless_it_can_be_dropped() {
+        let left_of_160 = |lines: &[(&str, u64)], usage: u64| {
+            let line = |(name, mebibytes): &(&str, u64)| format!("{name} {}\n", mebibytes << 20);
+            let files = [
+                ("cg/a/memory.max", &*(160 << 20).to_string()),
+                ("cg/a/memory.swap.max", "0"),
+                ("cg/a/memory.swap.current", "0"),
+                ("cg/a/memory.current", &(usage << 20).to_string()),
+                (
+                    "cg/a/memory.stat",
+                    &lines.iter().map(line).collect::<String>(),
+                ),
+            ];
+            left("1 0 0:1 / /cg rw - cgroup2 none rw\n", &files, "/a")[0].1 >> 20
+        };
+        let lines = [
+            ("active_anon", 20),
+            ("active_file", 30),
+            ("slab_reclaimable", 15),
+            ("pagetables", 2),
+            ("kernel", 15 + 2 + 40),
+        ];
+        assert_eq!(left_of_160(&lines, 107), 160 - 22 - 40);
+        assert_eq!(left_of_160(&lines[..4], 67 + 5), 160 - 22 - 5);
+        assert_eq!(left_of_160(&lines[..4], 107), 160 - 22 - 10);
+    }
+
+    #[test]
+    fn a_container_on_a_hybrid_host_finds_its_own_limit_and_its_swap() {
+        let files = [
+            ("v1/memory.usage_in_bytes", "900\n"),
+            ("v1/memory.memsw.limit_in_bytes", "2000\n"),
+            ("v1/memory.memsw.usage_in_bytes", "950\n"),
+            ("v2/memory.max", "1\n"),
+            ("v1/memory.limit_in_bytes", "1000\n"),
+            (
+                "v1/memory.stat",
+                "active_anon 1\ntotal_active_anon 300\ntotal_active_file 600\n",
+            ),
+            ("v1/job/memory.limit_in_bytes", "9223372036854771712\n"),
+        ];
+        let mounts = "1 0 0:1 / /v2 rw - cgroup2 none rw\n\
+                      2 0 0:2 /docker/c /v1 ro - cgroup cgroup rw,memory\n";
+        assert_eq!(
+            left(mounts, &files, "/docker/c/job"),
+            [("/docker/c".into(), 700 + 950)]
+        );
+    }
+}

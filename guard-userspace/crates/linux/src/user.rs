@@ -1,0 +1,104 @@
+//! Users: by name, and the one behind `sudo`, who needed root for the guard and for nothing else.
+
+use std::{env, io, path::Path, process::Command, thread};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::{
+    process::{Gid, Uid, geteuid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+
+use crate::{account::Account, look_up::LookUp};
+
+#[derive(Clone)]
+pub struct User {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+    account: Option<Account>,
+}
+
+impl User {
+    pub fn behind_sudo() -> Result<Option<Self>> {
+        let Some(uid) = id_in("SUDO_UID")?.filter(|&uid| uid != 0 && geteuid().is_root()) else {
+            return Ok(None);
+        };
+        let account = Account::with_id(uid);
+        let gid = id_in("SUDO_GID")?.or(account.as_ref().map(|account| account.gid));
+        let gid = gid.context("SUDO_UID is set, but not SUDO_GID")?;
+        let groups = account.as_ref().map_or(vec![gid], |it| it.groups(gid));
+        Ok(Some(Self {
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(gid),
+            groups: groups.into_iter().map(Gid::from_raw).collect(),
+            account,
+        }))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.uid.as_raw()
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        Some(&self.account.as_ref()?.home)
+    }
+
+    /// Does `work` with this user's access to files. Threads that it starts keep that.
+    pub fn act<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        thread::scope(|scope| {
+            let acting = thread::Builder::new().spawn_scoped(scope, || {
+                // The real and saved ids stay root's, so the user cannot signal these threads.
+                set_thread_groups(&self.groups)?;
+                set_thread_res_gid(None, self.gid, None)?;
+                set_thread_res_uid(None, self.uid, None)?;
+                work()
+            });
+            acting?.join().map_err(|_| anyhow!("a thread crashed"))?
+        })
+    }
+
+    /// Makes the calling thread this user's, for good.
+    pub fn take_over_thread(&self) -> io::Result<()> {
+        set_thread_groups(&self.groups)?;
+        set_thread_res_gid(self.gid, self.gid, self.gid)?;
+        Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
+    }
+
+    /// Gives a command the variables that it would have had without `sudo`.
+    pub fn undo_sudo(&self, command: &mut Command) {
+        for name in [
+            "SUDO_UID",
+            "SUDO_GID",
+            "SUDO_USER",
+            "SUDO_HOME",
+            "SUDO_COMMAND",
+        ] {
+            command.env_remove(name);
+        }
+        if let Some(account) = &self.account {
+            command
+                .env("HOME", &account.home)
+                .env("USER", &account.name)
+                .env("LOGNAME", &account.name);
+        }
+    }
+}
+
+fn id_in(variable: &str) -> Result<Option<u32>> {
+    // To the kernel, the largest number means "leave the id as it is".
+    let parse = |id: String| id.parse().ok().filter(|&id| id != u32::MAX);
+    let id = env::var(variable).ok().map(parse);
+    id.map(|id| id.with_context(|| format!("{variable} is not an id")))
+        .transpose()
+}
+
+/// The id of a user who is given by name, or in digits.
+pub fn id_of(user: &str) -> Option<u32> {
+    static IDS: LookUp<u32> = LookUp::new(|name| Some(Account::named(name)?.uid));
+    user.parse().ok().or_else(|| IDS.of(user))
+}
+
+/// A user's name, or else their id.
+pub fn name_of(uid: u32) -> String {
+    Account::with_id(uid).map_or_else(|| uid.to_string(), |account| account.name)
+}

@@ -1,0 +1,79 @@
+//! The policies in `policies/` that the binary carries.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::{
+    Diagnostics, Loaded,
+    model::{Place, RuleSet},
+};
+
+pub struct Embedded {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+pub const DEFAULT: Embedded = Embedded {
+    name: "default",
+    text: include_str!("../../../../policies/default.yaml"),
+};
+pub const CODING_AGENTS: Embedded = Embedded {
+    name: "coding-agents",
+    text: include_str!("../../../../policies/examples/coding-agents.yaml"),
+};
+const BASELINE: Embedded = Embedded {
+    name: "baseline",
+    text: include_str!("../../../../policies/baseline.yaml"),
+};
+const STRICT: Embedded = Embedded {
+    name: "strict",
+    text: include_str!("../../../../policies/strict.yaml"),
+};
+
+pub const SETS: [Embedded; 2] = [BASELINE, STRICT];
+pub const SET_NAMES: [&str; 2] = [BASELINE.name, STRICT.name];
+
+/// The rule set that `include` calls `name`.
+pub fn set(name: &str) -> Option<Arc<RuleSet>> {
+    static STRICT_SET: LazyLock<Arc<RuleSet>> = LazyLock::new(|| STRICT.rule_set());
+    match name {
+        "baseline" => Some(baseline()),
+        "strict" => Some(Arc::clone(&STRICT_SET)),
+        _ => None,
+    }
+}
+
+pub fn baseline() -> Arc<RuleSet> {
+    static BASELINE_SET: LazyLock<Arc<RuleSet>> = LazyLock::new(|| BASELINE.rule_set());
+    Arc::clone(&BASELINE_SET)
+}
+
+impl Embedded {
+    pub fn parse(&self) -> Result<Loaded, Diagnostics> {
+        let file = format!("{}/{}.yaml", Place::BUILT_IN, self.name);
+        crate::parse(&file, self.text)
+    }
+
+    /// The file's own rules, then the included ones that it does not replace by name.
+    #[expect(
+        clippy::expect_used,
+        reason = "the text is fixed at build time, and tested"
+    )]
+    pub fn rule_set(&self) -> Arc<RuleSet> {
+        let loaded = self.parse().expect("a built-in set is valid");
+        let policy = loaded
+            .policies
+            .into_iter()
+            .next()
+            .expect("a valid file holds a policy");
+        let mut rules = policy.rules;
+        for included in policy.include.iter().flat_map(|set| &set.rules) {
+            if rules.iter().all(|rule| rule.name != included.name) {
+                rules.push(included.clone());
+            }
+        }
+        Arc::new(RuleSet {
+            name: policy.name,
+            rules,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! Where the file behind an `O_PATH` handle lies.
+
+use std::{
+    fs, io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use guard_common::matcher::identity::{Device, Root};
+use guard_linux::{file::Cached, mounts::Mount};
+use rustix::fs::{AtFlags, FileType, StatxFlags};
+
+/// False for nearly every ordinary file: a pseudo-filesystem has no disk and no blocks.
+pub fn may_be_pseudo_file(status: impl Into<Cached>) -> bool {
+    let status = status.into();
+    match status.kind {
+        FileType::CharacterDevice => true,
+        FileType::RegularFile => rustix::fs::major(status.device) == 0 && status.blocks == 0,
+        _ => false,
+    }
+}
+
+pub fn device(number: u64) -> Device {
+    Device::new(rustix::fs::major(number), rustix::fs::minor(number))
+}
+
+/// The pseudo-filesystem that it is on, if any.
+pub fn filesystem(handle: &OwnedFd) -> io::Result<Option<Root>> {
+    Ok(Root::of_magic(rustix::fs::fstatfs(handle)?.f_type as u64))
+}
+
+pub fn real_path(handle: &OwnedFd) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+}
+
+/// Its names from the root of its filesystem, and the mount that it was reached through.
+///
+/// That mount is sought among those of the `/proc` folder `reader`, then ours, then
+/// those of any process whose `/proc/PID/root` the `typed` path goes through.
+pub fn names_inside(
+    handle: &OwnedFd,
+    root: Root,
+    reader: &Path,
+    typed: &Path,
+) -> io::Result<(Vec<Vec<u8>>, Option<Mount>)> {
+    let real = real_path(handle)?;
+    let id = rustix::fs::statx(handle, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok();
+    let id = id.filter(|it| it.stx_mask & StatxFlags::MNT_ID.bits() != 0);
+    let device = rustix::fs::fstat(handle)?.st_dev;
+    let entered = typed
+        .ancestors()
+        .filter(|it| it.ends_with("root"))
+        .filter_map(Path::parent);
+    let mut viewers = [reader, Path::new("/proc/self")]
+        .into_iter()
+        .chain(entered.filter(|it| it.starts_with("/proc")));
+    let mount = viewers.find_map(|process| match id {
+        Some(status) => Mount::find(process, status.stx_mnt_id),
+        // Before Linux 5.8.
+        None => Mount::around(process, device, &real),
+    });
+    let inside = match &mount {
+        Some(mount) => mount.inside(&real),
+        // apparmorfs is mounted nowhere, so its paths already start at its root.
+        None if root == Root::AppArmor => Some(real),
+        None => real.strip_prefix(root.mount_point()).ok().map(Into::into),
+    };
+    let inside = inside.ok_or_else(|| io::Error::other("its mount is not visible from here"))?;
+    let names = inside.iter().filter(|name| *name != "/");
+    Ok((names.map(|name| name.as_bytes().to_vec()).collect(), mount))
+}

@@ -1,0 +1,69 @@
+//! Tells one busy caller from several.
+//!
+//! Waking a thread on the current CPU is several times cheaper than waking it
+//! on an idle one, but it draws callers that ran side by side onto one CPU.
+
+use std::time::{Duration, Instant};
+
+use guard_linux::thread::Thread;
+
+/// How many calls are looked at together.
+const BATCH: u32 = 64;
+/// A batch that takes longer leaves the scheduler time to spread the callers out again.
+const DENSE: Duration = Duration::from_millis(4);
+
+pub struct Traffic {
+    started: Instant,
+    calls: u32,
+    caller: Thread,
+    changes_of_caller: u32,
+    pub is_parallel: bool,
+}
+
+impl Traffic {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            started: now,
+            calls: 0,
+            caller: Thread(0),
+            changes_of_caller: 0,
+            is_parallel: false,
+        }
+    }
+
+    /// Notes a call, and says whether `is_parallel` has changed.
+    pub fn note(&mut self, caller: Thread, now: Instant) -> bool {
+        self.changes_of_caller += u32::from(std::mem::replace(&mut self.caller, caller) != caller);
+        self.calls += 1;
+        let is_dense = now.duration_since(self.started) < DENSE;
+        if is_dense && self.calls < BATCH {
+            return false;
+        }
+        // Programs that run one after another change far less often than this.
+        let is_parallel = is_dense && self.changes_of_caller >= BATCH / 4;
+        (self.started, self.calls, self.changes_of_caller) = (now, 0, 0);
+        std::mem::replace(&mut self.is_parallel, is_parallel) != is_parallel
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_dense_calls_from_several_threads_are_parallel() {
+        let mut now = Instant::now();
+        let mut traffic = Traffic::new(now);
+        let mut after = |threads: u32, microseconds| {
+            for call in 0..2 * BATCH {
+                now += Duration::from_micros(microseconds);
+                traffic.note(Thread(call % threads), now);
+            }
+            traffic.is_parallel
+        };
+        assert_eq!(
+            [after(2, 20), after(1, 20), after(8, 20), after(8, 500)],
+            [true, false, true, false]
+        );
+    }
+}
