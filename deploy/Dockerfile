@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t localhost/readguard:0.1.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t localhost/readguard:0.2.0 .
 # `cargo xtask image` writes an image with the same contents, and needs no engine.
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src

@@ -58,7 +58,7 @@ spec:
                   - { key: type, operator: NotIn, values: [virtual-kubelet] }
       initContainers:
         - name: unload
-          image: localhost/readguard:0.1.0
+          image: localhost/readguard:0.2.0
           args: [unload, --if-stopped]
           env: [{ name: READGUARD_MOUNT_BPFFS, value: "true" }]
           terminationMessagePolicy: FallbackToLogsOnError
@@ -71,7 +71,7 @@ spec:
       containers:
         # A ready pod means that the node is done. The image has no `sleep`, so this waits on its stdin.
         - name: done
-          image: localhost/readguard:0.1.0
+          image: localhost/readguard:0.2.0
           args: [report, "-"]
           stdin: true
           securityContext:

@@ -9,7 +9,7 @@ name: readguard
 
 services:
   readguard:
-    image: ${READGUARD_IMAGE:-localhost/readguard:0.1.0}
+    image: ${READGUARD_IMAGE:-localhost/readguard:0.2.0}
     build:
       context: ..
       dockerfile: deploy/Dockerfile

@@ -59,7 +59,7 @@ spec:
                   - { key: type, operator: NotIn, values: [virtual-kubelet] }
       initContainers:
         - name: doctor
-          image: localhost/readguard:0.1.0
+          image: localhost/readguard:0.2.0
           args: [doctor, --containers]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -68,7 +68,7 @@ spec:
       containers:
         # A ready pod means that the node can enforce. The image has no `sleep`, so this waits on its stdin.
         - name: done
-          image: localhost/readguard:0.1.0
+          image: localhost/readguard:0.2.0
           args: [report, "-"]
           stdin: true
           securityContext:

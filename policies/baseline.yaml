@@ -48,7 +48,7 @@ spec:
       maxRetained: 1GiB
       message: >-
         This device never ends, so reading all of it fills memory or a disk, or runs for ever.
-        Check where symlinks lead. Ask for a fixed amount that fits, and put a large one in a file.
+        Check where symlinks lead. Ask for a fixed amount that fits in memory, or on the disk.
 
     - name: trace-buffer
       paths: [/sys/kernel/tracing/**/trace]

@@ -19,39 +19,22 @@ concurrency:
 
 jobs:
   checks:
-    name: ${{ matrix.name }}
-    runs-on: ubuntu-24.04
-    container:
-      image: rust:1.95.0-bookworm
-      # The engines without eBPF are tested in the container, on other users' processes too.
-      options: --cap-add=SYS_PTRACE
-    timeout-minutes: 90
+    name: Checks
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { name: Lints and tests, run: .ci/run }
-          - { name: Every kernel, run: cargo xtask test --matrix }
-          - { name: Stress, run: cargo xtask test --stress }
-          - { name: Packages, run: cargo xtask e2e release }
-    steps:
-      - uses: actions/checkout@v4
-        with:
-          persist-credentials: false
-      - run: |
-          git config --global --add safe.directory "$GITHUB_WORKSPACE"
-          rustup component add clippy rustfmt rust-src
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: /usr/local/bin/micromamba
-          init-shell: none
-          generate-run-shell: false
-      - run: ${{ matrix.run }}
-      - if: matrix.name == 'Packages'
-        uses: actions/upload-artifact@v4
-        with:
-          name: dist
-          path: target/dist/
+        run:
+          - .ci/run
+          - cargo xtask test --matrix
+          - cargo xtask test --stress
+          - cargo xtask test --hazards --engine bpf
+          - cargo xtask test --hazards --engine seccomp
+          - cargo xtask test --hazards --engine watch
+          - cargo xtask test --upgrade
+          - cargo xtask e2e release
+    uses: ./.github/workflows/chore.yml
+    with:
+      run: ${{ matrix.run }}
 
   dependencies:
     name: Licences and advisories

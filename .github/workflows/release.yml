@@ -11,8 +11,11 @@ jobs:
   checks:
     uses: ./.github/workflows/ci.yml
 
+  slow-checks:
+    uses: ./.github/workflows/slow.yml
+
   release:
-    needs: checks
+    needs: [checks, slow-checks]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:

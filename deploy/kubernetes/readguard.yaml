@@ -9,7 +9,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   scopeSelector:
     matchExpressions:
@@ -24,7 +24,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: readguard/templates/control.yaml
 # The uninstall hook sets `unload` here. A pause is a ConfigMap of its own, `readguard-pause`, which
@@ -36,7 +36,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     helm.toolkit.fluxcd.io/driftDetection: disabled
     kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
@@ -49,7 +49,7 @@ metadata:
   name: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - { apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
@@ -64,7 +64,7 @@ metadata:
   name: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: readguard }
 subjects:
   - { kind: ServiceAccount, name: readguard, namespace: readguard }
@@ -77,7 +77,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -94,7 +94,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: readguard }
 subjects:
   - { kind: ServiceAccount, name: readguard, namespace: readguard }
@@ -108,7 +108,7 @@ metadata:
   namespace: readguard
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -148,7 +148,7 @@ spec:
                 - virtual-kubelet
       containers:
         - name: readguard
-          image: "localhost/readguard:0.1.0"
+          image: "localhost/readguard:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -166,7 +166,7 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - name: POD_UID
               valueFrom: { fieldRef: { fieldPath: metadata.uid } }
-            # Variables and not flags, so that an older image still starts.
+            # Variables and not flags, so that `extraEnv` can override them.
             - { name: READGUARD_MOUNT_BPFFS, value: "true" }
           ports:
             - { name: metrics, containerPort: 9464 }
@@ -214,7 +214,7 @@ metadata:
   name: "default"
   labels:
     app.kubernetes.io/name: readguard
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   include:
   - baseline

@@ -1,26 +1,25 @@
-//! Picks the engine for one `exec`.
+//! Picks the engine for one `exec`, and starts it.
+//!
+//! `auto` takes the first that works of: the running guard, eBPF programs of its own, the watch
+//! engine, and seccomp. It skips the watch engine if a rule is **late** there: the rule must hold
+//! from the first byte, and a watcher acts only after some milliseconds.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-    thread,
-};
+use std::{path::PathBuf, process::Command, thread};
 
 use anyhow::{Result, anyhow, bail};
-use guard_bpf::{pins::Pins, standalone::Standalone, switch};
-use guard_control::{client::Client, protocol::TagRequest, runs::EngineName, state_dir};
+use guard_bpf::{pause, standalone::Standalone};
+use guard_control::{client::Client, protocol::TagRequest, runs::EngineName};
 use guard_engine::{Engine, Scope, remote::Remote};
-use guard_error::{Blame, Failure};
-use guard_harm::Hierarchy;
-use guard_linux::{process, signal, thread::Thread, user::User};
+use guard_error::{Failure, FailureKind};
+use guard_harm::MemoryCgroups;
+use guard_linux::{process, signal, thread::Thread, user::SudoUser};
 use guard_policy::model::Policy;
-use guard_rootless::{seccomp, watch, watch::Root};
+use guard_rootless::{seccomp, watch, watch::RunRoot};
 
-/// Where the packaged service keeps its policies.
-const INSTALLED_POLICIES: &str = "/etc/readguard/policies";
+use crate::missing_guard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Choice {
+pub enum EngineChoice {
     /// bpf where it can be had; or else watch, unless a rule needs seccomp
     #[default]
     // An empty variable is as good as none.
@@ -34,114 +33,99 @@ pub enum Choice {
     Seccomp,
 }
 
-impl Choice {
+impl EngineChoice {
     pub fn may_be_ebpf(self) -> bool {
         matches!(self, Self::Auto | Self::Bpf)
     }
 }
 
-pub struct Wanted {
-    pub choice: Choice,
-    pub tagging: TagRequest,
+pub struct EngineRequest {
+    pub choice: EngineChoice,
+    pub tag_request: TagRequest,
     pub state_dir: PathBuf,
-    /// From `--policy`.
+    /// The policies from `--policy`, if it was given.
     pub scope: Option<Scope>,
-    /// Whom the command will run as, under sudo.
-    pub user: Option<User>,
+    /// The user that the command will run as, under sudo.
+    pub user: Option<SudoUser>,
 }
 
-/// The engine that a run has got.
-pub struct Chosen {
+/// A started engine, and the id of its run.
+pub struct ChosenEngine {
     pub engine: Box<dyn Engine>,
     pub name: EngineName,
     pub run: u64,
-    /// The running guard keeps its own.
+    /// Empty for the running guard, which has its own.
     pub policies: Vec<Policy>,
 }
 
-/// Returns once an engine has proven itself. The calling thread must be the one that starts `command`.
-/// `inherit` gives the policies of an outer run that a stand-alone engine must enforce too.
+/// Returns once an engine has passed its self-test. The calling thread must be the one that starts
+/// `command`. `inherit` gives the policies of an outer run, which a stand-alone engine must enforce
+/// too.
 pub fn guard_this_thread(
-    wanted: Wanted,
+    request: EngineRequest,
     inherit: impl FnOnce() -> Vec<Policy>,
     command: &mut Command,
-) -> Result<Chosen> {
-    let Wanted {
-        choice,
-        tagging,
-        state_dir,
-        scope,
-        user,
-    } = wanted;
-    let (is_built_in, may_use_ebpf) = (scope.is_none(), choice.may_be_ebpf());
-    if is_built_in
-        && may_use_ebpf
-        && let Some(client) = Client::try_connect(&state_dir)?
-    {
-        let (engine, run) = Remote::guard_this_thread(client, &tagging, &state_dir)?;
+) -> Result<ChosenEngine> {
+    let (choice, tag, state_dir) = (request.choice, &request.tag_request, &request.state_dir);
+    let prefers_guard = request.scope.is_none() && choice.may_be_ebpf();
+    if prefers_guard && let Some(client) = Client::try_connect(state_dir)? {
+        let (engine, run) = Remote::guard_this_thread(client, tag, state_dir)?;
         tracing::info!("using the running guard");
-        return Ok(Chosen {
+        return Ok(ChosenEngine {
             engine: Box::new(engine),
             name: EngineName::Guard,
             run,
             policies: Vec::new(),
         });
     }
-    let own = scope.map_or_else(|| Scope::built_in(&tagging.tag, tagging.audit), Ok)?;
+    let own = (request.scope).map_or_else(|| Scope::built_in(&tag.tag, tag.audit), Ok)?;
     let late = match choice {
-        Choice::Auto | Choice::Watch => late_rules(&own, user.as_ref())?,
-        Choice::Bpf | Choice::Seccomp => Vec::new(),
+        EngineChoice::Auto | EngineChoice::Watch => late_rules(&own, request.user.as_ref())?,
+        EngineChoice::Bpf | EngineChoice::Seccomp => Vec::new(),
     };
-    let (scope, run) = (own.within(inherit())?, process::random()?);
+    let (scope, run) = (own.with_outer(inherit())?, process::random()?);
     let policies = scope.policies();
-    let mut obstacle = None;
-    if may_use_ebpf {
+    let chosen = |engine: Box<dyn Engine>, name| ChosenEngine {
+        engine,
+        name,
+        run,
+        policies,
+    };
+    let mut ebpf_failure = None;
+    if choice.may_be_ebpf() {
         match Standalone::guard_this_thread(&scope, run) {
             Ok(engine) => {
-                if is_built_in && switch::activity(&state_dir).is_some() {
+                if prefers_guard && pause::activity(state_dir).is_some() {
                     warn_of_missing_guard();
                 }
                 tracing::info!("using eBPF programs of its own");
-                let (engine, name) = (Box::new(engine), EngineName::Bpf);
-                return Ok(Chosen {
-                    engine,
-                    name,
-                    run,
-                    policies,
-                });
+                return Ok(chosen(Box::new(engine), EngineName::Bpf));
             }
             Err(error) => match Failure::from_error(&error) {
-                failure if choice == Choice::Auto && failure.blame() == Blame::Host => {
-                    obstacle = Some(failure.cause)
+                failure if choice == EngineChoice::Auto && failure.kind() == FailureKind::Host => {
+                    ebpf_failure = Some(failure.cause)
                 }
                 _ => return Err(error),
             },
         }
     }
-    let (engine, name, reason) =
-        without_ebpf(choice, &late, scope, run, command).map_err(|error| {
-            let mut failure = Failure::from_error(&error);
-            failure.cause.extend(
-                obstacle
-                    .iter()
-                    .map(|it| format!("; eBPF cannot be used either: {it}")),
-            );
-            failure
-        })?;
-    let obstacle = obstacle.map(|it| format!("; eBPF cannot be used: {it}"));
+    let started = without_ebpf(choice, &late, scope, run, command);
+    let (engine, name, reason) = started.map_err(|error| {
+        let mut failure = Failure::from_error(&error);
+        if let Some(cause) = &ebpf_failure {
+            failure.cause += &format!("; eBPF cannot be used either: {cause}");
+        }
+        failure
+    })?;
+    let ebpf_failure = ebpf_failure.map(|it| format!("; eBPF cannot be used: {it}"));
     tracing::info!(
         "using the {name} engine, since {reason}{}",
-        guard_text::printable(&obstacle.unwrap_or_default())
+        guard_text::printable(&ebpf_failure.unwrap_or_default())
     );
-    if is_built_in && may_use_ebpf && is_guard_expected(&state_dir) {
+    if prefers_guard && missing_guard::is_expected(state_dir) {
         warn_of_missing_guard();
     }
-    Ok(Chosen {
-        engine,
-        name,
-        run,
-        policies,
-    })
+    Ok(chosen(engine, name))
 }
 
 fn warn_of_missing_guard() {
@@ -151,16 +135,16 @@ fn warn_of_missing_guard() {
 }
 
 fn warn_of_hidden_limits() {
-    if let Err(error) = Hierarchy::default().bounds(Thread(std::process::id())) {
+    if let Err(error) = MemoryCgroups::default().limits_of(Thread(std::process::id())) {
         tracing::warn!(
             "a limit on this cgroup's memory cannot be seen, so a stream may not be stopped before it: {error}; mount /sys/fs/cgroup"
         );
     }
 }
 
-/// Also returns the reason for the choice.
+/// Starts the watch or the seccomp engine. Also returns the reason for the choice.
 fn without_ebpf(
-    choice: Choice,
+    choice: EngineChoice,
     late: &[String],
     scope: Scope,
     run: u64,
@@ -169,31 +153,25 @@ fn without_ebpf(
     warn_of_hidden_limits();
     let named = "it was asked for".to_owned();
     let reason = match (choice, late) {
-        (Choice::Watch, _) => {
-            warn_of(late);
-            return Ok((
-                watch::start(scope, run, Root::Descendants)?,
-                EngineName::Watch,
-                named,
-            ));
+        (EngineChoice::Watch, _) => {
+            warn_of_late_rules(late);
+            let engine = watch::start(scope, run, RunRoot::Descendants)?;
+            return Ok((engine, EngineName::Watch, named));
         }
-        (Choice::Seccomp, _) => named,
+        (EngineChoice::Seccomp, _) => named,
         (_, [rule, ..]) => format!("{rule} must hold from the first byte"),
         _ if seccomp::is_supervised() => "the run around this one uses it".to_owned(),
-        _ => match watch::start(scope.clone(), run, Root::Descendants) {
+        _ => match watch::start(scope.clone(), run, RunRoot::Descendants) {
             Ok(engine) => {
-                return Ok((
-                    engine,
-                    EngineName::Watch,
-                    "no rule needs to hold from the first byte".into(),
-                ));
+                let reason = "no rule needs to hold from the first byte";
+                return Ok((engine, EngineName::Watch, reason.into()));
             }
             Err(error) => Failure::from_error(&error).cause,
         },
     };
     let engine = seccomp::guard_this_thread(scope, run, command).map_err(|error| {
         let mut failure = Failure::from_error(&error);
-        if choice == Choice::Auto && !failure.cause.contains(&reason) {
+        if choice == EngineChoice::Auto && !failure.cause.contains(&reason) {
             failure.cause += &format!("; the seccomp engine is needed, since {reason}");
         }
         if !late.is_empty() {
@@ -204,12 +182,16 @@ fn without_ebpf(
     Ok((engine, EngineName::Seccomp, reason))
 }
 
-/// The watch engine, whatever the policies need.
-pub fn watch_late(scope: Scope, root: Root, user: Option<&User>) -> Result<Chosen> {
-    warn_of(&late_rules(&scope, user)?);
+/// Starts the watch engine for `attach`, which has no other, even if some rules are late.
+pub fn start_watching(
+    scope: Scope,
+    root: RunRoot,
+    user: Option<&SudoUser>,
+) -> Result<ChosenEngine> {
+    warn_of_late_rules(&late_rules(&scope, user)?);
     warn_of_hidden_limits();
     let (run, policies) = (process::random()?, scope.policies());
-    Ok(Chosen {
+    Ok(ChosenEngine {
         engine: watch::start(scope, run, root)?,
         name: EngineName::Watch,
         run,
@@ -217,12 +199,12 @@ pub fn watch_late(scope: Scope, root: Root, user: Option<&User>) -> Result<Chose
     })
 }
 
-fn late_rules(scope: &Scope, user: Option<&User>) -> Result<Vec<String>> {
+fn late_rules(scope: &Scope, user: Option<&SudoUser>) -> Result<Vec<String>> {
     let find = || Ok(watch::late_rules(&scope.policies()));
-    user.map_or_else(find, |user| user.act(find))
+    user.map_or_else(find, |user| user.run_as(find))
 }
 
-fn warn_of(late: &[String]) {
+fn warn_of_late_rules(late: &[String]) {
     if !late.is_empty() {
         tracing::warn!(
             "the watch engine can enforce these only late, so a short read gets past them: {}",
@@ -231,9 +213,10 @@ fn warn_of(late: &[String]) {
     }
 }
 
-/// Proves the engine that `exec` would take in place of eBPF, starts nothing, and says why it is that one.
-pub fn try_without_ebpf(choice: Choice, scope: Scope) -> Result<(EngineName, String)> {
-    if choice == Choice::Bpf {
+/// For `doctor`: runs the self-test of the engine that `exec` would use in place of eBPF, and says
+/// why it is that one. No command is started.
+pub fn try_without_ebpf(choice: EngineChoice, scope: Scope) -> Result<(EngineName, String)> {
+    if choice == EngineChoice::Bpf {
         bail!(Failure::new(
             "host.no-privilege",
             "only the eBPF engine is asked for, and it cannot be used",
@@ -242,25 +225,12 @@ pub fn try_without_ebpf(choice: Choice, scope: Scope) -> Result<(EngineName, Str
     }
     let trial = move || {
         signal::block_all()?;
-        let late = late_rules(&scope, User::behind_sudo()?.as_ref())?;
-        let (_, name, reason) = without_ebpf(
-            choice,
-            &late,
-            scope,
-            process::random()?,
-            &mut Command::new(""),
-        )?;
+        let late = late_rules(&scope, SudoUser::from_env()?.as_ref())?;
+        let run = process::random()?;
+        let (_, name, reason) = without_ebpf(choice, &late, scope, run, &mut Command::new(""))?;
         Ok((name, reason))
     };
-    thread::Builder::new()
-        .spawn(trial)?
-        .join()
-        .map_err(|_| anyhow!("the trial crashed"))?
-}
-
-/// Only root can see the pins, but anyone can see that a guard has run here, or is installed.
-pub fn is_guard_expected(state_dir: &Path) -> bool {
-    Pins::of(state_dir).exist()
-        || state_dir::has_been_used(state_dir)
-        || state_dir == Path::new(state_dir::DEFAULT) && Path::new(INSTALLED_POLICIES).exists()
+    // The engine stays on the thread that starts it, so that thread is thrown away.
+    let thread = thread::Builder::new().spawn(trial)?;
+    thread.join().map_err(|_| anyhow!("the trial crashed"))?
 }

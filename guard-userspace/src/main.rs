@@ -1,16 +1,21 @@
-//! The `readguard` command.
+//! The `readguard` binary, which joins the crates into commands.
+//!
+//! Start at [`cli`], which has a module for each command. Two commands do their work elsewhere:
+//! `run` in [`daemon`], and `exec` in [`exec`], with the engine that [`choose`] picks.
 
 mod choose;
 mod cli;
 mod daemon;
 mod exec;
 mod logging;
+mod memory_limit;
 mod metrics;
+mod missing_guard;
 
 use std::{io, process::ExitCode};
 
 fn main() -> ExitCode {
-    guard_linux::account::use_only_built_in_modules();
+    guard_linux::passwd::use_builtin_nss_modules();
     cli::Cli::from_arguments().run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;

@@ -17,27 +17,27 @@ pub fn root() -> Result<PathBuf> {
     Ok(base.join("readguard"))
 }
 
-/// Returns the folder `name`, which `fill` is asked to fill the first time.
+/// Returns the directory `name`, which `fill` is asked to fill the first time.
 ///
-/// Concurrent callers wait for each other, and an interrupted fill starts afresh. The folder is
+/// Concurrent callers wait for each other, and an interrupted fill starts afresh. The directory is
 /// filled in place, because installers record their prefix.
 pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let root = root()?;
-    let folder = root.join(name);
+    let dir = root.join(name);
     let unfinished = root.join(format!(".{name}.unfinished"));
     fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;
     let lock = File::create(root.join(format!(".{name}.lock")))?;
     lock.lock()?;
 
-    if unfinished.exists() && folder.exists() {
-        fs::remove_dir_all(&folder)?;
+    if unfinished.exists() && dir.exists() {
+        fs::remove_dir_all(&dir)?;
     }
-    if !folder.exists() {
-        eprintln!("xtask: preparing {} (once)", folder.display());
+    if !dir.exists() {
+        eprintln!("xtask: preparing {} (once)", dir.display());
         File::create(&unfinished)?;
-        fs::create_dir(&folder)?;
-        fill(&folder).with_context(|| format!("cannot prepare {name}"))?;
+        fs::create_dir(&dir)?;
+        fill(&dir).with_context(|| format!("cannot prepare {name}"))?;
         fs::remove_file(&unfinished)?;
     }
-    Ok(folder)
+    Ok(dir)
 }

@@ -1,4 +1,4 @@
-//! Programs from conda-forge, for those that Debian lacks.
+//! Programs that Debian lacks, from conda-forge.
 
 use std::{
     fs,
@@ -10,16 +10,16 @@ use anyhow::{Context, Result};
 
 use crate::{cache, host, process::CommandExt};
 
-/// Installs `packages` into the cache entry `name`, and returns the folder with their programs.
+/// Installs `packages` into the cache entry `name`, and returns the directory with their programs.
 pub fn programs(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(cache::entry(name, |prefix| install(prefix, packages))?.join("bin"))
 }
 
-/// Installs `packages` into the empty folder `prefix`.
+/// Installs `packages` into the empty directory `prefix`.
 pub fn install(prefix: &Path, packages: &[&str]) -> Result<()> {
     let micromamba = host::find("micromamba")
         .with_context(|| format!("install micromamba, to fetch {}", packages.join(", ")))?;
-    // micromamba takes an existing folder only if it is an environment already.
+    // micromamba refuses an existing directory that is not already an environment.
     fs::remove_dir(prefix)?;
     Command::new(micromamba)
         .args(["create", "--yes", "--quiet", "--override-channels"])

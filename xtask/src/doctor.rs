@@ -6,23 +6,24 @@ use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Diagnosis {
+pub struct DoctorReport {
     pub can_enforce: bool,
     /// `guard`, `bpf`, `watch` or `seccomp`.
     pub exec_engine: Option<String>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<DoctorAdvice>,
 }
 
 #[derive(Deserialize)]
-pub struct Finding {
+pub struct DoctorAdvice {
     pub code: String,
     pub cause: String,
     pub cure: String,
 }
 
-impl Diagnosis {
-    /// If `readguard` cannot be started, as without `sudo`, nothing works.
-    pub fn by(mut readguard: Command) -> Self {
+impl DoctorReport {
+    /// If `readguard` cannot be started, as when `sudo` is missing, the report says that no
+    /// engine works.
+    pub fn of(mut readguard: Command) -> Self {
         let output = readguard
             .args(["doctor", "--output=json"])
             .stderr(Stdio::inherit())

@@ -1,4 +1,4 @@
-//! The machine that xtask runs on: its programs and our privilege.
+//! The machine that xtask runs on: its programs, and how to become root.
 
 use std::{
     env,
@@ -27,7 +27,7 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
 
 pub fn find(program: impl AsRef<Path>) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join(&program))
+        .map(|dir| dir.join(&program))
         .find(|path| path.is_file())
 }
 
@@ -54,4 +54,26 @@ fn apt_get() -> Command {
     let mut command = as_root("env");
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
     command
+}
+
+/// The shared libraries that `program` loads. `ldd` lists none for a static program.
+pub fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
+    let listing = Command::new("ldd").arg(program).output()?.stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    let name = program.display();
+    ensure!(
+        !listing.contains("not found"),
+        "{name} lacks a library:\n{listing}"
+    );
+    Ok(absolute_paths(&listing))
+}
+
+pub fn absolute_paths(text: &str) -> Vec<PathBuf> {
+    let paths = text.split_whitespace().filter(|word| word.starts_with('/'));
+    paths.map(PathBuf::from).collect()
+}
+
+/// Copies a file or a tree. Times are kept, so that Python trusts its compiled files.
+pub fn copy(source: &Path, target: &Path) -> Result<()> {
+    Command::new("cp").arg("-aH").args([source, target]).run()
 }

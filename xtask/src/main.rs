@@ -1,10 +1,13 @@
 //! Build and test chores, run as `cargo xtask CHORE`.
+//!
+//! Start at [`Chore`]: each chore is a module with an `Args`. xtask links none of readguard's
+//! crates, so it builds in seconds and can run while they are broken.
 
 mod arch;
 mod bench;
 mod cache;
-mod cargo;
 mod chart;
+mod check;
 mod conda;
 mod debian;
 mod dist;
@@ -18,12 +21,14 @@ mod incident;
 mod machine;
 mod process;
 mod product;
+mod python;
 mod release;
 mod run;
 mod test;
 mod toolchain;
+mod workspace;
 
-use std::process::ExitCode;
+use std::process::exit;
 
 use clap::Parser;
 
@@ -32,49 +37,52 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Chore {
     /// Build and start the guard, or with `-- CMD`, run one command under it
-    Run(run::Run),
+    Run(run::Args),
+    /// Format-check, lint and unit-test some crates: by default, those with uncommitted changes
+    Check(check::Args),
     /// Run the unit tests, then the enforcement tests in guests and on this machine
-    Test(test::Test),
+    Test(test::Args),
     /// Count the instructions that each call and some real work take, with and without a guard
-    Bench(bench::Bench),
+    Bench(bench::Args),
     /// Replay an agent's runaway search, unguarded and then guarded
-    Incident(incident::Incident),
+    Incident(incident::Args),
     /// Run a command as root in a throwaway QEMU guest that sees this machine's files
-    Vm(guest::Vm),
+    Vm(guest::Args),
     /// Rebuild the checked-in eBPF object
-    BuildEbpf(ebpf::Build),
+    BuildEbpf(ebpf::Args),
     /// Run clippy on the eBPF programs
     ClippyEbpf,
     /// Build static binaries and Debian packages into target/dist
-    Dist(dist::Dist),
+    Dist(dist::Args),
     /// Write the container image as an OCI archive, without an engine
-    Image(image::Image),
+    Image(image::Args),
     /// Build everything that a release has, or push it to a registry
     #[command(subcommand)]
-    Release(release::Release),
+    Release(release::Args),
     /// Check the Helm chart and its alerts, and regenerate the files that derive from it
-    Chart(chart::Chart),
+    Chart(chart::Args),
     /// Test the chart, the Compose file, the package, a release or the agents' hooks for real
-    E2e(e2e::E2e),
+    E2e(e2e::Args),
 }
 
-fn main() -> ExitCode {
+fn main() {
     let outcome = match Chore::parse() {
-        Chore::Run(run) => run.run(),
-        Chore::Test(test) => test.run(),
-        Chore::Bench(bench) => bench.run(),
-        Chore::Incident(incident) => incident.run(),
-        Chore::Dist(dist) => dist.run(),
-        Chore::Image(image) => image.run(),
-        Chore::Release(release) => release.run(),
-        Chore::Chart(chart) => chart.run(),
-        Chore::E2e(e2e) => e2e.run(),
-        Chore::Vm(vm) => vm.run(),
-        Chore::BuildEbpf(build) => build.run(),
+        Chore::Run(args) => args.run(),
+        Chore::Check(args) => args.run(),
+        Chore::Test(args) => args.run(),
+        Chore::Bench(args) => args.run(),
+        Chore::Incident(args) => args.run(),
+        Chore::Dist(args) => args.run(),
+        Chore::Image(args) => args.run(),
+        Chore::Release(args) => args.run(),
+        Chore::Chart(args) => args.run(),
+        Chore::E2e(args) => args.run(),
+        Chore::Vm(args) => args.run(),
+        Chore::BuildEbpf(args) => args.run(),
         Chore::ClippyEbpf => ebpf::clippy(),
     };
-    outcome.unwrap_or_else(|error| {
+    if let Err(error) = outcome {
         eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+        exit(1);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
     thread,
 };
 
@@ -24,16 +24,13 @@ pub trait CommandExt {
 impl CommandExt for Command {
     fn run(&mut self) -> Result<()> {
         let status = self.status().with_context(|| cannot_start(self))?;
-        ensure!(status.success(), "`{}` ended with {status}", words(self));
-        Ok(())
+        check_status(self, status)
     }
 
     fn bytes(&mut self) -> Result<Vec<u8>> {
         let output = self.stderr(Stdio::inherit()).output();
         let output = output.with_context(|| cannot_start(self))?;
-        let status = output.status;
-        ensure!(status.success(), "`{}` ended with {status}", words(self));
-        Ok(output.stdout)
+        check_status(self, output.status).map(|()| output.stdout)
     }
 
     fn text(&mut self) -> Result<String> {
@@ -49,7 +46,8 @@ impl CommandExt for Command {
         let mut child = child.with_context(|| cannot_start(self))?;
         let pipes = child.stdout.take().zip(child.stderr.take());
         let (mut stdout, mut stderr) = pipes.context("the pipes are missing")?;
-        // A copy fails when our own reader has gone. Closing the pipe passes that on.
+        // A copy fails if xtask's own output is closed. The pipe is then dropped, so the child
+        // gets EPIPE too.
         thread::scope(|scope| {
             scope.spawn(move || {
                 io::copy(&mut stdout, &mut out)
@@ -67,8 +65,18 @@ fn cannot_start(command: &Command) -> String {
     format!("cannot start `{}`", command.get_program().display())
 }
 
-fn words(command: &Command) -> String {
+fn check_status(command: &Command, status: ExitStatus) -> Result<()> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
-    words.join(" ")
+    ensure!(
+        status.success(),
+        "`{}` ended with {status}",
+        words.join(" ")
+    );
+    Ok(())
+}
+
+/// The word for `value` on a command line.
+pub fn value_name(value: impl clap::ValueEnum) -> String {
+    (value.to_possible_value()).map_or_else(String::new, |word| word.get_name().to_owned())
 }

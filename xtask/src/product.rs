@@ -1,117 +1,115 @@
 //! Builds the `readguard` binary and its enforcement tests.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::{arch::Arch, cache, cargo, host, process::CommandExt, toolchain::Toolchain};
+use crate::{arch::Arch, cache, host, process::CommandExt, toolchain::Toolchain, workspace};
 
-/// The commit of the last release, whose stored state and clients must keep working.
-const RELEASED: &str = "8285eaa";
+/// The last release, whose stored state and clients must keep working.
+pub const RELEASED: &str = "80f02a8";
+/// The last release that pinned format 1. Its stored state must keep working, but not its clients.
+pub const RELEASED_FORMAT_1: &str = "8285eaa";
 
-pub struct Suite {
+pub struct TestBinaries {
     pub readguard: PathBuf,
     pub tests: PathBuf,
 }
 
 /// A cargo command on the product, which leaves out the slow features if `READGUARD_MINIMAL=1`.
 pub fn cargo(subcommand: &str) -> Command {
-    let mut cargo = cargo::command();
+    let mut cargo = workspace::cargo();
     cargo.arg(subcommand);
-    if is_minimal() {
-        cargo.arg("--no-default-features");
-    }
+    cargo.args(is_minimal().then_some("--no-default-features"));
     cargo
 }
 
-/// A quick build, with none of the slow features but these.
+/// An unoptimised build with only these features.
 pub fn debug_binary(features: &[&str]) -> Result<PathBuf> {
-    let mut cargo = cargo::command();
-    cargo.args(["build", "--bin", "readguard", "--no-default-features"]);
-    // Optimising would take a third of the build, and only emulated tests need it.
+    let mut cargo = build_command(features);
+    // Optimising would take a third of the build, and only emulated tests need it. This setting
+    // reaches every crate of the workspace that has no `[profile.dev.package]` of its own.
     cargo.arg("--config=profile.dev.opt-level=0");
-    cargo.args(
-        features
-            .iter()
-            .map(|feature| format!("--features={feature}")),
-    );
-    executable(&build(&mut cargo)?, "readguard")
+    build(&mut cargo, "readguard")
 }
 
-/// An optimised binary that needs no library.
+pub fn given_or_debug(binary: Option<&Path>) -> Result<PathBuf> {
+    binary.map_or_else(|| debug_binary(&[]), |binary| Ok(binary.canonicalize()?))
+}
+
+/// An optimised, statically linked binary.
 pub fn static_binary(arch: Arch) -> Result<PathBuf> {
     let mut cargo = cargo("build");
     cargo.args(["--release", "--locked", "--bin", "readguard"]);
     link_statically(&mut cargo, arch)?;
-    executable(&build(&mut cargo)?, "readguard")
+    build(&mut cargo, "readguard")
 }
 
 /// The program that `bench` runs on the machine under test.
 pub fn bench() -> Result<PathBuf> {
-    let mut cargo = cargo::command();
-    executable(
-        &build(cargo.args(["build", "--package", "bench"]))?,
-        "bench",
-    )
+    let mut cargo = workspace::cargo();
+    build(cargo.args(["build", "--package", "bench"]), "bench")
 }
 
-/// The binary of the last release, built once from this repository's history. Its `deploy`
-/// folder lies beside it.
-pub fn released(features: &[&str]) -> Result<PathBuf> {
-    let name = [&["released", RELEASED], features].concat().join("-");
-    let folder = cache::entry(&name, |folder| {
-        let source = tempfile::tempdir_in(folder)?;
-        let archive = source.path().join("source.tar");
-        Command::new("git")
-            .args(["archive", RELEASED, "--output"])
-            .arg(&archive)
-            .current_dir(cargo::workspace())
-            .run()
+/// The binary of a release, built once from this repository's history. The release's `deploy` and
+/// `policies` directories are beside it.
+pub fn released(commit: &str, features: &[&str]) -> Result<PathBuf> {
+    let name = [&["release", commit], features].concat().join("-");
+    let dir = cache::entry(&name, |dir| {
+        let source = tempfile::tempdir_in(dir)?;
+        let archive = workspace::git(&["archive", commit])
+            .bytes()
             .context("a shallow clone needs `git fetch --unshallow` first")?;
-        Command::new("tar")
-            .arg("-xf")
-            .arg(archive)
-            .current_dir(&source)
-            .run()?;
-        let mut cargo = cargo::command();
+        tar::Archive::new(archive.as_slice()).unpack(&source)?;
+        let mut cargo = build_command(features);
         cargo
-            .args([
-                "build",
-                "--locked",
-                "--bin",
-                "readguard",
-                "--no-default-features",
-            ])
-            .args(["--features", &features.join(",")])
+            .arg("--locked")
             .env_remove("CARGO_TARGET_DIR")
             .current_dir(&source);
-        let binary = executable(&build(&mut cargo)?, "readguard")?;
-        fs::rename(source.path().join("deploy"), folder.join("deploy"))?;
-        Ok(fs::rename(binary, folder.join("readguard"))?)
+        let binary = build(&mut cargo, "readguard")?;
+        for kept in ["deploy", "policies"] {
+            fs::rename(source.path().join(kept), dir.join(kept))?;
+        }
+        Ok(fs::rename(binary, dir.join("readguard"))?)
     })?;
-    Ok(folder.join("readguard"))
+    Ok(dir.join("readguard"))
 }
 
 /// The tests and the binary that they drive, in a form that a guest of `arch` can run.
-pub fn suite(arch: Arch) -> Result<Suite> {
+pub fn test_binaries(arch: Arch) -> Result<TestBinaries> {
     let mut cargo = cargo("test");
     cargo.args(["--test", "enforcement", "--no-run"]);
     if !arch.is_native() {
         // Such a guest has no libraries, and no container engine to test against.
         link_statically(&mut cargo, arch)?;
-        if !is_minimal() {
-            cargo.arg("--no-default-features");
-        }
+        cargo.args((!is_minimal()).then_some("--no-default-features"));
     }
-    let artifacts = build(&mut cargo)?;
-    Ok(Suite {
+    let artifacts = artifacts(&mut cargo)?;
+    Ok(TestBinaries {
         readguard: executable(&artifacts, "readguard")?,
         tests: executable(&artifacts, "enforcement")?,
     })
 }
 
-fn is_minimal() -> bool {
+fn build_command(features: &[&str]) -> Command {
+    let mut cargo = workspace::cargo();
+    cargo.args([
+        "build",
+        "--package",
+        "guard-userspace",
+        "--bin",
+        "readguard",
+    ]);
+    cargo.args(["--no-default-features", "--features", &features.join(",")]);
+    cargo
+}
+
+pub fn is_minimal() -> bool {
     env::var_os("READGUARD_MINIMAL").is_some_and(|value| value == "1")
 }
 
@@ -140,7 +138,12 @@ fn link_statically(cargo: &mut Command, arch: Arch) -> Result<()> {
     Ok(())
 }
 
-fn build(cargo: &mut Command) -> Result<Vec<Value>> {
+/// Runs a cargo command, and returns the path of its executable `name`.
+fn build(cargo: &mut Command, name: &str) -> Result<PathBuf> {
+    executable(&artifacts(cargo)?, name)
+}
+
+fn artifacts(cargo: &mut Command) -> Result<Vec<Value>> {
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
         .text()?;

@@ -5,22 +5,22 @@ use std::{
     ffi::OsString,
     os::unix::process::CommandExt,
     path::Path,
-    process::{Command, ExitCode},
+    process::{Command, exit},
 };
 
 use anyhow::{Context, Result};
 
-use crate::{doctor::Diagnosis, host, product};
+use crate::{doctor::DoctorReport, host, product};
 
-/// The exit status of `readguard run` on such a host.
-const CANNOT_ENFORCE: u8 = 3;
+/// The exit status of `readguard run` on a host that cannot enforce.
+const CANNOT_ENFORCE: i32 = 3;
 
 #[derive(clap::Args)]
 #[command(override_usage = "cargo xtask run [FLAGS] [-- CMD...]")]
 #[command(after_help = "Examples:
   cargo xtask run -- cat /proc/self/pagemap >/dev/null
   cargo xtask run --audit --policy policies/default.yaml")]
-pub struct Run {
+pub struct Args {
     /// Flags for `readguard run`, or for `readguard exec` if `-- CMD` follows
     #[arg(
         allow_hyphen_values = true,
@@ -30,11 +30,11 @@ pub struct Run {
     _described_for_help: Vec<OsString>,
 }
 
-impl Run {
-    pub fn run(self) -> Result<ExitCode> {
+impl Args {
+    pub fn run(self) -> Result<()> {
         // clap would swallow a leading `--`, which is what tells the two uses apart.
         let arguments: Vec<_> = env::args_os().skip(2).collect();
-        let flags = Flags::of(&arguments);
+        let flags = GuardFlags::of(&arguments);
         let features: Vec<_> = ["docker", "kubernetes"]
             .into_iter()
             .filter(|feature| flags.has(feature))
@@ -43,19 +43,12 @@ impl Run {
 
         let mut guard = if flags.has("help") {
             Command::new(&readguard)
-        } else if flags.precede_a_command {
+        } else if flags.is_exec {
             for_exec(&readguard, &flags)
         } else {
-            let Some(guard) = for_run(&readguard, &flags) else {
-                return Ok(CANNOT_ENFORCE.into());
-            };
-            guard
+            for_run(&readguard, &flags)
         };
-        guard.arg(if flags.precede_a_command {
-            "exec"
-        } else {
-            "run"
-        });
+        guard.arg(if flags.is_exec { "exec" } else { "run" });
         // Replacing this process leaves the terminal, signals and the exit status to the guard.
         let error = guard.args(arguments).exec();
         Err(error).with_context(|| format!("cannot start {}", guard.get_program().display()))
@@ -63,12 +56,12 @@ impl Run {
 }
 
 /// The arguments before any `--`, with `--name=value` as two.
-struct Flags {
+struct GuardFlags {
     words: Vec<String>,
-    precede_a_command: bool,
+    is_exec: bool,
 }
 
-impl Flags {
+impl GuardFlags {
     fn of(arguments: &[OsString]) -> Self {
         let flags = arguments.iter().take_while(|&argument| argument != "--");
         let split = |flag: &OsString| -> Vec<_> {
@@ -79,7 +72,7 @@ impl Flags {
         };
         Self {
             words: flags.flat_map(split).collect(),
-            precede_a_command: arguments.contains(&"--".into()),
+            is_exec: arguments.contains(&"--".into()),
         }
     }
 
@@ -95,7 +88,8 @@ impl Flags {
             .cloned()
     }
 
-    /// Whether root would get `exec` an engine. `for_user` is the one that `auto` finds without it.
+    /// Whether `exec` needs root to get an engine. `for_user` is the engine that `auto` picks
+    /// without root.
     fn need_root(&self, engine: Option<&str>, for_user: Option<&str>) -> bool {
         match engine {
             Some("bpf") => for_user != Some("guard") || self.has("policy"),
@@ -105,10 +99,10 @@ impl Flags {
     }
 }
 
-fn for_exec(readguard: &Path, flags: &Flags) -> Command {
+fn for_exec(readguard: &Path, flags: &GuardFlags) -> Command {
     let inherited = env::var("READGUARD_ENGINE").ok();
     let engine = flags.value("engine").or(inherited.clone());
-    let for_user = || Diagnosis::by(Command::new(readguard)).exec_engine;
+    let for_user = || DoctorReport::of(Command::new(readguard)).exec_engine;
     if host::is_root()
         || host::find("sudo").is_none()
         || !flags.need_root(engine.as_deref(), for_user().as_deref())
@@ -122,17 +116,17 @@ fn for_exec(readguard: &Path, flags: &Flags) -> Command {
     sudo
 }
 
-/// `None` on a host where the guard cannot run, once that has been explained.
-fn for_run(readguard: &Path, flags: &Flags) -> Option<Command> {
+/// On a host where the guard cannot run, explains why and exits.
+fn for_run(readguard: &Path, flags: &GuardFlags) -> Command {
     if !host::is_root() {
         eprintln!("xtask: loading eBPF needs root, so the guard starts under sudo");
     }
-    let diagnosis = Diagnosis::by(host::as_root(readguard));
-    if !diagnosis.can_enforce && !flags.has("stay-up") {
-        offer_what_works(readguard, &diagnosis);
-        return None;
+    let report = DoctorReport::of(host::as_root(readguard));
+    if !report.can_enforce && !flags.has("stay-up") {
+        print_alternatives(readguard, &report);
+        exit(CANNOT_ENFORCE);
     }
-    // With a policy or a state folder of the user's own, these commands might not apply.
+    // With a policy or a state directory of the user's own, these commands might not apply.
     if !flags.has("policy") && !flags.has("state-dir") {
         let readguard = readguard.display();
         eprintln!(
@@ -144,10 +138,10 @@ fn for_run(readguard: &Path, flags: &Flags) -> Option<Command> {
 "
         );
     }
-    Some(host::as_root(readguard))
+    host::as_root(readguard)
 }
 
-fn offer_what_works(readguard: &Path, as_root: &Diagnosis) {
+fn print_alternatives(readguard: &Path, as_root: &DoctorReport) {
     match as_root.findings.first() {
         Some(finding) => eprintln!(
             "error[{}]: {}\nhelp: {}",
@@ -156,7 +150,10 @@ fn offer_what_works(readguard: &Path, as_root: &Diagnosis) {
         None => eprintln!("error: the guard needs root, and sudo did not give it"),
     }
     eprintln!("\nThe guard for the whole host cannot run here. These can:\n");
-    if as_root.exec_engine.is_some() || Diagnosis::by(Command::new(readguard)).exec_engine.is_some()
+    if as_root.exec_engine.is_some()
+        || DoctorReport::of(Command::new(readguard))
+            .exec_engine
+            .is_some()
     {
         eprintln!(
             "  cargo xtask run -- cat /proc/self/pagemap >/dev/null    # guard one command, without eBPF
@@ -174,15 +171,15 @@ fn offer_what_works(readguard: &Path, as_root: &Diagnosis) {
 mod tests {
     use super::*;
 
-    fn flags(line: &str) -> Flags {
-        Flags::of(&line.split(' ').map(Into::into).collect::<Vec<_>>())
+    fn flags(line: &str) -> GuardFlags {
+        GuardFlags::of(&line.split(' ').map(Into::into).collect::<Vec<_>>())
     }
 
     #[test]
     fn the_commands_own_flags_are_not_ours() {
         let flags = flags("--engine=bpf --audit -- tool --docker");
         assert_eq!(flags.value("engine").as_deref(), Some("bpf"));
-        assert!(flags.precede_a_command && flags.has("audit") && !flags.has("docker"));
+        assert!(flags.is_exec && flags.has("audit") && !flags.has("docker"));
     }
 
     #[test]

@@ -2,14 +2,14 @@
 
 use std::{ffi::OsString, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::{cache, host, process::CommandExt};
+use crate::{cache, conda, process::CommandExt};
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 pub struct Toolchain {
-    /// The name that rustup knows it by, unless it is the one in use.
+    /// Its name in rustup, or `None` for the toolchain in use.
     name: Option<OsString>,
 }
 
@@ -47,7 +47,7 @@ impl Toolchain {
         self.select(cargo)
             .arg(format!("-Zbuild-std={crates}"))
             .env("RUSTC_BOOTSTRAP", "1")
-            // Cargo's only way to be told of a source that lies outside the sysroot.
+            // Cargo has no other setting for a standard library source outside the sysroot.
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &source);
         Ok(source)
     }
@@ -72,18 +72,8 @@ impl Toolchain {
             return Ok(installed);
         }
         let prefix = cache::entry(&entry, |prefix| {
-            ensure!(
-                host::find("micromamba").is_some(),
-                "`rustup component add rust-src` failed, and there is no micromamba to fetch it"
-            );
-            // micromamba takes an existing folder only if it is an environment already.
-            std::fs::remove_dir(prefix)?;
-            Command::new("micromamba")
-                .args(["create", "--yes", "--quiet", "--no-deps"])
-                .args(["--channel", "conda-forge", "--prefix"])
-                .arg(prefix)
-                .arg(format!("rust-src={version}"))
-                .run()
+            conda::install(prefix, &["--no-deps", &format!("rust-src={version}")])
+                .context("`rustup component add rust-src` failed too")
         })?;
         Ok(prefix.join(LIBRARY))
     }

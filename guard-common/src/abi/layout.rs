@@ -1,110 +1,132 @@
-//! What the hooks must know about the running kernel.
+//! What the eBPF programs must know about the running kernel.
 
 use bytemuck::{Pod, Zeroable};
 
 /// Stands for a field that this kernel lacks or cannot show.
 pub const ABSENT: u32 = u32::MAX;
 
-/// A load whose offset is this much more than that of a field of [`Layout`] is given the
-/// field's value by the loader. No other load reaches so far.
+/// Marks a load instruction whose offset the loader must fill in. The offset is this number plus
+/// the position of a field of [`KernelLayout`], and is replaced by that field's value. No real
+/// offset is this large.
 pub const PLACEHOLDER: usize = 0x7000;
 
-/// Byte offsets of kernel fields, named `structure_field`, and a few constants.
-///
-/// Rust emits no CO-RE relocations, so the loader reads these from the kernel's
-/// BTF into a frozen global. The verifier then treats each as a constant.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Layout {
-    pub file_inode: u32,
-    pub file_mode: u32,
-    pub file_flags: u32,
-    pub file_position: u32,
-    pub file_path: u32,
-    pub file_dentry: u32,
-    pub file_private: u32,
-    pub path_mount: u32,
-    pub path_dentry: u32,
-    pub inode_mode: u32,
-    pub inode_device: u32,
-    pub inode_superblock: u32,
-    pub superblock_magic: u32,
-    pub dentry_parent: u32,
-    pub dentry_name: u32,
-    pub dentry_name_len: u32,
-    pub dentry_short_name: u32,
-    pub dentry_inode: u32,
-    pub mount_vfsmount: u32,
-    pub mount_root: u32,
-    pub mount_parent: u32,
-    pub mount_point: u32,
-    pub proc_inode_inode: u32,
-    pub proc_inode_pid: u32,
-    pub pid_tasks: u32,
-    pub pid_level: u32,
-    pub pid_numbers: u32,
-    pub upid_size: u32,
-    pub upid_number: u32,
-    pub upid_namespace: u32,
-    pub pid_namespace_inode: u32,
-    pub task_pid_links: u32,
-    pub task_thread_pid: u32,
-    pub task_tgid: u32,
-    pub task_leader: u32,
-    pub task_parent: u32,
-    pub task_mm: u32,
-    pub task_fs: u32,
-    pub task_files: u32,
-    pub task_cgroups: u32,
-    pub task_atomic_flags: u32,
-    pub task_credentials: u32,
-    pub task_signal: u32,
-    pub credentials_user: u32,
-    pub signal_terminal: u32,
-    pub terminal_driver: u32,
-    pub terminal_index: u32,
-    pub driver_major: u32,
-    pub driver_first_minor: u32,
-    pub fs_cwd: u32,
-    pub files_table: u32,
-    pub fdtable_len: u32,
-    pub fdtable_files: u32,
-    pub pipe_capacity: u32,
-    pub mm_executable: u32,
-    pub mm_env_start: u32,
-    pub mm_env_end: u32,
-    pub mm_anonymous_pages: u32,
-    pub mm_swapped_pages: u32,
-    pub css_set_cgroup: u32,
-    /// These three are [`ABSENT`] in a kernel without memory cgroups.
-    pub css_set_memory: u32,
-    pub memory_cgroup_limit: u32,
-    pub css_parent: u32,
-    pub cgroup_node: u32,
-    pub node_parent: u32,
-    pub node_name: u32,
-    pub node_id: u32,
-    pub binprm_filename: u32,
-    pub binprm_file: u32,
-    pub binprm_strings: u32,
-    pub binprm_arguments: u32,
-    pub binprm_variables: u32,
-    pub kiocb_file: u32,
-    pub kiocb_position: u32,
-    /// [`ABSENT`] where hooks cannot see a system call's registers.
-    pub regs_call: u32,
-    pub regs_first: u32,
-    pub regs_second: u32,
-    pub regs_third: u32,
-    pub regs_fourth: u32,
-    pub regs_fifth: u32,
-    pub call_read: u32,
-    pub call_pread: u32,
-    pub call_sendfile: u32,
-    pub call_splice: u32,
-    pub page_size: u32,
-    /// The inode of the guard's pid namespace, in which it is told pids.
-    pub guard_pid_namespace: u32,
-    /// Tells this set of programs from the one that it replaces.
-    pub instance: u32,
+macro_rules! layout {
+    (offsets { $($field:ident: $path:literal,)* } others { $($(#[$doc:meta])* $other:ident,)* }) => {
+        /// Byte offsets of kernel fields, named `structure_field`, and a few constants.
+        ///
+        /// Rust emits no CO-RE relocations, so the loader reads these from the kernel's
+        /// BTF into a frozen global. The verifier then treats each as a constant.
+        #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct KernelLayout {
+            $(#[doc = $path] pub $field: u32,)*
+            $($(#[$doc])* pub $other: u32,)*
+        }
+
+        impl KernelLayout {
+            /// Fills in the fields that every kernel must have, and leaves the others at 0.
+            pub fn with_offsets<E>(offset_of: impl Fn(&str) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($field: offset_of($path)?,)* ..Self::default() })
+            }
+        }
+    };
+}
+
+layout! {
+    // A field that was renamed or reshaped has several paths, newest first.
+    offsets {
+        file_inode: "file.f_inode",
+        file_mode: "file.f_mode",
+        file_flags: "file.f_flags",
+        file_position: "file.f_pos",
+        file_path: "file.f_path",
+        file_dentry: "file.f_path.dentry",
+        file_private: "file.private_data",
+        path_mount: "path.mnt",
+        path_dentry: "path.dentry",
+        inode_mode: "inode.i_mode",
+        inode_device: "inode.i_rdev",
+        inode_superblock: "inode.i_sb",
+        superblock_magic: "super_block.s_magic",
+        dentry_parent: "dentry.d_parent",
+        dentry_name: "dentry.d_name.name",
+        dentry_name_len: "dentry.d_name.len",
+        dentry_short_name: "dentry.d_shortname | dentry.d_iname",
+        dentry_inode: "dentry.d_inode",
+        mount_vfsmount: "mount.mnt",
+        mount_root: "mount.mnt.mnt_root",
+        mount_parent: "mount.mnt_parent",
+        mount_point: "mount.mnt_mountpoint",
+        proc_inode_inode: "proc_inode.vfs_inode",
+        proc_inode_pid: "proc_inode.pid",
+        pid_tasks: "pid.tasks",
+        pid_level: "pid.level",
+        pid_numbers: "pid.numbers",
+        upid_number: "upid.nr",
+        upid_namespace: "upid.ns",
+        pid_namespace_inode: "pid_namespace.ns.inum",
+        task_pid_links: "task_struct.pid_links",
+        task_thread_pid: "task_struct.thread_pid",
+        task_tgid: "task_struct.tgid",
+        task_leader: "task_struct.group_leader",
+        task_parent: "task_struct.real_parent",
+        task_mm: "task_struct.mm",
+        task_fs: "task_struct.fs",
+        task_files: "task_struct.files",
+        task_cgroups: "task_struct.cgroups",
+        task_atomic_flags: "task_struct.atomic_flags",
+        task_credentials: "task_struct.real_cred",
+        task_signal: "task_struct.signal",
+        credentials_user: "cred.uid",
+        signal_terminal: "signal_struct.tty",
+        terminal_driver: "tty_struct.driver",
+        terminal_index: "tty_struct.index",
+        driver_major: "tty_driver.major",
+        driver_first_minor: "tty_driver.minor_start",
+        fs_cwd: "fs_struct.pwd",
+        files_table: "files_struct.fdt",
+        fdtable_len: "fdtable.max_fds",
+        fdtable_files: "fdtable.fd",
+        pipe_capacity: "pipe_inode_info.max_usage",
+        mm_executable: "mm_struct.exe_file",
+        mm_env_start: "mm_struct.env_start",
+        mm_env_end: "mm_struct.env_end",
+        mm_anonymous_pages: "mm_struct.rss_stat.1.count | mm_struct.rss_stat.count.1",
+        mm_swapped_pages: "mm_struct.rss_stat.2.count | mm_struct.rss_stat.count.2",
+        css_set_cgroup: "css_set.dfl_cgrp",
+        cgroup_node: "cgroup.kn",
+        node_parent: "kernfs_node.__parent | kernfs_node.parent",
+        node_name: "kernfs_node.name",
+        node_id: "kernfs_node.id",
+        binprm_filename: "linux_binprm.filename",
+        binprm_file: "linux_binprm.file",
+        binprm_strings: "linux_binprm.p",
+        binprm_arguments: "linux_binprm.argc",
+        binprm_variables: "linux_binprm.envc",
+        kiocb_file: "kiocb.ki_filp",
+        kiocb_position: "kiocb.ki_pos",
+    }
+    others {
+        upid_size,
+        /// These three are [`ABSENT`] in a kernel without memory cgroups.
+        css_set_memory,
+        memory_cgroup_limit,
+        css_parent,
+        /// [`ABSENT`] if the kernel has no helper for reading a system call's registers.
+        regs_call,
+        regs_first,
+        regs_second,
+        regs_third,
+        regs_fourth,
+        regs_fifth,
+        call_read,
+        call_pread,
+        call_sendfile,
+        call_splice,
+        page_size,
+        /// The inode of the guard's pid namespace, in which pids are reported.
+        guard_pid_namespace,
+        /// Tells this set of programs from the one that it replaces.
+        instance,
+    }
 }

@@ -1,8 +1,8 @@
-//! What the maps hold, and the records that the kernel side sends.
+//! What the eBPF maps hold. Pinned state outlives the binary, so a change here is a new format.
 
+pub mod cache;
 pub mod control;
 pub mod layout;
-pub mod memo;
+pub mod quota;
 pub mod record;
-pub mod share;
 pub mod slot;

@@ -1,10 +1,16 @@
-//! What the hooks tell user space.
+//! What the eBPF programs send to user space.
+//!
+//! A finding is one refusal, or one call that audit mode let through. Repeats of a finding are
+//! folded: they are counted under a [`FoldKey`], and only the first gets a [`Record`].
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    limits::stream::Gauge,
-    matcher::subject::{MAX_CGROUP_IDS, Marks, Subject},
+    limits::stream::Measurement,
+    matcher::{
+        marks::Marks,
+        selection::{ApplicablePolicies, MAX_CGROUP_IDS},
+    },
 };
 
 /// The size of the ring of records.
@@ -13,41 +19,6 @@ pub const RING_BYTES: usize = 512 << 10;
 pub const WINDOW_SHIFT: u32 = 30;
 /// The most bytes that one name takes, with its terminating zero.
 pub const NAME_BYTES: usize = 256;
-
-/// Bits of [`FoldKey::flags`], and of an [`entry`](crate::matcher::table::entry).
-pub mod flag {
-    use crate::{abi::memo::cell_of, limits::verdict::Kind};
-
-    /// The bits that hold a [`Kind`].
-    pub const KIND: u32 = 0x43;
-    pub const ENFORCED: u32 = 1 << 2;
-    pub const OWN: u32 = 1 << 3;
-    /// The run had no room left in the table of open files, or with `THREAD` in that of threads.
-    pub const TABLE_FULL: u32 = 1 << 4;
-    pub const THREAD: u32 = 1 << 5;
-    pub const QUIET: u32 = 1 << 7;
-    pub const KILL: u32 = 1 << 8;
-    /// Only in an entry: its rule is in audit mode.
-    pub const AUDITED_RULE: u32 = 1 << 9;
-    /// Only in an entry: the bits that stand for the [`program`] that its rule spares, if any.
-    pub const PROGRAM: u32 = u32::MAX << 10;
-
-    /// For a thread's name as the kernel keeps it, padded with zeros.
-    #[inline(always)]
-    pub const fn program([start, end]: [u64; 2]) -> u32 {
-        let hash = cell_of(
-            start ^ (cell_of(end, 1 << 31) as u64).rotate_left(33),
-            1 << 21,
-        );
-        (hash << 1 | 1) << 10
-    }
-
-    /// Whether it is an audited cap, whose file's total is reported when it is closed.
-    #[inline(always)]
-    pub fn awaits_total(flags: u32) -> bool {
-        flags & (ENFORCED | TABLE_FULL) == 0 && Kind::from_bits(flags) != Kind::Deny
-    }
-}
 
 /// Findings with one key share a record; the rest are counted under the key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -61,8 +32,9 @@ pub struct FoldKey {
     pub file: u64,
     pub policy_id: u32,
     pub rule_id: u32,
-    /// The process, or 0 when the ring was too crowded to tell them apart.
+    /// The process, or 0 if the ring was too full to give each process a record.
     pub process: u32,
+    /// Its [`flag`](crate::matcher::flag)s.
     pub flags: u32,
 }
 
@@ -75,8 +47,8 @@ pub struct PathHeader {
     pub complete: u32,
 }
 
-/// A finding, complete when it leaves the kernel: a one-shot process is gone
-/// before anyone could ask about it.
+/// A finding. It is complete when it leaves the kernel, because a short-lived process is gone
+/// before the guard could look at it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Record {
@@ -86,12 +58,12 @@ pub struct Record {
     pub limit: u64,
     pub bytes: u64,
     pub marks: Marks,
-    /// The run that its cgroup stands for, which lies around those of its marks.
+    /// The run of the reader's cgroup, which encloses the runs in its marks.
     pub cgroup_run: u64,
     /// In the guard's pid namespace; 0 when it has none there.
     pub pid: u32,
     pub uid: u32,
-    /// A [`Root`](crate::matcher::identity::Root).
+    /// A [`PathRoot`](crate::matcher::identity::PathRoot).
     pub root: u32,
     pub device: u32,
     pub comm: [u8; 16],
@@ -105,10 +77,10 @@ pub struct Record {
     /// The value of the policy's `taskEnv`, zero-terminated.
     pub task: [u8; NAME_BYTES],
     /// For a limit by harm, the measurement behind it; else zeros.
-    pub gauge: Gauge,
+    pub measurement: Measurement,
 }
 
-/// A file that passed its cap in audit mode was closed.
+/// Sent when a file that passed its cap in audit mode is closed.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Total {
@@ -116,12 +88,12 @@ pub struct Total {
     pub bytes: u64,
 }
 
-/// One selected process, as the hooks see it.
+/// One selected process, as the `rg_census` iterator writes it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct CensusRow {
+pub struct ProcessRow {
     pub pid: u64,
-    pub subject: Subject,
+    pub policies: ApplicablePolicies,
     /// The keys of its pod and container, then zeros.
     pub ids: [u64; MAX_CGROUP_IDS],
     pub run: u64,

@@ -1,23 +1,23 @@
-//! The values of the maps that hooks change in place.
+//! The map values that the eBPF programs change in place.
 //!
-//! Several CPUs, and several steps of one hook, may hold the same value at once, so
-//! it is only ever borrowed shared, and changed through its cells.
+//! Several CPUs, and several steps of one program, may hold the same value at once. So a value is
+//! never borrowed mutably, and is changed through its cells.
 
 use core::cell::Cell;
 
 use bytemuck::Zeroable;
 
-use super::{control::Ticket, share::Charge};
+use super::{control::Ticket, quota::Charge};
 use crate::{
-    limits::budget::OpenFile,
-    matcher::subject::{MAX_MARKS, Marks, OUTER_RUNS},
+    limits::open_file::OpenFile,
+    matcher::marks::{MAX_MARKS, Marks, OUTER_RUNS},
 };
 
-/// A thread's [`Marks`], field for field, and whose share its slot is from.
+/// A thread's [`Marks`], field for field, and the quota that its slot counts against.
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct ThreadSlot {
-    pub facts: [Cell<u64>; MAX_MARKS],
+    pub keys: [Cell<u64>; MAX_MARKS],
     pub run: Cell<u64>,
     pub outer: [Cell<u64>; OUTER_RUNS],
     pub charge: Cell<Charge>,
@@ -28,15 +28,15 @@ const _: () = assert!(core::mem::offset_of!(ThreadSlot, charge) == size_of::<Mar
 impl ThreadSlot {
     #[inline(always)]
     pub fn has(&self, mark: u64) -> bool {
-        self.facts.iter().any(|fact| fact.get() == mark)
+        self.keys.iter().any(|key| key.get() == mark)
     }
 
-    /// Adds a mark that it lacks, or returns false when there is no room.
+    /// Adds a mark that the thread lacks, or returns false when there is no room.
     #[inline(always)]
     #[must_use]
     pub fn add(&self, mark: u64) -> bool {
-        let free = self.facts.iter().find(|fact| fact.get() == 0);
-        free.map(|fact| fact.set(mark)).is_some()
+        let free = self.keys.iter().find(|key| key.get() == 0);
+        free.map(|key| key.set(mark)).is_some()
     }
 
     /// Starts a run inside the present one. The outermost is forgotten if there are too many.
@@ -63,7 +63,7 @@ pub struct TicketSlot {
     pub marks: Marks,
     pub needs_no_new_privs: u32,
     pub outcome: Cell<u32>,
-    pub bearers_run: Cell<u64>,
+    pub bearer_run: Cell<u64>,
 }
 
 const _: () = assert!(size_of::<TicketSlot>() == size_of::<Ticket>());

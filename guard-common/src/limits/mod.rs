@@ -1,7 +1,8 @@
-//! What an open file has used, and whether that has reached a limit.
+//! How much an open file has used of each kind of limit. Nothing here knows a policy.
 
-pub mod budget;
-pub mod decision;
+pub mod access;
+pub mod open_file;
+pub mod retention;
 pub mod stream;
-pub mod verdict;
+pub mod usage;
 pub mod walk;

@@ -1,5 +1,5 @@
-//! A walk: what one run streams from all the files of one name, such as every
-//! process's `pagemap`.
+//! A walk: what one run reads in sequence from all the files of one name, such as every process's
+//! `pagemap`. `maxWalked` limits it.
 
 use core::cell::Cell;
 
@@ -11,7 +11,7 @@ use super::stream::PAUSE_NS;
 #[repr(C)]
 pub struct Walk {
     pub bytes: Cell<u64>,
-    stepped_ns: Cell<u64>,
+    pub stepped_ns: Cell<u64>,
 }
 
 impl Walk {
@@ -26,8 +26,8 @@ impl Walk {
         (name.wrapping_add(len as u64)).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ run | 1
     }
 
-    /// Notes that a sequential read is coming, and returns how much has been walked.
-    /// A read that is then refused keeps the walk going too.
+    /// Notes a coming sequential read, and returns the bytes walked so far. A pause ends the walk,
+    /// but a read that is refused keeps it going.
     #[inline(always)]
     pub fn step(&self, now_ns: u64) -> u64 {
         if now_ns.saturating_sub(self.stepped_ns.replace(now_ns)) > PAUSE_NS {

@@ -1,14 +1,14 @@
-//! What a pseudo-file is, whatever name it was reached by.
+//! Identifies a pseudo-file by its filesystem or its device number, whatever path led to it.
 
 /// The deepest path, in components, that is matched inside a filesystem or
 /// the cgroup tree.
 pub const MAX_DEPTH: u32 = 64;
 
-/// Where a subject of matching lives. Each has its own start state in the
-/// automaton, and a path is matched from the root of its own filesystem.
+/// The tree that a path is in. Each has its own start state in the automaton, and a path is matched
+/// from the root of its own filesystem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(u32)]
-pub enum Root {
+pub enum PathRoot {
     Proc,
     Sys,
     Tracing,
@@ -22,7 +22,7 @@ pub enum Root {
     Cgroup,
 }
 
-impl Root {
+impl PathRoot {
     pub const ALL: [Self; 9] = [
         Self::Proc,
         Self::Sys,
@@ -50,7 +50,7 @@ impl Root {
         }
     }
 
-    /// Where its files conventionally live, and so how policies name them.
+    /// Where it is usually mounted, and so how policies name its files.
     pub const fn mount_point(self) -> &'static str {
         match self {
             Self::Proc => "/proc",
@@ -93,8 +93,8 @@ impl Device {
     }
 }
 
-/// Spells a device as one eight-letter name for the automaton: a letter from
-/// `@` to `O` for each four bits, three for the major and then five for the minor.
+/// Encodes a device as an eight-letter name for the automaton. Each four bits give a letter from
+/// `@` to `O`: three for the major number, then five for the minor.
 #[inline(always)]
 pub const fn device_chunk(device: Device) -> u64 {
     let mut chunk = 0;
@@ -106,67 +106,23 @@ pub const fn device_chunk(device: Device) -> u64 {
     chunk
 }
 
-/// A file's bit in the filter that spares most pseudo-files the automaton.
+/// A file's bit in the prefilter, which rules out most pseudo-files before the automaton runs.
 #[inline(always)]
 pub const fn leaf_bit(first_byte: u8, name_len: u32) -> u8 {
     first_byte.wrapping_add((name_len as u8).wrapping_mul(37))
 }
 
-/// A device's bit in that filter.
+/// A device's bit in the prefilter.
 #[inline(always)]
 pub const fn device_bit(device: Device) -> u8 {
     device.major() as u8
 }
 
-/// Whether a file of proc returns all that is asked of it, where a seq file
-/// returns about a page. `name` is its first eight bytes, little-endian.
+/// Whether a file of proc is `pagemap` or `kpage*`. These return all that a read asks for, where a
+/// seq file returns about a page. `name` is the name's first eight bytes, little-endian.
 #[inline(always)]
 pub const fn is_page_table(name: u64) -> bool {
     name == u64::from_le_bytes(*b"pagemap\0") || name << 24 == u64::from_le_bytes(*b"\0\0\0kpage")
-}
-
-/// Families of files whose delivered bytes are counted by the same hooks.
-/// Only the families that some `cap` rule covers are attached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u32)]
-pub enum Meter {
-    /// `/dev/zero` and `/dev/full`.
-    Zero,
-    /// `/dev/random` and `/dev/urandom`.
-    Random,
-    /// `/proc/*/pagemap`.
-    Pagemap,
-    /// `/proc/kpagecount`, `kpageflags` and `kpagecgroup`.
-    PageFrames,
-    /// The seq files of proc, which are most of its files.
-    Seq,
-    /// Every file of sysfs and of the cgroup filesystem.
-    Kernfs,
-    /// `/proc/sys/**`.
-    Sysctl,
-    /// `/proc/*/mem`, `environ` and `cmdline`.
-    ProcessMemory,
-    /// The files of tracefs, which need no hook: their position tells.
-    Tracing,
-}
-
-impl Meter {
-    pub const ALL: [Self; 9] = [
-        Self::Zero,
-        Self::Random,
-        Self::Pagemap,
-        Self::PageFrames,
-        Self::Seq,
-        Self::Kernfs,
-        Self::Sysctl,
-        Self::ProcessMemory,
-        Self::Tracing,
-    ];
-
-    /// Its place in a set of meters.
-    pub const fn bit(self) -> u64 {
-        1 << self as u32
-    }
 }
 
 #[cfg(test)]
@@ -174,7 +130,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_device_is_spelled_major_first() {
+    fn a_device_is_encoded_major_first() {
         assert_eq!(&device_chunk(Device::new(1, 5)).to_le_bytes(), b"@@A@@@@E");
         assert_eq!(
             &device_chunk(Device::new(0xf3, 0x1_0002)).to_le_bytes(),

@@ -1,25 +1,22 @@
-//! A hook's own arguments. The verifier knows their types and allows plain
-//! loads, where any other address needs a call that costs fifty times as much.
+//! Direct loads from a program's own arguments. The verifier knows their types and allows plain
+//! loads, where any other address needs a helper call that costs fifty times as much.
 
-use core::{arch::asm, ffi::c_void};
+use core::{arch::asm, ffi::c_void, mem::offset_of};
 
 use aya_ebpf::helpers::generated as helper;
 use guard_common::{
-    abi::layout::ABSENT,
-    matcher::{
-        identity,
-        identity::{Device, Root},
-    },
+    abi::layout::{ABSENT, KernelLayout, PLACEHOLDER},
+    matcher::identity::{self, Device, PathRoot},
 };
 
 use super::{
-    File, Tree,
+    File, NameTree,
     file::{CHARACTER_DEVICE, REGULAR, TYPE_MASK},
     layout, read,
 };
 
 const FMODE_READ: u64 = 1;
-/// A name that is shorter lies in its dentry.
+/// A shorter name is stored inside its dentry.
 const SHORT_NAME_BYTES: u64 = 32;
 
 /// Loads a field of the kernel's object, as one instruction that the loader completes.
@@ -34,8 +31,7 @@ macro_rules! load {
                 concat!("{value} = *(", stringify!($width), " *)({object} + {offset})"),
                 value = lateout(reg) value,
                 object = in(reg) object,
-                offset = const guard_common::abi::layout::PLACEHOLDER
-                    + core::mem::offset_of!(guard_common::abi::layout::Layout, $field),
+                offset = const PLACEHOLDER + offset_of!(KernelLayout, $field),
                 options(pure, readonly, nostack),
             );
         }
@@ -45,7 +41,7 @@ macro_rules! load {
 
 pub type Pointer = *const c_void;
 
-/// A plain number, which can be hashed, and which a global function can take.
+/// Turns a pointer into a plain number, which can be hashed or passed to a global function.
 #[inline(always)]
 pub fn address(pointer: Pointer) -> u64 {
     let mut number = pointer as u64;
@@ -61,7 +57,7 @@ pub struct HookedFile(pub Pointer);
 impl HookedFile {
     /// The file of a `struct kiocb`.
     #[inline(always)]
-    pub fn of_request(kiocb: Pointer) -> Self {
+    pub fn of_kiocb(kiocb: Pointer) -> Self {
         Self(load!(kiocb, kiocb_file: u64) as Pointer)
     }
 
@@ -70,16 +66,16 @@ impl HookedFile {
         File(address(self.0))
     }
 
-    /// Where the file lives, if it is a pseudo-file.
+    /// The file's tree, if it is a pseudo-file.
     #[inline(always)]
-    pub fn root(self) -> Option<Root> {
+    pub fn root(self) -> Option<PathRoot> {
         let inode = self.inode();
         let kind = load!(inode, inode_mode: u16) & u64::from(TYPE_MASK);
         if kind == u64::from(REGULAR) {
             let superblock = load!(inode, inode_superblock: u64) as Pointer;
-            Root::of_magic(load!(superblock, superblock_magic: u64))
+            PathRoot::of_magic(load!(superblock, superblock_magic: u64))
         } else {
-            (kind == u64::from(CHARACTER_DEVICE)).then_some(Root::Device)
+            (kind == u64::from(CHARACTER_DEVICE)).then_some(PathRoot::Device)
         }
     }
 
@@ -111,7 +107,7 @@ impl HookedFile {
         let first_byte = if len < SHORT_NAME_BYTES {
             load!(dentry, dentry_short_name: u8) as u8
         } else {
-            read(Tree::dentries().name(address(dentry)))
+            read(NameTree::dentries().name(address(dentry)))
         };
         identity::leaf_bit(first_byte, len as u32)
     }
@@ -122,17 +118,17 @@ impl HookedFile {
     }
 }
 
-/// Where the request of a `struct kiocb` has got to.
+/// The file position in a `struct kiocb`.
 #[inline(always)]
-pub fn position_of_request(kiocb: Pointer) -> u64 {
+pub fn position_of_kiocb(kiocb: Pointer) -> u64 {
     load!(kiocb, kiocb_position: u64)
 }
 
 /// The current thread's system call, as its `struct pt_regs` has saved it.
 #[derive(Clone, Copy)]
-pub struct Call(Pointer);
+pub struct SyscallRegs(Pointer);
 
-impl Call {
+impl SyscallRegs {
     #[inline(always)]
     pub fn current() -> Option<Self> {
         // A constant to the verifier, which skips the rest where the helpers are missing.

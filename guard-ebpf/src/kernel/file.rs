@@ -1,4 +1,4 @@
-//! Open files.
+//! The fields of an open file.
 
 use guard_common::matcher::identity::Device;
 

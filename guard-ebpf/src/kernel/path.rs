@@ -6,12 +6,12 @@ use super::{layout, read};
 
 /// A tree whose nodes point at their parent and their name.
 #[derive(Clone, Copy)]
-pub struct Tree {
+pub struct NameTree {
     parent: u64,
     name: u64,
 }
 
-impl Tree {
+impl NameTree {
     #[inline(always)]
     pub fn dentries() -> Self {
         Self {
@@ -41,11 +41,11 @@ impl Tree {
 
     /// Moves `node` to its parent, and yields the name that it left.
     #[inline(always)]
-    pub fn step(self, node: &mut u64) -> Step {
+    pub fn step(self, node: &mut u64) -> PathStep {
         let Some(parent) = self.parent(*node) else {
-            return Step::Root;
+            return PathStep::Root;
         };
-        Step::Name(self.name(core::mem::replace(node, parent)))
+        PathStep::Name(self.name(core::mem::replace(node, parent)))
     }
 
     /// How many names lead from the root to `node`; 0 past [`MAX_DEPTH`].
@@ -87,7 +87,7 @@ extern "C" fn rg_ancestor(mut node: u64, offset: u64, generations: u64) -> u64 {
     node
 }
 
-pub enum Step {
+pub enum PathStep {
     /// The address of the next name towards the root.
     Name(u64),
     CrossedMount,
@@ -100,31 +100,31 @@ pub struct MountedPath(pub u64);
 
 impl MountedPath {
     #[inline(always)]
-    pub fn walk(self) -> Walk {
-        Walk {
+    pub fn walk(self) -> PathWalk {
+        PathWalk {
             mount: read::<u64>(self.0 + layout!(path_mount)).wrapping_sub(layout!(mount_vfsmount)),
             dentry: read(self.0 + layout!(path_dentry)),
         }
     }
 }
 
-/// Consumes a mounted path from its leaf.
-pub struct Walk {
+/// Steps through a mounted path from its leaf to the root.
+pub struct PathWalk {
     mount: u64,
     dentry: u64,
 }
 
-impl Walk {
+impl PathWalk {
     #[inline(always)]
-    pub fn step(&mut self) -> Step {
+    pub fn step(&mut self) -> PathStep {
         if self.dentry != read(self.mount + layout!(mount_root)) {
-            return Tree::dentries().step(&mut self.dentry);
+            return NameTree::dentries().step(&mut self.dentry);
         }
         let Some(outer) = parent(self.mount, layout!(mount_parent)) else {
-            return Step::Root;
+            return PathStep::Root;
         };
         self.dentry = read(self.mount + layout!(mount_point));
         self.mount = outer;
-        Step::CrossedMount
+        PathStep::CrossedMount
     }
 }

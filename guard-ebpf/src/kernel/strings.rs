@@ -1,4 +1,4 @@
-//! The arguments and variables of a program, which lie end to end in its memory.
+//! Steps through a program's arguments and variables, which lie end to end in its memory.
 
 use aya_ebpf::helpers::generated as helper;
 
@@ -7,12 +7,6 @@ const CHUNK_BYTES: u64 = 256;
 const MAX_CHUNKS: u32 = 520;
 /// Three nested loops of this length pass over all the arguments that fit a usual stack limit.
 const STRIDE: u64 = 64;
-
-/// The address of the string after the one at `at`, or 0.
-#[inline(always)]
-pub fn next(at: u64) -> u64 {
-    rg_next_string(at)
-}
 
 /// The address after `count` strings, or 0.
 #[inline(always)]
@@ -25,7 +19,7 @@ pub fn skip(at: u64, count: u64) -> u64 {
     })
 }
 
-/// Has `step` pass over up to [`STRIDE`] groups of `width` strings. It is told how many are left.
+/// Calls `step` for up to [`STRIDE`] groups of `width` strings, with the number of strings left.
 #[inline(always)]
 fn in_strides(mut at: u64, count: u64, width: u64, step: impl Fn(u64, u64) -> u64) -> u64 {
     for group in 0..STRIDE {
@@ -46,12 +40,13 @@ extern "C" fn rg_skip_many(at: u64, count: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_skip_few(at: u64, count: u64) -> u64 {
-    in_strides(at, count, 1, |at, _| next(at))
+    in_strides(at, count, 1, |at, _| rg_next_string(at))
 }
 
+/// The address of the string after the one at `at`, or 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_next_string(mut at: u64) -> u64 {
+pub extern "C" fn rg_next_string(mut at: u64) -> u64 {
     let mut chunk = core::mem::MaybeUninit::<[u8; CHUNK_BYTES as usize]>::uninit();
     for _ in 0..MAX_CHUNKS {
         // SAFETY: the helper checks the address, and writes at most the chunk.

@@ -22,9 +22,9 @@ impl Task {
         Self(unsafe { helper::bpf_get_current_task() })
     }
 
-    /// The thread that a `/proc/PID` folder stands for.
+    /// The thread of a `/proc/PID` directory.
     #[inline(always)]
-    pub fn of_proc_folder(dentry: u64) -> Option<Self> {
+    pub fn of_proc_dir(dentry: u64) -> Option<Self> {
         let inode: u64 = read(dentry + layout!(dentry_inode));
         let pid: u64 =
             read(inode.wrapping_sub(layout!(proc_inode_inode)) + layout!(proc_inode_pid));
@@ -91,7 +91,7 @@ impl Task {
         )
     }
 
-    /// Ends the current thread's process.
+    /// Kills the current thread's process.
     #[inline(always)]
     pub fn kill_current() {
         // SAFETY: the helper has no preconditions.
@@ -128,7 +128,7 @@ impl Task {
     pub fn current_name() -> [u64; 2] {
         // Zeroing it would take a call, for which the stack has no room.
         let mut name = core::mem::MaybeUninit::<[u64; 2]>::uninit();
-        // SAFETY: the helper writes exactly as much as it is told, and pads with zeros.
+        // SAFETY: the helper writes exactly these 16 bytes, padded with zeros.
         unsafe {
             helper::bpf_get_current_comm(name.as_mut_ptr().cast(), 16);
             name.assume_init()
@@ -136,8 +136,8 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn memory(self) -> Memory {
-        Memory(read(self.0 + layout!(task_mm)))
+    pub fn memory(self) -> AddressSpace {
+        AddressSpace(read(self.0 + layout!(task_mm)))
     }
 }
 
@@ -199,9 +199,9 @@ extern "C" fn rg_descriptor(task: u64, number: u64) -> u64 {
 
 /// The address of a `struct mm_struct`.
 #[derive(Clone, Copy)]
-pub struct Memory(pub u64);
+pub struct AddressSpace(pub u64);
 
-impl Memory {
+impl AddressSpace {
     #[inline(always)]
     pub fn executable(self) -> File {
         File(read(self.0 + layout!(mm_executable)))

@@ -1,4 +1,4 @@
-//! Fills in who read what.
+//! Fills in a record with the reader and the file.
 
 use core::mem::offset_of;
 
@@ -6,16 +6,15 @@ use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated as helper};
 use guard_common::{
     abi::record::{NAME_BYTES, PathHeader, Record},
     limits::{
-        stream::{Gauge, Harm},
-        verdict::Kind,
+        stream::{Harm, Measurement},
+        usage::Kind,
     },
-    matcher::subject::Marks,
+    matcher::marks::Marks,
 };
 
 use crate::{
-    kernel::{File, Step, Task, Tree},
-    maps, marks, subject,
-    table::Policies,
+    kernel::{File, NameTree, PathStep, Task},
+    state::{maps, marks, runs, table::LoadedTable},
 };
 
 /// The most names and mounts that a path in an event is followed through.
@@ -33,9 +32,8 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
             marks as _,
         )
     };
-    record.cgroup_run = Policies::in_force().map_or(0, |table| {
-        subject::cgroup_run(table, Task::current_cgroup_id())
-    });
+    record.cgroup_run = LoadedTable::in_force()
+        .map_or(0, |table| runs::of_cgroup(table, Task::current_cgroup_id()));
     record.pid = task.pid_for_guard() as u32;
     record.uid = bpf_get_current_uid_gid() as u32;
     record.root = root as u32;
@@ -51,7 +49,7 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
         record,
         |record| &mut record.path_header,
         path,
-        || Tree::dentries().step(&mut dentry),
+        || NameTree::dentries().step(&mut dentry),
     );
 
     let mut walk = task.memory().executable().path().walk();
@@ -64,7 +62,7 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
         record,
         |record| &mut record.cgroup_header,
         cgroup,
-        || Tree::cgroups().step(&mut node),
+        || NameTree::cgroups().step(&mut node),
     );
 
     // SAFETY: the helper writes at most the field, and zeros it if the address is bad.
@@ -79,15 +77,17 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
 
 /// Adds the measurement that the record's limit was judged by.
 #[inline(always)]
-pub fn copy_gauge(record: &mut Record, file: File) {
+pub fn copy_measurement(record: &mut Record, file: File) {
     let harm = Harm::of(Kind::from_bits(record.key.flags));
-    let gauge = harm.and_then(|harm| maps::gauge([file.0, harm as u64]));
-    // SAFETY: the helper writes exactly the field, and zeros it if there is no gauge.
+    let measurement = harm.and_then(|harm| maps::measurement([file.0, harm as u64]));
+    // SAFETY: the helper writes exactly the field, and zeros it if there is no measurement.
     unsafe {
         helper::bpf_probe_read_kernel(
-            (&raw mut record.gauge).cast(),
-            size_of::<Gauge>() as u32,
-            gauge.map_or(core::ptr::null(), |gauge| core::ptr::from_ref(gauge).cast()),
+            (&raw mut record.measurement).cast(),
+            size_of::<Measurement>() as u32,
+            measurement.map_or(core::ptr::null(), |measurement| {
+                core::ptr::from_ref(measurement).cast()
+            }),
         )
     };
 }
@@ -98,7 +98,7 @@ fn copy_path(
     record: &mut Record,
     header: impl Fn(&mut Record) -> &mut PathHeader,
     field: core::ops::Range<usize>,
-    mut step: impl FnMut() -> Step,
+    mut step: impl FnMut() -> PathStep,
 ) {
     *header(record) = PathHeader {
         len: 0,
@@ -106,9 +106,9 @@ fn copy_path(
     };
     for _ in 0..MAX_STEPS {
         let name = match step() {
-            Step::Name(name) => name,
-            Step::CrossedMount => continue,
-            Step::Root => return header(record).complete = 1,
+            PathStep::Name(name) => name,
+            PathStep::CrossedMount => continue,
+            PathStep::Root => return header(record).complete = 1,
         };
         // SAFETY: a reference is valid to read. Reloading the length keeps the
         // verifier from following every sum that it could be.

@@ -2,38 +2,36 @@
 //! fold key, or as lost.
 
 mod describe;
+mod task_env;
 
 use core::cell::Cell;
 
-use aya_ebpf::{
-    bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA},
-    helpers::bpf_get_current_uid_gid,
-};
+use aya_ebpf::{bindings::BPF_NOEXIST, helpers::bpf_get_current_uid_gid};
 use aya_log_ebpf::debug;
 use guard_common::{
     abi::{
         control::Control,
-        record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT, flag},
+        record::{FoldKey, RING_BYTES, Record, Total, WINDOW_SHIFT},
     },
-    limits::{
-        decision::Decision,
-        verdict::{Finding, Kind},
-    },
-    matcher::{identity::Root, subject::PROBE_POLICY},
+    decision::Decision,
+    limits::usage::Kind,
+    matcher::{flag, identity::PathRoot, policy_set::PROBE_POLICY, search::Finding},
 };
 
 use crate::{
-    kernel::{self, File, Task, layout},
-    maps::{self, FOLDS, RECORDS},
-    matcher, meter, subject,
-    table::Policies,
-    task_env,
+    kernel::{self, File, Task, layout, ownership},
+    state::{
+        files,
+        maps::{self, FOLDS, RECORDS},
+        runs,
+        table::LoadedTable,
+    },
 };
 
 #[inline(always)]
-pub fn finding(table: Policies, file: File, root: u64, decision: Decision) {
-    if rg_note(table.slot, file.0, decision.0) != 0 {
-        // Looked up first, as its frames and those of the report would not fit together.
+pub fn finding(table: LoadedTable, file: File, root: u64, decision: Decision) {
+    if rg_latch(table.slot, file.0, decision.0) != 0 {
+        // Looked up first, since the search would not fit on the stack below `rg_report`.
         let task_env = decision.finding().task_env(&table);
         rg_report(
             table.slot,
@@ -45,10 +43,10 @@ pub fn finding(table: Policies, file: File, root: u64, decision: Decision) {
     }
 }
 
-/// Reports a new thread for which the current one's run had no room.
+/// Reports a fork that found the run's quota of threads used up.
 #[inline(always)]
 pub fn no_room_for_thread(policy: u32, enforced: bool) {
-    let Some(table) = Policies::in_force() else {
+    let Some(table) = LoadedTable::in_force() else {
         return;
     };
     let task_value = task_env::find(table, Finding { entry: 0, policy }.task_env(&table));
@@ -57,25 +55,25 @@ pub fn no_room_for_thread(policy: u32, enforced: bool) {
 
 #[inline(always)]
 pub fn total(total: &Total) {
-    if !is_crowded() {
+    if !is_ring_nearly_full() {
         let _ = RECORDS.output_untyped::<Total>(total, 0);
     }
 }
 
-/// Latches the file, and returns 0 if the finding is not to be counted: it is
-/// the probe's, or an audit finding that this open file has had before.
+/// Keeps the file tripped. Returns 0 if the finding is not to be counted: it is the self-test's, or
+/// an audit finding that was already reported for this open file.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_note(slot: u64, file: u64, decision: u64) -> u64 {
-    let Some(table) = Policies::in_slot(slot) else {
+extern "C" fn rg_latch(slot: u64, file: u64, decision: u64) -> u64 {
+    let Some(table) = LoadedTable::in_slot(slot) else {
         return 0;
     };
     let (file, decision) = (File(file), Decision(decision));
     if decision.finding().policy == PROBE_POLICY {
-        maps::set_control(Control::Prover, layout!(instance));
+        maps::set_control(Control::TestedInstance, layout!(instance));
         return 0;
     }
-    match meter::of(file) {
+    match files::get(file) {
         Some(open) => decision.note(&table, open, file.position()).into(),
         None => 1,
     }
@@ -84,7 +82,7 @@ extern "C" fn rg_note(slot: u64, file: u64, decision: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_report(slot: u64, file: u64, root: u64, decision: u64, task_value: u64) -> u64 {
-    let Some(table) = Policies::in_slot(slot) else {
+    let Some(table) = LoadedTable::in_slot(slot) else {
         return 0;
     };
     let (file, decision) = (File(file), Decision(decision));
@@ -103,7 +101,7 @@ extern "C" fn rg_report(slot: u64, file: u64, root: u64, decision: u64, task_val
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_report_thread(slot: u64, policy: u64, enforced: u64, task_value: u64) -> u64 {
-    let Some(table) = Policies::in_slot(slot) else {
+    let Some(table) = LoadedTable::in_slot(slot) else {
         return 0;
     };
     let finding = Finding {
@@ -114,14 +112,14 @@ extern "C" fn rg_report_thread(slot: u64, policy: u64, enforced: u64, task_value
     let flags = Kind::Bytes as u32 | flag::TABLE_FULL | flag::THREAD | mode;
     let mut key = fold_key(table, (finding.policy_id(&table), 0), flags);
     if needs_record(&mut key) {
-        write_record(&mut key, File(0), Root::Device as u64, 0, task_value);
+        write_record(&mut key, File(0), PathRoot::Device as u64, 0, task_value);
     }
     0
 }
 
 /// Counts a finding of the current thread, and returns its key.
 #[inline(always)]
-fn fold_key(table: Policies, (policy_id, rule_id): (u32, u32), flags: u32) -> FoldKey {
+fn fold_key(table: LoadedTable, (policy_id, rule_id): (u32, u32), flags: u32) -> FoldKey {
     maps::count(if flags & flag::ENFORCED != 0 {
         Control::Refused
     } else {
@@ -129,7 +127,7 @@ fn fold_key(table: Policies, (policy_id, rule_id): (u32, u32), flags: u32) -> Fo
     });
     FoldKey {
         window: kernel::now_ns() >> WINDOW_SHIFT,
-        run: subject::current_run(table),
+        run: runs::current(table),
         cgroup: Task::current_cgroup_id(),
         uid: u64::from(bpf_get_current_uid_gid() as u32),
         file: 0,
@@ -149,7 +147,7 @@ fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value
         0
     };
     let bytes = rg_bytes_so_far(file.0, awaited_by);
-    if matcher::is_own(file, root) {
+    if ownership::is_own(file, root) {
         key.flags |= flag::OWN;
     }
     let Some(mut slot) = RECORDS.reserve(0) else {
@@ -161,15 +159,16 @@ fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value
     let record: &mut Record = unsafe { slot.assume_init_mut() };
     (record.key, record.time_ns, record.limit, record.bytes) = (*key, now, limit, bytes);
     describe::describe(record, file, root, task_value);
-    describe::copy_gauge(record, file);
+    describe::copy_measurement(record, file);
     slot.submit(0);
 }
 
-/// Also ties the file's total, unless `record` is 0, to the record of that time.
+/// The file's byte count. Unless `record` is 0, the file's total will refer to the record of that
+/// time.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn rg_bytes_so_far(file: u64, record: u64) -> u64 {
-    let Some(open) = meter::of(File(file)) else {
+    let Some(open) = files::get(File(file)) else {
         return 0;
     };
     if record != 0 {
@@ -184,13 +183,13 @@ fn needs_record(key: &mut FoldKey) -> bool {
     if count_repeat(key) {
         return false;
     }
-    let crowded = is_crowded();
-    if crowded {
-        // The rest of the ring is rationed to one record for each run, rule and
-        // window, so a flood hides no other run and no other rule.
+    let is_nearly_full = is_ring_nearly_full();
+    if is_nearly_full {
+        // The ring is nearly full. Allow one record for each run, rule and window, so that a flood
+        // hides no other run and no other rule.
         (key.cgroup, key.uid, key.file, key.process) = (0, 0, 0, 0);
     } else if flag::awaits_total(key.flags) {
-        // Each audited cap has a total to come, which needs a record of its own.
+        // Each audited cap needs a record of its own, for its total to refer to.
         return true;
     }
     if FOLDS
@@ -202,10 +201,10 @@ fn needs_record(key: &mut FoldKey) -> bool {
     if count_repeat(key) {
         return false;
     }
-    if crowded {
+    if is_nearly_full {
         maps::count(Control::Lost);
     }
-    !crowded
+    !is_nearly_full
 }
 
 #[inline(always)]
@@ -216,10 +215,6 @@ fn count_repeat(key: &FoldKey) -> bool {
 }
 
 #[inline(always)]
-fn is_crowded() -> bool {
-    let ring = core::ptr::from_ref(&RECORDS).cast_mut().cast();
-    // SAFETY: the argument is a ring buffer map.
-    let waiting =
-        unsafe { aya_ebpf::helpers::generated::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };
-    waiting > RING_BYTES as u64 * 3 / 4
+fn is_ring_nearly_full() -> bool {
+    maps::unread_bytes(&RECORDS) > RING_BYTES as u64 * 3 / 4
 }

@@ -5,8 +5,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use guard_control::client::Client;
 
-use super::{StateDirArg, guarding, terms::TermsArgs};
-use crate::{exec, exec::Terms, logging};
+use super::{
+    flags::{RunFlags, StateDirArg},
+    inspect,
+};
+use crate::{
+    exec::{self, RunOptions},
+    logging,
+};
 
 /// Guard a running process and its descendants, with the watch engine
 ///
@@ -19,7 +25,7 @@ Examples:
   readguard attach --events refused.jsonl 4711")]
 pub struct Args {
     #[command(flatten)]
-    terms: TermsArgs,
+    flags: RunFlags,
 
     #[command(flatten)]
     state_dir: StateDirArg,
@@ -30,19 +36,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     logging::for_command();
-    let (terms, pid) = (Terms::from(args.terms), guarding::reader_behind(args.pid)?);
-    // In a sandbox, there may be no asking the guard.
+    let options = RunOptions::from(args.flags);
+    let pid = inspect::resolve_exec(args.pid)?;
+    // Inside a sandbox, the guard may be out of reach.
     let mut guard = Client::try_connect(&args.state_dir.path).unwrap_or_default();
-    let workload = guarding::workload(pid, guard.as_mut())?;
+    let workload = inspect::workload(pid, guard.as_mut())?;
     drop(guard);
-    let has_wishes =
-        !terms.policy_paths.is_empty() || terms.events.is_some() || terms.tagging.task.is_some();
-    if workload.enforced.is_empty()
-        && (workload.audited.is_empty() || !terms.tagging.audit || has_wishes)
-    {
-        return Ok(exec::attach(&guarding::process(pid)?, &terms)?.into());
+    let (audit, task) = (options.tag_request.audit, &options.tag_request.task);
+    let has_own_flags =
+        !options.policy_paths.is_empty() || options.events.is_some() || task.is_some();
+    if workload.enforced.is_empty() && (workload.audited.is_empty() || !audit || has_own_flags) {
+        return Ok(exec::attach(&inspect::process(pid)?, &options)?.into());
     }
-    if has_wishes || terms.tagging.audit && !workload.enforced.is_empty() {
+    if has_own_flags || audit && !workload.enforced.is_empty() {
         tracing::warn!(
             "process {pid} is guarded by {} already, so these flags have no effect",
             workload.enforced.join(", ")

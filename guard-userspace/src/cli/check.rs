@@ -3,10 +3,11 @@
 use std::{
     io::{self, Write},
     path::PathBuf,
-    process::ExitCode,
 };
 
 use guard_policy::tables;
+
+use crate::logging;
 
 /// Validate policies; needs no privilege and no kernel support
 ///
@@ -31,22 +32,18 @@ pub struct Args {
     deny_warnings: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = guard_resolve::check(&[args.paths, args.policy].concat())?;
-    tables::compile(&loaded.policies, &tables::Options::default())?;
+    tables::compile(&loaded.policies, &tables::CompileOptions::default())?;
     if args.deny_warnings && !loaded.warnings.is_empty() {
         return Err(loaded.warnings.into());
     }
-    loaded.warnings.print();
+    logging::print_diagnostics(&loaded.warnings);
     let mut out = io::stdout().lock();
     for policy in &loaded.policies {
         let place = policy.place.to_string();
-        writeln!(
-            out,
-            "ok: policy `{}` ({})",
-            policy.name,
-            guard_text::printable(&place)
-        )?;
+        let place = guard_text::printable(&place);
+        writeln!(out, "ok: policy `{}` ({place})", policy.name)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

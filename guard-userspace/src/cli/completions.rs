@@ -1,11 +1,6 @@
 //! `readguard completions`: prints a shell's completion script.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
-
-use clap::CommandFactory;
+use std::io::{self, Write};
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -17,15 +12,10 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Into memory first: the generator panics when a write fails.
+pub fn run(args: Args, mut cli: clap::Command) -> anyhow::Result<()> {
+    // The script goes to memory first, since the generator panics when a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(
-        args.shell,
-        &mut super::Cli::command(),
-        "readguard",
-        &mut script,
-    );
+    clap_complete::generate(args.shell, &mut cli, "readguard", &mut script);
     io::stdout().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

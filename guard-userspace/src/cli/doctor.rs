@@ -1,4 +1,4 @@
-//! `readguard doctor`: can this host enforce?
+//! `readguard doctor`: finds out whether this host can enforce, and if not, why.
 
 use std::{
     io::{self, Write},
@@ -7,17 +7,20 @@ use std::{
 };
 
 use clap::ValueEnum;
-use guard_agents::setup::{Hook, HookStatus, Owner};
-use guard_bpf::{Guard, Settings, host::lsm_inactive};
+use guard_agents::{HookState, HookStatus, SettingsScope};
+use guard_bpf::{BpfGuard, Settings, host::lsm_inactive};
 use guard_control::{client::Client, runs::EngineName, status::Mechanism};
 use guard_engine::Scope;
-use guard_error::Failure;
+use guard_error::{Failure, host::no_cgroup_v2};
 use guard_linux::host;
-use guard_policy::{tables, tables::Options};
+use guard_policy::{tables, tables::CompileOptions};
 use serde::Serialize;
 
-use super::{Format, StateDirArg};
-use crate::{choose::Choice, logging};
+use super::flags::{Format, StateDirArg};
+use crate::{
+    choose::{self, EngineChoice},
+    logging,
+};
 
 /// Find out whether this host can enforce, and if not, why
 ///
@@ -36,7 +39,7 @@ Examples:
 pub struct Args {
     /// With watch or seccomp, try only that engine, and load no eBPF
     #[arg(long, value_enum)]
-    engine: Option<Choice>,
+    engine: Option<EngineChoice>,
 
     /// Say which engine `exec` would use for this policy file or directory; repeats
     #[arg(long = "policy", value_name = "PATH")]
@@ -66,17 +69,17 @@ struct Diagnosis {
     #[serde(skip_serializing_if = "Option::is_none")]
     mechanism: Option<Mechanism>,
     exec_engine: Option<EngineName>,
-    /// Why it is that one, if it is no eBPF engine.
+    /// Why `exec` would use that engine, if it is not eBPF.
     #[serde(skip_serializing_if = "Option::is_none")]
     exec_engine_reason: Option<String>,
     agents: Vec<HookStatus>,
-    findings: Vec<Remark>,
+    findings: Vec<DoctorFinding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     advice: Option<&'static str>,
 }
 
 #[derive(Serialize)]
-struct Remark {
+struct DoctorFinding {
     severity: &'static str,
     #[serde(flatten)]
     failure: Failure,
@@ -92,79 +95,62 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => writeln!(out, "{}", guard_text::json(&diagnosis)),
         Format::Text => describe(&diagnosis, &mut out),
     };
-    Ok(
-        if diagnosis.can_enforce || is_about_exec && diagnosis.exec_engine.is_some() {
-            ExitCode::SUCCESS
-        } else {
-            guard_error::CANNOT_ENFORCE.into()
-        },
-    )
+    if diagnosis.can_enforce || is_about_exec && diagnosis.exec_engine.is_some() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(guard_error::EXIT_CANNOT_ENFORCE.into())
 }
 
 fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
-    let scope = Scope::new(
-        guard_resolve::load(&args.policies)?.policies,
-        &args.tag,
-        false,
-    )?;
-    let inherited = || Choice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();
-    let choice = args.engine.or_else(inherited).unwrap_or_default();
-    // Nothing can take the default policy's tag here, but its caps bring in every hook that `baseline` needs.
-    let compiled = tables::compile(
-        &guard_policy::builtin::DEFAULT.parse()?.policies,
-        &Options::default(),
-    )?;
+    let policies = guard_resolve::load(&args.policies)?.policies;
+    let scope = Scope::new(policies, &args.tag, false)?;
+    let from_env = || EngineChoice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();
+    let choice = args.engine.or_else(from_env).unwrap_or_default();
+    // The default policy is loaded because its caps need every hook that `baseline` does. It
+    // affects no process, since none can get its tag from this guard.
+    let default = guard_policy::builtin::DEFAULT.parse()?.policies;
+    let compiled = tables::compile(&default, &CompileOptions::default())?;
     let start = || {
         if args.containers {
-            host::check_cgroup_v2()?;
+            anyhow::ensure!(host::has_cgroup_v2(), no_cgroup_v2());
         }
-        Guard::start(Settings::default(), &compiled).map(|guard| guard.mechanism())
+        BpfGuard::start(Settings::default(), &compiled).map(|guard| guard.mechanism())
     };
-    let started = args
-        .engine
-        .unwrap_or_default()
-        .may_be_ebpf()
-        .then(start)
-        .transpose();
+    let tries_ebpf = args.engine.unwrap_or_default().may_be_ebpf();
+    let started = tries_ebpf.then(start).transpose();
     let mechanism = started.as_ref().ok().copied().flatten();
-    let errors = started.err().map(|error| Remark {
-        severity: "error",
-        failure: Failure::from_error(&error),
-    });
+    let error = started.err().map(|it| ("error", Failure::from_error(&it)));
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
     let has_guard = (choice.may_be_ebpf() && args.policies.is_empty())
         .then(|| Client::can_connect(&args.state_dir.path));
     let exec_engine = match has_guard.unwrap_or(Ok(false)) {
         Ok(true) => Ok((EngineName::Guard, None)),
         Ok(false) if mechanism.is_some() && choice.may_be_ebpf() => Ok((EngineName::Bpf, None)),
-        Ok(false) => crate::choose::try_without_ebpf(choice, scope)
-            .map(|(name, reason)| (name, Some(reason))),
+        Ok(false) => {
+            choose::try_without_ebpf(choice, scope).map(|(name, reason)| (name, Some(reason)))
+        }
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
-    let no_containers = host::check_cgroup_v2().err().filter(|_| !args.containers);
+    let no_containers = (!host::has_cgroup_v2() && !args.containers).then(no_cgroup_v2);
     let warnings = [fallback, no_containers, no_exec].into_iter().flatten();
     Ok(Diagnosis {
         can_enforce: mechanism.is_some(),
-        kernel: host::release(),
+        kernel: host::kernel_release(),
         mechanism,
         exec_engine: exec_engine.as_ref().ok().map(|it| it.0),
         exec_engine_reason: exec_engine.ok().and_then(|it| it.1),
-        agents: Owner::act(false, |owner| Ok(owner.survey())).unwrap_or_default(),
-        findings: errors
-            .into_iter()
-            .chain(warnings.map(|failure| Remark {
-                severity: "warning",
-                failure,
-            }))
+        agents: SettingsScope::enter(false, |owner| Ok(owner.hook_statuses())).unwrap_or_default(),
+        findings: (error.into_iter().chain(warnings.map(|it| ("warning", it))))
+            .map(|(severity, failure)| DoctorFinding { severity, failure })
             .collect(),
-        advice: mechanism.is_none().then_some(host::ADVICE),
+        advice: mechanism.is_none().then_some(guard_error::host::ADVICE),
     })
 }
 
 fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
     let kernel = guard_text::printable(&diagnosis.kernel);
-    let is_unprivileged = |it: &Remark| it.failure == host::no_privilege();
+    let is_unprivileged = |it: &DoctorFinding| it.failure == guard_error::host::no_privilege();
     let was_tried = diagnosis.findings.iter().any(|it| it.severity == "error");
     match diagnosis.mechanism {
         Some(mechanism) => writeln!(
@@ -178,43 +164,34 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
         )?,
         None => writeln!(out, "The guard cannot enforce here, on Linux {kernel}.")?,
     }
-    writeln!(
-        out,
-        "`readguard exec` {}.",
-        match (diagnosis.exec_engine, &diagnosis.exec_engine_reason) {
-            (Some(EngineName::Guard), _) => "would use the running guard".to_owned(),
-            (Some(name), Some(reason)) => format!(
-                "works here: a refusal was proven. It would use the {name} engine, since {}",
-                guard_text::printable(reason)
-            ),
-            (Some(_), None) => "would load eBPF programs of its own".to_owned(),
-            (None, _) => "has no engine that works here".to_owned(),
-        }
-    )?;
+    let exec = match (diagnosis.exec_engine, &diagnosis.exec_engine_reason) {
+        (Some(EngineName::Guard), _) => "would use the running guard".to_owned(),
+        (Some(name), Some(reason)) => format!(
+            "works here: a refusal was proven. It would use the {name} engine, since {}",
+            guard_text::printable(reason)
+        ),
+        (Some(_), None) => "would load eBPF programs of its own".to_owned(),
+        (None, _) => "has no engine that works here".to_owned(),
+    };
+    writeln!(out, "`readguard exec` {exec}.")?;
     for status in &diagnosis.agents {
         writeln!(out, "{}", guard_text::printable(&agent_line(status)))?;
     }
-    let matters = |it: &&Remark| !is_unprivileged(it) || diagnosis.exec_engine.is_none();
-    for Remark { severity, failure } in diagnosis.findings.iter().filter(matters) {
-        writeln!(
-            out,
-            "\n{severity}[{}]: {}\nhelp: {}",
-            failure.code,
-            guard_text::printable(&failure.cause),
-            failure.cure
-        )?;
+    let matters = |it: &&DoctorFinding| !is_unprivileged(it) || diagnosis.exec_engine.is_none();
+    for DoctorFinding { severity, failure } in diagnosis.findings.iter().filter(matters) {
+        let Failure { code, cause, cure } = failure;
+        let cause = guard_text::printable(cause);
+        writeln!(out, "\n{severity}[{code}]: {cause}\nhelp: {cure}")?;
     }
-    diagnosis
-        .advice
-        .filter(|_| diagnosis.exec_engine.is_none())
-        .map_or(Ok(()), |advice| writeln!(out, "\nnote: {advice}"))
+    let advice = diagnosis.advice.filter(|_| diagnosis.exec_engine.is_none());
+    advice.map_or(Ok(()), |advice| writeln!(out, "\nnote: {advice}"))
 }
 
 fn agent_line(status: &HookStatus) -> String {
     let state = match status.hook {
-        Hook::Installed => "has the hook",
-        Hook::Missing => "has no hook, so its model is not told of refusals",
-        Hook::Broken => "cannot use the hook",
+        HookState::Installed => "has the hook",
+        HookState::Missing => "has no hook, so its model is not told of refusals",
+        HookState::Broken => "cannot use the hook",
     };
     let mut line = format!("{} {state}", status.agent.program());
     line.extend(status.file.iter().map(|file| format!(", in {file}")));

@@ -2,22 +2,22 @@
 
 use std::{
     io::{self, Write},
-    process::ExitCode,
     time::{Duration, SystemTime},
 };
 
 use guard_control::{
     client::Client,
     protocol::{Reply, Request},
-    run_socket::Exec,
+    run_socket::KeeperClient,
 };
 use guard_events::{
     model,
-    model::{Action, Event},
+    model::{Event, EventAction},
 };
-use guard_linux::tree::Tree;
+use guard_linux::tree::ProcessTree;
 
-use super::{Format, StateDirArg, duration, no_guard};
+use super::flags::{self, Format, StateDirArg};
+use crate::missing_guard;
 
 /// Follow the events of the running guard, or of one run
 ///
@@ -35,7 +35,7 @@ pub struct Args {
     recent: bool,
 
     /// Print those of the latest events that are no older than this, such as 10m, and exit
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     since: Option<Duration>,
 
     /// Only the events of this run, and of the runs nested in it; `readguard ps` lists them
@@ -60,59 +60,51 @@ fn run_id(text: &str) -> Result<u64, &'static str> {
         .ok_or("give all 16 digits of an event's `run`, or of a row of `readguard ps`")
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let follow = !args.recent && args.since.is_none();
-    // Times are written so that they sort as text.
-    let earliest = (args
+    // Timestamps sort as text.
+    let since = args
         .since
-        .and_then(|age| SystemTime::now().checked_sub(age)))
-    .map(model::timestamp);
-    // A loss names no task, and may have been of any.
+        .and_then(|age| SystemTime::now().checked_sub(age));
+    let earliest = since.map(model::timestamp);
+    // A `lost` event names no task, and may stand for events of any.
     let is_wanted = |event: &Event| {
-        earliest
-            .as_ref()
-            .is_none_or(|earliest| event.time >= *earliest)
-            && (args.task.is_none() || event.task == args.task || event.action == Action::Lost)
+        earliest.as_ref().is_none_or(|time| event.time >= *time)
+            && (args.task.is_none() || event.task == args.task || event.action == EventAction::Lost)
     };
-    let is_meant = |exec: &Exec| {
-        args.run
-            .is_none_or(|run| model::run_name(run) == exec.status.run)
-    };
+    let run_name = args.run.map(model::run_name);
+    let is_wanted_run =
+        |exec: &KeeperClient| run_name.as_ref().is_none_or(|it| *it == exec.status.run);
     let elsewhere = || {
-        let tree = args.run.and(Tree::now().ok())?;
-        (tree.descendants(0).into_iter().filter_map(Exec::kept_by))
-            .find(|it| it.stands_alone() && is_meant(it))
+        let tree = args.run.and(ProcessTree::scan().ok())?;
+        let processes = tree.descendants(0).into_iter();
+        let mut keepers = processes.filter_map(KeeperClient::connect);
+        keepers.find(|it| it.is_stand_alone() && is_wanted_run(it))
     };
-    let around = Exec::around(std::process::id().cast_signed()).find(is_meant);
-    let (mut client, run) = match around.or_else(elsewhere) {
+    let enclosing = KeeperClient::guarding(std::process::id().cast_signed()).find(is_wanted_run);
+    let (mut client, run) = match enclosing.or_else(elsewhere) {
         Some(exec) => (exec.client, None),
         None => {
             let client = Client::try_connect(&args.state_dir.path)?.ok_or_else(|| {
-                let mut failure = no_guard::not_running(&args.state_dir.path);
+                let mut failure = missing_guard::not_running(&args.state_dir.path);
                 failure.cure.insert_str(0, "for an `exec` or `attach`, give `--run` its id from `readguard ps`; for a guard, ");
                 failure
             });
             (client?, args.run)
         }
     };
-    let mut reply = match run {
-        Some(run) => client.ask(&Request::EventsOf { run, follow })?,
-        None => {
-            client.send(if follow {
-                &Request::Follow
-            } else {
-                &Request::Recent
-            });
-            client.receive()?
-        }
-    };
+    let mut reply = client.ask(&match run {
+        Some(run) => Request::EventsOf { run, follow },
+        None if follow => Request::Follow,
+        None => Request::Recent,
+    })?;
     let (render, mut out) = (args.output.renderer(), io::stdout().lock());
     loop {
         match reply {
             Reply::Event(event) if is_wanted(&event) => out.write_all(render(&event).as_bytes())?,
             Reply::Event(_) => {}
-            _ if follow => client.wait_forever()?,
-            _ => return Ok(ExitCode::SUCCESS),
+            _ if follow => client.clear_timeout()?,
+            _ => return Ok(()),
         }
         reply = client.receive()?;
     }

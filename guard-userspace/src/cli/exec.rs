@@ -2,11 +2,10 @@
 
 use std::{ffi::OsString, process::ExitCode, time::Duration};
 
-use super::{StateDirArg, duration, terms::TermsArgs};
+use super::flags::{self, RunFlags, StateDirArg};
 use crate::{
-    choose::Choice,
-    exec,
-    exec::{Plan, status},
+    choose::EngineChoice,
+    exec::{self, ExecOptions},
     logging,
 };
 
@@ -27,18 +26,18 @@ Examples:
   readguard exec --policy agents.yaml --audit --events audit.jsonl -- make")]
 pub struct Args {
     #[command(flatten)]
-    terms: TermsArgs,
+    run: RunFlags,
 
     /// What does the guarding
     #[arg(long, value_enum, env = "READGUARD_ENGINE", default_value_t)]
-    engine: Choice,
+    engine: EngineChoice,
 
     /// Stop the command and all its descendants after this long, such as 90s or 10m; 0s is no limit
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     timeout: Option<Duration>,
 
     /// After a timeout, how long to wait between TERM and KILL
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "5s")]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration, default_value = "5s")]
     kill_after: Duration,
 
     #[command(flatten)]
@@ -57,20 +56,20 @@ pub struct Args {
     arguments: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> ExitCode {
     logging::for_command();
-    let plan = Plan {
+    let options = ExecOptions {
         engine: args.engine,
-        terms: args.terms.into(),
+        run: args.run.into(),
         timeout: args.timeout.filter(|timeout| !timeout.is_zero()),
         kill_after: args.kill_after,
         state_dir: args.state_dir.path,
         program: args.program,
         arguments: args.arguments,
     };
-    let status = exec::run(&plan).unwrap_or_else(|error| {
+    let status = exec::run(&options).unwrap_or_else(|error| {
         logging::report(&error);
-        status::GUARD_FAILED
+        exec::GUARD_FAILED
     });
-    Ok(status.into())
+    status.into()
 }

@@ -3,12 +3,12 @@
 use std::{
     env,
     io::{self, IsTerminal, Write},
-    process::{self, ExitCode},
+    process,
 };
 
-use guard_agents::{Agent, setup::Owner};
+use guard_agents::{Agent, SettingsScope};
 
-use super::StateDirArg;
+use super::flags::StateDirArg;
 
 /// Tell a coding agent which of its reads were refused, and why
 ///
@@ -26,28 +26,28 @@ Examples:
 )]
 pub struct Args {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<HookCommand>,
 
     #[command(flatten)]
     state_dir: StateDirArg,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum HookCommand {
     /// Add the hook to agents' settings, and leave the rest of them as it is
     Install {
         #[command(flatten)]
-        whose: Whose,
+        flags: SettingsFlags,
 
         #[command(flatten)]
         state_dir: StateDirArg,
     },
     /// Remove the hook from agents' settings
-    Uninstall(Whose),
+    Uninstall(SettingsFlags),
 }
 
 #[derive(clap::Args)]
-struct Whose {
+struct SettingsFlags {
     /// The agents [default: those that are installed]
     #[arg(value_enum, value_name = "AGENT")]
     agents: Vec<Agent>,
@@ -57,17 +57,17 @@ struct Whose {
     system: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let tell = |line: String| drop(writeln!(io::stdout(), "{}", guard_text::printable(&line)));
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let print = |line: String| drop(writeln!(io::stdout(), "{}", guard_text::printable(&line)));
     match args.command {
-        Some(Command::Install { whose, state_dir }) => {
-            Owner::act(whose.system, |it| {
-                it.install(&whose.agents, &state_dir.path, tell)
+        Some(HookCommand::Install { flags, state_dir }) => {
+            SettingsScope::enter(flags.system, |it| {
+                it.install(&flags.agents, &state_dir.path, print)
             })?;
-            tell("The hook only explains. To guard an agent, start it anew: `readguard exec -- AGENT`.".into());
+            print("The hook only explains. To guard an agent, start it anew: `readguard exec -- AGENT`.".into());
         }
-        Some(Command::Uninstall(whose)) => {
-            Owner::act(whose.system, |it| it.uninstall(&whose.agents, tell))?
+        Some(HookCommand::Uninstall(flags)) => {
+            SettingsScope::enter(flags.system, |it| it.uninstall(&flags.agents, print))?
         }
         None if io::stdin().is_terminal() => {
             writeln!(
@@ -75,21 +75,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 "An agent runs this. `readguard hook install` sets that up."
             )?;
         }
-        None => guard_agents::answer(&args.state_dir.path),
+        None => guard_agents::run_hook(&args.state_dir.path),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-/// Ends the process in silence if it is an agent that has called the hook wrongly.
-/// It would take the status of a usage error for an objection to its tool call.
-pub fn pardon(error: &clap::Error) {
+/// Exits with status 0 if an agent has called the hook with bad arguments. The agent would take the
+/// status of a usage error for an objection to its tool call.
+pub fn exit_quietly_for_agent(error: &clap::Error) {
     let words: Vec<_> = env::args_os().skip(1).collect();
-    let is_setup = words
-        .iter()
-        .any(|word| word == "install" || word == "uninstall");
+    let is_setup = words.iter().any(|it| it == "install" || it == "uninstall");
     let is_hook = words.first().is_some_and(|word| word == "hook") && !is_setup;
     if is_hook && error.use_stderr() && !io::stdin().is_terminal() {
-        guard_agents::take_message();
+        guard_agents::read_input();
         process::exit(0);
     }
 }

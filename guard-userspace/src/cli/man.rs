@@ -1,8 +1,7 @@
 //! `readguard man`: writes the manual pages.
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{fs, path::PathBuf};
 
-use clap::CommandFactory;
 use guard_error::Failure;
 
 /// Write a manual page for each command into a directory
@@ -13,19 +12,19 @@ Examples:
 pub struct Args {
     /// Created if it does not exist
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
-pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
-    fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(super::Cli::command(), &folder))
+pub fn run(Args { dir }: Args, cli: clap::Command) -> anyhow::Result<()> {
+    fs::create_dir_all(&dir)
+        .and_then(|()| clap_mangen::generate_to(cli, &dir))
         .map_err(|error| {
-            let cause = format!("cannot write to {}: {error}", folder.display());
+            let cause = format!("cannot write to {}: {error}", dir.display());
             Failure::new(
                 "man.unwritable",
                 cause,
                 "name a directory that you may write to",
             )
         })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

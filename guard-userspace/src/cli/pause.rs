@@ -3,17 +3,17 @@
 use std::{
     io::{self, Write},
     path::Path,
-    process::ExitCode,
     time::{Duration, SystemTime},
 };
 
-use guard_bpf::switch;
+use guard_bpf::pause;
 use guard_events::model::timestamp;
 use guard_linux::host;
 
-use super::{StateDirArg, duration, no_guard};
+use super::flags::{self, StateDirArg};
+use crate::missing_guard;
 
-const LONGEST: Duration = Duration::from_hours(365 * 24);
+const MAX_LENGTH: Duration = Duration::from_hours(365 * 24);
 
 /// The emergency switch: make every policy only report, at once
 ///
@@ -24,7 +24,7 @@ const LONGEST: Duration = Duration::from_hours(365 * 24);
 Examples:
   sudo readguard pause --for 10m
   sudo readguard pause; ./urgent-job; sudo readguard resume")]
-pub struct Pause {
+pub struct PauseArgs {
     /// End the pause after this long, such as 10m, even if the guard is dead by then
     #[arg(long = "for", value_name = "DURATION", value_parser = length)]
     length: Option<Duration>,
@@ -38,44 +38,41 @@ pub struct Pause {
 #[command(after_help = "\
 Example:
   sudo readguard resume")]
-pub struct Resume {
+pub struct ResumeArgs {
     #[command(flatten)]
     state_dir: StateDirArg,
 }
 
 fn length(text: &str) -> Result<Duration, &'static str> {
-    Some(duration::parse(text)?)
-        .filter(|length| !length.is_zero() && *length <= LONGEST)
+    Some(flags::duration(text)?)
+        .filter(|length| !length.is_zero() && *length <= MAX_LENGTH)
         .ok_or("give a time above zero and up to a year, such as 10m")
 }
 
-pub fn pause(args: Pause) -> anyhow::Result<ExitCode> {
-    host::check_root()?;
-    let (state_dir, until) = (
-        &args.state_dir.path,
-        args.length.map(|it| SystemTime::now() + it),
-    );
+pub fn pause(args: PauseArgs) -> anyhow::Result<()> {
+    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
+    let state_dir = &args.state_dir.path;
+    let until = args.length.map(|it| SystemTime::now() + it);
     let end = until.map_or_else(|| "`readguard resume`".to_owned(), timestamp);
-    match switch::pause(state_dir, until)? {
-        true => say(&format!("paused: every policy only reports until {end}")),
-        false => say_of_the_next(state_dir, &format!("start paused, until {end}")),
+    match pause::pause(state_dir, until)? {
+        true => print(&format!("paused: every policy only reports until {end}")),
+        false => print_for_next_guard(state_dir, &format!("start paused, until {end}")),
     }
 }
 
-pub fn resume(args: Resume) -> anyhow::Result<ExitCode> {
-    host::check_root()?;
-    match switch::resume(&args.state_dir.path)? {
-        true => say("resumed: policies in enforce mode refuse again"),
-        false => say_of_the_next(&args.state_dir.path, "enforce"),
+pub fn resume(args: ResumeArgs) -> anyhow::Result<()> {
+    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
+    match pause::resume(&args.state_dir.path)? {
+        true => print("resumed: policies in enforce mode refuse again"),
+        false => print_for_next_guard(&args.state_dir.path, "enforce"),
     }
 }
 
-fn say_of_the_next(state_dir: &Path, what: &str) -> anyhow::Result<ExitCode> {
-    anyhow::ensure!(state_dir.exists(), no_guard::not_running(state_dir));
-    say(&format!("no guard is loaded; the next one will {what}"))
+fn print_for_next_guard(state_dir: &Path, what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(state_dir.exists(), missing_guard::not_running(state_dir));
+    print(&format!("no guard is loaded; the next one will {what}"))
 }
 
-fn say(outcome: &str) -> anyhow::Result<ExitCode> {
-    writeln!(io::stdout(), "{outcome}")?;
-    Ok(ExitCode::SUCCESS)
+fn print(outcome: &str) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{outcome}")?)
 }

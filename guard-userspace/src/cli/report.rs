@@ -3,19 +3,15 @@
 use std::{
     io::{self, BufWriter, Write},
     path::PathBuf,
-    process::ExitCode,
 };
 
 use guard_events::{
     report,
-    report::{
-        Summary,
-        suggest::{Suggestion, Wishes},
-    },
+    report::{SuggestOptions, Suggestion, Summary},
 };
 use guard_policy::{model::Policy, tables};
 
-use super::Format;
+use super::flags::Format;
 
 /// Sum up event logs, or suggest a policy under which the recorded work would pass
 ///
@@ -49,7 +45,7 @@ pub struct Args {
     output: Format,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     // A bad policy is reported before a long log is read.
     let policies = guard_resolve::load(&args.policy)?.policies;
     let mut summary = Summary::default();
@@ -63,11 +59,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => report::write_json(&summary, &mut out)?,
     }
     out.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Result<String> {
-    let wishes = Wishes {
+    let wishes = SuggestOptions {
         lifts: &args.lift,
         has_given_policies: !args.policy.is_empty(),
     };
@@ -76,16 +72,16 @@ fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Resul
         Format::Text => suggestion.to_yaml()?,
         Format::Json => suggestion.to_json(),
     };
-    // New rules can take policies past a limit: print nothing that `check` would refuse.
+    // New rules can push the policies past a limit. Nothing is printed that `check` would refuse.
     let loaded = guard_policy::parse("<suggestion>", &text)?;
-    tables::compile(&loaded.policies, &tables::Options::default())?;
+    tables::compile(&loaded.policies, &tables::CompileOptions::default())?;
     for warning in &suggestion.warnings {
         let _ = writeln!(io::stderr(), "{warning}");
     }
     Ok(text)
 }
 
-/// The table shows a rule as `POLICY/RULE`.
+/// Also accepts `POLICY/RULE`, as the report prints it.
 fn rule_name(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.rsplit('/').next().unwrap_or(text).to_owned())
 }

@@ -1,9 +1,6 @@
 //! `readguard rules`: prints the built-in rule sets.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use guard_policy::{
     builtin::{CODING_AGENTS, Embedded, SETS},
@@ -11,7 +8,7 @@ use guard_policy::{
 };
 use serde_json::json;
 
-use super::Format;
+use super::flags::Format;
 
 const PRINTABLE: [&Embedded; 3] = [&SETS[0], &SETS[1], &CODING_AGENTS];
 
@@ -33,7 +30,7 @@ pub struct Args {
     output: Format,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let chosen = PRINTABLE.into_iter().filter(|set| match &args.set {
         Some(name) => name == set.name,
         None => set.name != CODING_AGENTS.name,
@@ -43,11 +40,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => chosen
             .map(Embedded::rule_set)
             .map(|set| {
-                let rules: Vec<_> = set.rules.iter().map(document::Rule::from).collect();
+                let rules: Vec<_> = set.rules.iter().map(document::RuleDocument::from).collect();
                 format!("{}\n", json!({ "name": set.name, "rules": rules }))
             })
             .collect(),
     };
     io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

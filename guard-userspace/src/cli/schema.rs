@@ -1,9 +1,6 @@
 //! `readguard schema`: prints the policy format for other tools.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 /// Print the JSON Schema of a policy, for editors
 #[derive(clap::Args)]
@@ -17,12 +14,12 @@ pub struct Args {
     crd: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let text = if args.crd {
         serde_yaml::to_string(&guard_policy::crd())?
     } else {
         format!("{:#}\n", guard_policy::schema())
     };
     io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,9 +1,11 @@
-//! `uninstall-hook`: the chart's pre-delete Job.
+//! `readguard uninstall-hook`: the Helm chart's pre-delete hook.
 
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use guard_containers::kubernetes;
+use tokio::runtime::Builder;
 
+use super::flags;
 use crate::logging;
 
 /// Ask every guard in the cluster to unload, and wait until each has
@@ -11,7 +13,7 @@ use crate::logging;
 #[command(hide = true)]
 pub struct Args {
     /// How long to wait for the guards
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = super::duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = flags::duration)]
     timeout: Duration,
     /// The labels of the guards' pods
     #[arg(long, value_name = "LABELS")]
@@ -21,15 +23,10 @@ pub struct Args {
     namespace: String,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let _log = logging::for_daemon()?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(kubernetes::unload_everywhere(
-        &args.namespace,
-        &args.selector,
-        args.timeout,
-    ))?;
-    Ok(ExitCode::SUCCESS)
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let unload = kubernetes::unload_everywhere(&args.namespace, &args.selector, args.timeout);
+    runtime.block_on(unload)?;
+    Ok(())
 }

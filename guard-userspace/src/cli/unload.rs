@@ -1,15 +1,12 @@
 //! `readguard unload`: removes what `--persist` left in the kernel.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
-use guard_bpf::{pins::Pins, switch};
-use guard_control::{state_dir, state_dir::StateDir};
+use guard_bpf::{pause, pins::Pins};
+use guard_control::state_dir::{self, StateDir};
 use guard_linux::host;
 
-use super::{BpffsArg, StateDirArg};
+use super::flags::{BpffsArg, StateDirArg};
 
 /// Remove what --persist left in the kernel; stop the guard first
 #[derive(clap::Args)]
@@ -28,24 +25,21 @@ pub struct Args {
     state_dir: StateDirArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    host::check_root()?;
+pub fn run(args: Args) -> anyhow::Result<()> {
+    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
     args.bpffs.mount();
     let state_dir = &args.state_dir.path;
-    let reservation = state_dir
-        .exists()
-        .then(|| StateDir::reserve(state_dir))
-        .transpose()?;
+    // The lock keeps a guard from starting meanwhile.
+    let reservation = (state_dir.exists().then(|| StateDir::reserve(state_dir))).transpose()?;
     if let Some(None) = reservation {
         let cause = format!("a guard is running on {}", state_dir.display());
         if !args.if_stopped {
-            return Err(state_dir::running(cause).into());
+            return Err(state_dir::already_running(cause).into());
         }
         writeln!(io::stdout(), "{cause}, and is left alone")?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let pins = Pins::of(state_dir);
-
     let outcome = if pins.exist() {
         "unloaded: nothing of this guard is left in the kernel"
     } else {
@@ -53,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     pins.unload()?;
     // A later guard must not start paused by surprise.
-    switch::resume(state_dir)?;
+    pause::resume(state_dir)?;
     writeln!(io::stdout(), "{outcome}")?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

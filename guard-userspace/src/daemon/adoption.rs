@@ -1,38 +1,42 @@
-//! Marks the programs that were running before their `executable` or `env` selector was, beside the loop.
+//! Adoption: marks the programs that were already running when their `executable` or `env` selector
+//! was loaded.
+//!
+//! The LSM hooks mark a program only as it starts. The search for older ones runs on another
+//! thread.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    future,
+    future, mem,
     path::Path,
 };
 
 use anyhow::Result;
-use guard_bpf::Guard;
-use guard_common::matcher::subject::Selection;
-use guard_error::{Failure, Problem};
+use guard_bpf::BpfGuard;
+use guard_common::matcher::selection::Selection;
+use guard_error::{Failure, OngoingFailure};
 use guard_linux::wait;
 use tokio::{sync::watch, task::JoinHandle};
 
-const MAX_NAMED: usize = 8;
+const MAX_LISTED: usize = 8;
 
-/// The processes that were left out, each with the reason.
+/// The pids that could not be marked, each with the reason.
 type LeftOut = BTreeMap<u32, String>;
 
 #[derive(Default)]
 pub struct Adoption {
-    /// The keys whose running processes have been, or are being, searched for.
+    /// The keys of the selectors that have been searched for, or are being searched for.
     searched: HashSet<u64>,
-    /// Those that wait for the search under way.
+    /// The selectors that wait for the current search to end.
     pending: HashMap<u64, Selection>,
     search: Option<JoinHandle<Result<LeftOut>>>,
     is_searching: watch::Sender<bool>,
     left_out: LeftOut,
-    problem: Problem,
+    problem: OngoingFailure,
 }
 
 impl Adoption {
-    /// Takes note of the keys that are now selected.
-    pub fn want(&mut self, programs: &HashMap<u64, Selection>) {
+    /// Queues a search for the new selectors among these, or for all of them after a failure.
+    pub fn request(&mut self, programs: &HashMap<u64, Selection>) {
         if self.problem.get().is_some() {
             self.searched.clear();
         }
@@ -41,11 +45,11 @@ impl Adoption {
         self.pending.retain(|key, _| !self.searched.contains(key));
     }
 
-    pub fn start_if_due(&mut self, guard: &mut Guard) {
+    pub fn start_if_due(&mut self, guard: &mut BpfGuard) {
         if self.search.is_none() && !self.pending.is_empty() {
-            let (wanted, adopter) = (std::mem::take(&mut self.pending), guard.adopter());
+            let (wanted, adopter) = (mem::take(&mut self.pending), guard.adopter());
             self.searched.extend(wanted.keys());
-            self.search = Some(tokio::spawn(wait::off_thread(move || {
+            self.search = Some(tokio::spawn(wait::on_new_thread(move || {
                 adopter?.adopt(&wanted)
             })));
         }
@@ -57,7 +61,7 @@ impl Adoption {
     }
 
     /// Resolves once no search is under way.
-    pub fn settled(&self) -> impl Future<Output = ()> + use<> {
+    pub fn idle(&self) -> impl Future<Output = ()> + use<> {
         let mut is_searching = self.is_searching.subscribe();
         async move { drop(is_searching.wait_for(|is_searching| !is_searching).await) }
     }
@@ -88,7 +92,7 @@ impl Adoption {
 }
 
 fn describe(left_out: &LeftOut) -> Option<Failure> {
-    let named = (left_out.iter().take(MAX_NAMED))
+    let named = (left_out.iter().take(MAX_LISTED))
         .map(|(pid, reason)| format!("process {pid}, as {reason}"));
     let named = named.collect::<Vec<_>>().join("; ");
     (!left_out.is_empty()).then(|| not_adopted(format_args!("{} in all: {named}", left_out.len())))

@@ -1,95 +1,55 @@
-//! The running guard.
+//! The running guard, which is `readguard run`.
 //!
-//! Three parts do its work, and none needs a kernel to be tested: the [`reconciler`] keeps the
-//! policies in force, the [`fanout`] hands events on, and the [`socket`] takes requests.
-//! One loop, in [`serve`], passes between them, and waits for nothing that a workload can slow.
+//! Start at the event loop in [`serve`]. Each layer calls only those after it:
+//!
+//! 1. [`serve`] waits for the next input, and never for anything that a workload can slow down.
+//! 2. [`requests`] carries out what clients ask for. [`queries`] holds back the requests that
+//!    need a [`scan`] of all processes, and [`status`] builds their answers.
+//! 3. [`state`] owns the loaded guard and its parts.
+//! 4. The parts do the work. The [`reconciler`] keeps the policies in force, the [`fanout`] hands
+//!    events on, and the [`socket`] takes requests. These three are tested without a kernel.
 
 mod adoption;
-pub mod cluster;
+mod changes;
+mod config;
 mod fanout;
-mod inquiries;
-pub mod memory_limit;
+mod inputs;
+mod maintenance;
 mod pauses;
+mod queries;
 mod reconciler;
 mod removal;
 mod requests;
+mod scan;
 mod serve;
 mod socket;
 mod sources;
 mod standby;
+mod state;
 mod status;
-mod stop;
-mod survey;
-mod upkeep;
-mod watch;
-
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use guard_bpf::Capacities;
-use guard_containers::kubernetes::GuardPod;
-use guard_error::{Blame, Failure};
-use guard_events::outlet::Outlet;
-use tokio::sync::mpsc;
+use guard_error::{Failure, FailureKind};
+use guard_events::writer::EventWriter;
 
-use self::{sources::Sources, stop::Stop};
-use crate::{metrics, metrics::Scrape};
+pub use self::config::DaemonConfig;
+use self::inputs::Inputs;
 
-const PENDING_SCRAPES: usize = 64;
-
-#[derive(Default)]
-pub struct Config {
-    pub policy_paths: Vec<PathBuf>,
-    pub audit: bool,
-    pub state_dir: PathBuf,
-    pub persist: bool,
-    pub capacities: Capacities,
-    /// The engine's address.
-    pub docker: Option<String>,
-    pub kubernetes: Option<GuardPod>,
-    pub hold: Option<Duration>,
-    pub remove_taint: Option<String>,
-    /// The DaemonSet whose deletion ends enforcement.
-    pub unload_with: Option<String>,
-    pub stay_up: bool,
-    pub metrics: Option<SocketAddr>,
-}
-
-/// What the guard listens to whether or not it enforces.
-struct Inputs {
-    stop: Stop,
-    sources: Sources,
-    scrapes: mpsc::Receiver<Scrape>,
-}
-
-/// Guards the host until `SIGTERM` or `SIGINT`. `open_outlets` is called once
-/// the policies have passed, so a bad one creates no file.
-pub fn run(config: Config, open_outlets: impl FnOnce() -> Result<Vec<Outlet>>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(supervise(&config, open_outlets))
-}
-
-async fn supervise(
-    config: &Config,
-    open_outlets: impl FnOnce() -> Result<Vec<Outlet>>,
+/// Guards the host until `SIGTERM` or `SIGINT`. `open_outlets` is called only after the policies
+/// have been checked, so a bad policy creates no file.
+pub async fn run(
+    config: &DaemonConfig,
+    open_outlets: impl FnOnce() -> Result<Vec<EventWriter>>,
 ) -> Result<()> {
-    let (scraper, scrapes) = mpsc::channel(PENDING_SCRAPES);
-    let mut inputs = Inputs {
-        stop: Stop::listen()?,
-        sources: Sources::start(config).await?,
-        scrapes,
-    };
-    if let Some(address) = config.metrics {
-        let address = metrics::serve(address, scraper).await?;
-        tracing::info!("serving metrics and probes on {address}");
-    }
+    let mut inputs = Inputs::open(config).await?;
     let outcome = serve::serve(config, &mut inputs, open_outlets).await;
     match outcome.as_ref().err().map(Failure::from_error) {
         None if inputs.sources.wants_unload() => standby::stand_by(config, &mut inputs, None).await,
-        // A restart would not cure these.
-        Some(failure) if config.stay_up && matches!(failure.blame(), Blame::Host | Blame::Pins) => {
+        // A restart would not cure these failures.
+        Some(failure)
+            if config.stay_up
+                && matches!(failure.kind(), FailureKind::Host | FailureKind::Pins) =>
+        {
             standby::stand_by(config, &mut inputs, Some(failure)).await
         }
         _ => outcome,

@@ -1,31 +1,33 @@
-//! Notices each pause and resume. They are written straight to the kernel, so nobody tells the guard.
+//! Turns pauses and resumes into events.
+//!
+//! `readguard pause` writes straight to the kernel, so the guard must notice the change by itself.
 
 use std::time::Instant;
 
-use guard_bpf::switch::Position;
-use guard_events::model::{Action, Event};
+use guard_bpf::pause::PauseStatus;
+use guard_events::model::{Event, EventAction};
 
-/// However long the guard was away, a few lines tell the story.
+/// The most events for the switches between two checks, however many there were.
 const MAX_MISSED: u64 = 16;
 
 #[derive(Default)]
-pub struct Pauses(Option<Position>);
+pub struct PauseTracker(Option<PauseStatus>);
 
-impl Pauses {
+impl PauseTracker {
     /// When the pause will have ended by itself.
     pub fn deadline(&self) -> Option<Instant> {
         Some(Instant::now() + self.0?.time_left()?)
     }
 
-    /// What has happened since the last look.
-    pub fn since_last_look(&mut self, now: Position) -> Vec<Event> {
-        let at_start = Position {
-            switches: now.switches,
-            ..Position::default()
+    /// Takes the position of the switch, and returns an event for each change since the last call.
+    pub fn update(&mut self, now: PauseStatus) -> Vec<Event> {
+        let at_start = PauseStatus {
+            changes: now.changes,
+            ..PauseStatus::default()
         };
         let before = self.0.replace(now).unwrap_or(at_start);
-        let mut changes = now.switches.saturating_sub(before.switches).min(MAX_MISSED);
-        // A pause that ends by itself is not counted.
+        let mut changes = now.changes.saturating_sub(before.changes).min(MAX_MISSED);
+        // The kernel does not count the end of a timed pause as a switch.
         if (changes % 2 == 1) != (before.is_paused != now.is_paused) {
             changes += 1;
         }
@@ -33,8 +35,11 @@ impl Pauses {
             changes = 1;
         }
         let event = |still_to_come: u64| match now.is_paused == still_to_come.is_multiple_of(2) {
-            true => Event::switch(Action::Pause, now.ends_at().filter(|_| still_to_come == 0)),
-            false => Event::switch(Action::Resume, None),
+            true => Event::pause_or_resume(
+                EventAction::Pause,
+                now.ends_at().filter(|_| still_to_come == 0),
+            ),
+            false => Event::pause_or_resume(EventAction::Resume, None),
         };
         (0..changes).rev().map(event).collect()
     }
@@ -42,18 +47,18 @@ impl Pauses {
 
 #[cfg(test)]
 mod tests {
-    use Action::{Pause, Resume};
+    use EventAction::{Pause, Resume};
 
     use super::*;
 
     #[test]
-    fn no_switch_is_missed_or_told_twice() {
-        let mut pauses = Pauses::default();
+    fn no_switch_is_missed_or_reported_twice() {
+        let mut pauses = PauseTracker::default();
         let mut look = |is_paused, until_ns, switches| {
-            let events = pauses.since_last_look(Position {
+            let events = pauses.update(PauseStatus {
                 is_paused,
                 until_ns,
-                switches,
+                changes: switches,
             });
             events.iter().map(|it| it.action).collect::<Vec<_>>()
         };

@@ -1,28 +1,28 @@
-//! Tells a guard that is being removed from one that is being replaced.
+//! Decides, as the guard's pod stops, whether the guard is being removed or only replaced.
 //!
-//! Some tools delete a release without running its uninstall hook. A node would then go on
+//! Some tools delete a Helm release without running its uninstall hook. A node would then go on
 //! enforcing with no guard and no pause switch.
 
 use std::time::Duration;
 
-use guard_containers::{kubernetes, kubernetes::Owner};
+use guard_containers::{kubernetes, kubernetes::DaemonSetState};
 use tokio::time::{sleep, timeout};
 
-use super::{Config, cluster::Cluster, sources::Sources};
+use super::{config::DaemonConfig, sources::Sources};
 
-/// Well within a pod's grace period. In doubt, enforcement stays.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Well within a pod's grace period. Without an answer by then, enforcement stays.
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for `kubectl replace --force` to create the DaemonSet again.
-const PAUSE: Duration = Duration::from_secs(2);
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
 /// A release's objects are deleted within this time of each other.
-const ONE_REMOVAL: Duration = Duration::from_secs(120);
+const REMOVAL_WINDOW: Duration = Duration::from_secs(120);
 
-pub async fn is_being_removed(config: &Config, sources: &mut Sources) -> bool {
+pub async fn is_being_removed(config: &DaemonConfig, sources: &mut Sources) -> bool {
     let (Some(own), Some(name)) = (&config.kubernetes, &config.unload_with) else {
         return false;
     };
-    let look_up = || kubernetes::look_up_owner(own, name);
-    let verdict = timeout(PATIENCE, decide(look_up, switches_deleted(sources))).await;
+    let look_up = || kubernetes::look_up_daemon_set(own, name);
+    let verdict = timeout(TIMEOUT, decide(look_up, switches_deleted(sources))).await;
     verdict.unwrap_or_else(|_| {
         tracing::warn!(
             "cannot tell whether the DaemonSet has been deleted, so what is in force stays"
@@ -31,18 +31,21 @@ pub async fn is_being_removed(config: &Config, sources: &mut Sources) -> bool {
     })
 }
 
-async fn decide(mut look_up: impl AsyncFnMut() -> Owner, switches_deleted: impl Future) -> bool {
+async fn decide(
+    mut look_up: impl AsyncFnMut() -> DaemonSetState,
+    switches_deleted: impl Future,
+) -> bool {
     loop {
         match look_up().await {
-            Owner::Stays => return false,
-            Owner::Unknown => sleep(PAUSE).await,
-            Owner::Gone => {
-                sleep(PAUSE).await;
-                return look_up().await != Owner::Stays;
+            DaemonSetState::Stays => return false,
+            DaemonSetState::Unknown => sleep(RECHECK_DELAY).await,
+            DaemonSetState::Gone => {
+                sleep(RECHECK_DELAY).await;
+                return look_up().await != DaemonSetState::Stays;
             }
-            // A pod that is deleted by force loses its token too, but only a removal also takes
-            // the ConfigMap, whose open watch needs no rights.
-            Owner::Forbidden => {
+            // A pod that is deleted by force loses its token too. But only a removal also deletes
+            // the ConfigMap, and the watch on that is already open, so it needs no token.
+            DaemonSetState::Forbidden => {
                 switches_deleted.await;
                 return true;
             }
@@ -51,17 +54,15 @@ async fn decide(mut look_up: impl AsyncFnMut() -> Owner, switches_deleted: impl 
 }
 
 async fn switches_deleted(sources: &mut Sources) {
-    let is_recent = |cluster: &Cluster| {
-        (cluster.switches_deleted()).is_some_and(|time| time.elapsed() < ONE_REMOVAL)
-    };
-    while !sources.cluster.as_ref().is_some_and(is_recent) {
+    let deleted_at = |sources: &Sources| sources.cluster.as_ref()?.switches_deleted();
+    while deleted_at(sources).is_none_or(|time| time.elapsed() >= REMOVAL_WINDOW) {
         sources.changed().await;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Owner::*, *};
+    use super::{DaemonSetState::*, *};
 
     #[tokio::test(start_paused = true)]
     async fn only_a_deletion_that_lasts_is_a_removal() {
@@ -78,8 +79,12 @@ mod tests {
             let case = format!("{answers:?}");
             let mut answers = answers.into_iter();
             let look_up = async || answers.next().unwrap_or(Unknown);
-            let switches = sleep(if loses_switches { PAUSE } else { ONE_REMOVAL });
-            let verdict = timeout(PATIENCE, decide(look_up, switches)).await;
+            let switches = sleep(if loses_switches {
+                RECHECK_DELAY
+            } else {
+                REMOVAL_WINDOW
+            });
+            let verdict = timeout(TIMEOUT, decide(look_up, switches)).await;
             assert_eq!(verdict.ok(), expected, "{case}");
         }
     }

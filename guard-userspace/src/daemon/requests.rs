@@ -1,12 +1,12 @@
-//! Carries out what is asked on the control socket.
+//! Carries out the requests that arrive on the control socket.
+//!
+//! `exec` gets its tag in three steps. `Tag` is answered with a ticket, a random number. The client
+//! presents the ticket to the kernel, which marks its thread. `Confirm` checks that this worked.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use anyhow::Result;
-use guard_common::matcher::{
-    names::tag_key,
-    subject::{Marks, Selection},
-};
+use guard_common::matcher::{keys::tag_key, marks::Marks, selection::Selection};
 use guard_control::{
     protocol::{Grant, Reply, Request, TagRequest},
     ticket::TicketNumber,
@@ -14,178 +14,184 @@ use guard_control::{
 use guard_engine::unselected_tag;
 use guard_error::Failure;
 use guard_linux::process;
-use guard_policy::{catalog::Catalog, model::Mode};
+use guard_policy::{model::Mode, name_table::NameTable};
 use guard_resolve::selectors;
 
 use super::{
-    fanout::Run,
-    inquiries::Inquiry,
-    serve::Daemon,
-    socket::{Call, Peer},
+    fanout::OpenRun,
+    queries::{PendingQueries, ScanQuery},
+    socket::{ClientHandle, SocketMessage},
+    state::Daemon,
 };
 
 const MAX_TASK_BYTES: usize = 255;
 const MAX_FOLLOWERS_PER_USER: usize = 16;
 
-impl Daemon<'_> {
-    pub fn answer(&mut self, call: Call) {
-        match call {
-            Call::Request(question, Request::Status(target)) => {
-                self.inquire(Inquiry::Status(question, target))
-            }
-            Call::Request(question, Request::Runs) => self.inquire(Inquiry::Runs(question)),
-            Call::Request(question, Request::Explain { file, pid }) => {
-                self.inquire(Inquiry::Explain(question, file, pid))
-            }
-            Call::Request(question, request) => {
-                let reply = self.reply(&question.peer, request);
-                question.answer(reply);
-            }
-            Call::HungUp(connection) => {
-                let of_run = self.fanout.leave(connection).and_then(|run| run.ticket);
-                for ticket in of_run.into_iter().chain(self.askers.remove(&connection)) {
-                    let _ = self.reconciler.kernel.settle_ticket(ticket);
+#[derive(Default)]
+pub struct RequestHandler {
+    /// By connection, the tickets of agent hooks that are about to ask for their run's refusals.
+    tickets: HashMap<u64, TicketNumber>,
+}
+
+impl RequestHandler {
+    pub fn handle(
+        &mut self,
+        daemon: &mut Daemon,
+        queries: &mut PendingQueries,
+        message: SocketMessage,
+    ) {
+        match message {
+            SocketMessage::Request(responder, request) => match request {
+                Request::Status(target) => {
+                    queries.start(daemon, ScanQuery::Status(responder, target))
+                }
+                Request::Runs => queries.start(daemon, ScanQuery::Runs(responder)),
+                Request::Explain { file, pid } => {
+                    queries.start(daemon, ScanQuery::Explain(responder, file, pid));
+                }
+                request => {
+                    let reply = self.reply(daemon, &responder.client, request);
+                    responder.answer(reply);
+                }
+            },
+            SocketMessage::Disconnected(connection) => {
+                let of_run = daemon.fanout.leave(connection).and_then(|run| run.ticket);
+                for ticket in of_run.into_iter().chain(self.tickets.remove(&connection)) {
+                    let _ = daemon.reconciler.kernel.collect_ticket(ticket);
                 }
             }
         }
     }
 
-    fn reply(&mut self, peer: &Peer, request: Request) -> Result<Reply> {
-        let is_subscribed = self.fanout.has(peer.id) || self.askers.contains_key(&peer.id);
+    fn reply(
+        &mut self,
+        daemon: &mut Daemon,
+        client: &ClientHandle,
+        request: Request,
+    ) -> Result<Reply> {
+        let is_subscribed = daemon.fanout.has(client.id) || self.tickets.contains_key(&client.id);
+        let guard = &mut daemon.reconciler.kernel;
         match request {
-            Request::Recent => self.send_recent(peer, None),
-            Request::EventsOf { run, follow: false } => self.send_recent(peer, Some(run)),
-            Request::Follow if !is_subscribed => self.follow(peer, None)?,
-            Request::EventsOf { run, .. } if !is_subscribed => self.follow(peer, Some(run))?,
+            Request::Recent => send_recent(daemon, client, None),
+            Request::EventsOf { run, follow: false } => send_recent(daemon, client, Some(run)),
+            Request::Follow if !is_subscribed => follow(daemon, client, None)?,
+            Request::EventsOf { run, .. } if !is_subscribed => follow(daemon, client, Some(run))?,
             Request::Tag(request) if !is_subscribed => {
-                return self.open_run(peer, request).map(Reply::Grant);
+                return open_run(daemon, client, request).map(Reply::Grant);
             }
             Request::Rejoin { run, task } if !is_subscribed => {
-                self.send_recent(peer, Some(run));
-                self.join(peer, run, task, None);
+                send_recent(daemon, client, Some(run));
+                join(daemon, client, run, task, None);
             }
             Request::Ticket if !is_subscribed => {
-                let ticket = self
-                    .reconciler
-                    .kernel
-                    .issue_ticket(Marks::default(), false)?;
-                self.askers.insert(peer.id, ticket);
+                let ticket = guard.issue_ticket(Marks::default(), false)?;
+                self.tickets.insert(client.id, ticket);
                 return Ok(Reply::Ticket(ticket));
             }
-            Request::Untold => {
-                let ticket = self.askers.remove(&peer.id).ok_or_else(out_of_turn)?;
-                let run = self.reconciler.kernel.settle_ticket(ticket)?;
+            Request::Unreported => {
+                let ticket = self.tickets.remove(&client.id).ok_or_else(out_of_turn)?;
+                let run = guard.collect_ticket(ticket)?;
                 if run != 0 {
-                    self.flush(run);
+                    daemon.flush(run);
                 }
-                return Ok(Reply::Untold(self.fanout.untold.take(
+                let unreported = &mut daemon.fanout.unreported;
+                return Ok(Reply::Unreported(unreported.take(
                     run,
-                    peer.uid,
+                    client.uid,
                     Instant::now(),
                 )));
             }
             Request::Confirm => {
-                let ticket = self.fanout.run(peer.id).and_then(|run| run.ticket.take());
-                (self.reconciler.kernel).settle_ticket(ticket.ok_or_else(out_of_turn)?)?;
+                let ticket = daemon.fanout.run(client.id).and_then(|it| it.ticket.take());
+                guard.collect_ticket(ticket.ok_or_else(out_of_turn)?)?;
             }
             Request::Flush => {
-                let run = self.fanout.run(peer.id).ok_or_else(out_of_turn)?.id;
-                self.flush(run);
-                self.fanout.catch_up(peer.id);
+                let run = daemon.fanout.run(client.id).ok_or_else(out_of_turn)?.id;
+                daemon.flush(run);
+                daemon.fanout.report_missed(client.id);
             }
             _ => return Err(out_of_turn().into()),
         }
         Ok(Reply::End)
     }
+}
 
-    fn flush(&mut self, run: u64) {
-        (self.pipeline).flush(Some(run), &mut self.fanout.with(self.reconciler.sources));
+fn send_recent(daemon: &mut Daemon, client: &ClientHandle, run: Option<u64>) {
+    daemon.pump();
+    for event in daemon.fanout.recent(client.uid, run) {
+        let _ = client.replies.try_send(Reply::Event(Arc::clone(event)));
     }
+}
 
-    fn send_recent(&mut self, peer: &Peer, run: Option<u64>) {
-        self.pump();
-        for event in self.fanout.recent(peer.uid, run) {
-            let _ = peer.replies.try_send(Reply::Event(Arc::clone(event)));
-        }
+fn follow(daemon: &mut Daemon, client: &ClientHandle, run: Option<u64>) -> Result<(), Failure> {
+    if client.uid != 0 && daemon.fanout.followers(client.uid) >= MAX_FOLLOWERS_PER_USER {
+        return Err(Failure::new(
+            "guard.busy",
+            format_args!("one user may follow events {MAX_FOLLOWERS_PER_USER} times at once"),
+            "end some `readguard events`",
+        ));
     }
+    daemon.fanout.subscribe(client.clone(), run, None);
+    Ok(())
+}
 
-    fn follow(&mut self, peer: &Peer, run: Option<u64>) -> Result<(), Failure> {
-        if peer.uid != 0 && self.fanout.followers(peer.uid) >= MAX_FOLLOWERS_PER_USER {
-            let cause =
-                format!("one user may follow events {MAX_FOLLOWERS_PER_USER} times at once");
-            return Err(Failure::new(
-                "guard.busy",
-                cause,
-                "end some `readguard events`",
-            ));
-        }
-        self.fanout.follow(peer.clone(), run);
-        Ok(())
-    }
+fn join(
+    daemon: &mut Daemon,
+    client: &ClientHandle,
+    id: u64,
+    task: Option<String>,
+    ticket: Option<TicketNumber>,
+) {
+    let run = OpenRun {
+        id,
+        task: task.map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned()),
+        rejoined_by: ticket.is_none().then_some(client.uid),
+        ticket,
+    };
+    daemon.fanout.subscribe(client.clone(), Some(id), Some(run));
+}
 
-    fn join(&mut self, peer: &Peer, id: u64, task: Option<String>, ticket: Option<TicketNumber>) {
-        let task = task.map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned());
-        let claimant = ticket.is_none().then_some(peer.uid);
-        self.fanout.join(
-            peer.clone(),
-            Run {
-                id,
-                task,
-                claimant,
-                ticket,
-            },
-        );
-    }
+fn open_run(daemon: &mut Daemon, client: &ClientHandle, request: TagRequest) -> Result<Grant> {
+    let (is_root, persistent) = (client.uid == 0, daemon.is_persistent());
+    let selection = daemon.reconciler.kernel.selection(tag_key(&request.tag));
+    let names = &daemon.reconciler.in_force().names;
+    let is_enforced = check_tag(&request.tag, &selection, names, is_root)?;
 
-    fn open_run(&mut self, peer: &Peer, request: TagRequest) -> Result<Grant> {
-        let (is_root, persistent) = (peer.uid == 0, self.is_persistent());
-        let selection = self.reconciler.kernel.selection(tag_key(&request.tag));
-        let is_enforced = admit(
-            &request.tag,
-            &selection,
-            &self.reconciler.in_force().catalog,
-            is_root,
-        )?;
-
-        let (guard, id) = (&mut self.reconciler.kernel, process::random()?);
-        let paused = guard.is_paused()?;
-        let ticket =
-            guard.issue_ticket(selectors::of_run(&request.tag, request.audit, id), !is_root)?;
-        self.join(peer, id, request.task, Some(ticket));
-        Ok(Grant {
-            run: id,
-            ticket,
-            needs_no_new_privs: !is_root,
-            enforced: is_enforced && !paused,
-            paused,
-            persistent,
-        })
-    }
+    let (guard, id) = (&mut daemon.reconciler.kernel, process::random()?);
+    let paused = guard.is_paused()?;
+    let marks = selectors::marks_of_run(&request.tag, request.audit, id);
+    let ticket = guard.issue_ticket(marks, !is_root)?;
+    join(daemon, client, id, request.task, Some(ticket));
+    Ok(Grant {
+        run: id,
+        ticket,
+        needs_no_new_privs: !is_root,
+        enforced: is_enforced && !paused,
+        paused,
+        persistent,
+    })
 }
 
 /// Refuses a tag that would guard nothing, or would free a user from a policy.
 /// Otherwise says whether some policy that selects it is enforced.
-fn admit(
+fn check_tag(
     tag: &str,
     selection: &Selection,
-    catalog: &Catalog,
+    names: &NameTable,
     is_root: bool,
 ) -> Result<bool, Failure> {
     if selection.include.is_empty() {
         return Err(unselected_tag(tag));
     }
     if let Some(index) = selection.exclude.iter().next().filter(|_| !is_root) {
-        let policy = catalog.at(index).map_or("", |policy| &policy.name);
+        let policy = names.at(index).map_or("", |policy| &policy.name);
         return Err(Failure::new(
             "exec.tag-excludes",
             format_args!("the tag `{tag}` lifts the policy `{policy}`, so only root may take it"),
             "use another `--tag`",
         ));
     }
-    let mut selecting = selection
-        .include
-        .iter()
-        .filter_map(|index| catalog.at(index));
+    let mut selecting = selection.include.iter().filter_map(|index| names.at(index));
     Ok(selecting.any(|policy| policy.mode() == Mode::Enforce))
 }
 

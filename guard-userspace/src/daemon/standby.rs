@@ -1,32 +1,30 @@
-//! A guard that enforces nothing, and stays to say so: its host cannot, or the
-//! cluster has told it to unload. Exiting would only get it restarted.
+//! Keeps a guard running that enforces nothing, so that it can say why.
+//!
+//! Either its host cannot enforce, or the cluster has told it to unload. Exiting would only get it
+//! restarted.
 
 use anyhow::Result;
-use guard_bpf::{pins::Pins, switch};
+use guard_bpf::{pause, pins::Pins};
 use guard_containers::{
-    kubernetes::{Notice, Report},
-    workloads::Registry,
+    kubernetes::{ClusterRequest, PodWarning},
+    workloads::WorkloadRegistry,
 };
 use guard_control::state_dir::StateDir;
 use guard_error::Failure;
 use tracing::{error, info, warn};
 
-use super::{Config, Inputs};
-use crate::metrics::{Probe, Refusals, Snapshot};
+use super::{config::DaemonConfig, inputs::Inputs};
+use crate::metrics::{Endpoint, Refusals, Snapshot};
 
 const UNLOADED: &str = "unloaded, since the ConfigMap readguard-control has `unload: \"true\"`";
 
-/// Without a `failure`, the guard is here to unload.
+/// `failure` is why the host cannot enforce. Without one, the cluster has asked for an unload.
 pub async fn stand_by(
-    config: &Config,
+    config: &DaemonConfig,
     inputs: &mut Inputs,
     failure: Option<Failure>,
 ) -> Result<()> {
-    let Inputs {
-        sources,
-        scrapes,
-        stop,
-    } = inputs;
+    let sources = &mut inputs.sources;
     if let Some(failure) = &failure {
         error!("NOT enforcing on this host: {failure}");
         if Pins::of(&config.state_dir).exist() {
@@ -35,25 +33,20 @@ pub async fn stand_by(
             );
         }
         if let (Some(cluster), Some(own)) = (&mut sources.cluster, &config.kubernetes) {
-            cluster.warn(Notice::of_failure(
-                own.pod.clone(),
-                "CannotEnforce",
-                failure,
-            ));
+            let pod = own.pod.clone();
+            cluster.warn(PodWarning::of_failure(pod, "CannotEnforce", failure));
         }
     }
-    let reason = failure
-        .as_ref()
-        .map_or(UNLOADED.to_owned(), Failure::one_line);
+    let reason = failure.map_or(UNLOADED.to_owned(), |failure| failure.one_line());
     let mut has_unloaded = false;
-    sources.ignore_arrivals();
+    sources.stop_watching_cgroups();
     loop {
-        sources.registry = Registry::default();
+        sources.registry = WorkloadRegistry::default();
         match &sources.cluster {
             Some(cluster) if cluster.wants_unload() && !has_unloaded => {
                 unload(config)?;
                 warn!("{UNLOADED}; nothing is enforced until that is removed");
-                cluster.report(Report::Unloaded(true));
+                cluster.report(ClusterRequest::Unloaded(true));
                 has_unloaded = true;
             }
             Some(cluster) if !cluster.wants_unload() && has_unloaded => {
@@ -64,26 +57,27 @@ pub async fn stand_by(
         }
         tokio::select! {
             () = sources.changed() => {}
-            Some(scrape) = scrapes.recv() => {
+            Some(scrape) = inputs.scrapes.recv() => {
                 let snapshot = Snapshot { sources: sources.followed(), ..Snapshot::default() };
-                let answer = match scrape.probe {
-                    Probe::Health => Ok("ok".to_owned()),
-                    Probe::Readiness => Err(reason.clone()),
-                    Probe::Metrics => Ok(snapshot.render(&Refusals::default())),
+                let answer = match scrape.endpoint {
+                    Endpoint::Health => Ok("ok".to_owned()),
+                    Endpoint::Readiness => Err(reason.clone()),
+                    Endpoint::Metrics => Ok(snapshot.render(&Refusals::default())),
                 };
                 scrape.answer(answer);
             }
-            () = stop.requested() => return Ok(()),
+            _ = inputs.terminate.recv() => return Ok(()),
+            _ = inputs.interrupt.recv() => return Ok(()),
         }
     }
 }
 
-pub fn unload(config: &Config) -> Result<()> {
+pub fn unload(config: &DaemonConfig) -> Result<()> {
     let pins = Pins::of(&config.state_dir);
     if pins.exist() {
         let _claim = StateDir::claim(&config.state_dir)?;
         pins.unload()?;
     }
     // A later guard must not start paused by surprise.
-    switch::resume(&config.state_dir).map(drop)
+    pause::resume(&config.state_dir).map(drop)
 }

@@ -1,157 +1,204 @@
-//! What the guard says about itself: in `status`, in the metrics, and to its probes.
+//! Builds what the guard reports about itself: `status`, `ps`, `explain`, metrics and readiness.
 
-use anyhow::Result;
-use guard_common::matcher::subject::Subject;
+use std::fs;
+
+use anyhow::{Result, bail};
+use guard_common::matcher::selection::ApplicablePolicies;
 use guard_containers::workloads::Coverage;
 use guard_control::{
     protocol,
+    runs::{EngineName, RunList, RunStatus},
     status::{PolicyStatus, Status, TableUse, Unguardable, WorkloadStatus},
 };
 use guard_error::Failure;
-use guard_events::model::timestamp;
-use guard_policy::catalog::Catalog;
+use guard_events::model;
+use guard_linux::file;
+use guard_policy::{
+    explain::{Explainer, RuleExplanation},
+    model::Mode,
+    name_table::NameTable,
+    pseudo_file::PseudoFile,
+};
 
 use super::{
-    inquiries::Inquiry,
-    reconciler::Phase,
-    serve::{Announced, Daemon},
-    survey::Survey,
+    reconciler::SyncPhase,
+    scan::SelectionScan,
+    state::{Announced, Daemon},
 };
-use crate::metrics::{Probe, Scrape, Snapshot, Table};
+use crate::metrics::Snapshot;
 
-impl Daemon<'_> {
-    /// As the user `uid` may see it.
-    pub fn status(&mut self, survey: &Survey, uid: u32) -> Result<Status> {
-        let (verified, problems) = self.examine();
-        let (reconciler, guard) = (&self.reconciler, &self.reconciler.kernel);
-        let catalog = &reconciler.in_force().catalog;
-        let policies = catalog.loaded().map(|(index, policy)| PolicyStatus {
-            name: policy.name.clone(),
-            mode: policy.mode().name().to_owned(),
-            source: policy.source.clone().unwrap_or_default(),
-            processes: (survey.processes.iter())
-                .filter(|row| row.subject.selected.contains(index))
-                .count(),
-        });
-        let unguardable = |coverage: Coverage| {
-            Some(Unguardable {
-                reason: coverage.obstacle?,
-                name: coverage.workload.full_name(),
-            })
-        };
-        let mut counters = guard.counters()?;
-        counters.lost += self.pipeline.orphaned + self.fanout.unwritten();
-        Ok(Status {
-            verified,
-            mechanism: guard.mechanism(),
-            paused: guard.is_paused()?,
-            paused_until: guard.switch()?.ends_at().map(timestamp),
-            persistent: self.config.persist && self.upkeep.is_pinned(),
-            generation: guard.generation(),
-            pid: std::process::id(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            protocol: Some(protocol::VERSION),
-            policies: policies.collect(),
-            reload_error: reconciler.errors().next().cloned(),
-            refused_policies: (reconciler.refused_policies())
-                .map(|(name, failure)| (name.to_owned(), failure.clone()))
-                .collect(),
-            sources: (reconciler.sources.followed().into_iter())
-                .map(|(name, up)| (name.to_owned(), up))
-                .collect(),
-            inherited: reconciler.phase() != Phase::Live,
-            unguardable: (reconciler.sources.registry.selected())
-                .filter_map(unguardable)
-                .collect(),
-            problems,
-            leakers: self.fanout.leakers(guard.shares(), uid),
-            counters,
-            tables: self.tables()?.collect(),
-            workload: survey.focus.map(|found| WorkloadStatus {
-                running: Some(found.is_running),
-                enforced: policy_names(&found.subject, true, catalog),
-                audited: policy_names(&found.subject, false, catalog),
-                memory_limit: found.memory_limit,
-                execs: Vec::new(),
-            }),
+/// The status as the user `uid` may see it.
+pub fn status(daemon: &mut Daemon, scan: &SelectionScan, uid: u32) -> Result<Status> {
+    let (verified, problems) = check_health(daemon);
+    let (reconciler, guard) = (&daemon.reconciler, &daemon.reconciler.kernel);
+    let names = &reconciler.in_force().names;
+    let policies = names.loaded().map(|(index, policy)| PolicyStatus {
+        name: policy.name.clone(),
+        mode: policy.mode().name().to_owned(),
+        source: policy.source.clone().unwrap_or_default(),
+        processes: (scan.processes.iter())
+            .filter(|row| row.policies.selected.contains(index))
+            .count(),
+    });
+    let unguardable = |coverage: Coverage| {
+        Some(Unguardable {
+            reason: coverage.obstacle?,
+            name: coverage.workload.full_name(),
         })
-    }
+    };
+    let mut counters = guard.counters()?;
+    counters.lost += daemon.pipeline.orphaned + daemon.fanout.unwritten();
+    Ok(Status {
+        verified,
+        mechanism: guard.mechanism(),
+        paused: guard.is_paused()?,
+        paused_until: guard.pause_status()?.ends_at().map(model::timestamp),
+        persistent: daemon.config.persist && daemon.maintenance.is_pinned(),
+        generation: guard.generation(),
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        protocol: protocol::VERSION,
+        policies: policies.collect(),
+        reload_error: reconciler.errors().next().cloned(),
+        refused_policies: (reconciler.refused_policies())
+            .map(|(name, failure)| (name.to_owned(), failure.clone()))
+            .collect(),
+        sources: (reconciler.sources.followed().into_iter())
+            .map(|(name, up)| (name.to_owned(), up))
+            .collect(),
+        inherited: reconciler.phase() != SyncPhase::Live,
+        unguardable: (reconciler.sources.registry.selected())
+            .filter_map(unguardable)
+            .collect(),
+        problems,
+        leakers: daemon.fanout.leakers(guard.quotas(), uid),
+        counters,
+        tables: table_use(daemon)?.collect(),
+        workload: scan.target.map(|target| WorkloadStatus {
+            running: target.is_running,
+            enforced: policy_names(&target.policies, true, names),
+            audited: policy_names(&target.policies, false, names),
+            memory_limit: target.memory_limit,
+            execs: Vec::new(),
+        }),
+    })
+}
 
-    pub fn answer_probe(&mut self, scrape: Scrape) {
-        let answer = match scrape.probe {
-            Probe::Health => Ok("ok".to_owned()),
-            Probe::Readiness => self.readiness().map(|()| "ok".to_owned()),
-            Probe::Metrics => return self.inquire(Inquiry::Metrics(scrape)),
-        };
-        scrape.answer(answer);
-    }
-
-    fn readiness(&mut self) -> Result<(), String> {
-        match &self.reconciler.sources.awaited()[..] {
-            [] if self.announced != Announced::Ready => Err("starting".to_owned()),
-            [] if self.upkeep.verify(&mut self.reconciler.kernel) => Ok(()),
-            [] => Err("the guard's own probe is not refused".to_owned()),
-            awaited => Err(format!("waiting for {}", awaited.join(", "))),
-        }
-    }
-
-    pub fn metrics(&mut self, survey: &Survey) -> Result<String> {
-        let ((_, problems), enforcing) = (self.examine(), self.readiness().is_ok());
-        let (reconciler, guard) = (&self.reconciler, &self.reconciler.kernel);
-        let counters = guard.counters()?;
-        let tables = self.tables()?.map(|(name, table)| Table {
-            name,
-            used: table.used as u64,
-            capacity: table.capacity.into(),
-        });
-        let snapshot = Snapshot {
-            mechanism: Some(guard.mechanism().to_string()),
-            enforcing,
-            paused: guard.is_paused()?,
-            policy_generation: guard.generation(),
-            policy_errors: (reconciler.refused_policies().count() + reconciler.errors().count())
-                as u64,
-            policies: (reconciler.in_force().catalog.loaded())
-                .map(|(_, policy)| (policy.name.clone(), policy.mode()))
-                .collect(),
-            workloads: reconciler.sources.registry.tally(&survey.processes),
-            tables: tables.collect(),
-            table_full: counters.table_full,
-            holds: counters.holds,
-            missed_calls: counters.missed_calls,
-            sources: reconciler.sources.followed(),
-            unwritten: self.fanout.unwritten(),
-            problems: problems.into_iter().map(|problem| problem.code).collect(),
-            leakers: self.fanout.leakers(guard.shares(), 0),
-        };
-        Ok(snapshot.render(&self.fanout.refusals))
-    }
-
-    /// Looks afresh, and says whether the probe is refused, and what is wrong.
-    fn examine(&mut self) -> (bool, Vec<Failure>) {
-        self.mend();
-        let verified = self.upkeep.verify(&mut self.reconciler.kernel);
-        let problems = (self.upkeep.problems())
-            .chain(self.reconciler.kernel.unproven())
-            .chain(self.reconciler.problem())
-            .chain(self.adoption.problem());
-        (
-            verified,
-            problems.cloned().chain(self.fanout.problems()).collect(),
-        )
-    }
-
-    fn tables(&self) -> Result<impl Iterator<Item = (String, TableUse)>> {
-        let tables = self.reconciler.kernel.table_use()?.into_iter();
-        let all = tables.chain([("folds", self.pipeline.fold_use())]);
-        Ok(all.map(|(name, table)| (name.to_owned(), table)))
+/// The error says why the guard is not ready.
+pub fn readiness(daemon: &mut Daemon) -> Result<(), String> {
+    match &daemon.reconciler.sources.awaited()[..] {
+        [] if daemon.announced != Announced::Ready => Err("starting".to_owned()),
+        [] if daemon.verify() => Ok(()),
+        [] => Err("the guard's own probe is not refused".to_owned()),
+        awaited => Err(format!("waiting for {}", awaited.join(", "))),
     }
 }
 
-/// The policies that are enforced on a subject, or those that only audit it.
-pub fn policy_names(subject: &Subject, enforced: bool, catalog: &Catalog) -> Vec<String> {
-    (subject.selected.iter())
-        .filter(|&index| subject.enforced.contains(index) == enforced)
-        .filter_map(|index| Some(catalog.at(index)?.name.clone()))
+pub fn metrics(daemon: &mut Daemon, scan: &SelectionScan) -> Result<String> {
+    let ((_, problems), enforcing) = (check_health(daemon), readiness(daemon).is_ok());
+    let (reconciler, guard) = (&daemon.reconciler, &daemon.reconciler.kernel);
+    let snapshot = Snapshot {
+        counters: guard.counters()?,
+        tables: table_use(daemon)?.collect(),
+        mechanism: Some(guard.mechanism().to_string()),
+        enforcing,
+        paused: guard.is_paused()?,
+        policy_generation: guard.generation(),
+        policy_errors: (reconciler.refused_policies().count() + reconciler.errors().count()) as u64,
+        policies: (reconciler.in_force().names.loaded())
+            .map(|(_, policy)| (policy.name.clone(), policy.mode()))
+            .collect(),
+        workloads: reconciler.sources.registry.counts(&scan.processes),
+        sources: reconciler.sources.followed(),
+        unwritten: daemon.fanout.unwritten(),
+        problems: problems.into_iter().map(|problem| problem.code).collect(),
+        leakers: daemon.fanout.leakers(guard.quotas(), 0),
+    };
+    Ok(snapshot.render(&daemon.fanout.refusals))
+}
+
+pub fn runs(daemon: &mut Daemon, scan: SelectionScan) -> RunList {
+    let verified = daemon.verify();
+    let names = &daemon.reconciler.in_force().names;
+    let runs = scan.runs.into_iter().map(|(oldest, processes)| {
+        let status = RunStatus {
+            run: model::run_name(oldest.run),
+            engine: EngineName::Guard,
+            enforced: policy_names(&oldest.policies, true, names),
+            audited: policy_names(&oldest.policies, false, names),
+            with_exclusions: Vec::new(),
+            out_of_sight: None,
+            watcher: None,
+            task: daemon.fanout.task_of(oldest.run, processes.uid),
+            workload: daemon.reconciler.sources.registry.name_of(&oldest.ids),
+        };
+        (status, processes)
+    });
+    let dir = daemon.config.policy_paths.iter().find(|path| path.is_dir());
+    RunList {
+        runs: runs.collect(),
+        verified,
+        policies: names.loaded().map(|(_, it)| it.name.clone()).collect(),
+        policy_dir: dir.and_then(|dir| Some((fs::canonicalize(dir).ok()?, file::identity(dir)?))),
+    }
+}
+
+/// Explains a file under the `applicable` policies, or else under all that the operator has loaded.
+/// `None` if no policy applies.
+pub fn explain(
+    daemon: &Daemon,
+    file: &PseudoFile,
+    applicable: Option<ApplicablePolicies>,
+) -> Result<Option<Vec<RuleExplanation>>> {
+    let in_force = daemon.reconciler.in_force();
+    if in_force.policies.is_empty() {
+        bail!(Failure::new(
+            "guard.inherited",
+            "an earlier guard's policies are in force, and this one has only their names",
+            "wait until `readguard status` shows every source up, or give --policy",
+        ));
+    }
+    let (indexes, is_paused): (Vec<u32>, _) = match applicable {
+        Some(applicable) if applicable.selected.is_empty() => return Ok(None),
+        Some(applicable) => (applicable.selected.iter().collect(), false),
+        None => (
+            in_force.names.loaded().map(|(index, _)| index).collect(),
+            daemon.reconciler.kernel.is_paused()?,
+        ),
+    };
+    let in_effect = |index: u32| {
+        let mut policy = in_force.policies.get(index as usize)?.clone();
+        if is_paused || applicable.is_some_and(|it| !it.enforced.contains(index)) {
+            policy.mode = Mode::Audit;
+        }
+        Some(policy)
+    };
+    let policies: Vec<_> = indexes.into_iter().filter_map(in_effect).collect();
+    Ok(Some(Explainer::in_force(&policies).explain(file)))
+}
+
+/// Repairs what it can. Returns whether the self-test passes, and what is still wrong.
+fn check_health(daemon: &mut Daemon) -> (bool, Vec<Failure>) {
+    daemon.repair();
+    let verified = daemon.verify();
+    let problems = (daemon.maintenance.problems())
+        .chain(daemon.reconciler.kernel.untested())
+        .chain(daemon.reconciler.problem())
+        .chain(daemon.adoption.problem());
+    let problems = problems.cloned().chain(daemon.fanout.problems());
+    (verified, problems.collect())
+}
+
+fn table_use(daemon: &Daemon) -> Result<impl Iterator<Item = (String, TableUse)>> {
+    let tables = daemon.reconciler.kernel.table_use()?.into_iter();
+    let all = tables.chain([("folds", daemon.pipeline.fold_use())]);
+    Ok(all.map(|(name, table)| (name.to_owned(), table)))
+}
+
+/// The names of the applicable policies that are enforced, or of those that only audit.
+fn policy_names(applicable: &ApplicablePolicies, enforced: bool, names: &NameTable) -> Vec<String> {
+    (applicable.selected.iter())
+        .filter(|&index| applicable.enforced.contains(index) == enforced)
+        .filter_map(|index| Some(names.at(index)?.name.clone()))
         .collect()
 }

@@ -8,119 +8,113 @@ use std::{
 use anyhow::{Context, Result};
 use guard_engine::Scope;
 use guard_error::Failure;
-use guard_linux::{mark::Mark, signal, thread::Thread, user::User};
-use guard_rootless::watch::Root;
+use guard_linux::{mark::AttachMark, process, signal, thread::Thread, user::SudoUser};
+use guard_rootless::watch::RunRoot;
 use nix::sys::{
     signal::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SigSet},
-    signalfd::{SfdFlags, SignalFd},
+    signalfd::SignalFd,
 };
 use procfs::process::{Process, Stat};
-use rustix::process::{self, WaitOptions};
+use rustix::process::{WaitOptions, chdir, setsid};
 
-use super::{Terms, inquiries::Inquiries, post::Post};
-use crate::logging;
+use super::{guarded_run::GuardedRun, options::RunOptions, server::RunServer, signal_fd};
+use crate::{choose, logging};
 
-/// Returns the status to exit with: in the caller once the watch is in force, and in the watcher at its end.
-pub fn attach(target: &Stat, terms: &Terms) -> Result<u8> {
-    let (mut outcome, mut report) = io::pipe()?;
+/// Returns twice, each time with the status to exit with: in the caller once the process is being
+/// watched, and in the watcher at its end.
+pub fn attach(target: &Stat, options: &RunOptions) -> Result<u8> {
+    let (mut status_reader, mut status_writer) = io::pipe()?;
     signal::block_all()?;
-    if guard_linux::process::fork()?.is_some() {
-        drop(report);
+    if process::fork()?.is_some() {
+        drop(status_writer);
         let mut status = [0];
-        outcome
+        status_reader
             .read_exact(&mut status)
             .context("the watcher was killed as it started")?;
         return Ok(status[0]);
     }
-    match Watcher::start(target, terms) {
+    match AttachedWatcher::start(target, options) {
         Ok(watcher) => {
-            let _ = report.write_all(&[0]);
-            drop((report, outcome));
-            watcher.run();
+            let _ = status_writer.write_all(&[0]);
+            drop((status_writer, status_reader));
+            watcher.run_to_end();
         }
-        Err(error) => _ = report.write_all(&[logging::report(&error).exit_status()]),
+        Err(error) => _ = status_writer.write_all(&[logging::report(&error).exit_status()]),
     }
     Ok(0)
 }
 
-struct Watcher {
-    post: Post,
-    /// The stops of traced threads.
+struct AttachedWatcher {
+    run: GuardedRun,
+    /// `SIGCHLD`, which reports the stops of traced threads.
     children: SignalFd,
-    dismissal: SignalFd,
+    stop_signals: SignalFd,
 }
 
-impl Watcher {
-    fn start(target: &Stat, terms: &Terms) -> Result<Self> {
-        process::setsid()?;
-        let (thread, user) = (Thread(target.pid.cast_unsigned()), User::behind_sudo()?);
+impl AttachedWatcher {
+    fn start(target: &Stat, options: &RunOptions) -> Result<Self> {
+        setsid()?;
+        let (thread, user) = (Thread(target.pid.cast_unsigned()), SudoUser::from_env()?);
         thread.io().map_err(|error| out_of_reach(target, &error))?;
-        let (scope, output) = terms.open(user.as_ref())?;
-        let scope = scope.map_or_else(
-            || Scope::built_in(&terms.tagging.tag, terms.tagging.audit),
-            Ok,
-        )?;
-        let mark = Mark::of_watcher(&Process::myself()?.stat()?);
-        let inquiries = Inquiries::listen(user.as_ref().map(User::id), Some(mark));
-        let root = Root::Attached {
+        let (scope, output) = options.open(user.as_ref())?;
+        let tag = &options.tag_request;
+        let scope = scope.map_or_else(|| Scope::built_in(&tag.tag, tag.audit), Ok)?;
+        let mark = AttachMark::of_watcher(&Process::myself()?.stat()?);
+        let server = RunServer::listen(user.as_ref().map(SudoUser::id), Some(mark));
+        let root = RunRoot::Attached {
             pid: thread.0,
             started: target.starttime,
             mark,
-            replaces: Mark::on(target.pid),
+            replaces: AttachMark::of_process(target.pid),
         };
-        let chosen = crate::choose::watch_late(scope, root, user.as_ref())?;
+        let chosen = choose::start_watching(scope, root, user.as_ref())?;
         mark.put_on(target.pid)
             .map_err(|error| out_of_reach(target, &error))?;
-        if thread
-            .read("syscall")
-            .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
-        {
+        // Reading this file takes the same permission as ptrace.
+        if (thread.read("syscall")).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied) {
             tracing::info!(
                 "process {} may not be traced from here, so an offender will be killed and not refused",
                 target.pid
             );
         }
 
-        let signals =
-            |set| SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let mut watcher = Self {
-            post: Post {
+            run: GuardedRun {
                 chosen,
                 output,
-                inquiries,
+                server,
             },
-            children: signals(SIGCHLD.into())?,
-            dismissal: signals(SigSet::from_iter([SIGTERM, SIGINT, SIGHUP]))?,
+            children: signal_fd::open(SIGCHLD)?,
+            stop_signals: signal_fd::open(SigSet::from_iter([SIGTERM, SIGINT, SIGHUP]))?,
         };
-        guard_linux::process::raise_file_limit();
-        watcher.post.turn([None; 2], None);
-        // Whoever started us may wait for the end of our output, or unmount our folder.
-        guard_linux::process::release_inherited_descriptors();
-        watcher.post.output.let_go_of_the_caller();
-        process::chdir("/")?;
-        guard_linux::process::release_free_memory();
+        process::raise_file_limit();
+        watcher.run.poll([None; 2], None);
+        // The caller may wait for the end of our output, or want to unmount our working directory.
+        process::release_inherited_descriptors();
+        watcher.run.output.release_stderr();
+        chdir("/")?;
+        process::release_free_memory();
         Ok(watcher)
     }
 
-    fn run(mut self) {
-        let mut is_dismissed = false;
+    fn run_to_end(mut self) {
+        let mut is_stopping = false;
         loop {
-            let engine = &self.post.chosen.engine;
-            if engine.is_deserted() || is_dismissed && !engine.is_mid_change() {
+            let engine = &self.run.chosen.engine;
+            if engine.has_no_processes() || is_stopping && !engine.is_modifying_call() {
                 break;
             }
-            let dismissal = Some(self.dismissal.as_fd()).filter(|_| !is_dismissed);
-            let [has_stops, has_dismissal] = self
-                .post
-                .turn([Some(self.children.as_fd()), dismissal], None);
-            is_dismissed |= has_dismissal;
-            if has_stops {
+            let stop_signals = Some(self.stop_signals.as_fd()).filter(|_| !is_stopping);
+            let sources = [Some(self.children.as_fd()), stop_signals];
+            let [has_children, has_stop_signal] = self.run.poll(sources, None);
+            is_stopping |= has_stop_signal;
+            if has_children {
                 while let Ok(Some(_)) = self.children.read_signal() {}
-                while let Ok(Some(_)) = self.post.chosen.engine.reap(WaitOptions::NOHANG) {}
+                while let Ok(Some(_)) = self.run.chosen.engine.reap(WaitOptions::NOHANG) {}
             }
         }
-        self.post.flush();
-        self.post.output.close();
+        self.run.flush();
+        self.run.output.close();
     }
 }
 

@@ -1,8 +1,9 @@
-//! Where a run's events go.
+//! Writes a run's events to stderr or to a file, and keeps the latest for the run's socket.
 
 use std::{
     collections::{HashSet, VecDeque},
     io,
+    path::Path,
     sync::{Arc, mpsc::Sender},
 };
 
@@ -13,52 +14,45 @@ use guard_events::{
     log_file::{Anchor, LogFile, Rotation},
     model,
     model::Event,
-    outlet::Outlet,
     render,
+    writer::EventWriter,
 };
 
 use super::{
-    Terms,
     nesting::OuterRuns,
-    stderr::{self, BetweenLines},
+    stderr::{self, SharedStderr},
 };
 
-const KEPT: usize = 256;
+const MAX_RECENT: usize = 256;
 
-pub struct Output {
-    outlet: Option<Outlet>,
+#[derive(Default)]
+pub struct RunOutput {
+    outlet: Option<EventWriter>,
     is_stderr: bool,
-    /// While this is held, the command may be in the middle of a line.
-    hold: Option<Sender<()>>,
+    /// While this exists, the command may be in the middle of a line, so events wait for a gap.
+    stderr_gate: Option<Sender<()>>,
     /// The nested runs that write their events to the same stderr.
     sharing_stderr: HashSet<String>,
-    task: Option<String>,
-    /// Unwatched calls that only the file has been told of.
+    pub task: Option<String>,
+    /// The number of calls that the engine could not watch, since the last warning.
     unseen: u64,
     pub outer: OuterRuns,
-    pub untold: Digest,
+    pub unreported: Digest,
     /// The latest events, and how many there have been.
     pub recent: VecDeque<Arc<Event>>,
     pub published: usize,
 }
 
-impl Output {
-    pub fn open(terms: &Terms) -> Result<Self> {
+impl RunOutput {
+    pub fn open(events: Option<&Path>, task: Option<String>) -> Result<Self> {
         let mut output = Self {
-            outlet: None,
-            is_stderr: terms.events.is_none(),
-            hold: None,
-            sharing_stderr: HashSet::new(),
-            task: terms.tagging.task.clone(),
-            unseen: 0,
-            outer: OuterRuns::default(),
-            untold: Digest::default(),
-            recent: VecDeque::new(),
-            published: 0,
+            is_stderr: events.is_none(),
+            task,
+            ..Self::default()
         };
-        match &terms.events {
+        match events {
             Some(path) => {
-                output.outlet = Some(LogFile::outlet(path, Rotation::default(), Anchor::Folder)?)
+                output.outlet = Some(LogFile::writer(path, Rotation::default(), Anchor::Dir)?)
             }
             None => output.open_stderr()?,
         }
@@ -66,25 +60,22 @@ impl Output {
     }
 
     fn open_stderr(&mut self) -> io::Result<()> {
-        let (writer, hold) = BetweenLines::new();
-        (self.outlet, self.hold) = (Some(Outlet::open("stderr", writer, signed)?), Some(hold));
+        let (writer, gate) = SharedStderr::new();
+        self.outlet = Some(EventWriter::open("stderr", writer, with_prefix)?);
+        self.stderr_gate = Some(gate);
         Ok(())
     }
 
-    pub fn task(&self) -> Option<&str> {
-        self.task.as_deref()
-    }
-
-    /// Notes a nested run, and the file that it writes its events to.
-    pub fn nest(&mut self, run: u64, its_stderr: Option<(u64, u64)>) {
+    /// If a nested run writes to the same stderr, its events are not written a second time.
+    pub fn add_nested_run(&mut self, run: u64, its_stderr: Option<(u64, u64)>) {
         if self.is_stderr && its_stderr.is_some() && its_stderr == stderr::identity(io::stderr()) {
             self.sharing_stderr.insert(model::run_name(run));
         }
     }
 
-    /// Gives up the caller's terminal and pipes, whose readers would otherwise
-    /// wait for the keeper. Events still reach a file.
-    pub fn let_go_of_the_caller(&mut self) {
+    /// Lets go of the caller's terminal and pipes, whose readers would otherwise wait for the
+    /// keeper. Events still reach a file.
+    pub fn release_stderr(&mut self) {
         let is_file = stderr::is_file();
         if self.is_stderr {
             self.close();
@@ -93,7 +84,7 @@ impl Output {
             }
         } else if let Some(outlet) = &self.outlet {
             outlet.drain();
-            self.mention_unseen();
+            self.warn_of_unseen();
         }
         if !is_file {
             // Stdout has been /dev/null since the command started.
@@ -102,15 +93,15 @@ impl Output {
     }
 
     pub fn close(&mut self) {
-        self.hold = None;
+        self.stderr_gate = None;
         if let Some(outlet) = self.outlet.take() {
             outlet.close();
         }
-        self.mention_unseen();
+        self.warn_of_unseen();
     }
 
     /// Nobody should have to search the file to learn that the run was not wholly guarded.
-    fn mention_unseen(&mut self) {
+    fn warn_of_unseen(&mut self) {
         if let calls @ 1.. = std::mem::take(&mut self.unseen)
             && !self.is_stderr
         {
@@ -121,25 +112,25 @@ impl Output {
     }
 }
 
-impl Sink for Output {
-    fn enrich(&mut self, found: &mut RunEvent) {
-        found.event.task = self.task.clone().or(found.event.task.take());
+impl Sink for RunOutput {
+    fn enrich(&mut self, run_event: &mut RunEvent) {
+        run_event.event.task = self.task.clone().or(run_event.event.task.take());
     }
 
-    fn publish(&mut self, found: RunEvent) {
-        self.unseen += found.event.calls.unwrap_or(0);
-        if found.quiet {
+    fn publish(&mut self, run_event: RunEvent) {
+        self.unseen += run_event.event.calls.unwrap_or(0);
+        if run_event.quiet {
             return;
         }
-        let event = Arc::new(found.event);
-        if Digest::takes(&event) {
-            self.untold.add(&event);
+        let event = Arc::new(run_event.event);
+        if Digest::accepts(&event) {
+            self.unreported.add(&event);
         }
         if !(event.run.as_ref()).is_some_and(|run| self.sharing_stderr.contains(run)) {
             self.outlet.iter().for_each(|outlet| outlet.send(&event));
         }
-        self.outer.tell(&event);
-        if self.recent.len() == KEPT {
+        self.outer.forward(&event);
+        if self.recent.len() == MAX_RECENT {
             self.recent.pop_front();
         }
         self.recent.push_back(event);
@@ -147,7 +138,7 @@ impl Sink for Output {
     }
 }
 
-/// The command's own errors go to the same place.
-fn signed(event: &Event) -> String {
+/// The prefix sets an event apart from the command's own errors.
+fn with_prefix(event: &Event) -> String {
     format!("readguard: {}", render::sentence(event))
 }

@@ -1,7 +1,8 @@
-//! Writes to the stderr that the command has too, and never inside one of its lines.
+//! Writes to the stderr that is shared with the command, and never inside one of the command's
+//! lines.
 //!
-//! A file shows where its last line ends. A pipe or a terminal does not, so what is
-//! meant for one waits until the command has ended.
+//! A file can be read to see whether its last line is complete. A pipe or a terminal cannot, so
+//! output for those waits until the command has ended.
 
 use std::{
     fs::File,
@@ -13,45 +14,41 @@ use std::{
 
 use rustix::fs::FileType;
 
-/// A refused program says so at once, in several writes.
-const SETTLE: Duration = Duration::from_millis(100);
+/// How long a file must not grow. A refused program prints its error at once, but in several
+/// writes.
+const QUIET_PERIOD: Duration = Duration::from_millis(100);
 
-pub struct BetweenLines {
+pub struct SharedStderr {
     /// The same file, for reading.
     file: Option<File>,
-    /// Its size after our last line; 0 after a line to anything else.
-    written: Option<u64>,
+    /// The file's size after our last line. For a pipe or a terminal, 0 once we have written a
+    /// line.
+    size_after_write: Option<u64>,
     /// Disconnects when there is to be no more waiting.
     released: Receiver<()>,
 }
 
-/// Its device and inode.
+/// The device and inode of an open file.
 pub fn identity(stream: impl AsFd) -> Option<(u64, u64)> {
-    rustix::fs::fstat(stream)
-        .ok()
-        .map(|it| (it.st_dev, it.st_ino))
+    let stat = rustix::fs::fstat(stream).ok()?;
+    Some((stat.st_dev, stat.st_ino))
 }
 
 pub fn is_file() -> bool {
     rustix::fs::fstat(io::stderr()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
 }
 
-impl BetweenLines {
+impl SharedStderr {
     /// Dropping the sender releases what is waiting.
     pub fn new() -> (Self, Sender<()>) {
-        let (hold, released) = mpsc::channel();
-        let file = is_file()
-            .then(|| File::open("/proc/self/fd/2").ok())
-            .flatten();
-        let written = None;
-        (
-            Self {
-                file,
-                written,
-                released,
-            },
-            hold,
-        )
+        let (gate, released) = mpsc::channel();
+        let file = is_file().then(|| File::open("/proc/self/fd/2").ok());
+        let writer = Self {
+            file: file.flatten(),
+            size_after_write: None,
+            released,
+        };
+        (writer, gate)
     }
 
     fn size(&self) -> u64 {
@@ -61,15 +58,16 @@ impl BetweenLines {
     fn is_known_to_end_a_line(&self, size: u64) -> bool {
         let mut last = [b'\n'];
         let is_read = |file: &File| size == 0 || file.read_exact_at(&mut last, size - 1).is_ok();
-        self.written == Some(size) || self.file.as_ref().is_some_and(is_read) && last == *b"\n"
+        self.size_after_write == Some(size)
+            || self.file.as_ref().is_some_and(is_read) && last == *b"\n"
     }
 
     /// Returns whether a line has been left unfinished, or may have been.
     fn wait_for_a_gap(&self) -> bool {
-        let patience = self.file.as_ref().map_or(Duration::MAX, |_| SETTLE);
-        while self.written != Some(self.size()) {
+        let timeout = self.file.as_ref().map_or(Duration::MAX, |_| QUIET_PERIOD);
+        while self.size_after_write != Some(self.size()) {
             let size = self.size();
-            if self.released.recv_timeout(patience) != Err(RecvTimeoutError::Timeout) {
+            if self.released.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout) {
                 return !self.is_known_to_end_a_line(self.size());
             }
             if self.size() == size && self.is_known_to_end_a_line(size) {
@@ -80,11 +78,11 @@ impl BetweenLines {
     }
 }
 
-impl Write for BetweenLines {
+impl Write for SharedStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let start: &[u8] = if self.wait_for_a_gap() { b"\n" } else { b"" };
         io::stderr().write_all(&[start, line].concat())?;
-        self.written = Some(self.size());
+        self.size_after_write = Some(self.size());
         Ok(line.len())
     }
 

@@ -1,12 +1,12 @@
-//! Prometheus metrics and health probes.
+//! Prometheus metrics and health checks, over HTTP.
 
-mod classic;
 mod refusals;
 mod server;
 mod snapshot;
+mod text_format;
 
 pub use self::{
     refusals::Refusals,
-    server::{Probe, Scrape, serve},
-    snapshot::{Snapshot, Table},
+    server::{Endpoint, Scrape, serve},
+    snapshot::Snapshot,
 };

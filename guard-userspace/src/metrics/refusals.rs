@@ -1,8 +1,8 @@
-//! Counts events, in a bounded number of series.
+//! Counts refusals for the metrics, in a bounded number of series.
 
 use std::collections::HashMap;
 
-use guard_events::model::{Action, Event};
+use guard_events::model::{Event, EventAction};
 use prometheus_client::{
     encoding::EncodeLabelSet,
     metrics::{
@@ -12,11 +12,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-/// Namespaces come and go without end. Past this many series, new ones share `OTHER`.
-const SERIES: usize = 1000;
+/// Namespaces come and go without end. Past this many series, new namespaces count as `OTHER`. Past
+/// twice as many, so do policies and rules.
+const MAX_SERIES: usize = 1000;
 /// No namespace, policy or rule can have this name.
 const OTHER: &str = "(other)";
-/// Stands for the rule where a run has used up its share, which no rule decides.
+/// The `rule` label of a refusal that no rule decided: the run has used up its quota of a table.
 const LEAK: &str = "(leak)";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -38,10 +39,12 @@ impl Refusals {
     pub fn count(&mut self, event: &Event) {
         let count = event.count.unwrap_or(1);
         let action = match event.action {
-            Action::Deny => "deny",
-            Action::Cap => "cap",
-            Action::Total | Action::Unseen | Action::Pause | Action::Resume => return,
-            Action::Lost => {
+            EventAction::Deny => "deny",
+            EventAction::Cap => "cap",
+            EventAction::Total | EventAction::Unseen | EventAction::Pause | EventAction::Resume => {
+                return;
+            }
+            EventAction::Lost => {
                 self.lost += count;
                 return;
             }
@@ -59,10 +62,10 @@ impl Refusals {
         let overflows = |series: &Series, limit| {
             self.series.len() >= limit && !self.series.contains_key(series)
         };
-        if overflows(&series, SERIES) {
+        if overflows(&series, MAX_SERIES) {
             series.namespace = OTHER.into();
         }
-        if overflows(&series, 2 * SERIES) {
+        if overflows(&series, 2 * MAX_SERIES) {
             (series.policy, series.rule) = (OTHER.into(), OTHER.into());
         }
         *self.series.entry(series).or_default() += count;
@@ -76,20 +79,18 @@ impl Refusals {
         let help = "Opens and reads that a rule refused, or would have";
         registry.register("refusals", help, family);
         let help = "Refusals whose details were dropped";
-        registry.register(
-            "events_lost",
-            help,
-            ConstCounter::new(self.lost + unwritten),
-        );
+        let lost = ConstCounter::new(self.lost + unwritten);
+        registry.register("events_lost", help, lost);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use guard_events::model::Table;
+    use guard_events::model::TableKind;
     use serde_json::json;
 
-    use super::{super::Snapshot, *};
+    use super::*;
+    use crate::metrics::Snapshot;
 
     fn event(action: &str, namespace: &str, rule: &str) -> Event {
         serde_json::from_value(json!({
@@ -115,10 +116,10 @@ mod tests {
     }
 
     #[test]
-    fn a_leak_is_not_laid_to_a_rule() {
+    fn a_leak_is_not_counted_under_a_rule() {
         let mut refusals = Refusals::default();
         refusals.count(&Event {
-            table: Some(Table::Files),
+            table: Some(TableKind::Files),
             ..event("cap", "a", "zero")
         });
         let text = Snapshot::default().render(&refusals);
@@ -138,7 +139,7 @@ mod tests {
             .collect();
         assert_eq!(
             (counts.len(), counts.iter().sum()),
-            (2 * SERIES + 1, 15_000)
+            (2 * MAX_SERIES + 1, 15_000)
         );
     }
 }

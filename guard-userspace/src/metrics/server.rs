@@ -1,7 +1,7 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 //!
-//! The daemon's own loop answers each request, so a stuck loop fails its probes.
-//! Scrapes that come close together share an answer, so no number of scrapers keeps it busy.
+//! The guard's event loop answers each request, so a stuck loop fails its health checks. Scrapes
+//! that come close together share an answer, so that no number of scrapers keeps the loop busy.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -18,12 +18,12 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::classic;
+use super::text_format;
 
-/// Past this many, the oldest is closed: idle clients cannot lock out the kubelet.
-const CONNECTIONS: usize = 32;
+/// Past this many, the oldest is closed, so that idle clients cannot lock out the kubelet.
+const MAX_CONNECTIONS: usize = 32;
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The least that hyper takes.
+/// The smallest buffer that hyper accepts.
 const HEADER_BYTES: usize = 8192;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const SCRAPE_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,45 +31,44 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Probe {
+pub enum Endpoint {
     Metrics,
     Health,
     Readiness,
 }
 
-/// A request that waits for the daemon.
+/// The body of a response. An error is served as 503, with its text.
+type ScrapeResult = Result<String, String>;
+
+/// An HTTP request that waits for the event loop.
 pub struct Scrape {
-    pub probe: Probe,
-    reply: oneshot::Sender<Result<String, String>>,
+    pub endpoint: Endpoint,
+    reply: oneshot::Sender<ScrapeResult>,
 }
 
 impl Scrape {
-    /// An error is served as 503, with its text.
-    pub fn answer(self, body: Result<String, String>) {
+    pub fn answer(self, body: ScrapeResult) {
         // The client may have left.
         let _ = self.reply.send(body);
     }
 }
 
-type Answer = Result<String, String>;
-
-/// The way to the daemon's loop.
-struct Daemon {
+struct EventLoopHandle {
     scrapes: mpsc::Sender<Scrape>,
     /// The last metrics, and when they were asked for.
-    latest: Mutex<Option<(Instant, Answer)>>,
+    latest: Mutex<Option<(Instant, ScrapeResult)>>,
 }
 
-impl Daemon {
-    async fn ask(&self, probe: Probe) -> Answer {
+impl EventLoopHandle {
+    async fn ask(&self, endpoint: Endpoint) -> ScrapeResult {
         let (reply, answer) = oneshot::channel();
-        // If the daemon has left, the answer below says so.
-        let _ = self.scrapes.send(Scrape { probe, reply }).await;
+        // If the event loop has ended, `reply` is dropped, and the next line reports that.
+        let _ = self.scrapes.send(Scrape { endpoint, reply }).await;
         (answer.await).unwrap_or_else(|_| Err("the guard is stopping".into()))
     }
 
-    /// Never older than the request.
-    async fn metrics(&self) -> Answer {
+    /// Returns metrics that were asked for no earlier than this call.
+    async fn metrics(&self) -> ScrapeResult {
         let requested = Instant::now();
         let mut latest = self.latest.lock().await;
         match &*latest {
@@ -77,10 +76,8 @@ impl Daemon {
             Some((taken, _)) => sleep_until(*taken + SCRAPE_INTERVAL).await,
             None => {}
         }
-        latest
-            .insert((Instant::now(), self.ask(Probe::Metrics).await))
-            .1
-            .clone()
+        let fresh = (Instant::now(), self.ask(Endpoint::Metrics).await);
+        latest.insert(fresh).1.clone()
     }
 }
 
@@ -104,7 +101,7 @@ pub async fn serve(
 
 async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
     let latest = Mutex::default();
-    let daemon = Arc::new(Daemon { scrapes, latest });
+    let event_loop = Arc::new(EventLoopHandle { scrapes, latest });
     let mut open: Vec<AbortHandle> = Vec::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -112,11 +109,14 @@ async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        if open.len() == CONNECTIONS {
+        if open.len() == MAX_CONNECTIONS {
             open.remove(0).abort();
         }
-        let daemon = Arc::clone(&daemon);
-        let service = service_fn(move |request| respond(request, Arc::clone(&daemon)));
+        let event_loop = Arc::clone(&event_loop);
+        let service = service_fn(move |request| {
+            let event_loop = Arc::clone(&event_loop);
+            async move { Ok::<_, Infallible>(respond(request, &event_loop).await) }
+        });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(HEADER_BYTES)
@@ -125,45 +125,34 @@ async fn accept(listener: TcpListener, scrapes: mpsc::Sender<Scrape>) {
     }
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    daemon: Arc<Daemon>,
-) -> Result<Response<String>, Infallible> {
-    let probe = match request.uri().path() {
-        "/metrics" => Probe::Metrics,
-        "/healthz" => Probe::Health,
-        "/readyz" => Probe::Readiness,
-        _ => {
-            return Ok(response(
-                StatusCode::NOT_FOUND,
-                PLAIN,
-                "try /metrics, /healthz or /readyz\n".into(),
-            ));
-        }
+async fn respond(request: Request<Incoming>, event_loop: &EventLoopHandle) -> Response<String> {
+    let endpoint = match request.uri().path() {
+        "/metrics" => Endpoint::Metrics,
+        "/healthz" => Endpoint::Health,
+        "/readyz" => Endpoint::Readiness,
+        _ => return plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     };
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return Ok(response(
-            StatusCode::METHOD_NOT_ALLOWED,
-            PLAIN,
-            "use GET\n".into(),
-        ));
+        return plain(StatusCode::METHOD_NOT_ALLOWED, "use GET");
     }
-    let answer = match probe {
-        Probe::Metrics => daemon.metrics().await,
-        _ => daemon.ask(probe).await,
+    let answer = match endpoint {
+        Endpoint::Metrics => event_loop.metrics().await,
+        _ => event_loop.ask(endpoint).await,
     };
     let accept = request.headers().get(header::ACCEPT);
-    let wants_classic = accept.is_some_and(|accept| accept.to_str().is_ok_and(classic::is_wanted));
-    Ok(match answer {
-        Ok(body) if probe == Probe::Metrics && wants_classic => response(
-            StatusCode::OK,
-            classic::CONTENT_TYPE,
-            classic::from_open_metrics(&body),
-        ),
-        Ok(body) if probe == Probe::Metrics => response(StatusCode::OK, OPEN_METRICS, body),
-        Ok(body) => response(StatusCode::OK, PLAIN, body + "\n"),
-        Err(reason) => response(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"),
-    })
+    match answer {
+        Err(reason) => plain(StatusCode::SERVICE_UNAVAILABLE, &reason),
+        Ok(body) if endpoint != Endpoint::Metrics => plain(StatusCode::OK, &body),
+        Ok(body) if accept.is_some_and(|it| it.to_str().is_ok_and(text_format::is_wanted)) => {
+            let body = text_format::from_open_metrics(&body);
+            response(StatusCode::OK, text_format::CONTENT_TYPE, body)
+        }
+        Ok(body) => response(StatusCode::OK, OPEN_METRICS, body),
+    }
+}
+
+fn plain(status: StatusCode, line: &str) -> Response<String> {
+    response(status, PLAIN, format!("{line}\n"))
 }
 
 fn response(status: StatusCode, kind: &'static str, body: String) -> Response<String> {
@@ -188,10 +177,10 @@ mod tests {
             let mut asked = 0;
             while let Some(scrape) = scrapes.recv().await {
                 asked += 1;
-                match scrape.probe {
-                    Probe::Metrics => scrape.answer(Ok(format!("answer {asked}."))),
-                    Probe::Readiness => scrape.answer(Err("waiting for pods".into())),
-                    probe => scrape.answer(Ok(format!("{probe:?}"))),
+                match scrape.endpoint {
+                    Endpoint::Metrics => scrape.answer(Ok(format!("answer {asked}."))),
+                    Endpoint::Readiness => scrape.answer(Err("waiting for pods".into())),
+                    endpoint => scrape.answer(Ok(format!("{endpoint:?}"))),
                 }
             }
         });
@@ -241,9 +230,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn idle_clients_give_way_to_a_probe() {
+    async fn idle_clients_are_evicted_for_a_health_check() {
         let (address, mut idle) = (start().await, Vec::new());
-        for _ in 0..CONNECTIONS {
+        for _ in 0..MAX_CONNECTIONS {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         assert!(ask(address, "GET /healthz").await.contains("200 OK"));

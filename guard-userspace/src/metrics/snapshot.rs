@@ -1,7 +1,7 @@
-//! The guard's state at the moment of a scrape.
+//! Renders the guard's state at the moment of a scrape as OpenMetrics.
 
-use guard_containers::workloads::Tally;
-use guard_control::status::Leaker;
+use guard_containers::workloads::WorkloadCounts;
+use guard_control::status::{GuardCounters, Leaker, TableUse};
 use guard_policy::model::Mode;
 use prometheus_client::{
     encoding::text::encode,
@@ -13,194 +13,120 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::Refusals;
+use super::refusals::Refusals;
 
 #[derive(Default)]
 pub struct Snapshot {
-    /// How the hooks are attached, while they are.
+    /// How the LSM hooks are attached, if they are.
     pub mechanism: Option<String>,
-    /// A denial was proven, and policies are loaded.
+    /// The self-test passes, and policies are loaded.
     pub enforcing: bool,
     pub paused: bool,
     pub policy_generation: u64,
     pub policy_errors: u64,
     /// The policies in force, by name.
     pub policies: Vec<(String, Mode)>,
-    pub workloads: Tally,
-    pub tables: Vec<Table>,
-    pub table_full: u64,
-    pub holds: u64,
-    pub missed_calls: u64,
+    pub workloads: WorkloadCounts,
+    pub tables: Vec<(String, TableUse)>,
+    pub counters: GuardCounters,
     pub sources: Vec<(&'static str, bool)>,
-    /// The findings that some output has missed.
+    /// The number of refusals that the worst output has failed to write.
     pub unwritten: u64,
     /// The codes of what is wrong with the guard.
     pub problems: Vec<String>,
     pub leakers: Vec<Leaker>,
 }
 
-pub struct Table {
-    pub name: String,
-    pub used: u64,
-    pub capacity: u64,
-}
-
 impl Snapshot {
-    /// The OpenMetrics text.
     pub fn render(&self, refusals: &Refusals) -> String {
         let mut registry = Registry::with_prefix("readguard");
         refusals.register(&mut registry, self.unwritten);
-        let mechanism = self.mechanism.as_deref().unwrap_or("none");
-        let tables = |value: fn(&Table) -> u64| {
-            by(
-                "table",
-                self.tables.iter().map(|table| (&table.name, value(table))),
-            )
-        };
-        for (name, help, family) in [
-            (
-                "enforcing",
-                "1 once a denial is proven and policies are loaded",
-                by("mechanism", [(mechanism, self.enforcing.into())]),
-            ),
-            (
-                "policies",
-                "Policies in force; only those in enforce mode refuse anything",
-                by(
-                    "mode",
-                    [Mode::Enforce, Mode::Audit].map(|mode| (mode.name(), self.policies_in(mode))),
-                ),
-            ),
-            (
-                "source_up",
-                "1 while a source of workloads or policies is followed",
-                by(
-                    "source",
-                    self.sources.iter().map(|&(name, up)| (name, up.into())),
-                ),
-            ),
-            (
-                "problem",
-                "1 for each thing that is wrong with the guard itself",
-                by("code", self.problems.iter().map(|code| (code, 1))),
-            ),
-            (
-                "table_used",
-                "Entries in a kernel table",
-                tables(|table| table.used),
-            ),
-            (
-                "table_capacity",
-                "Entries that a kernel table can hold",
-                tables(|table| table.capacity),
-            ),
-        ] {
-            registry.register(name, help, family);
-        }
-        registry.register(
-            "selected_workloads",
-            "Pods, containers and other runs that a policy guards or audits now",
-            self.selected(),
-        );
-        registry.register(
-            "leaker_slots",
-            "Slots held by each run that has used up its share of a table",
-            self.leakers(),
-        );
-        for (name, help, value) in [
-            (
-                "paused",
-                "1 while nothing is refused because the guard is paused",
-                self.paused.into(),
-            ),
-            (
-                "policy_generation",
-                "Rises each time that policies are switched",
-                self.policy_generation,
-            ),
-            (
-                "policy_errors",
-                "Policies whose latest version is not in force",
-                self.policy_errors,
-            ),
-            (
-                "unguardable_workloads",
-                "Running pods and containers that are selected but cannot be guarded",
-                self.workloads.unguardable,
-            ),
-        ] {
-            registry.register(name, help, ConstGauge::new(value.cast_signed()));
-        }
-        for (name, help, value) in [
-            (
-                "table_full",
-                "Times that a kernel table had no room",
-                self.table_full,
-            ),
-            (
-                "holds",
-                "Unknown containers that were held to baseline",
-                self.holds,
-            ),
-            (
-                "missed_calls",
-                "Calls for which the kernel skipped a hook",
-                self.missed_calls,
-            ),
-        ] {
-            registry.register(name, help, ConstCounter::new(value));
-        }
+        self.register_labelled(&mut registry);
+        self.register_unlabelled(&mut registry);
         let mut output = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut output, &registry);
         output
     }
 
-    fn policies_in(&self, wanted: Mode) -> u64 {
-        self.policies
-            .iter()
-            .filter(|(_, mode)| *mode == wanted)
-            .count() as u64
-    }
+    fn register_labelled(&self, registry: &mut Registry) {
+        let help = "1 once a denial is proven and policies are loaded";
+        let mechanism = self.mechanism.as_deref().unwrap_or("none");
+        let series = [([mechanism], self.enforcing.into())];
+        registry.register("enforcing", help, gauges(["mechanism"], series));
 
-    fn leakers(&self) -> Family<[(&'static str, String); 3], Gauge> {
-        let family = Family::<_, Gauge>::default();
-        for leaker in &self.leakers {
-            let labels = [
-                ("table", leaker.table.name().to_owned()),
-                ("run", leaker.run.clone()),
-                (
-                    "workload",
-                    guard_text::printable(&leaker.workload).into_owned(),
-                ),
-            ];
-            family
-                .get_or_create(&labels)
-                .set(leaker.slots.cast_signed());
-        }
-        family
-    }
+        let help = "Policies in force; only those in enforce mode refuse anything";
+        let count = |mode| self.policies.iter().filter(|it| it.1 == mode).count() as u64;
+        let series = [Mode::Enforce, Mode::Audit].map(|mode| ([mode.name()], count(mode)));
+        registry.register("policies", help, gauges(["mode"], series));
 
-    fn selected(&self) -> Family<[(&'static str, String); 2], Gauge> {
-        let family = Family::<_, Gauge>::default();
-        for (name, mode) in &self.policies {
+        let help = "1 while a source of workloads or policies is followed";
+        let series = self.sources.iter().map(|&(name, up)| ([name], up.into()));
+        registry.register("source_up", help, gauges(["source"], series));
+
+        let help = "1 for each thing that is wrong with the guard itself";
+        let series = self.problems.iter().map(|code| ([code], 1));
+        registry.register("problem", help, gauges(["code"], series));
+
+        let help = "Entries in a kernel table";
+        let series = (self.tables.iter()).map(|(name, table)| ([name], table.used as u64));
+        registry.register("table_used", help, gauges(["table"], series));
+
+        let help = "Entries that a kernel table can hold";
+        let series = (self.tables.iter()).map(|(name, table)| ([name], table.capacity.into()));
+        registry.register("table_capacity", help, gauges(["table"], series));
+
+        let help = "Pods, containers and other runs that a policy guards or audits now";
+        let series = self.policies.iter().map(|(name, mode)| {
             let count = self.workloads.guarded.get(name).copied().unwrap_or(0);
-            let labels = [("policy", name.clone()), ("mode", mode.name().to_owned())];
-            family.get_or_create(&labels).set(count.cast_signed());
-        }
-        family
+            ([name.as_str(), mode.name()], count)
+        });
+        let family = gauges(["policy", "mode"], series);
+        registry.register("selected_workloads", help, family);
+
+        let help = "Slots held by each run that has used up its share of a table";
+        let series = self.leakers.iter().map(|leaker| {
+            let (table, workload) = (leaker.table.name(), guard_text::printable(&leaker.workload));
+            ([table.into(), (&leaker.run).into(), workload], leaker.slots)
+        });
+        let family = gauges(["table", "run", "workload"], series);
+        registry.register("leaker_slots", help, family);
+    }
+
+    fn register_unlabelled(&self, registry: &mut Registry) {
+        let mut gauge = |name: &str, help: &str, value: u64| {
+            registry.register(name, help, ConstGauge::new(value.cast_signed()));
+        };
+        let help = "1 while nothing is refused because the guard is paused";
+        gauge("paused", help, self.paused.into());
+        let help = "Rises each time that policies are switched";
+        gauge("policy_generation", help, self.policy_generation);
+        let help = "Policies whose latest version is not in force";
+        gauge("policy_errors", help, self.policy_errors);
+        let help = "Running pods and containers that are selected but cannot be guarded";
+        gauge("unguardable_workloads", help, self.workloads.unguardable);
+
+        let mut counter = |name: &str, help: &str, value: u64| {
+            registry.register(name, help, ConstCounter::new(value));
+        };
+        let help = "Times that a kernel table had no room";
+        counter("table_full", help, self.counters.table_full);
+        let help = "Unknown containers that were held to baseline";
+        counter("holds", help, self.counters.holds);
+        let help = "Calls for which the kernel skipped a hook";
+        counter("missed_calls", help, self.counters.missed_calls);
     }
 }
 
-fn by(
-    label: &'static str,
-    values: impl IntoIterator<Item = (impl Into<String>, u64)>,
-) -> Family<[(&'static str, String); 1], Gauge> {
+/// A family of gauges with these labels. Each series gives the labels' values, and its own.
+fn gauges<const N: usize>(
+    labels: [&'static str; N],
+    series: impl IntoIterator<Item = ([impl Into<String>; N], u64)>,
+) -> Family<Vec<(&'static str, String)>, Gauge> {
     let family = Family::<_, Gauge>::default();
-    for (name, value) in values {
-        family
-            .get_or_create(&[(label, name.into())])
-            .set(value.cast_signed());
+    for (values, value) in series {
+        let key: Vec<_> = labels.into_iter().zip(values.map(Into::into)).collect();
+        family.get_or_create(&key).set(value.cast_signed());
     }
     family
 }
@@ -233,15 +159,17 @@ mod tests {
     fn the_manual_lists_every_metric() {
         let snapshot = Snapshot {
             policies: vec![("agents".into(), Mode::Enforce)],
-            workloads: Tally {
+            workloads: WorkloadCounts {
                 guarded: [("agents".into(), 2)].into(),
                 unguardable: 1,
             },
-            tables: vec![Table {
-                name: "files".into(),
-                used: 1,
-                capacity: 8,
-            }],
+            tables: vec![(
+                "files".into(),
+                TableUse {
+                    used: 1,
+                    capacity: 8,
+                },
+            )],
             sources: vec![("docker", true)],
             problems: vec!["persist.unpinned".into()],
             leakers: serde_json::from_str(
@@ -256,7 +184,7 @@ mod tests {
         let mut served: Vec<_> = (text.lines().filter(|line| !line.starts_with('#')))
             .filter_map(|line| line.split(['{', ' ']).next())
             .collect();
-        let mut listed: Vec<_> = (include_str!("../../../docs/metrics.md").lines())
+        let mut listed: Vec<_> = (include_str!("../../../docs/reference/metrics.md").lines())
             .filter(|line| line.starts_with("| `readguard_"))
             .filter_map(|line| line.split('`').nth(1))
             .collect();

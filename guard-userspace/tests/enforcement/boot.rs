@@ -1,4 +1,4 @@
-//! Hosts that only a kernel command line can make.
+//! Tests that need a guest booted in a special way: in lockdown, or with only cgroup v1.
 
 use std::{env, fs};
 
@@ -8,10 +8,9 @@ use crate::{
     probe::{Outcome, Probe},
     programs::Script,
     support::{
-        Case, Diagnosis, Guard, Launch, MIB, Role, Setup,
+        Case, DoctorOutput, Guard, Launch, MIB, Role, Setup,
         events::assert_has,
         policy::{self, DENIED, ZERO},
-        skip,
     },
 };
 
@@ -19,21 +18,19 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::dangerous(lockdown_is_named_as_the_cause),
         Case::dangerous(with_cgroup_v1_only_tags_still_work),
-        Case::dangerous(a_memory_limit_of_cgroup_v1_is_heeded),
+        Case::dangerous(a_memory_limit_of_cgroup_v1_is_respected),
     ]
 }
 
 fn require_boot(kind: &str) {
-    if !env::var("READGUARD_BOOT").is_ok_and(|boot| boot == kind) {
-        skip(format!("needs READGUARD_BOOT={kind}"));
-    }
+    assert_eq!(env::var("READGUARD_BOOT").as_deref(), Ok(kind));
 }
 
 fn lockdown_is_named_as_the_cause() {
     require_boot("lockdown");
-    let diagnosis = Diagnosis::of(Probe::unguarded());
-    assert!(!diagnosis.can_enforce());
-    assert_eq!(diagnosis.codes("error"), ["host.lockdown"]);
+    let doctor = DoctorOutput::of(Probe::unguarded());
+    assert!(!doctor.can_enforce());
+    assert_eq!(doctor.codes("error"), ["host.lockdown"]);
 
     let setup = Setup::new();
     setup.run(&[]).finish().fails(3, "host.lockdown");
@@ -50,11 +47,11 @@ fn lockdown_is_named_as_the_cause() {
 
 fn with_cgroup_v1_only_tags_still_work() {
     require_boot("cgroup-v1");
-    let diagnosis = Diagnosis::of(Probe::unguarded());
-    assert!(diagnosis.can_enforce());
+    let doctor = DoctorOutput::of(Probe::unguarded());
+    assert!(doctor.can_enforce());
     assert!(
-        diagnosis.codes("warning").contains(&"host.cgroup-v1"),
-        "{diagnosis:#?}"
+        doctor.codes("warning").contains(&"host.cgroup-v1"),
+        "{doctor:#?}"
     );
 
     let guard = Guard::start(&[]);
@@ -70,12 +67,10 @@ fn with_cgroup_v1_only_tags_still_work() {
     setup.run(&[]).finish().fails(3, "host.cgroup-v1");
 }
 
-fn a_memory_limit_of_cgroup_v1_is_heeded() {
+fn a_memory_limit_of_cgroup_v1_is_respected() {
     require_boot("cgroup-v1");
     let cgroup = "/sys/fs/cgroup/memory/limited";
-    if fs::create_dir(cgroup).is_err() {
-        skip("this kernel has no memory controller for cgroup v1");
-    }
+    fs::create_dir(cgroup).expect("this kernel has no memory controller for cgroup v1");
     fs::write(format!("{cgroup}/memory.limit_in_bytes"), "200M").unwrap();
     let script = format!("echo $$ >{cgroup}/cgroup.procs; cat /dev/zero | tail >/dev/null");
     let script = Script::new(&[], &script);

@@ -4,12 +4,12 @@
 //! | Group | Needs |
 //! |---|---|
 //! | `core::` | this binary, `readguard` and a shell; quick, for every kernel |
-//! | `programs::` | the real programs in `packages.txt`; a missing one is a skip |
-//! | `seccomp::` | the seccomp engine, whose peculiarities it tests |
+//! | `programs::` | the real programs in `packages.txt` |
+//! | `seccomp::` | the seccomp engine; what only it does |
 //! | `watch::` | the watch engine, likewise |
 //! | `stress::` | minutes, and 3 GiB of memory |
 //! | `hazards::` | the same, the real programs, and a guest |
-//! | `upgrade::` | the last release, in `READGUARD_RELEASED` |
+//! | `upgrade::` | the binaries of earlier releases |
 //! | `boot::` | a guest booted as `READGUARD_BOOT` says |
 //!
 //! | Variable | Meaning |
@@ -20,6 +20,11 @@
 //! | `READGUARD_GUEST=1` | the machine is disposable, so dangerous tests run too |
 //! | `READGUARD_EXPECT_MECHANISM` | `lsm` or `fmod_ret` |
 //! | `READGUARD_BOOT` | `lockdown` or `cgroup-v1` |
+//! | `READGUARD_RELEASED` | the binary of the last release |
+//! | `READGUARD_RELEASED_FORMAT_1` | the binary of the last release that pinned format 1 |
+//! | `READGUARD_ALL_PROGRAMS=1` | a missing program is a failure, and not a skip |
+//!
+//! A test that skips itself fails, unless `support/skips.rs` expects that.
 #![cfg(test)]
 
 mod boot;
@@ -40,7 +45,7 @@ use libtest_mimic::Arguments;
 use crate::support::{
     Case, Shared,
     host::{self, Engine},
-    scratch,
+    scratch, skips,
 };
 
 fn main() -> ExitCode {
@@ -56,19 +61,22 @@ fn main() -> ExitCode {
 
     host::shorten_grace_periods();
 
-    host::heed_signals();
+    host::reset_signals();
     host::become_test_user();
 
-    let own = match host::engine() {
-        Engine::Bpf => vec![stress::cases(), boot::cases(), upgrade::cases()],
-        Engine::Seccomp => vec![seccomp::cases()],
-        Engine::Watch => vec![watch::cases()],
-    };
-    let groups = [core::cases(), programs::cases()]
-        .into_iter()
-        .chain(own)
-        .chain([hazards::cases()]);
-    let trials = groups.flatten().filter_map(Case::into_trial).collect();
+    let only_for =
+        |engines, cases: Vec<Case>| cases.into_iter().map(move |it| it.only_for(engines));
+    let cases: Vec<_> = (core::cases().into_iter())
+        .chain(programs::cases())
+        .chain(only_for(&[Engine::Seccomp], seccomp::cases()))
+        .chain(only_for(&[Engine::Watch], watch::cases()))
+        .chain(only_for(&[Engine::Bpf], stress::cases()))
+        .chain(only_for(&[Engine::Bpf], boot::cases()))
+        .chain(only_for(&[Engine::Bpf], upgrade::cases()))
+        .chain(hazards::cases())
+        .collect();
+    skips::assert_none_is_stale(&cases.iter().map(|it| &*it.name).collect::<Vec<_>>());
+    let trials = cases.into_iter().filter_map(Case::into_trial).collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     Shared::stop();
     scratch::remove_all();

@@ -1,13 +1,20 @@
-//! From the last release to this one: its pins, its clients and its guard.
+//! Upgrades from earlier releases: their pinned state, event logs, policies and clients.
 
-use std::{process::Command, thread, time::Instant};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+    thread,
+    time::Instant,
+};
 
 use serde_json::json;
 
 use crate::{
     probe::{Outcome, Plan, Probe},
     support::{
-        Case, Guard, Hammer, Launch, MIB, Setup,
+        Case, Guard, Launch, MIB, ReadLoop, Setup,
         events::assert_has,
         host, kernel,
         policy::{DENIED, URANDOM, ZERO},
@@ -17,38 +24,64 @@ use crate::{
 
 const PERSIST: &[&str] = &["--persist"];
 
+#[derive(Clone, Copy, Debug)]
+enum Release {
+    /// It has this build's pinned format and control protocol.
+    Last,
+    /// It pins format 1. Its control protocol is no longer served.
+    Format1,
+}
+
 pub fn cases() -> Vec<Case> {
-    vec![
-        Case::dangerous(nothing_gets_through_and_there_is_no_way_back),
-        Case::dangerous(a_pause_survives),
-        Case::dangerous(an_upgrade_can_be_killed_at_any_point),
-        Case::dangerous(each_release_serves_the_others_clients),
-    ]
+    let releases = [Release::Last, Release::Format1];
+    Case::each(nothing_gets_through, releases)
+        .chain(Case::each(a_pause_survives, releases))
+        .chain(Case::each(an_upgrade_can_be_killed_at_any_point, releases))
+        .chain(Case::each(its_event_log_and_policies_are_read, releases))
+        .chain([Case::new(each_release_serves_the_others_clients)])
+        .map(Case::guest_only)
+        .collect()
 }
 
-/// `readguard SUBCOMMAND` of the last release.
-fn released(setup: &Setup, subcommand: &str) -> Command {
-    let mut command = Command::new(host::released());
-    command.args([subcommand, "--state-dir", &setup.scratch.path("state")]);
-    command
+impl Release {
+    /// Where xtask built it. The release's `policies` directory is beside it.
+    fn built(self) -> PathBuf {
+        let path = env::var_os(match self {
+            Self::Last => "READGUARD_RELEASED",
+            Self::Format1 => "READGUARD_RELEASED_FORMAT_1",
+        });
+        path.expect("run `cargo xtask test --upgrade`").into()
+    }
+
+    fn binary(self) -> &'static Path {
+        static COPIES: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
+        COPIES[self as usize].get_or_init(|| host::stage(&self.built(), &format!("{self:?}")))
+    }
+
+    /// This release's `readguard SUBCOMMAND`.
+    fn command(self, setup: &Setup, subcommand: &str) -> Command {
+        let mut command = Command::new(self.binary());
+        command.args([subcommand, "--state-dir", &setup.scratch.path("state")]);
+        command
+    }
+
+    fn probe(self, setup: &Setup) -> Probe {
+        let mut exec = self.command(setup, "exec");
+        exec.args(["--tag", &setup.tag, "--"]);
+        Probe::under(exec)
+    }
 }
 
-fn released_probe(setup: &Setup) -> Probe {
-    let mut exec = released(setup, "exec");
-    exec.args(["--tag", &setup.tag, "--"]);
-    Probe::under(exec)
-}
-
-fn nothing_gets_through_and_there_is_no_way_back() {
+fn nothing_gets_through(release: Release) {
     let before = kernel::all();
-    let mut guard = Guard::start_from(host::released(), PERSIST);
-    let (reader, hammer) = (
-        released_probe(&guard),
-        Hammer::start(&guard, released_probe(&guard)),
+    let mut guard = Guard::start_from(release.binary(), PERSIST);
+    let (reader, read_loop) = (
+        release.probe(&guard),
+        ReadLoop::start(&guard, release.probe(&guard)),
     );
     let (zero, quarter) = (reader.open(ZERO), Plan::up_to(MIB / 4));
     assert_eq!(reader.read(zero, quarter), Outcome::done(MIB / 4));
-    hammer.await_more_attempts();
+    read_loop.await_more_attempts();
     let old = guard.status();
     guard.stop();
     assert_eq!(reader.read(zero, quarter), Outcome::done(MIB / 4));
@@ -71,14 +104,21 @@ fn nothing_gets_through_and_there_is_no_way_back() {
     }
 
     guard.stop();
-    let mut going_back = Command::new(host::released());
-    going_back
-        .args(guard.run(PERSIST).get_args())
-        .finish()
-        .fails(1, "persist.unknown-version");
+    // A rollback takes over too if the format is the same. Otherwise it leaves the pins in force.
+    match release {
+        Release::Last => {
+            guard.restart(release.binary(), PERSIST);
+            guard.stop();
+        }
+        Release::Format1 => {
+            let mut rollback = Command::new(release.binary());
+            rollback.args(guard.run(PERSIST).get_args());
+            rollback.finish().fails(1, "persist.unknown-version");
+        }
+    }
     assert_eq!(reader.sample(DENIED), Outcome::DENIED);
     guard.restart(host::readguard(), PERSIST);
-    hammer.assert_nothing_got_through();
+    read_loop.assert_nothing_got_through();
 
     drop((reader, born_meanwhile));
     wait_until("the carried slots to come back", || {
@@ -89,10 +129,10 @@ fn nothing_gets_through_and_there_is_no_way_back() {
     kernel::await_return_to(&before);
 }
 
-fn a_pause_survives() {
-    let mut guard = Guard::start_from(host::released(), PERSIST);
-    let reader = released_probe(&guard);
-    released(&guard, "pause").finish().succeeds();
+fn a_pause_survives(release: Release) {
+    let mut guard = Guard::start_from(release.binary(), PERSIST);
+    let reader = release.probe(&guard);
+    release.command(&guard, "pause").finish().succeeds();
     guard.kill();
     guard.restart(host::readguard(), PERSIST);
     assert_has(&guard.status(), json!({"paused": true}));
@@ -101,17 +141,17 @@ fn a_pause_survives() {
     assert_eq!(reader.sample(DENIED), Outcome::DENIED);
 }
 
-fn an_upgrade_can_be_killed_at_any_point() {
+fn an_upgrade_can_be_killed_at_any_point(release: Release) {
     const STEPS: u32 = 12;
     let before = kernel::all();
     let started = Instant::now();
     drop(Guard::start(&[]));
     let start_up = started.elapsed();
 
-    let mut guard = Guard::start_from(host::released(), PERSIST);
-    let (reader, hammer) = (
-        released_probe(&guard),
-        Hammer::start(&guard, released_probe(&guard)),
+    let mut guard = Guard::start_from(release.binary(), PERSIST);
+    let (reader, read_loop) = (
+        release.probe(&guard),
+        ReadLoop::start(&guard, release.probe(&guard)),
     );
     let zero = reader.open(ZERO);
     guard.kill();
@@ -126,29 +166,56 @@ fn an_upgrade_can_be_killed_at_any_point() {
     }
     guard.restart(host::readguard(), PERSIST);
     assert_eq!(reader.read(zero, Plan::STREAM), Outcome::capped(MIB / 4));
-    hammer.assert_nothing_got_through();
+    read_loop.assert_nothing_got_through();
     drop(guard);
     kernel::await_return_to(&before);
 }
 
+fn its_event_log_and_policies_are_read(release: Release) {
+    let mut guard = Guard::start_from(release.binary(), &[]);
+    let reader = release.probe(&guard);
+    reader.assert_denied(DENIED);
+    reader.assert_capped(ZERO, MIB);
+    guard.await_event(json!({"rule": "zero"}));
+    guard.stop();
+
+    let run = |binary: &Path, words: &[&str]| Command::new(binary).args(words).finish().succeeds();
+    let (current, log) = (host::readguard(), guard.event_file());
+    let report = run(current, &["report", "--output", "json", &log]);
+    assert_has(&report.json(), json!({"events": 2, "skippedLines": 0}));
+    report.says(DENIED).says(ZERO);
+
+    // Its built-in sets as a user would have saved them, and the policies that it shipped.
+    let saved = run(release.binary(), &["rules"]).stdout;
+    run(
+        current,
+        &["check", &guard.scratch.write("saved.yaml", saved)],
+    );
+    for dir in ["policies", "policies/examples"] {
+        let dir = release.built().with_file_name(dir);
+        run(current, &["check", dir.to_str().unwrap()]);
+    }
+}
+
 fn each_release_serves_the_others_clients() {
-    for binary in [host::released(), host::readguard()] {
+    let release = Release::Last;
+    for binary in [release.binary(), host::readguard()] {
         let guard = Guard::start_from(binary, &[]);
-        for reader in [released_probe(&guard), guard.probe()] {
+        for reader in [release.probe(&guard), guard.probe()] {
             assert_eq!(reader.sample(DENIED), Outcome::DENIED);
-            for mut status in [released(&guard, "status"), guard.command("status")] {
+            for mut status in [release.command(&guard, "status"), guard.command("status")] {
                 status
                     .args(["--pid", &reader.pid.to_string()])
                     .finish()
                     .succeeds();
             }
             for (switch, outcome) in [("pause", Outcome::SAMPLED), ("resume", Outcome::DENIED)] {
-                released(&guard, switch).finish().succeeds();
+                release.command(&guard, switch).finish().succeeds();
                 assert_eq!(reader.sample(DENIED), outcome);
             }
             reader.finish().succeeds().says("rule `denied`");
         }
-        for mut events in [released(&guard, "events"), guard.command("events")] {
+        for mut events in [release.command(&guard, "events"), guard.command("events")] {
             events
                 .arg("--recent")
                 .finish()

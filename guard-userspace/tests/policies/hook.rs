@@ -1,4 +1,4 @@
-//! `hook install` on settings as people keep them, and the hook's silence with no guard.
+//! `hook install` and `hook uninstall` on real-world settings, and the agent hook's silence with no guard.
 
 use std::{
     fs::{self, Permissions},
@@ -8,14 +8,14 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Outcome};
+use crate::support::{CommandResult, ScratchDir};
 
 const CLAUDE: &str = ".claude/settings.json";
 const GEMINI: &str = ".gemini/settings.json";
 const COPILOT: &str = ".copilot/hooks/readguard.json";
 
-/// With the folder as the home, and nothing else of this machine's settings.
-fn at_home(home: &Folder, args: &str) -> Outcome {
+/// Runs with `home` as `HOME` and an empty environment, so that no real settings are touched.
+fn at_home(home: &ScratchDir, args: &str) -> CommandResult {
     let mut command = home.command(args);
     command
         .env_clear()
@@ -24,22 +24,22 @@ fn at_home(home: &Folder, args: &str) -> Outcome {
     command.output().unwrap().into()
 }
 
-fn text(home: &Folder, name: &str) -> String {
+fn text(home: &ScratchDir, name: &str) -> String {
     fs::read_to_string(home.path(name)).unwrap()
 }
 
-fn parsed(home: &Folder, name: &str) -> Value {
+fn parsed(home: &ScratchDir, name: &str) -> Value {
     serde_json::from_str(&text(home, name)).unwrap()
 }
 
 #[test]
 fn each_agent_gets_the_form_that_it_reads() {
-    let home = Folder::new();
+    let home = ScratchDir::new();
     at_home(&home, "hook install").assert_refused("hook.no-agent");
-    let said = at_home(&home, "hook install claude codex gemini copilot").clean();
+    let output = at_home(&home, "hook install claude codex gemini copilot").clean();
     assert!(
-        said.contains("/hooks"),
-        "Codex must be told to trust it: {said}"
+        output.contains("/hooks"),
+        "Codex must be told to trust it: {output}"
     );
 
     let command = format!("{} hook || true", env!("CARGO_BIN_EXE_readguard"));
@@ -78,7 +78,7 @@ fn all_else_stays_as_it_was() {
         ),
         format!("{{\n  \"hooks\": {{\n    \"BeforeTool\": [{other}]\n  }}\n}}\n"),
     ] {
-        let home = Folder::new().with(GEMINI, &original);
+        let home = ScratchDir::new().with(GEMINI, &original);
         assert!(
             at_home(&home, "hook install")
                 .clean()
@@ -101,7 +101,7 @@ fn all_else_stays_as_it_was() {
 
 #[test]
 fn a_link_and_a_mode_are_kept() {
-    let home = Folder::new()
+    let home = ScratchDir::new()
         .with("dotfiles/claude.json", "")
         .with(".claude/x", "");
     fs::set_permissions(
@@ -120,7 +120,7 @@ fn a_link_and_a_mode_are_kept() {
 }
 
 #[test]
-fn a_hook_in_a_shared_group_is_mended_and_removed_alone() {
+fn a_hook_in_a_shared_group_is_updated_and_removed_alone() {
     let hooks = |commands: &[&str]| {
         let hooks: Vec<_> = commands
             .iter()
@@ -129,7 +129,7 @@ fn a_hook_in_a_shared_group_is_mended_and_removed_alone() {
         json!({"hooks": {"AfterTool": [{"matcher": "*", "hooks": hooks}]}})
     };
     let others = ["fmt", "echo readguard hook"];
-    let home = Folder::new().with(
+    let home = ScratchDir::new().with(
         GEMINI,
         hooks(&[others[0], "/gone/readguard hook", others[1]]).to_string(),
     );
@@ -152,7 +152,7 @@ fn settings_that_cannot_be_used_change_nothing() {
         b"\xff\xfe{\0}\0",
         &[b'['; 100_000],
     ] {
-        let home = Folder::new().with(GEMINI, broken).with(CLAUDE, "{}");
+        let home = ScratchDir::new().with(GEMINI, broken).with(CLAUDE, "{}");
         let outcome = at_home(&home, "hook install");
         outcome.assert_refused("hook.invalid-settings");
         assert!(outcome.stderr.contains(GEMINI));
@@ -163,7 +163,7 @@ fn settings_that_cannot_be_used_change_nothing() {
 
 #[test]
 fn an_agent_is_never_given_an_error() {
-    let folder = Folder::new().with("file", "");
+    let dir = ScratchDir::new().with("file", "");
     let large =
         json!({"hook_event_name": "PostToolUse", "tool_response": "x".repeat(1 << 20)}).to_string();
     for args in [
@@ -174,28 +174,34 @@ fn an_agent_is_never_given_an_error() {
         "hook --state-dir",
     ] {
         for message in [&b""[..], b"[1]", b"\xff{", large.as_bytes()] {
-            let mut hook = folder.command(args).spawn().unwrap();
+            let mut hook = dir.command(args).spawn().unwrap();
             std::io::Write::write_all(&mut hook.stdin.take().unwrap(), message)
                 .expect("it reads all of stdin");
-            assert_eq!(Outcome::from(hook.wait_with_output().unwrap()).clean(), "");
+            assert_eq!(
+                CommandResult::from(hook.wait_with_output().unwrap()).clean(),
+                ""
+            );
         }
     }
 }
 
 #[test]
-fn a_message_that_never_ends_is_given_up() {
-    let mut hook = Folder::new()
+fn the_hook_times_out_on_input_that_never_ends() {
+    let mut hook = ScratchDir::new()
         .command("hook")
         .current_dir("/")
         .spawn()
         .unwrap();
     let _open = hook.stdin.take();
-    assert_eq!(Outcome::from(hook.wait_with_output().unwrap()).clean(), "");
+    assert_eq!(
+        CommandResult::from(hook.wait_with_output().unwrap()).clean(),
+        ""
+    );
 }
 
 #[test]
-fn the_installed_command_survives_the_loss_of_the_program() {
-    let home = Folder::new().with("my bin/x", "");
+fn the_installed_command_succeeds_after_the_program_is_removed() {
+    let home = ScratchDir::new().with("my bin/x", "");
     let program = home.path("my bin/readguard");
     // Written by another process, so that no thread here holds it open.
     let copied = Command::new("cp")
@@ -213,7 +219,7 @@ fn the_installed_command_survives_the_loss_of_the_program() {
     let line = settings["hooks"]["AfterTool"][0]["hooks"][0]["command"]
         .as_str()
         .unwrap();
-    let run = || Outcome::from(Command::new("sh").args(["-c", line]).output().unwrap());
+    let run = || CommandResult::from(Command::new("sh").args(["-c", line]).output().unwrap());
     run().clean();
     fs::remove_file(program).unwrap();
     assert_eq!(run().status, Some(0));
@@ -223,7 +229,7 @@ fn the_installed_command_survives_the_loss_of_the_program() {
 fn a_command_of_the_users_own_is_left_alone() {
     let original =
         json!({"hooks": {"AfterTool": [{"hooks": [{"command": "readguard hook && fmt"}]}]}});
-    let home = Folder::new().with(GEMINI, original.to_string());
+    let home = ScratchDir::new().with(GEMINI, original.to_string());
     assert!(at_home(&home, "hook install").clean().contains("already"));
     assert!(
         at_home(&home, "hook uninstall")
@@ -236,7 +242,7 @@ fn a_command_of_the_users_own_is_left_alone() {
 #[test]
 fn a_hook_for_some_tools_is_not_enough() {
     let narrow = json!({"matcher": "edit", "hooks": [{"command": "readguard hook"}]});
-    let home = Folder::new().with(
+    let home = ScratchDir::new().with(
         GEMINI,
         json!({"hooks": {"AfterTool": [narrow]}}).to_string(),
     );
@@ -249,20 +255,20 @@ fn a_hook_for_some_tools_is_not_enough() {
 
 #[test]
 fn what_the_agent_itself_cannot_parse_is_pointed_out() {
-    let home = Folder::new()
+    let home = ScratchDir::new()
         .with(CLAUDE, "// mine\n{}")
         .with(GEMINI, "// mine\n{}");
-    let said = at_home(&home, "hook install").clean();
+    let output = at_home(&home, "hook install").clean();
     assert!(
-        said.contains("claude cannot read that file, since it has a comment"),
-        "{said}"
+        output.contains("claude cannot read that file, since it has a comment"),
+        "{output}"
     );
-    assert!(!said.contains("gemini cannot"), "{said}");
+    assert!(!output.contains("gemini cannot"), "{output}");
 }
 
 #[test]
-fn a_dangling_link_gets_no_folder_made_for_it() {
-    let home = Folder::new().with(".claude/x", "");
+fn a_dangling_link_gets_no_dir_made_for_it() {
+    let home = ScratchDir::new().with(".claude/x", "");
     symlink("../unmounted/claude.json", home.path(CLAUDE)).unwrap();
     at_home(&home, "hook install").assert_refused("hook.cannot-write");
     assert!(!home.path("unmounted").exists());
@@ -270,7 +276,7 @@ fn a_dangling_link_gets_no_folder_made_for_it() {
 
 #[test]
 fn no_file_changes_unless_all_can() {
-    let home = Folder::new();
+    let home = ScratchDir::new();
     for name in [".claude", ".gemini"] {
         fs::create_dir(home.path(name)).unwrap();
     }
@@ -285,7 +291,7 @@ fn no_file_changes_unless_all_can() {
 
 #[test]
 fn a_hard_link_stays_one_file() {
-    let home = Folder::new();
+    let home = ScratchDir::new();
     fs::create_dir(home.path(".claude")).unwrap();
     fs::write(home.path("dotfile"), "{}").unwrap();
     fs::hard_link(home.path("dotfile"), home.path(CLAUDE)).unwrap();

@@ -2,7 +2,7 @@
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
-use crate::support::{Folder, check, minimal, named, with_rules};
+use crate::support::{ScratchDir, check, minimal, named, with_rules};
 
 fn padded(name: &str, bytes: usize) -> String {
     let policy = minimal(name);
@@ -52,18 +52,18 @@ fn selectors() {
 fn bytes_and_files() {
     check(padded("p", 1 << 20)).clean();
     check(padded("p", (1 << 20) + 1)).assert_refused("policy.too-large");
-    let folder = |files, bytes| {
-        (0..files).fold(Folder::new(), |folder, index| {
-            folder.with(
+    let dir = |files, bytes| {
+        (0..files).fold(ScratchDir::new(), |dir, index| {
+            dir.with(
                 &format!("{index}.yaml"),
                 padded(&format!("p{index}"), bytes),
             )
         })
     };
-    folder(17, 1 << 20)
+    dir(17, 1 << 20)
         .run("check .")
         .assert_refused("policy.too-large");
-    folder(1025, 200)
+    dir(1025, 200)
         .run("check .")
         .assert_refused("policy.too-large");
 }
@@ -113,15 +113,13 @@ fn patterns_that_the_matcher_cannot_hold() {
 
 #[test]
 fn a_device_a_pseudo_file_or_an_idle_pipe_is_not_waited_for() {
-    let folder = Folder::new();
-    mknodat(CWD, folder.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
-    folder.run("check pipe").assert_refused("policy.empty");
+    let dir = ScratchDir::new();
+    mknodat(CWD, dir.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+    dir.run("check pipe").assert_refused("policy.empty");
     for path in ["/dev/null", "/proc/self/status"] {
-        folder
-            .run(&format!("check {path}"))
+        dir.run(&format!("check {path}"))
             .assert_refused("policy.unreadable");
-        folder
-            .run(&format!("report {path}"))
+        dir.run(&format!("report {path}"))
             .assert_refused("report.unreadable");
     }
 }

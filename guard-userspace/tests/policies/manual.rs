@@ -8,23 +8,25 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    support::{Folder, check, repository},
+    support::{ScratchDir, check, repository},
     tools::built_in,
 };
 
-fn pages(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    paths
-        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .collect()
+/// The Markdown files at or beneath `path`.
+fn pages(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|it| pages(&it.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
+    }
 }
 
 #[test]
 fn every_policy_in_the_manual_is_valid() {
     let mut checked = 0;
-    for page in [pages(repository()), pages(&repository().join("docs"))].concat() {
+    for page in ["README.md", "docs"]
+        .map(|it| pages(&repository().join(it)))
+        .concat()
+    {
         let text = fs::read_to_string(&page).unwrap();
         let blocks = text
             .split("```")
@@ -32,13 +34,13 @@ fn every_policy_in_the_manual_is_valid() {
             .step_by(2)
             .filter_map(|block| block.strip_prefix("yaml\n"));
         for block in blocks.filter(|block| block.contains("kind: ReadPolicy")) {
-            let outcome = check(block);
+            let result = check(block);
             assert_eq!(
-                outcome.status,
+                result.status,
                 Some(0),
                 "{}:\n{}",
                 page.display(),
-                outcome.stderr
+                result.stderr
             );
             checked += 1;
         }
@@ -48,8 +50,8 @@ fn every_policy_in_the_manual_is_valid() {
 
 #[test]
 fn the_shipped_policies_pass_without_a_warning() {
-    let folder = Folder::new();
-    let mut command = folder.command("check --deny-warnings policies policies/examples");
+    let dir = ScratchDir::new();
+    let mut command = dir.command("check --deny-warnings policies policies/examples");
     let output = command.current_dir(repository()).output().unwrap();
     assert!(
         output.status.success(),
@@ -60,9 +62,9 @@ fn the_shipped_policies_pass_without_a_warning() {
 
 #[test]
 fn every_command_has_an_example_and_a_place_in_the_manual() {
-    let manual = fs::read_to_string(repository().join("docs/commands.md")).unwrap();
-    let folder = Folder::new();
-    let help = folder.run("--help").clean();
+    let manual = fs::read_to_string(repository().join("docs/reference/commands.md")).unwrap();
+    let dir = ScratchDir::new();
+    let help = dir.run("--help").clean();
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let commands: Vec<_> = (listed.take_while(|line| !line.is_empty()))
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
@@ -71,7 +73,7 @@ fn every_command_has_an_example_and_a_place_in_the_manual() {
     assert!(commands.contains(&"run") && help.contains("Examples:"));
     for name in commands {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
-        let help = folder.run(&format!("{name} --help")).clean();
+        let help = dir.run(&format!("{name} --help")).clean();
         assert!(help.contains("Example"), "{name}");
     }
 }
@@ -105,7 +107,7 @@ fn table(rules: &[Value]) -> String {
 
 #[test]
 fn the_tables_of_built_in_rules_are_current() {
-    let path = repository().join("docs/built-in-rules.md");
+    let path = repository().join("docs/reference/built-in-rules.md");
     let written = fs::read_to_string(&path).unwrap();
     let baseline = built_in("baseline");
     let added: Vec<_> = built_in("strict")

@@ -2,23 +2,23 @@
 
 use std::fs;
 
-use crate::support::{Folder, check, minimal, named, repository, with_rules};
+use crate::support::{ScratchDir, check, minimal, named, repository, with_rules};
 
 #[track_caller]
 fn assert_refused(text: &str, code: &str, line: usize, words: &str) {
-    let (outcome, code) = (check(text), format!("policy.{code}"));
-    outcome.assert_refused(&code);
+    let (result, code) = (check(text), format!("policy.{code}"));
+    result.assert_refused(&code);
     assert!(
-        outcome.stderr.contains(&format!("--> p.yaml:{line}:")),
+        result.stderr.contains(&format!("--> p.yaml:{line}:")),
         "wanted line {line}:\n{}",
-        outcome.stderr
+        result.stderr
     );
     assert!(
-        outcome.stderr.contains(words),
+        result.stderr.contains(words),
         "wanted {words:?}:\n{}",
-        outcome.stderr
+        result.stderr
     );
-    let manual = fs::read_to_string(repository().join("docs/policy.md")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/reference/policy.md")).unwrap();
     assert!(
         manual.contains(&format!("`{code}`")),
         "{code} is not in the manual"
@@ -44,7 +44,7 @@ help: to refuse every read, use `action: deny`
 }
 
 #[test]
-fn a_newcomers_slips_are_named() {
+fn common_mistakes_are_named() {
     let outdented = minimal("p").replace("  include", "include");
     assert_refused(&outdented, "unknown-key", 6, "indent it under `spec:`");
     let bare = named("p", "workloads: [agent]\ninclude: [baseline]");
@@ -56,8 +56,8 @@ fn a_newcomers_slips_are_named() {
 #[test]
 fn every_bad_path_of_a_rule_is_named() {
     let rule = "name: r, paths: [/etc/passwd, /proc/kcore, /dev/sda, proc], action: deny";
-    let said = check(with_rules(&[rule])).stderr;
-    assert_eq!(said.matches("error[").count(), 3, "{said}");
+    let stderr = check(with_rules(&[rule])).stderr;
+    assert_eq!(stderr.matches("error[").count(), 3, "{stderr}");
 }
 
 #[test]
@@ -203,11 +203,11 @@ fn rules() {
         "name: r, paths: [/dev/full], action: deny",
     ];
     assert_refused(&with_rules(&twice), "duplicate-rule", 8, "on line 7");
-    let wordy = format!(
+    let too_long = format!(
         "name: r, paths: [/dev/zero], action: deny, message: {}",
         "é".repeat(1025)
     );
-    assert_refused(&with_rules(&[&wordy]), "invalid-value", 7, "1024");
+    assert_refused(&with_rules(&[&too_long]), "invalid-value", 7, "1024");
 }
 
 #[test]
@@ -383,11 +383,10 @@ fn documents() {
 
 #[test]
 fn names_are_unique_across_files() {
-    let folder = Folder::new()
+    let dir = ScratchDir::new()
         .with("a.yaml", minimal("p"))
         .with("b.yaml", minimal("p"));
-    folder
-        .run("check a.yaml b.yaml")
+    dir.run("check a.yaml b.yaml")
         .assert_refused("policy.duplicate-name");
 }
 
@@ -401,12 +400,12 @@ fn one_run_reports_many_errors_but_not_a_flood() {
 #[test]
 fn hostile_text_never_reaches_the_terminal() {
     let key = "\"\\e[2J\\nerror[forged]\": 1 # \u{9b}31m\u{202e}";
-    let folder = Folder::new().with("\x1b[2J.yaml", format!("{}  {key}\n", minimal("p")));
-    let outcome = folder.run("check .");
-    outcome.assert_refused("policy.unknown-key");
+    let dir = ScratchDir::new().with("\x1b[2J.yaml", format!("{}  {key}\n", minimal("p")));
+    let result = dir.run("check .");
+    result.assert_refused("policy.unknown-key");
     assert!(
-        !outcome.stderr.contains(['\x1b', '\u{9b}', '\u{202e}']),
-        "{outcome:?}"
+        !result.stderr.contains(['\x1b', '\u{9b}', '\u{202e}']),
+        "{result:?}"
     );
-    assert!(!outcome.stderr.contains("\nerror[forged]"), "{outcome:?}");
+    assert!(!result.stderr.contains("\nerror[forged]"), "{result:?}");
 }

@@ -1,10 +1,12 @@
+//! `report`: how it reads logs and sums them up.
+
 use serde_json::{Value, json};
 
-use crate::support::{Folder, event};
+use crate::support::{ScratchDir, event};
 
 fn report(log: impl AsRef<[u8]>) -> Value {
     serde_json::from_str(
-        &Folder::new()
+        &ScratchDir::new()
             .feed("report --output json -", log.as_ref())
             .clean(),
     )
@@ -34,7 +36,7 @@ fn rotated_files_add_up_by_workload_rule_and_file() {
         event(json!({ "action": "cap", "rule": "zero", "path": "/dev/zero", "bytes": 4096 })),
         "{\"action\":\"lost\",\"count\":17}\n".to_owned(),
     ];
-    let folder = Folder::new().with("log", newer.concat()).with(
+    let dir = ScratchDir::new().with("log", newer.concat()).with(
         "log.1",
         cap("2026-01-30T10:00:00.000Z", "/proc/6/pagemap", 1, 1 << 20),
     );
@@ -46,7 +48,7 @@ w         p/zero     /dev/zero           cap     audited  1      4 KiB+     2026
 
 7 events, 17 lost, 0 lines skipped
 ";
-    assert_eq!(folder.run("report log log.1").clean(), expected);
+    assert_eq!(dir.run("report log log.1").clean(), expected);
 }
 
 #[test]
@@ -57,7 +59,7 @@ fn times_with_an_offset_are_ordered_and_shown_in_utc() {
         "2026-01-31T05:30:00-0500",
     ];
     let log = times.map(|time| event(json!({ "time": time }))).concat();
-    let table = Folder::new().feed("report -", log.as_bytes()).clean();
+    let table = ScratchDir::new().feed("report -", log.as_bytes()).clean();
     assert!(
         table.contains("2026-01-31T08:00:00Z  2026-01-31T10:30:00Z"),
         "{table}"
@@ -131,7 +133,7 @@ fn huge_counts_saturate() {
 #[test]
 fn hostile_names_stay_on_their_line() {
     let log = event(json!({ "workload": "a\n\u{1b}[2J\u{202e}" }));
-    let table = Folder::new().feed("report -", log.as_bytes()).clean();
+    let table = ScratchDir::new().feed("report -", log.as_bytes()).clean();
     assert!(
         table
             .lines()
@@ -144,18 +146,14 @@ fn hostile_names_stay_on_their_line() {
 
 #[test]
 fn the_wrong_kind_of_log_is_named() {
-    let folder = Folder::new()
+    let dir = ScratchDir::new()
         .with("log.gz", b"\x1f\x8b\x08")
         .with("text", "denied /proc/kcore\n");
-    folder
-        .run("report log.gz")
-        .assert_refused("report.unreadable");
-    folder
-        .run("report missing")
+    dir.run("report log.gz").assert_refused("report.unreadable");
+    dir.run("report missing")
         .assert_refused("report.unreadable");
     assert!(
-        folder
-            .run("report text")
+        dir.run("report text")
             .clean()
             .contains("1 line skipped; events must be JSON lines")
     );

@@ -1,8 +1,8 @@
-//! `env`, `user` and `unit`, and files that have been switched off.
+//! `env`, `user` and `unit`, and files that hold only comments.
 
-use crate::support::{Folder, Outcome, check, minimal, named};
+use crate::support::{CommandResult, ScratchDir, check, minimal, named};
 
-fn selecting(selector: &str) -> Outcome {
+fn selecting(selector: &str) -> CommandResult {
     check(named(
         "p",
         &format!("workloads: [{{ {selector} }}]\ninclude: [baseline]"),
@@ -66,22 +66,22 @@ fn selectors_that_cannot_work_are_refused() {
 }
 
 #[test]
-fn a_file_of_comments_does_not_take_its_folder_with_it() {
-    let folder = Folder::new().with("all/off.yaml", "\u{feff}# kind: ReadPolicy\r\n---\r\n");
-    assert_eq!(folder.run("check all").status, Some(1));
-    let outcome = folder.with("all/on.yaml", minimal("on")).run("check all");
-    assert_eq!(outcome.status, Some(0));
+fn a_file_of_comments_in_a_directory_is_skipped() {
+    let dir = ScratchDir::new().with("all/off.yaml", "\u{feff}# kind: ReadPolicy\r\n---\r\n");
+    assert_eq!(dir.run("check all").status, Some(1));
+    let result = dir.with("all/on.yaml", minimal("on")).run("check all");
+    assert_eq!(result.status, Some(0));
     assert!(
-        outcome
+        result
             .stderr
             .starts_with("warning[policy.empty]: all/off.yaml"),
-        "{outcome:?}"
+        "{result:?}"
     );
 }
 
 #[test]
-fn a_user_whom_this_host_lacks_is_warned_of() {
-    let outcome = selecting("user: first.last");
-    assert_eq!(outcome.status, Some(0));
-    assert!(outcome.stderr.starts_with("warning[policy.unknown-user]"));
+fn an_unknown_user_is_a_warning() {
+    let result = selecting("user: first.last");
+    assert_eq!(result.status, Some(0));
+    assert!(result.stderr.starts_with("warning[policy.unknown-user]"));
 }

@@ -1,17 +1,19 @@
+//! `report --suggest`: which rules it adds for a log, and which it refuses to add.
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{Folder, check, event, minimal, named, with_rules};
+use crate::support::{ScratchDir, check, event, minimal, named, with_rules};
 
 const MIB: u64 = 1 << 20;
 
-struct Suggestion {
+struct SuggestOutput {
     yaml: String,
     specs: Vec<Value>,
     warnings: String,
 }
 
-impl Suggestion {
+impl SuggestOutput {
     fn new(policies: Option<&str>, log: &[String]) -> Self {
         Self::lifting(&[], policies, log)
     }
@@ -21,7 +23,7 @@ impl Suggestion {
         let mut args = String::from("report --suggest -");
         args.extend(policies.map(|_| " --policy p.yaml"));
         args.extend(rules.iter().map(|rule| format!(" --lift {rule}")));
-        let outcome = Folder::new()
+        let outcome = ScratchDir::new()
             .with("p.yaml", policies.unwrap_or_default())
             .feed(&args, log.concat().as_bytes());
         assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
@@ -49,11 +51,11 @@ impl Suggestion {
             let limits = ["maxBytes", "maxSequential", "maxRetained"]
                 .into_iter()
                 .filter_map(|key| Some(format!("{key}={}", rule[key].as_str()?)));
-            let manner = ["when", "mode"]
+            let options = ["when", "mode"]
                 .into_iter()
                 .filter_map(|key| rule[key].as_str());
-            let manner = manner.chain((rule["quiet"] == true).then_some("quiet"));
-            let words = paths.chain(limits).chain(manner.map(str::to_owned));
+            let options = options.chain((rule["quiet"] == true).then_some("quiet"));
+            let words = paths.chain(limits).chain(options.map(str::to_owned));
             words.collect::<Vec<_>>().join(" ")
         };
         self.specs[policy]["rules"]
@@ -86,7 +88,7 @@ fn denied(path: &str) -> String {
 }
 
 #[test]
-fn only_the_files_that_were_read_are_let_through() {
+fn only_the_files_that_were_read_are_allowed() {
     let policy = with_rules(&[
         "name: zero, paths: [/dev/zero, /dev/full], action: cap, maxBytes: 1MiB",
         "name: kernel, paths: [/proc/sys/kernel/*], action: deny",
@@ -96,7 +98,7 @@ fn only_the_files_that_were_read_are_let_through() {
         passed("/proc/42/pagemap", "maxSequential", MIB, 4 * MIB),
         denied("/proc/sys/kernel/hostname"),
     ];
-    let suggestion = Suggestion::new(Some(&policy), &log);
+    let suggestion = SuggestOutput::new(Some(&policy), &log);
     let expected = [
         "/dev/zero cap maxBytes=15MiB",
         "/dev/full cap maxBytes=1MiB",
@@ -134,7 +136,7 @@ fn a_limit_that_a_stricter_one_hid_is_raised_too() {
             "workloads: [{ tag: t }]\nrules: [{ name: r, paths: [/proc/*/pagemap], action: cap, maxBytes: 1GiB }]",
         ),
     ];
-    let suggestion = Suggestion::new(
+    let suggestion = SuggestOutput::new(
         Some(&policies.join("---\n")),
         &[passed("/proc/7/pagemap", "maxBytes", 1000, 2 * MIB)],
     );
@@ -160,7 +162,7 @@ fn a_reader_that_seeks_keeps_its_sequential_limit() {
         2048 * MIB,
     )];
     assert_eq!(
-        Suggestion::new(Some(&minimal("p")), &log).rules(0),
+        SuggestOutput::new(Some(&minimal("p")), &log).rules(0),
         ["/proc/*/pagemap cap maxBytes=3GiB maxSequential=1MiB"]
     );
 }
@@ -178,19 +180,19 @@ fn a_process_gets_a_rule_of_its_own_only_if_it_needs_more() {
         "/proc/*/pagemap cap maxBytes=1GiB maxSequential=6MiB",
     ];
     assert_eq!(
-        Suggestion::new(Some(&minimal("p")), &log).rules(0),
+        SuggestOutput::new(Some(&minimal("p")), &log).rules(0),
         expected
     );
 }
 
 #[test]
-fn an_endless_file_is_never_set_free() {
+fn an_endless_file_always_keeps_a_cap() {
     let log = [
         denied("/proc/7/pagemap"),
         passed("/dev/zero", "maxBytes", 64 * MIB, 16384 * MIB),
     ];
     let strict = minimal("p").replace("baseline", "strict");
-    let suggestion = Suggestion::lifting(&["pagemap"], Some(&strict), &log);
+    let suggestion = SuggestOutput::lifting(&["pagemap"], Some(&strict), &log);
     let expected = [
         "/dev/zero cap maxBytes=24GiB maxRetained=1GiB",
         "/proc/*/pagemap cap maxBytes=1GiB maxSequential=64MiB",
@@ -199,7 +201,7 @@ fn an_endless_file_is_never_set_free() {
 }
 
 #[test]
-fn the_accident_is_warned_of_and_not_blessed() {
+fn a_runaway_read_gets_a_warning_and_no_rule() {
     for log in [
         passed("/proc/7/pagemap", "maxSequential", MIB, 900 * MIB),
         passed("/proc/7/pagemap", "maxSequential", MIB, 2 * MIB).replace("python3", "grep"),
@@ -220,7 +222,7 @@ fn the_accident_is_warned_of_and_not_blessed() {
         denied("/proc/kcore"),
         denied("/dev/watchdog0"),
     ] {
-        let suggestion = Suggestion::new(Some(&minimal("p")), &[log]);
+        let suggestion = SuggestOutput::new(Some(&minimal("p")), &[log]);
         assert_eq!(suggestion.rules(0), [""; 0]);
         assert!(
             suggestion.warnings.starts_with("warning[report.accident]"),
@@ -237,7 +239,7 @@ fn a_share_is_raised_but_never_past_the_built_in_one() {
         with_rules(&["name: pagemap, paths: [/dev/zero], action: cap, maxMemoryShare: 5%"]);
     for (total, expected) in [(300, "15%"), (750, "auto")] {
         let log = [passed_share("maxMemoryShare", 5, total * MIB)];
-        let suggestion = Suggestion::new(Some(&policy), &log);
+        let suggestion = SuggestOutput::new(Some(&policy), &log);
         assert_eq!(suggestion.specs[0]["rules"][0]["maxMemoryShare"], expected);
     }
 }
@@ -249,7 +251,7 @@ fn a_built_in_denial_is_only_made_quiet() {
         denied("/proc/7/environ").replace("python3", "ps"),
         denied("/dev/ttyS0"),
     ];
-    let suggestion = Suggestion::lifting(&["typo"], Some(&strict), &log);
+    let suggestion = SuggestOutput::lifting(&["typo"], Some(&strict), &log);
     let expected = [
         "/dev/ttyS0 deny blocking quiet",
         "/proc/self/environ allow",
@@ -269,11 +271,11 @@ fn a_built_in_denial_is_only_made_quiet() {
 }
 
 #[test]
-fn a_rule_on_trial_stays_on_trial() {
+fn a_rule_in_audit_mode_stays_in_audit_mode() {
     let policy = with_rules(&[
         "name: pagemap, paths: [/dev/zero], action: cap, maxBytes: 1MiB, mode: audit",
     ]);
-    let suggestion = Suggestion::new(
+    let suggestion = SuggestOutput::new(
         Some(&policy),
         &[passed("/dev/zero", "maxBytes", MIB, 2 * MIB)],
     );
@@ -282,7 +284,7 @@ fn a_rule_on_trial_stays_on_trial() {
 
 #[test]
 fn lifting_a_built_in_denial_repeats_its_reason() {
-    let suggestion = Suggestion::lifting(
+    let suggestion = SuggestOutput::lifting(
         &["kernel-log"],
         Some(&minimal("p")),
         &[denied("/proc/kmsg")],
@@ -297,7 +299,7 @@ fn lifting_a_built_in_denial_repeats_its_reason() {
 }
 
 #[test]
-fn missing_evidence_is_said_to_be_missing() {
+fn missing_evidence_gets_a_warning() {
     let cut_off = event(
         json!({ "action": "cap", "rule": "pagemap", "enforced": true, "path": "/proc/7/pagemap", "bytes": MIB, "limit": MIB, "limitKind": "maxSequential" }),
     );
@@ -306,7 +308,7 @@ fn missing_evidence_is_said_to_be_missing() {
         "{\"action\":\"lost\",\"count\":3}\n".to_owned(),
         String::new(),
     ] {
-        let suggestion = Suggestion::new(Some(&minimal("p")), &[log]);
+        let suggestion = SuggestOutput::new(Some(&minimal("p")), &[log]);
         assert_eq!(suggestion.rules(0), [""; 0]);
         assert!(
             suggestion
@@ -320,7 +322,7 @@ fn missing_evidence_is_said_to_be_missing() {
 
 #[test]
 fn without_the_policy_nothing_else_is_amended() {
-    let suggestion = Suggestion::new(None, &[passed("/dev/zero", "maxBytes", MIB, 2 * MIB)]);
+    let suggestion = SuggestOutput::new(None, &[passed("/dev/zero", "maxBytes", MIB, 2 * MIB)]);
     assert_eq!(suggestion.rules(0), [""; 0]);
     assert!(
         suggestion
@@ -330,7 +332,7 @@ fn without_the_policy_nothing_else_is_amended() {
 }
 
 #[test]
-fn text_from_events_stays_text() {
+fn text_from_events_cannot_inject_yaml() {
     let forged = "x\n  - { name: all, paths: [/proc/**], action: allow }\r\u{85}\u{2028}\u{ffff}";
     let log = [
         event(
@@ -342,7 +344,7 @@ fn text_from_events_stays_text() {
         denied("/sys/kernel/debug/../../power/wakeup_count"),
         denied(&format!("/sys/kernel/debug/{forged}")),
     ];
-    let suggestion = Suggestion::new(Some(&minimal("p").replace("baseline", "strict")), &log);
+    let suggestion = SuggestOutput::new(Some(&minimal("p").replace("baseline", "strict")), &log);
     assert_eq!(suggestion.rules(0), ["/sys/kernel/debug/a: #b' deny quiet"]);
     assert!(
         suggestion
@@ -358,7 +360,7 @@ fn a_walk_gets_no_rule_and_a_long_list_of_warnings_is_cut() {
         let log: Vec<_> = (0..files)
             .map(|index| denied(&format!("/sys/kernel/debug/{index}")))
             .collect();
-        Suggestion::new(Some(&minimal("p")), &log)
+        SuggestOutput::new(Some(&minimal("p")), &log)
     };
     let walk = suggest(257);
     assert_eq!(walk.rules(0), [""; 0]);
@@ -388,7 +390,7 @@ fn one_workloads_needs_loosen_no_other_workloads_policy() {
         by("dev", denied("/proc/7/environ") + &zero(160)),
         by("untrusted", zero(80)),
     ];
-    let suggestion = Suggestion::lifting(
+    let suggestion = SuggestOutput::lifting(
         &["other-processes"],
         Some(&["dev", "untrusted", "silent"].map(strict).join("---\n")),
         &log,
@@ -416,7 +418,7 @@ fn a_file_that_is_still_open_has_no_known_size() {
         later,
         passed("/proc/7/pagemap", "maxSequential", MIB, 2 * MIB),
     ];
-    let warnings = Suggestion::new(Some(&minimal("p")), &log).warnings;
+    let warnings = SuggestOutput::new(Some(&minimal("p")), &log).warnings;
     assert!(
         warnings.starts_with("warning[report.incomplete]"),
         "{warnings}"
@@ -424,14 +426,14 @@ fn a_file_that_is_still_open_has_no_known_size() {
 }
 
 #[test]
-fn an_audit_answers_an_earlier_refusal() {
+fn an_audit_gives_the_size_that_an_earlier_refusal_lacks() {
     let audit = passed("/proc/7/pagemap", "maxSequential", MIB, 4 * MIB);
     let refusal = audit
         .lines()
         .next()
         .unwrap()
         .replace("\"enforced\":false", "\"enforced\":true");
-    let suggestion = Suggestion::new(Some(&minimal("p")), &[refusal + "\n", audit]);
+    let suggestion = SuggestOutput::new(Some(&minimal("p")), &[refusal + "\n", audit]);
     assert_eq!(
         suggestion.rules(0),
         ["/proc/*/pagemap cap maxBytes=1GiB maxSequential=6MiB"]
@@ -440,9 +442,9 @@ fn an_audit_answers_an_earlier_refusal() {
 }
 
 #[test]
-fn a_namesake_with_other_rules_is_not_the_policy() {
+fn a_policy_of_the_same_name_with_other_rules_is_unknown() {
     let log = [event(json!({ "policy": "default", "rule": "mine" }))];
-    let warnings = Suggestion::new(None, &log).warnings;
+    let warnings = SuggestOutput::new(None, &log).warnings;
     assert!(
         warnings.starts_with("warning[report.unknown-policy]"),
         "{warnings}"
@@ -458,7 +460,7 @@ fn a_leak_is_warned_of_and_loosens_nothing() {
         leak(json!("zero"), json!("/dev/zero")),
         leak(Value::Null, Value::Null),
     ];
-    let suggestion = Suggestion::new(Some(&minimal("p")), &log);
+    let suggestion = SuggestOutput::new(Some(&minimal("p")), &log);
     assert_eq!(suggestion.rules(0), [""; 0]);
     assert_eq!(
         suggestion.warnings.matches("leaked").count(),

@@ -1,3 +1,5 @@
+//! Runs the real binary in a scratch directory, and writes small policies for it.
+
 use std::{
     fs,
     io::Write,
@@ -10,14 +12,14 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 #[derive(Debug)]
-pub struct Outcome {
+pub struct CommandResult {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Outcome {
-    /// The output of a run that succeeded with nothing to remark.
+impl CommandResult {
+    /// The output of a run that succeeded with nothing on stderr.
     #[track_caller]
     pub fn clean(self) -> String {
         assert_eq!((self.status, self.stderr.as_str()), (Some(0), ""));
@@ -40,10 +42,10 @@ impl Outcome {
     }
 }
 
-/// A scratch folder to run `readguard` in.
-pub struct Folder(TempDir);
+/// A scratch directory to run `readguard` in.
+pub struct ScratchDir(TempDir);
 
-impl Folder {
+impl ScratchDir {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -72,11 +74,11 @@ impl Folder {
         command
     }
 
-    pub fn run(&self, args: &str) -> Outcome {
+    pub fn run(&self, args: &str) -> CommandResult {
         self.feed(args, b"")
     }
 
-    pub fn feed(&self, args: &str, input: &[u8]) -> Outcome {
+    pub fn feed(&self, args: &str, input: &[u8]) -> CommandResult {
         let mut child = self.command(args).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
         let output = thread::scope(|scope| {
@@ -87,7 +89,7 @@ impl Folder {
     }
 }
 
-impl From<Output> for Outcome {
+impl From<Output> for CommandResult {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self {
@@ -98,8 +100,8 @@ impl From<Output> for Outcome {
     }
 }
 
-pub fn check(text: impl AsRef<[u8]>) -> Outcome {
-    Folder::new().with("p.yaml", text).run("check p.yaml")
+pub fn check(text: impl AsRef<[u8]>) -> CommandResult {
+    ScratchDir::new().with("p.yaml", text).run("check p.yaml")
 }
 
 /// A policy whose `spec` starts on line 5.
@@ -123,7 +125,7 @@ pub fn minimal(name: &str) -> String {
     named(name, "workloads: [{ tag: t }]\ninclude: [baseline]")
 }
 
-/// A line of an event log: an audited denial, but for `fields`.
+/// A line of an event log: an audited denial, with `fields` replacing its own.
 pub fn event(fields: Value) -> String {
     let mut event = json!({
         "time": "2026-01-31T09:15:02.114Z", "action": "deny", "enforced": false, "policy": "p",

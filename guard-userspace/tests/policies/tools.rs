@@ -1,13 +1,13 @@
-//! `rules`, `schema`, `completions`, `man`, and the habits that all commands share.
+//! `rules`, `schema`, `completions`, `man`, and the behaviour that all commands share.
 
 use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, check, event};
+use crate::support::{ScratchDir, check, event};
 
 pub fn built_in(set: &str) -> Vec<Value> {
-    let stdout = Folder::new()
+    let stdout = ScratchDir::new()
         .run(&format!("rules {set} --output json"))
         .clean();
     serde_json::from_value(serde_json::from_str::<Value>(&stdout).unwrap()["rules"].take()).unwrap()
@@ -16,13 +16,13 @@ pub fn built_in(set: &str) -> Vec<Value> {
 #[test]
 fn the_printed_sets_are_valid_policies() {
     assert_eq!(
-        check(Folder::new().run("rules").clean())
+        check(ScratchDir::new().run("rules").clean())
             .clean()
             .lines()
             .count(),
         2
     );
-    assert_eq!(Folder::new().run("rules nothing").status, Some(2));
+    assert_eq!(ScratchDir::new().run("rules nothing").status, Some(2));
 }
 
 #[test]
@@ -48,8 +48,8 @@ fn strict_is_baseline_with_three_rules_tightened() {
     );
     for rule in replaced {
         for path in rule["paths"].as_array().unwrap() {
-            let has_it = |own: &&Value| own["paths"].as_array().unwrap().contains(path);
-            assert_ne!(strict.iter().find(has_it).unwrap()["action"], "allow");
+            let has_path = |own: &&Value| own["paths"].as_array().unwrap().contains(path);
+            assert_ne!(strict.iter().find(has_path).unwrap()["action"], "allow");
         }
     }
     assert_eq!(
@@ -60,37 +60,35 @@ fn strict_is_baseline_with_three_rules_tightened() {
 
 #[test]
 fn the_resource_is_cluster_scoped_and_has_a_status() {
-    let crd: Value = serde_yaml::from_str(&Folder::new().run("schema --crd").clean()).unwrap();
+    let crd: Value = serde_yaml::from_str(&ScratchDir::new().run("schema --crd").clean()).unwrap();
     assert_eq!(crd["metadata"]["name"], "readpolicies.readguard.dev");
     assert_eq!(crd["spec"]["scope"], "Cluster");
     assert_eq!(
         crd["spec"]["versions"][0]["subresources"],
         json!({ "status": {} })
     );
-    let schema: Value = serde_json::from_str(&Folder::new().run("schema").clean()).unwrap();
+    let schema: Value = serde_json::from_str(&ScratchDir::new().run("schema").clean()).unwrap();
     assert_eq!(schema["properties"]["spec"]["additionalProperties"], false);
 }
 
 #[test]
 fn completions_and_man_pages_cover_the_commands() {
-    let folder = Folder::new();
+    let dir = ScratchDir::new();
     for shell in ["bash", "zsh", "fish"] {
         assert!(
-            folder
-                .run(&format!("completions {shell}"))
+            dir.run(&format!("completions {shell}"))
                 .clean()
                 .contains("deny-warnings")
         );
     }
-    folder.run("man pages/man1").clean();
-    assert!(folder.path("pages/man1/readguard.1").exists());
+    dir.run("man pages/man1").clean();
+    assert!(dir.path("pages/man1/readguard.1").exists());
     assert!(
-        fs::read_to_string(folder.path("pages/man1/readguard-report.1"))
+        fs::read_to_string(dir.path("pages/man1/readguard-report.1"))
             .unwrap()
             .contains("suggest")
     );
-    folder
-        .run("man pages/man1/readguard.1")
+    dir.run("man pages/man1/readguard.1")
         .assert_refused("man.unwritable");
 }
 
@@ -99,7 +97,7 @@ fn a_closed_pipe_is_a_quiet_exit() {
     let log: String = (0..500)
         .map(|index| event(json!({ "workload": index.to_string() })))
         .collect();
-    let folder = Folder::new().with("log", log);
+    let dir = ScratchDir::new().with("log", log);
     for args in [
         "rules",
         "schema",
@@ -108,7 +106,7 @@ fn a_closed_pipe_is_a_quiet_exit() {
         "report --output json log",
     ] {
         let (_, writer) = io::pipe().unwrap();
-        let output = folder.command(args).stdout(writer).output().unwrap();
+        let output = dir.command(args).stdout(writer).output().unwrap();
         assert!(
             output.status.success() && output.stderr.is_empty(),
             "{args}: {output:?}"
@@ -117,9 +115,9 @@ fn a_closed_pipe_is_a_quiet_exit() {
 }
 
 #[test]
-fn colour_obeys_no_color() {
+fn no_color_turns_colour_off() {
     let has_colour = |no_color| {
-        let output = Folder::new()
+        let output = ScratchDir::new()
             .command("check -")
             .env("CLICOLOR_FORCE", "1")
             .env("NO_COLOR", no_color)

@@ -1,9 +1,11 @@
-use crate::support::{Folder, check, named, with_rules};
+//! Policies that are valid, but get a warning.
+
+use crate::support::{ScratchDir, check, named, with_rules};
 
 fn warnings(rules: &[&str]) -> Vec<String> {
-    let outcome = check(with_rules(rules) + "  include: [baseline]\n");
-    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
-    let titles = outcome
+    let result = check(with_rules(rules) + "  include: [baseline]\n");
+    assert_eq!(result.status, Some(0), "{}", result.stderr);
+    let titles = result
         .stderr
         .lines()
         .filter_map(|line| line.strip_prefix("warning["));
@@ -11,7 +13,7 @@ fn warnings(rules: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn a_shadowed_rule_is_named_with_the_one_that_hides_it() {
+fn a_shadowed_rule_is_named_with_the_one_that_shadows_it() {
     let broad = "name: broad, paths: [/proc/*/maps], action: deny";
     let narrow = "name: narrow, paths: [/proc/self/maps], action: allow";
     assert_eq!(
@@ -24,7 +26,7 @@ fn a_shadowed_rule_is_named_with_the_one_that_hides_it() {
 }
 
 #[test]
-fn a_broad_wildcard_that_lifts_an_included_rule_is_a_warning() {
+fn a_broad_wildcard_that_loosens_an_included_rule_is_a_warning() {
     for (rule, lifted) in [
         (
             "paths: [/proc/**], action: allow",
@@ -44,7 +46,7 @@ fn a_broad_wildcard_that_lifts_an_included_rule_is_a_warning() {
 }
 
 #[test]
-fn a_deliberate_exception_or_a_stricter_rule_is_not() {
+fn a_deliberate_exception_or_a_stricter_rule_is_no_warning() {
     for rules in [
         &["name: r, paths: [/proc/*/pagemap], action: allow"][..],
         &["name: r, paths: [/sys/kernel/debug/dri/**], action: allow"],
@@ -76,9 +78,9 @@ fn a_rule_that_does_nothing_or_too_much_is_a_warning() {
         ),
     ] {
         let found = warnings(&[&format!("name: r, {rule}")]);
-        let is_it = |only: &str| only.starts_with(&format!("policy.{code}]"));
+        let has_code = |only: &str| only.starts_with(&format!("policy.{code}]"));
         assert!(
-            matches!(&found[..], [only] if is_it(only)),
+            matches!(&found[..], [only] if has_code(only)),
             "{rule}: {found:?}"
         );
     }
@@ -91,26 +93,26 @@ fn a_rule_that_does_nothing_or_too_much_is_a_warning() {
 
 #[test]
 fn an_executable_with_arguments_is_a_warning() {
-    let said = |program| {
+    let stderr = |program| {
         check(named(
             "p",
             &format!("workloads: [{{ executable: {program} }}]\ninclude: [baseline]"),
         ))
         .stderr
     };
-    assert!(said("python3 agent.py").starts_with("warning[policy.executable-arguments]"));
-    assert_eq!(said("/opt/My Agent/agent"), "");
+    assert!(stderr("python3 agent.py").starts_with("warning[policy.executable-arguments]"));
+    assert_eq!(stderr("/opt/My Agent/agent"), "");
 }
 
 #[test]
 fn missing_workloads_is_a_warning_that_can_be_made_fatal() {
-    let folder = Folder::new().with("p.yaml", named("p", "include: [baseline]"));
+    let dir = ScratchDir::new().with("p.yaml", named("p", "include: [baseline]"));
     for (args, status) in [("check p.yaml", 0), ("check --deny-warnings p.yaml", 1)] {
-        let outcome = folder.run(args);
-        assert_eq!(outcome.status, Some(status));
+        let result = dir.run(args);
+        assert_eq!(result.status, Some(status));
         assert!(
-            outcome.stderr.starts_with("warning[policy.no-workloads]"),
-            "{outcome:?}"
+            result.stderr.starts_with("warning[policy.no-workloads]"),
+            "{result:?}"
         );
     }
 }

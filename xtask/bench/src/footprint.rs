@@ -1,4 +1,4 @@
-//! What a guard costs besides its hooks. For a guest, whose clock skips the waits.
+//! What a guard costs besides its hooks. It runs in a guest, whose clock skips idle time.
 
 use std::{
     fs,
@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 
-use crate::{guard::Guard, median, report};
+use crate::{
+    guard::BenchGuard,
+    report::{median, report},
+};
 
 const CGROUP: &str = "/sys/fs/cgroup/guard";
 const MIB: f64 = (1 << 20) as f64;
@@ -30,15 +33,15 @@ fn idle_guard() -> Result<()> {
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory")?;
     fs::create_dir(CGROUP)?;
     let join = format!(r#"echo 0 >{CGROUP}/cgroup.procs && exec "$@""#);
-    let guard = Guard::start(1, &["sh", "-c", &join, "sh"])?;
+    let guard = BenchGuard::start(1, &["sh", "-c", &join, "sh"])?;
     let process = Process::new(guard.pid())?;
     thread::sleep(SETTLING);
-    let before = switches(&process)?;
+    let before = context_switches(&process)?;
     thread::sleep(IDLING);
     report(
         "footprint",
         "wakeups",
-        (switches(&process)? - before) as f64,
+        (context_switches(&process)? - before) as f64,
     );
 
     let status = process.status()?;
@@ -53,7 +56,7 @@ fn idle_guard() -> Result<()> {
     Ok(())
 }
 
-fn switches(process: &Process) -> Result<u64> {
+fn context_switches(process: &Process) -> Result<u64> {
     let mut switches = 0;
     for thread in process.tasks()? {
         let status = thread?.status()?;
@@ -62,7 +65,7 @@ fn switches(process: &Process) -> Result<u64> {
     Ok(switches)
 }
 
-/// In seconds.
+/// Returns the seconds that it took.
 fn standalone_exec() -> Result<f64> {
     let started = Instant::now();
     let status = Command::new("readguard")

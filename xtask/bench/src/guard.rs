@@ -11,19 +11,20 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::setup::CANARY;
-
+/// Every set-up that confines the worker denies this file, so opening it shows whether the set-up
+/// is in force.
+pub const CANARY: &str = "/dev/full";
 pub const SELECTED_CGROUP: &str = "bench-agents.slice";
 const START_LIMIT: Duration = Duration::from_secs(120);
 
-pub struct Guard {
+pub struct BenchGuard {
     process: Child,
     state_flag: String,
     _files: (TempDir, NamedTempFile),
 }
 
-impl Guard {
-    /// Returns once it enforces. `launcher` is a command that runs it in its own place.
+impl BenchGuard {
+    /// Returns once the guard enforces. `launcher` is a wrapper command that `exec`s the guard.
     pub fn start(policies: usize, launcher: &[&str]) -> Result<Self> {
         let (state, policy) = (tempfile::tempdir()?, policy_file(policies)?);
         let state_flag = format!("--state-dir={}/state", state.path().display());
@@ -71,7 +72,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for BenchGuard {
     fn drop(&mut self) {
         // SAFETY: the call takes no address, and the pid is that of our unreaped child.
         unsafe { libc::kill(self.pid(), libc::SIGTERM) };

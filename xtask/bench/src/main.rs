@@ -1,28 +1,29 @@
 //! Measures the same work under each set-up, and prints one line of JSON for each figure.
+//! A set-up is one way to guard a process, or none. Start reading at `session`.
 //!
 //! It starts in a directory that holds `tree` and `unit.c`, with `readguard` on the `PATH`.
 
-mod crowd;
 mod floor;
 mod footprint;
 mod guard;
+mod idle;
 mod measure;
 mod peers;
+mod report;
 mod rootless;
+mod session;
 mod setup;
 mod worker;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
-
-use crate::setup::Session;
+use clap::Parser;
 
 #[derive(Parser)]
-enum Role {
+enum Subcommand {
     /// Put each set-up in force in turn, and start a worker under it
-    Session(Session),
+    Session(session::Args),
     /// Do the work, and time it
-    Worker(worker::Worker),
+    Worker(worker::Args),
     /// Keep many processes alive until stdin closes
     Crowd,
     /// Measure an idle guard, and a stand-alone `exec`
@@ -34,27 +35,12 @@ enum Role {
 }
 
 fn main() -> Result<()> {
-    match Role::parse() {
-        Role::Session(session) => session.run(),
-        Role::Worker(worker) => worker.run(),
-        Role::Crowd => crowd::gather(),
-        Role::Footprint => footprint::measure(),
-        Role::Rootless => rootless::measure(),
-        Role::Stream { seconds } => rootless::stream(seconds),
+    match Subcommand::parse() {
+        Subcommand::Session(session) => session.run(),
+        Subcommand::Worker(worker) => worker.run(),
+        Subcommand::Crowd => idle::run(),
+        Subcommand::Footprint => footprint::measure(),
+        Subcommand::Rootless => rootless::measure(),
+        Subcommand::Stream { seconds } => rootless::stream(seconds),
     }
-}
-
-fn report(setup: &str, measure: &str, value: f64) {
-    let figure = serde_json::json!({ "setup": setup, "measure": measure, "value": value });
-    println!("{figure}");
-}
-
-/// The word for `value` on the command line, and in reports.
-fn name(value: impl ValueEnum) -> String {
-    (value.to_possible_value()).map_or_else(String::new, |word| word.get_name().to_owned())
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

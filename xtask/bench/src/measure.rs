@@ -14,36 +14,39 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-/// A batch of reads is short, so that most meet no interrupt, yet it holds one renewal of a clearance.
-const READS: Pace = Pace {
+use crate::report::median;
+
+/// A batch of reads is short, so that most batches meet no interrupt. It is still long enough to
+/// include one renewal of the eBPF fast path.
+const READS: Batches = Batches {
     batches: 101,
     calls: 512,
 };
-const OPENS: Pace = Pace {
+const OPENS: Batches = Batches {
     batches: 101,
     calls: 32,
 };
-const FORKS: Pace = Pace {
+const FORKS: Batches = Batches {
     batches: 15,
     calls: 50,
 };
-const RUNS: Pace = Pace {
+const RUNS: Batches = Batches {
     batches: 3,
     calls: 1,
 };
-/// One interrupt shows in a run this short, so its median needs more of them.
-const SHORT_RUNS: Pace = Pace {
+/// One interrupt shows in a run this short, so its median needs more runs.
+const SHORT_RUNS: Batches = Batches {
     batches: 15,
     calls: 1,
 };
 
-struct Pace {
+struct Batches {
     batches: usize,
     calls: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Measure {
+pub enum BenchMeasure {
     Read,
     Write,
     Open,
@@ -63,9 +66,9 @@ pub enum Measure {
     Ps,
 }
 
-impl Measure {
+impl BenchMeasure {
     /// Nanoseconds for one call, or one run of a program.
-    pub fn take(self) -> Result<f64> {
+    pub fn run(self) -> Result<f64> {
         match self {
             Self::Read => {
                 let file = File::open("unit.c")?;
@@ -115,7 +118,10 @@ impl Measure {
 }
 
 /// The median of several batches, after one call that warms the caches.
-fn time(Pace { batches, calls }: Pace, mut call: impl FnMut() -> io::Result<()>) -> Result<f64> {
+fn time(
+    Batches { batches, calls }: Batches,
+    mut call: impl FnMut() -> io::Result<()>,
+) -> Result<f64> {
     call()?;
     let mut means = Vec::new();
     for _ in 0..batches {
@@ -125,7 +131,7 @@ fn time(Pace { batches, calls }: Pace, mut call: impl FnMut() -> io::Result<()>)
         }
         means.push(started.elapsed().as_nanos() as f64 / f64::from(calls));
     }
-    Ok(crate::median(means))
+    Ok(median(means))
 }
 
 fn open_and_read(path: &str) -> Result<f64> {
@@ -133,7 +139,7 @@ fn open_and_read(path: &str) -> Result<f64> {
     time(OPENS, || File::open(path)?.read(&mut buffer).map(drop))
 }
 
-/// Reads a new terminal that has nothing to give, since input would bring in a kernel thread.
+/// Reads a new terminal with no input, since input would make a kernel thread run too.
 fn poll_terminal() -> Result<f64> {
     let (mut master, mut slave) = (0, 0);
     let (name, settings, size) = (ptr::null_mut(), ptr::null(), ptr::null());
@@ -163,10 +169,10 @@ fn fork_and_wait() -> io::Result<()> {
     }
 }
 
-fn program(pace: Pace, words: &[&str]) -> Result<f64> {
+fn program(size: Batches, words: &[&str]) -> Result<f64> {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).stdout(Stdio::null());
-    time(pace, || match command.status()? {
+    time(size, || match command.status()? {
         status if status.success() => Ok(()),
         status => Err(io::Error::other(format!("{words:?} ended with {status}"))),
     })

@@ -1,11 +1,11 @@
-//! What a user would pick instead, each set to deny the files that it can.
+//! AppArmor and Landlock, each set to deny as many of `baseline`'s files as it can.
 
 use std::{fs, io::Write, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 
-use crate::setup::CANARY;
+use crate::guard::CANARY;
 
 pub fn load_apparmor_profile() -> Result<()> {
     let mut profile = tempfile::NamedTempFile::new()?;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Read},
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -11,10 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 
-use crate::median;
+use crate::report::median;
 
 const ENGINES: [&str; 2] = ["watch", "seccomp"];
-/// Each with its script, and how often it is run under each engine.
+/// Each job's label, its script, and how often it runs under each engine.
 const JOBS: [(&str, &str, usize); 5] = [
     (
         "`rg` over 10,000 files",
@@ -50,8 +50,8 @@ const STREAMS: u64 = 100;
 const MAX_STREAM: u64 = 4 << 30;
 
 /// Milliseconds.
-#[derive(Clone, Copy)]
-struct Cost {
+#[derive(Clone, Copy, Default)]
+struct Timing {
     cpu: f64,
     wall: f64,
 }
@@ -64,34 +64,20 @@ pub fn measure() -> Result<()> {
     println!(
         "| CPU time, with the guard's own and without start-up | No guard | watch | seccomp |\n|---|--:|--:|--:|"
     );
-    let starts = in_turns(":", STARTS)?;
-    let start_up = |engine: usize| median(starts.iter().map(|it| it[engine].cpu).collect());
+    let starts = compare_engines(":", STARTS)?;
+    let start_up = |engine: usize| median_of(&starts, |it| it[engine].cpu);
     for (name, script, rounds) in JOBS {
-        let costs = in_turns(script, rounds)?;
-        let net = |round: &[Cost; 3], engine: usize| round[engine].cpu - start_up(engine);
-        let ratio = |engine| {
-            median(
-                costs
-                    .iter()
-                    .map(|it| net(it, engine) / net(it, 0))
-                    .collect(),
-            )
-        };
-        let bare = median(costs.iter().map(|it| net(it, 0)).collect());
+        let costs = compare_engines(script, rounds)?;
+        let net = |round: &[Timing; 3], engine: usize| round[engine].cpu - start_up(engine);
+        let ratio = |engine| median_of(&costs, |it| net(it, engine) / net(it, 0));
+        let bare = median_of(&costs, |it| net(it, 0));
         println!(
             "| {name} | {bare:.0} ms | {:.2}× | {:.2}× |",
             ratio(1),
             ratio(2)
         );
     }
-    let added = |engine: usize| {
-        median(
-            starts
-                .iter()
-                .map(|it| it[engine].wall - it[0].wall)
-                .collect(),
-        )
-    };
+    let added = |engine: usize| median_of(&starts, |it| it[engine].wall - it[0].wall);
     println!(
         "| Start-up and exit, by the clock | | {:.0} ms | {:.0} ms |",
         added(1),
@@ -100,7 +86,7 @@ pub fn measure() -> Result<()> {
 
     println!("\n| The watcher, beside | Share of a core | Private memory |\n|---|--:|--:|");
     for count in [1, 50, 500] {
-        let (share, bytes) = beside_idlers(count)?;
+        let (share, bytes) = idle_cost(count)?;
         println!(
             "| {count} idle | {:.2}% | {:.1} MiB |",
             100.0 * share,
@@ -154,6 +140,10 @@ pub fn stream(seconds: f64) -> Result<()> {
     Ok(())
 }
 
+fn median_of(rounds: &[[Timing; 3]], figure: impl Fn(&[Timing; 3]) -> f64) -> f64 {
+    median(rounds.iter().map(figure).collect())
+}
+
 fn delivered_to(reader: Child) -> Result<f64> {
     let printed = String::from_utf8(reader.wait_with_output()?.stdout)?;
     Ok(mebibytes(printed.trim().parse()?))
@@ -175,14 +165,12 @@ fn shell(engine: Option<&str>, script: &str) -> Command {
     command
 }
 
-/// Each round has no guard first, and then the engines. The order in which they run rotates.
-fn in_turns(script: &str, rounds: usize) -> Result<Vec<[Cost; 3]>> {
+/// Returns the costs of each round: with no guard, then under each engine. The order in which
+/// the three run rotates.
+fn compare_engines(script: &str, rounds: usize) -> Result<Vec<[Timing; 3]>> {
     let engines = [None, Some(ENGINES[0]), Some(ENGINES[1])];
     let round = |number: usize| {
-        let mut costs = [Cost {
-            cpu: 0.0,
-            wall: 0.0,
-        }; 3];
+        let mut costs = [Timing::default(); 3];
         for at in (number..number + 3).map(|it| it % 3) {
             costs[at] = cost(shell(engines[at], script))?;
             let _ = fs::remove_dir_all("clone");
@@ -192,10 +180,10 @@ fn in_turns(script: &str, rounds: usize) -> Result<Vec<[Cost; 3]>> {
     (0..rounds).map(round).collect()
 }
 
-fn cost(mut command: Command) -> Result<Cost> {
+fn cost(mut command: Command) -> Result<Timing> {
     let (before, started) = (childrens_cpu()?, Instant::now());
     ensure!(command.status()?.success(), "{command:?} failed");
-    Ok(Cost {
+    Ok(Timing {
         wall: started.elapsed().as_secs_f64() * 1e3,
         cpu: childrens_cpu()? - before,
     })
@@ -212,18 +200,15 @@ fn childrens_cpu() -> io::Result<f64> {
     Ok(milliseconds(usage.ru_utime) + milliseconds(usage.ru_stime))
 }
 
-/// The keeper's share of a core, and the memory that it and the front have written to.
-fn beside_idlers(count: usize) -> Result<(f64, u64)> {
+/// The keeper's share of a core, and the private memory of the keeper and `exec`.
+fn idle_cost(count: usize) -> Result<(f64, u64)> {
     let script = format!("for n in $(seq 2 {count}); do cat <&3 & done 3<&0; echo $PPID; exec cat");
     let mut run = (shell(Some("watch"), &script)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped()))
     .spawn()?;
     let mut line = String::new();
-    io::BufRead::read_line(
-        &mut io::BufReader::new(run.stdout.as_mut().context("no pipe")?),
-        &mut line,
-    )?;
+    BufReader::new(run.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
     let keeper = Process::new(line.trim().parse()?)?;
     let busy = || -> Result<u64> {
         keeper
@@ -236,9 +221,9 @@ fn beside_idlers(count: usize) -> Result<(f64, u64)> {
     thread::sleep(IDLE);
     let share = (busy()? - before) as f64 / IDLE.as_nanos() as f64;
     let private = |process: &Process| Some(process.status().ok()?.rssanon? << 10);
-    let front = Process::new(run.id().cast_signed())?;
+    let exec = Process::new(run.id().cast_signed())?;
     let bytes = private(&keeper)
-        .zip(private(&front))
+        .zip(private(&exec))
         .context("/proc shows no RssAnon")?;
     run.wait()?;
     Ok((share, bytes.0 + bytes.1))

@@ -12,26 +12,27 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    guard,
-    measure::Measure,
-    name, peers,
-    setup::{CANARY, Setup},
+    guard::{self, CANARY},
+    measure::BenchMeasure,
+    peers,
+    report::{name, report},
+    setup::BenchSetup,
 };
 
 /// How many more processes `ps` has to list.
 const LISTED: usize = 50;
 
 #[derive(clap::Args)]
-pub struct Worker {
-    setup: Setup,
-    measures: Vec<Measure>,
+pub struct Args {
+    setup: BenchSetup,
+    measures: Vec<BenchMeasure>,
 }
 
-impl Worker {
+impl Args {
     pub fn run(self) -> Result<()> {
         match self.setup {
-            Setup::Apparmor => peers::enter_apparmor_profile()?,
-            Setup::Landlock => peers::enter_landlock_domain()?,
+            BenchSetup::Apparmor => peers::enter_apparmor_profile()?,
+            BenchSetup::Landlock => peers::enter_landlock_domain()?,
             _ => {}
         }
         let denial = File::open(CANARY).map_err(|error| error.kind()).err();
@@ -41,9 +42,13 @@ impl Worker {
             name(self.setup)
         );
         for measure in self.measures {
-            let listed = bystanders(if measure == Measure::Ps { LISTED } else { 0 })?;
-            let taken = measure.take().with_context(|| name(measure))?;
-            crate::report(&name(self.setup), &name(measure), taken);
+            let listed = idle_processes(if measure == BenchMeasure::Ps {
+                LISTED
+            } else {
+                0
+            })?;
+            let nanoseconds = measure.run().with_context(|| name(measure))?;
+            report(&name(self.setup), &name(measure), nanoseconds);
             for mut process in listed {
                 process.wait()?;
             }
@@ -52,11 +57,11 @@ impl Worker {
     }
 }
 
-/// Starts `command` in a container's cgroup, since that is the dearest kind to classify.
+/// Starts `command` in a container's cgroup, since that is the slowest kind to classify.
 /// A seccomp supervisor is then in the cgroup of its worker, as it is in ordinary use.
-pub fn put_in_cgroup(command: &mut Command, setup: Setup) -> Result<()> {
+pub fn put_in_cgroup(command: &mut Command, setup: BenchSetup) -> Result<()> {
     let slice = match setup {
-        Setup::Cgroup => guard::SELECTED_CGROUP,
+        BenchSetup::Cgroup => guard::SELECTED_CGROUP,
         _ => "system.slice",
     };
     let scope = format!("docker-{}.scope", "c0ffee00".repeat(8));
@@ -68,15 +73,15 @@ pub fn put_in_cgroup(command: &mut Command, setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Processes that end when they are waited for.
-fn bystanders(count: usize) -> Result<Vec<Child>> {
+/// Idle processes. `Child::wait` closes their stdin, which ends them.
+fn idle_processes(count: usize) -> Result<Vec<Child>> {
     let mut cat = Command::new("cat");
     cat.stdin(Stdio::piped());
     (0..count).map(|_| Ok(cat.spawn()?)).collect()
 }
 
 /// The words that start a worker.
-pub fn words(setup: Setup, measures: &[Measure]) -> Result<Vec<String>> {
+pub fn words(setup: BenchSetup, measures: &[BenchMeasure]) -> Result<Vec<String>> {
     let mut words = vec![env::current_exe()?.display().to_string(), "worker".into()];
     words.push(name(setup));
     words.extend(measures.iter().copied().map(name));

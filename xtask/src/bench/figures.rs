@@ -1,17 +1,19 @@
 //! What was measured, and how it compares with what is recorded.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::cargo;
+use crate::workspace;
 
+const RECORD: &str = "xtask/src/bench/recorded.json";
+/// The set-up with empty eBPF programs on the same LSM hooks: the least that a guard can cost.
 pub const FLOOR: &str = "floor";
-/// Its measures are its own.
+/// The set-up for an idle guard's memory and start-up time, which has measures of its own.
 pub const FOOTPRINT: &str = "footprint";
 
-/// Names, and headings.
+/// Each set-up's name, and its heading in a table.
 pub const SETUPS: [(&str, &str); 14] = [
     ("bare", "No guard"),
     (FLOOR, "Floor"),
@@ -62,18 +64,18 @@ const FOOTPRINT_TOLERANCE: f64 = 1.1;
 pub struct Figures(BTreeMap<String, BTreeMap<String, f64>>);
 
 #[derive(Deserialize)]
-struct Line {
+struct FigureLine {
     setup: String,
     measure: String,
     value: f64,
 }
 
 impl Figures {
-    /// Of a figure that is repeated, the median is kept.
+    /// Parses the output of the `bench` program, and keeps the median of any repeated figure.
     pub fn from_lines(lines: &[u8]) -> Result<Self> {
         let mut repeats: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for line in serde_json::Deserializer::from_slice(lines).into_iter() {
-            let line: Line = line?;
+            let line: FigureLine = line?;
             let values = repeats.entry((line.setup, line.measure)).or_default();
             values.push((line.value * 1000.0).round() / 1000.0);
         }
@@ -87,13 +89,13 @@ impl Figures {
     }
 
     pub fn recorded() -> Result<Self> {
-        let text = fs::read(record_path()).context("no figures are recorded: use --record")?;
-        Ok(serde_json::from_slice(&text)?)
+        let text = workspace::read(RECORD).context("no figures are recorded: use --record")?;
+        Ok(serde_json::from_str(&text)?)
     }
 
     pub fn record(&self) -> Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
-        Ok(fs::write(record_path(), text)?)
+        Ok(fs::write(workspace::root().join(RECORD), text)?)
     }
 
     pub fn has(&self, setup: &str) -> bool {
@@ -141,10 +143,6 @@ impl Figures {
         ensure!(compared > 0, "none of readguard's figures was measured");
         Ok(worse)
     }
-}
-
-fn record_path() -> PathBuf {
-    cargo::workspace().join("xtask/src/bench/recorded.json")
 }
 
 #[cfg(test)]

@@ -1,30 +1,24 @@
 //! `bench`: what a guard costs, in instructions in a guest, or by this machine's clock.
 
 mod figures;
-mod stage;
+mod rootfs;
 mod tables;
 mod targets;
 
-use std::{
-    ffi::OsString,
-    io,
-    path::PathBuf,
-    process::{Command, ExitCode},
-};
+use std::{ffi::OsString, io, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValue;
 use figures::{FLOOR, FOOTPRINT, Figures, MEASURES, SETUPS};
-use stage::Stage;
+use rootfs::RootFs;
 
 use crate::{
     arch::Arch,
-    cargo,
-    doctor::Diagnosis,
-    guest::{Guest, Job, Kernel},
+    doctor::DoctorReport,
+    guest::{Guest, GuestCommand, GuestKernel},
     host,
     process::CommandExt,
-    product,
+    product, workspace,
 };
 
 const GUEST_SECONDS: u64 = 3600;
@@ -37,7 +31,7 @@ const HOST_ROUNDS: usize = 11;
   cargo xtask bench --host
   cargo xtask bench --rootless
   cargo xtask bench --setups floor,tag --measures zero --profile")]
-pub struct Bench {
+pub struct Args {
     /// Time the work on this machine, by turns with no guard and under seccomp
     #[arg(long, conflicts_with_all = ["check", "record", "profile", "setups"])]
     host: bool,
@@ -57,22 +51,22 @@ pub struct Bench {
     #[arg(long, conflicts_with = "check")]
     profile: bool,
     /// Measure only under these, joined by commas
-    #[arg(long, value_delimiter = ',', value_parser = SETUPS.map(explained))]
+    #[arg(long, value_delimiter = ',', value_parser = SETUPS.map(with_help))]
     setups: Vec<String>,
     /// Measure only these, joined by commas
-    #[arg(long, value_delimiter = ',', value_parser = MEASURES.map(explained))]
+    #[arg(long, value_delimiter = ',', value_parser = MEASURES.map(with_help))]
     measures: Vec<String>,
     /// The guard to measure, instead of a static release build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 }
 
-fn explained((name, label): (&'static str, &'static str)) -> PossibleValue {
+fn with_help((name, label): (&'static str, &'static str)) -> PossibleValue {
     PossibleValue::new(name).help(label)
 }
 
-impl Bench {
-    pub fn run(mut self) -> Result<ExitCode> {
+impl Args {
+    pub fn run(mut self) -> Result<()> {
         if self.setups.is_empty() {
             self.setups = SETUPS.map(|(name, _)| name.to_owned()).into();
         }
@@ -83,29 +77,28 @@ impl Bench {
             !self.check || self.setups == [FOOTPRINT] || self.setups.contains(&FLOOR.into()),
             "--check compares ratios to the floor: add `{FLOOR}` to --setups"
         );
-        let readguard = match self.binary.take() {
-            Some(binary) => binary,
-            None => product::static_binary(Arch::native()?)?,
-        };
-        let stage = Stage::new(&readguard, &product::bench()?)?;
+        let build = || product::static_binary(Arch::native()?);
+        let readguard = self.binary.take().map_or_else(build, Ok)?;
+        let rootfs = RootFs::new(&readguard, &product::bench()?)?;
         if self.rootless {
             let mut bench = Command::new("env");
-            bench.arg(stage.path_variable()).args(["bench", "rootless"]);
-            bench.current_dir(stage.work()).run()?;
-            return Ok(ExitCode::SUCCESS);
+            bench
+                .arg(rootfs.path_variable())
+                .args(["bench", "rootless"]);
+            return bench.current_dir(rootfs.work()).run();
         }
         if self.host {
-            let table = tables::of_host(&self.time_on_host(&stage)?);
+            let table = tables::of_host(&self.time_on_host(&rootfs)?);
             print!("Median time for each call, and its multiple of no guard:\n\n{table}");
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
-        let figures = self.count_in_guests(&stage)?;
+        let figures = self.count_in_guests(&rootfs)?;
         // The counts would include the profiler's own instructions.
         if self.profile {
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
-        for table in tables::of_guest(&figures) {
-            println!("{}:\n\n{}", table.caption, table.text);
+        for (_, caption, table) in tables::of_guest(&figures) {
+            println!("{caption}:\n\n{table}");
         }
         if self.record {
             figures.record()?;
@@ -120,30 +113,28 @@ impl Bench {
             );
             println!("No figure is worse than recorded.");
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
-    fn count_in_guests(&self, stage: &Stage) -> Result<Figures> {
-        let archive = stage.pack(self.profile)?;
+    fn count_in_guests(&self, rootfs: &RootFs) -> Result<Figures> {
+        let archive = rootfs.pack(self.profile)?;
         let mut output = Vec::new();
         let mut boot = |no_bpf_lsm, words: Vec<String>| {
-            let script = cargo::workspace().join("xtask/src/bench/guest.sh");
-            let command = ["sh".into(), script.into(), archive.path().into()];
-            let job = Job {
-                command: (command
-                    .into_iter()
-                    .chain(words.into_iter().map(OsString::from)))
-                .collect(),
+            let script = workspace::root().join("xtask/src/bench/guest.sh");
+            let mut command = vec!["sh".into(), script.into(), archive.path().into()];
+            command.extend(words.into_iter().map(OsString::from));
+            let job = GuestCommand {
+                command,
                 env: Vec::new(),
-                folder: "/".into(),
+                dir: "/".into(),
             };
             let guest = Guest {
                 no_bpf_lsm,
                 count_instructions: true,
-                // Where things lie decides how long their hash chains are.
+                // Addresses decide the lengths of hash chains, so they must not be random.
                 append: "nokaslr norandmaps".into(),
                 timeout: GUEST_SECONDS,
-                ..Guest::new(Kernel::V6_12)
+                ..Guest::new(GuestKernel::V6_12)
             };
             let status = guest.run(&job, &mut output, io::stderr())?;
             ensure!(status == 0, "the guest ended with status {status}");
@@ -155,10 +146,7 @@ impl Bench {
         for (no_bpf_lsm, setups) in [(false, others), (true, fallback)] {
             if !setups.is_empty() {
                 eprintln!("xtask: counting under {}", setups.join(", "));
-                boot(
-                    no_bpf_lsm,
-                    [self.session(&setups), vec!["--guest".into()]].concat(),
-                )?;
+                boot(no_bpf_lsm, self.session_args(&setups))?;
             }
         }
         if self.setups.iter().any(|setup| setup == FOOTPRINT) {
@@ -167,16 +155,16 @@ impl Bench {
         Figures::from_lines(&output)
     }
 
-    fn time_on_host(&self, stage: &Stage) -> Result<Figures> {
-        let readguard = stage.bin().join("readguard");
+    fn time_on_host(&self, rootfs: &RootFs) -> Result<Figures> {
+        let readguard = rootfs.bin().join("readguard");
         let mut setups = vec!["bare", "seccomp"];
         if self.host_bpf {
-            // Only a host that readguard has proven itself on is given any other eBPF program.
-            let diagnosis = Diagnosis::by(host::as_root(readguard));
-            let cause = diagnosis.findings.first().map(|finding| &*finding.cause);
+            // The floor's eBPF programs are loaded only where readguard's self-test has passed.
+            let report = DoctorReport::of(host::as_root(readguard));
+            let cause = report.findings.first().map(|finding| &*finding.cause);
             let cause = cause.unwrap_or("it needs root");
             ensure!(
-                diagnosis.can_enforce,
+                report.can_enforce,
                 "the eBPF engine cannot be timed: {cause}"
             );
             setups.extend([FLOOR, "unselected", "tag"]);
@@ -191,21 +179,22 @@ impl Bench {
                 true => host::as_root("env"),
                 false => Command::new("env"),
             };
-            env.arg(stage.path_variable())
+            env.arg(rootfs.path_variable())
                 .arg("bench")
-                .args(self.session(&setups));
-            output.extend(env.current_dir(stage.work()).bytes()?);
+                .args(self.session_args(&setups));
+            output.extend(env.current_dir(rootfs.work()).bytes()?);
         }
         Figures::from_lines(&output)
     }
 
-    fn session(&self, setups: &[&str]) -> Vec<String> {
+    fn session_args(&self, setups: &[&str]) -> Vec<String> {
         let mut words = vec![
             "session".into(),
             format!("--setups={}", setups.join(",")),
             format!("--measures={}", self.measures.join(",")),
         ];
         words.extend(self.profile.then(|| "--profile".into()));
+        words.extend((!self.host).then(|| "--guest".into()));
         words
     }
 }

@@ -1,24 +1,19 @@
 //! The figures as Markdown, for the terminal and the manual.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use anyhow::{Context, Result};
 
 use super::{
     figures::{FLOOR, Figures, MEASURES, SETUPS},
-    targets::TARGETS,
+    targets::{TARGETS, worst},
 };
-use crate::cargo;
+use crate::workspace;
 
-pub struct Table {
-    /// Marks its place in the manual.
-    name: &'static str,
-    pub caption: &'static str,
-    pub text: String,
-}
+const PAGE: &str = "docs/reference/performance.md";
 
-/// Each table that has any figure.
-pub fn of_guest(figures: &Figures) -> Vec<Table> {
+/// The tables that have any figure, each as its name in the manual, its caption and its text.
+pub fn of_guest(figures: &Figures) -> Vec<(&'static str, &'static str, String)> {
     let count = |setup: &str, measure: &str| figures.get(setup, measure).map(grouped);
     let against = |base: &str, setup: &str, measure: &str| match figures.has(base) {
         true => figures.ratio(setup, base, measure).map(times),
@@ -35,7 +30,10 @@ pub fn of_guest(figures: &Figures) -> Vec<Table> {
         "unselected-crowd",
         "tag-crowd",
     ];
-    let tables = [
+    let against_bare = |setup: &str, measure: &str| against("bare", setup, measure);
+    let against_one =
+        |setup: &str, measure: &str| against(setup.split_once('-')?.0, setup, measure);
+    let mut tables = vec![
         ("targets", "Targets", targets(figures)),
         (
             "counts",
@@ -45,25 +43,16 @@ pub fn of_guest(figures: &Figures) -> Vec<Table> {
         (
             "peers",
             "Multiples of `bare`, or instructions if that was not measured",
-            by_setup(figures, peers, |setup, measure| {
-                against("bare", setup, measure)
-            }),
+            by_setup(figures, peers, against_bare),
         ),
         (
             "scale",
             "Multiples of one policy and one process, or instructions if those were not measured",
-            by_setup(figures, &scale, |setup, measure| {
-                against(setup.split_once('-')?.0, setup, measure)
-            }),
+            by_setup(figures, &scale, against_one),
         ),
     ];
-    (tables.into_iter().filter(|(_, _, text)| !text.is_empty()))
-        .map(|(name, caption, text)| Table {
-            name,
-            caption,
-            text,
-        })
-        .collect()
+    tables.retain(|(_, _, text)| !text.is_empty());
+    tables
 }
 
 pub fn of_host(figures: &Figures) -> String {
@@ -80,13 +69,16 @@ pub fn of_host(figures: &Figures) -> String {
 }
 
 pub fn rewrite_manual(figures: &Figures) -> Result<()> {
-    Ok(fs::write(page_path(), page_with(figures)?)?)
+    Ok(fs::write(
+        workspace::root().join(PAGE),
+        page_with(figures)?,
+    )?)
 }
 
-/// A table is the paragraph after its mark.
+/// The page, with the paragraph after each `<!-- bench NAME -->` replaced by that table.
 fn page_with(figures: &Figures) -> Result<String> {
-    let mut page = fs::read_to_string(page_path())?;
-    for Table { name, text, .. } in of_guest(figures) {
+    let mut page = workspace::read(PAGE)?;
+    for (name, _, text) in of_guest(figures) {
         let mark = format!("<!-- bench {name} -->\n");
         let start = page
             .find(&mark)
@@ -100,24 +92,15 @@ fn page_with(figures: &Figures) -> Result<String> {
     Ok(page)
 }
 
-fn page_path() -> PathBuf {
-    cargo::workspace().join("docs/performance.md")
-}
-
 fn targets(figures: &Figures) -> String {
-    let rows = TARGETS.iter().filter_map(|target| {
-        let worst = target.worst(figures)?;
-        let verdict = if worst <= target.most {
-            "Met"
-        } else {
-            "**Missed**"
-        };
-        let shown = (worst * 1000.0).round() / 1000.0;
-        Some(format!(
-            "{} | {shown} | {} | {verdict}",
-            target.label, target.most
-        ))
-    });
+    let rows = TARGETS
+        .iter()
+        .filter_map(|&(label, ratios, measures, most)| {
+            let worst = worst(figures, ratios, measures)?;
+            let verdict = if worst <= most { "Met" } else { "**Missed**" };
+            let shown = (worst * 1000.0).round() / 1000.0;
+            Some(format!("{label} | {shown} | {most} | {verdict}"))
+        });
     table(&["Measure", "Worst", "Target", ""], rows.collect())
 }
 
@@ -176,9 +159,6 @@ mod tests {
     fn the_manual_shows_the_recorded_figures() {
         let figures = Figures::recorded().unwrap();
         assert_eq!(of_guest(&figures).len(), 4);
-        assert_eq!(
-            page_with(&figures).unwrap(),
-            fs::read_to_string(page_path()).unwrap()
-        );
+        assert_eq!(page_with(&figures).unwrap(), workspace::read(PAGE).unwrap());
     }
 }

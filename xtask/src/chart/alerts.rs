@@ -1,21 +1,25 @@
-//! Runs the alerts' unit tests, and sees that no alert lacks one.
+//! Runs the alerts' unit tests, and checks that every alert has them.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{CHART, read};
-use crate::{cargo, debian::Bundle, process::CommandExt};
+use super::helm::CHART;
+use crate::{
+    debian::PackageBundle,
+    process::CommandExt,
+    workspace::{self, read},
+};
 
 const TESTS: &str = "xtask/src/chart/alerts.test.yaml";
 
 pub fn test() -> Result<()> {
     let alerts = format!("{CHART}/files/alerts.yaml");
-    let bundle = Bundle::fetch("promtool")?;
+    let bundle = PackageBundle::fetch("promtool")?;
     for arguments in [["check", "rules", &alerts], ["test", "rules", TESTS]] {
         bundle
             .command("promtool")?
             .args(arguments)
-            .current_dir(cargo::workspace())
+            .current_dir(workspace::root())
             .run()?;
     }
 

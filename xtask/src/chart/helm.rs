@@ -4,8 +4,9 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
-use super::CHART;
-use crate::{cargo, conda, host, image, process::CommandExt};
+use crate::{conda, host, image, process::CommandExt, workspace};
+
+pub const CHART: &str = "deploy/helm/readguard";
 
 #[derive(Clone, Copy)]
 pub enum Helm {
@@ -16,7 +17,7 @@ pub enum Helm {
 impl Helm {
     pub const ALL: [Self; 2] = [Self::Three, Self::Four];
 
-    /// Exact, so that the plain manifests come out the same everywhere.
+    /// Pinned, so that the plain manifests come out the same everywhere.
     pub fn release(self) -> &'static str {
         match self {
             Self::Three => "3.19.0",
@@ -40,7 +41,7 @@ impl Helm {
 
     pub fn on_chart(self, verb: &str) -> Result<Command> {
         let mut helm = Command::new(self.program()?);
-        helm.current_dir(cargo::workspace())
+        helm.current_dir(workspace::root())
             .args([verb, CHART, "--namespace", "readguard", "--set"])
             .arg(format!("image.repository={}", image::REPOSITORY));
         Ok(helm)

@@ -7,19 +7,19 @@ use serde::Deserialize;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{CHART, Helm};
-use crate::{cache, cargo, process::CommandExt};
+use super::helm::{CHART, Helm};
+use crate::{process::CommandExt, python, workspace};
 
 /// Turns on every optional part.
 const ALL_OPTIONS: [&str; 2] = [
     "--values",
     "deploy/helm/readguard/ci/all-options-values.yaml",
 ];
-/// It carries the schemas, and so needs no network.
+/// This package bundles Kubernetes' schemas, so it needs no network.
 const VALIDATOR: &str = "kubernetes-validate==1.37.0";
 const KUBERNETES: [&str; 2] = ["1.26", "1.37"];
-/// Each is a mistake that would leave a cluster guarded otherwise than its operator thinks,
-/// and a word of the error that it must get.
+/// Mistakes in the values that would silently change how a cluster is guarded, each with a word
+/// that Helm's error must contain.
 const REFUSED_VALUES: &[(&str, &str)] = &[
     ("mode=enforcing", "mode"),
     ("holdUnknown=soon", "holdUnknown"),
@@ -72,17 +72,17 @@ pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
             .arg(save(policies)?.path())
             .run()?;
     }
-    // `helm upgrade --reuse-values` leaves out the values that the last release lacked.
+    // `helm upgrade --reuse-values` leaves out the values that the installed release lacked.
     let lacking = "skipNodes=null,openshift=null,privileged=null,networkPolicy=null";
     let objects = render(helm, &["--set", lacking])?;
     check_virtual_nodes(&objects)?;
-    let rights = &pod_of(&objects, "DaemonSet")?["containers"][0]["securityContext"];
+    let context = &pod_of(&objects, "DaemonSet")?["containers"][0]["securityContext"];
     ensure!(
-        rights["privileged"] == true,
-        "the guard has lost its rights: {rights}"
+        context["privileged"] == true,
+        "the guard has lost its privileges: {context}"
     );
     render(helm, &["--set", "image.repository=host:5000/readguard"])?;
-    // What is left of a key whose children are commented out.
+    // A key whose children are all commented out is null.
     render(
         helm,
         &[
@@ -101,10 +101,10 @@ pub fn run(helm: Helm, readguard: &Path) -> Result<()> {
     Ok(())
 }
 
-/// With the hook, as Helm renders it when it has a cluster.
+/// Renders the chart with its uninstall hook, which Helm includes only when it has a cluster.
 fn render(helm: Helm, arguments: &[&str]) -> Result<Vec<Value>> {
     let root = tempfile::tempdir()?;
-    (Command::new("cp").current_dir(cargo::workspace()))
+    (Command::new("cp").current_dir(workspace::root()))
         .args(["--recursive", "--parents", CHART])
         .arg(root.path())
         .run()?;
@@ -140,20 +140,12 @@ fn pod_of<'a>(objects: &'a [Value], kind: &str) -> Result<&'a Value> {
     Ok(&found.with_context(|| format!("there is no {kind}"))?["spec"]["template"]["spec"])
 }
 
-/// Against Kubernetes' own schemas, in which an unknown key is an error.
+/// Validates against Kubernetes' own schemas, with any unknown key as an error.
 fn validate(objects: &[Value]) -> Result<()> {
-    let environment = cache::entry(&VALIDATOR.replace("==", "-"), |folder| {
-        Command::new("python3")
-            .args(["-m", "venv"])
-            .arg(folder)
-            .run()?;
-        Command::new(folder.join("bin/pip"))
-            .args(["install", "--quiet", VALIDATOR])
-            .run()
-    })?;
+    let environment = python::venv(VALIDATOR)?;
     let mut plain = Vec::new();
     for name in ["deploy/cleanup.yaml", "deploy/preflight.yaml"] {
-        plain.extend(parse(&fs::read_to_string(cargo::workspace().join(name))?)?);
+        plain.extend(parse(&workspace::read(name)?)?);
     }
     let custom = ["ReadPolicy", "PodMonitor", "PrometheusRule"];
     let is_built_in = |object: &&Value| {
@@ -194,9 +186,9 @@ fn check_openshift(helm: Helm) -> Result<()> {
         let has_scc = objects
             .iter()
             .any(|object| object.to_string().contains("securitycontextconstraints"));
-        let hooks_user = &pod_of(&objects, "Job")?["containers"][0]["securityContext"]["runAsUser"];
+        let hook_user = &pod_of(&objects, "Job")?["containers"][0]["securityContext"]["runAsUser"];
         ensure!(
-            has_scc == is_openshift && hooks_user.is_null() == is_openshift,
+            has_scc == is_openshift && hook_user.is_null() == is_openshift,
             "the SCC or the hook's user is wrong with {arguments:?}"
         );
     }

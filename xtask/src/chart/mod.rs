@@ -5,18 +5,17 @@ mod helm;
 mod lint;
 mod values_schema;
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::{Command, ExitCode},
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-pub use helm::Helm;
+pub use helm::{CHART, Helm};
 
-use crate::{cargo, dist::VERSION, process::CommandExt, product};
+use crate::{
+    process::CommandExt,
+    product,
+    workspace::{self, VERSION, read},
+};
 
-pub const CHART: &str = "deploy/helm/readguard";
 const GENERATED: &str = "# Written by `cargo xtask chart`. Do not edit.\n";
 /// Files that are written by hand, and name the version.
 const VERSIONED: [&str; 5] = [
@@ -28,7 +27,7 @@ const VERSIONED: [&str; 5] = [
 ];
 
 #[derive(clap::Args)]
-pub struct Chart {
+pub struct Args {
     /// Change nothing, and fail if a derived file is stale
     #[arg(long)]
     check: bool,
@@ -37,13 +36,12 @@ pub struct Chart {
     binary: Option<PathBuf>,
 }
 
-impl Chart {
-    pub fn run(self) -> Result<ExitCode> {
-        let readguard = self
-            .binary
-            .clone()
-            .map_or_else(|| product::debug_binary(&[]), Ok)?;
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let readguard = product::given_or_debug(self.binary.as_deref())?;
         let crd = Command::new(&readguard).args(["schema", "--crd"]).text()?;
+        // Neither copy can be a symlink. Raw URLs and Kustomize need a real file in
+        // `deploy/kubernetes`, and a chart that is copied or archived alone needs one in `crds`.
         self.derive_yaml(&format!("{CHART}/crds/readpolicies.yaml"), &crd)?;
         self.derive_yaml("deploy/kubernetes/crd.yaml", &crd)?;
         let default = read("policies/default.yaml")?;
@@ -72,7 +70,7 @@ impl Chart {
         }
         alerts::test()?;
         println!("The chart is sound, and the files derived from it are current.");
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     fn derive_yaml(&self, path: &str, content: &str) -> Result<()> {
@@ -87,10 +85,6 @@ impl Chart {
             );
             return Ok(());
         }
-        Ok(fs::write(cargo::workspace().join(path), content)?)
+        Ok(fs::write(workspace::root().join(path), content)?)
     }
-}
-
-fn read(path: &str) -> Result<String> {
-    fs::read_to_string(cargo::workspace().join(path)).with_context(|| format!("cannot read {path}"))
 }

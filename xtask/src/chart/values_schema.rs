@@ -1,6 +1,7 @@
-//! Teaches the schema of the chart's values the keys of a policy.
+//! Adds the keys of a policy to the schema of the chart's values.
 //!
-//! Helm 3 lets the API server drop a key that it does not know, so `mod: audit` would enforce.
+//! Under Helm 3 the API server silently drops an unknown key, so a policy with the typo
+//! `mod: audit` would enforce.
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
@@ -19,8 +20,8 @@ pub fn with_policy(values_schema: &str, policy_schema: &Value) -> Result<String>
     Ok(format!("{by_hand}{START}{spec}\n  }}\n}}\n"))
 }
 
-/// Leaves the values to the API server, which does refuse a wrong one. Shapes are kept, since
-/// the keys within a wrong shape would go unchecked.
+/// Keeps only key names and whether each is an object or a list. The API server does check scalar
+/// values. Without the types, the keys inside a list given for an object would go unchecked.
 fn keys_of(schema: &Value) -> Value {
     let mut kept = json!({});
     if let Some(properties) = schema["properties"].as_object() {

@@ -1,4 +1,4 @@
-//! Debian's archive, through an apt that has a state of its own and installs nothing.
+//! Downloads from Debian's archive, with an apt that has a private state and installs nothing.
 
 use std::{fs, path::Path, process::Command};
 
@@ -14,12 +14,12 @@ pub fn mirror() -> String {
     std::env::var("READGUARD_DEBIAN_MIRROR").unwrap_or_else(|_| MIRROR.into())
 }
 
-pub struct Archive {
+pub struct DebianArchive {
     state: TempDir,
     arch: Arch,
 }
 
-impl Archive {
+impl DebianArchive {
     /// Fetches the signed index of `suite`, against which apt checks every download.
     pub fn open(suite: &str, arch: Arch) -> Result<Self> {
         host::require("apt-get", "apt")?;
@@ -57,14 +57,8 @@ impl Archive {
         let downloads = self.state.path().join("archives");
         fs::create_dir_all(downloads.join("partial"))?;
         self.apt("apt-get")
-            .args([
-                "-qq",
-                "-o",
-                "Debug::NoLocking=true",
-                "install",
-                "--download-only",
-            ])
-            .args(["--no-install-recommends", package])
+            .args(["-qq", "-o", "Debug::NoLocking=true", "install"])
+            .args(["--download-only", "--no-install-recommends", package])
             .run()?;
         unpack_all(&downloads, into)
     }
@@ -83,7 +77,7 @@ impl Archive {
             format!("APT::Architecture={arch}"),
             format!("APT::Architectures={arch}"),
             "APT::Update::Error-Mode=any".into(),
-            // apt's own user cannot enter our private folders.
+            // apt's own user cannot enter our private directories.
             "APT::Sandbox::User=root".into(),
             "Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false".into(),
             "Acquire::Languages=none".into(),

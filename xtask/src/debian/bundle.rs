@@ -4,19 +4,19 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::Result;
 
-use super::Archive;
+use super::DebianArchive;
 use crate::{arch::Arch, cache};
 
 const SUITE: &str = "trixie";
 
-pub struct Bundle {
+pub struct PackageBundle {
     pub root: PathBuf,
 }
 
-impl Bundle {
+impl PackageBundle {
     pub fn fetch(package: &str) -> Result<Self> {
-        let root = cache::entry(&format!("{package}-{SUITE}"), |folder| {
-            Archive::open(SUITE, Arch::native()?)?.unpack_with_dependencies(package, folder)
+        let root = cache::entry(&format!("{package}-{SUITE}"), |dir| {
+            DebianArchive::open(SUITE, Arch::native()?)?.unpack_with_dependencies(package, dir)
         })?;
         Ok(Self { root })
     }

@@ -3,5 +3,5 @@
 mod archive;
 mod bundle;
 
-pub use archive::{Archive, mirror};
-pub use bundle::Bundle;
+pub use archive::{DebianArchive, mirror};
+pub use bundle::PackageBundle;

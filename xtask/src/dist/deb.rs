@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{arch::Arch, cargo, host, process::CommandExt};
+use crate::{arch::Arch, host, process::CommandExt, workspace};
 
 const POLICY: &str = "etc/readguard/policies/default.yaml";
 const FLAGS: &str = "etc/default/readguard";
@@ -41,7 +41,7 @@ const SCRIPTS: &[(&str, &str)] = &[
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 
-pub struct Package<'a> {
+pub struct DebPackage<'a> {
     pub arch: Arch,
     pub version: &'a str,
     pub binary: &'a Path,
@@ -49,20 +49,20 @@ pub struct Package<'a> {
     pub native_binary: &'a Path,
 }
 
-impl Package<'_> {
-    /// Writes the package into `folder`, and returns its path.
-    pub fn build(&self, folder: &Path) -> Result<PathBuf> {
+impl DebPackage<'_> {
+    /// Writes the package into `dir`, and returns its path.
+    pub fn build(&self, dir: &Path) -> Result<PathBuf> {
         let dpkg_deb = host::require("dpkg-deb", "dpkg")?;
         let root = tempfile::tempdir()?;
         let root = root.path();
 
         put(root, "usr/bin/readguard", PROGRAM, read(self.binary)?)?;
-        for (source, place) in FROM_CHECKOUT {
-            put(root, place, DATA, read(&cargo::workspace().join(source))?)?;
+        for (source, path) in FROM_CHECKOUT {
+            put(root, path, DATA, read(&workspace::root().join(source))?)?;
         }
-        self.document(root)?;
-        for (place, script) in SCRIPTS {
-            put(root, place, PROGRAM, script)?;
+        self.write_docs(root)?;
+        for (path, script) in SCRIPTS {
+            put(root, path, PROGRAM, script)?;
         }
         put(
             root,
@@ -71,14 +71,14 @@ impl Package<'_> {
             format!("/{FLAGS}\n/{POLICY}\n"),
         )?;
         put(root, "DEBIAN/control", DATA, self.control(root)?)?;
-        // Folders took their mode from the umask.
+        // Directories took their mode from the umask.
         Command::new("chmod")
             .args(["-R", "u=rwX,go=rX"])
             .arg(root)
             .run()?;
 
         let name = format!("readguard_{}_{}.deb", self.version, self.arch.debian_name());
-        let deb = folder.join(name);
+        let deb = dir.join(name);
         Command::new(dpkg_deb)
             .args(["--root-owner-group", "-Zgzip", "--build"])
             .args([root, &deb])
@@ -86,12 +86,12 @@ impl Package<'_> {
         Ok(deb)
     }
 
-    fn document(&self, root: &Path) -> Result<()> {
+    fn write_docs(&self, root: &Path) -> Result<()> {
         let readguard = || Command::new(self.native_binary);
-        for (shell, place) in COMPLETIONS {
+        for (shell, path) in COMPLETIONS {
             put(
                 root,
-                place,
+                path,
                 DATA,
                 readguard().args(["completions", shell]).bytes()?,
             )?;
@@ -134,8 +134,8 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn put(root: &Path, place: &str, mode: u32, content: impl AsRef<[u8]>) -> Result<()> {
-    let path = root.join(place);
+fn put(root: &Path, path: &str, mode: u32, content: impl AsRef<[u8]>) -> Result<()> {
+    let path = root.join(path);
     fs::create_dir_all(path.parent().unwrap_or(root))?;
     fs::write(&path, content)?;
     Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)

@@ -1,20 +1,19 @@
-//! What the guest finds in `/payload`: it has no network to fetch anything with.
+//! Assembles `/payload`, which holds all that the guest needs, since it has no network.
 
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::Result;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::Platform;
+use super::platform::Platform;
 use crate::{
-    arch::Arch, cache, cargo, chart::Helm, conda, dist, guest, image, image::oci, incident,
-    process::CommandExt, product,
+    arch::Arch, cache, chart::Helm, conda, dist, guest, host::copy, image, image::oci, incident,
+    product, python, workspace,
 };
 
 const KUBERNETES_PACKAGES: [&str; 3] = [
@@ -30,7 +29,7 @@ const KUBERNETES_PROGRAMS: [&str; 5] = [
     "kubelet",
 ];
 
-pub fn assemble(platform: Platform, scenarios: &[&str], readguard: &Path) -> Result<TempDir> {
+pub fn assemble(platform: Platform, scenarios: &[String], readguard: &Path) -> Result<TempDir> {
     let payload = TempDir::new()?;
     // The guest has a user other than root.
     fs::set_permissions(&payload, Permissions::from_mode(0o755))?;
@@ -39,12 +38,12 @@ pub fn assemble(platform: Platform, scenarios: &[&str], readguard: &Path) -> Res
     fs::create_dir(&images)?;
     for source in [
         "deploy",
-        "docs/metrics.md",
+        "docs/reference/metrics.md",
         "policies",
         "xtask/src/e2e/guest",
         "xtask/src/incident/search.py",
     ] {
-        copy(&cargo::workspace().join(source), payload.path())?;
+        copy(&workspace::root().join(source), payload.path())?;
     }
     let archive = images.join("readguard.tar");
     image::write(readguard, Arch::X86_64, image::NAME, &archive)?;
@@ -58,7 +57,7 @@ pub fn assemble(platform: Platform, scenarios: &[&str], readguard: &Path) -> Res
             }
             copy(&Helm::Four.program()?, &bin)?;
             copy(&Helm::Three.program()?, &bin.join("helm3"))?;
-            if scenarios.contains(&"upgrade") {
+            if scenarios.iter().any(|name| name == "upgrade") {
                 add_last_release(&payload.path().join("released"))?;
             }
         }
@@ -72,47 +71,48 @@ pub fn assemble(platform: Platform, scenarios: &[&str], readguard: &Path) -> Res
     Ok(payload)
 }
 
-/// Its `deploy` folder and its image.
-fn add_last_release(folder: &Path) -> Result<()> {
-    let released = product::released(&["kubernetes"])?;
-    fs::create_dir(folder)?;
-    copy(&released.with_file_name("deploy"), folder)?;
+/// Adds the last release's `deploy` directory and its image.
+fn add_last_release(dir: &Path) -> Result<()> {
+    let released = product::released(product::RELEASED, &["kubernetes"])?;
+    fs::create_dir(dir)?;
+    copy(&released.with_file_name("deploy"), dir)?;
     image::write(
         &released,
         Arch::X86_64,
         "localhost/released:0.1.0",
-        &folder.join("image.tar"),
+        &dir.join("image.tar"),
     )
 }
 
 /// The package, and a later version of it to upgrade to.
 fn write_packages(readguard: &Path, payload: &Path) -> Result<()> {
     for (name, suffix) in [("current", ""), ("next", "+next")] {
-        let folder = payload.join(name);
-        fs::create_dir(&folder)?;
-        let package = dist::Package {
+        let dir = payload.join(name);
+        fs::create_dir(&dir)?;
+        let package = dist::DebPackage {
             arch: Arch::X86_64,
-            version: &format!("{}{suffix}", dist::VERSION),
+            version: &format!("{}{suffix}", workspace::VERSION),
             binary: readguard,
             native_binary: readguard,
         };
-        package.build(&folder)?;
+        package.build(&dir)?;
     }
     Ok(())
 }
 
 /// Busybox, for every pod and container under test. It is the pause image too.
 fn write_workload_image(archive: &Path) -> Result<()> {
-    let mut layer = oci::Layer::default();
+    let mut layer = oci::ImageLayer::default();
     layer.copy(&guest::busybox(Arch::X86_64)?, "/bin/busybox")?;
     for applet in ["cat", "cp", "dd", "sh", "sleep"] {
         layer.link(format!("/bin/{applet}"), "busybox");
     }
-    let reader = cargo::workspace().join("xtask/src/e2e/guest/reader.sh");
+    let reader = workspace::root().join("xtask/src/e2e/guest/reader.sh");
     layer.copy(&reader, "/bin/reader")?;
-    // Overlayfs lists the image's own folders first, so a search meets this one before the mounts.
-    layer.folder("/proc");
-    let image = oci::Image {
+    // Overlayfs lists the image's own directories first, so a search reaches /proc before
+    // the mounts.
+    layer.dir("/proc");
+    let image = oci::OciImage {
         name: "workload:e2e",
         arch: Arch::X86_64,
         config: json!({ "Cmd": ["sleep", "86400"], "Env": ["PATH=/bin"] }),
@@ -126,13 +126,6 @@ fn agent_python() -> Result<PathBuf> {
     let name = format!("python-{}", incident::PACKAGE.replace("==", "-"));
     cache::entry(&name, |prefix| {
         conda::install(prefix, &["python=3.11", "pip"])?;
-        Command::new(prefix.join("bin/pip"))
-            .args(["install", "--quiet", incident::PACKAGE])
-            .run()
+        python::pip_install(prefix, incident::PACKAGE)
     })
-}
-
-/// Keeps times, by which Python knows that its compiled files are current.
-fn copy(source: &Path, target: &Path) -> Result<()> {
-    Command::new("cp").arg("-aH").args([source, target]).run()
 }

@@ -14,10 +14,13 @@ use anyhow::{Result, ensure};
 use crate::{
     arch::Arch,
     chart::Helm,
-    conda,
-    dist::{self, Dist, VERSION},
+    conda, dist,
     process::CommandExt,
-    release::{ATTACHMENTS, Place, Release, oras},
+    release::{
+        self, ImageRegistry,
+        publish::{self, ATTACHMENTS, oras},
+    },
+    workspace::VERSION,
 };
 
 const ARCHITECTURES: [Arch; 2] = [Arch::X86_64, Arch::Arm64];
@@ -25,27 +28,21 @@ const ARCHITECTURES: [Arch; 2] = [Arch::X86_64, Arch::Arm64];
 pub fn run() -> Result<()> {
     let crane = conda::programs("crane-0.21", &["crane=0.21"])?.join("crane");
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let place = Place {
+    let registry = ImageRegistry {
         repository: format!("{address}/owner/readguard"),
     };
-    let build = Release::Build {
-        tag: format!("v{VERSION}"),
-        place: place.clone(),
-        dist: Dist {
-            arch: ARCHITECTURES.into(),
-        },
-    };
-    build.run()?;
+    let arch = ARCHITECTURES.into();
+    release::build(&format!("v{VERSION}"), &registry, &dist::Args { arch })?;
 
-    let mut registry = Command::new(&crane)
+    let mut server = Command::new(&crane)
         .args(["registry", "serve", "--address", &address.to_string()])
         .stderr(Stdio::null())
         .spawn()?;
     let outcome = await_registry(address)
-        .and_then(|()| Release::Publish(place.clone()).run())
-        .and_then(|_| pull_back(&crane, &place));
-    registry.kill()?;
-    registry.wait()?;
+        .and_then(|()| publish::run(&registry))
+        .and_then(|()| pull_back(&crane, &registry));
+    server.kill()?;
+    server.wait()?;
     outcome
 }
 
@@ -58,18 +55,16 @@ fn await_registry(address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-fn pull_back(crane: &Path, place: &Place) -> Result<()> {
-    let built =
-        |suffix: &str| fs::read(dist::folder().join(format!("readguard-{VERSION}{suffix}")));
+fn pull_back(crane: &Path, registry: &ImageRegistry) -> Result<()> {
+    let built = |suffix: &str| fs::read(dist::dir().join(format!("readguard-{VERSION}{suffix}")));
     for arch in ARCHITECTURES {
         let files = Command::new(crane)
             .args([
                 "export",
                 "--platform",
                 &format!("linux/{}", arch.debian_name()),
-                &place.image(),
-                "-",
             ])
+            .args([&registry.image(), "-"])
             .bytes()?;
         let root = tempfile::tempdir()?;
         tar::Archive::new(files.as_slice()).unpack(&root)?;
@@ -81,8 +76,8 @@ fn pull_back(crane: &Path, place: &Place) -> Result<()> {
     }
 
     let attached = oras()?
-        .args(["discover", "--format=json", &place.image()])
-        .args(place.flags())
+        .args(["discover", "--format=json", &registry.image()])
+        .args(registry.flags())
         .text()?;
     for (_, media_type) in ATTACHMENTS {
         check(
@@ -91,7 +86,7 @@ fn pull_back(crane: &Path, place: &Place) -> Result<()> {
         )?;
     }
     let digest = Command::new(crane)
-        .args(["digest", &place.image()])
+        .args(["digest", &registry.image()])
         .text()?;
     check(
         "the provenance names its digest",
@@ -102,25 +97,25 @@ fn pull_back(crane: &Path, place: &Place) -> Result<()> {
         let manifests = Command::new(helm.program()?)
             .args([
                 "template",
-                &format!("{}/readguard", place.charts()),
+                &format!("{}/readguard", registry.charts()),
                 "--version",
                 VERSION,
             ])
-            .args(place.flags())
+            .args(registry.flags())
             .text()?;
         check(
             &format!(
                 "Helm {} pulls a chart that runs it, with no value set",
                 helm.release()
             ),
-            manifests.contains(&format!("image: {:?}", place.image())),
+            manifests.contains(&format!("image: {:?}", registry.image())),
         )?;
     }
     Ok(())
 }
 
 fn check(claim: &str, holds: bool) -> Result<()> {
-    ensure!(holds, "it is not so that {claim}");
+    ensure!(holds, "FAILED  {claim}");
     println!("ok  {claim}");
     Ok(())
 }

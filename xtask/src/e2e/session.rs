@@ -8,25 +8,25 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cargo, machine::Machine};
+use crate::{machine::Machine, workspace};
 
-pub struct Session {
+pub struct ScenarioRunner {
     machine: Machine,
-    platform: &'static str,
+    platform: String,
     logs: PathBuf,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<ScenarioResult>,
 }
 
-struct Outcome {
-    scenario: &'static str,
-    has_passed: bool,
+struct ScenarioResult {
+    scenario: String,
+    passed: bool,
     took: Duration,
 }
 
-impl Session {
+impl ScenarioRunner {
     /// `platform` names the script in `guest/`. The last run's logs are removed.
-    pub fn new(machine: Machine, platform: &'static str) -> Result<Self> {
-        let logs = cargo::target_dir().join("e2e").join(platform);
+    pub fn new(machine: Machine, platform: String) -> Result<Self> {
+        let logs = workspace::target_dir().join("e2e").join(&platform);
         if logs.exists() {
             fs::remove_dir_all(&logs)?;
         }
@@ -38,58 +38,51 @@ impl Session {
         })
     }
 
-    /// Runs a command among the platform's functions.
+    /// Runs a command in a shell that has sourced the platform's script.
     pub fn command(&mut self, command: &str, each_line: impl FnMut(&str)) -> Result<bool> {
         let script = format!(". /payload/guest/{}.sh; {command}", self.platform);
         self.machine.run(&script, each_line)
     }
 
-    /// Tells whether it passed. An error means that the guest is gone.
-    pub fn scenario(&mut self, scenario: &'static str) -> Result<bool> {
+    /// Returns whether the scenario passed. An error means that the guest is gone.
+    pub fn scenario(&mut self, scenario: &str) -> Result<bool> {
         let (start, mut checks) = (Instant::now(), String::new());
         let outcome = self.command(&format!("scenario {scenario}"), |line| {
             println!("{line}");
             checks.extend([line, "\n"]);
         });
-        let has_passed = matches!(outcome, Ok(true));
-        self.outcomes.push(Outcome {
-            scenario,
-            has_passed,
+        let passed = matches!(outcome, Ok(true));
+        self.outcomes.push(ScenarioResult {
+            scenario: scenario.to_owned(),
+            passed,
             took: start.elapsed(),
         });
-        if !has_passed {
+        if !passed {
             self.keep_logs(scenario, &checks)?;
         }
         outcome.with_context(|| format!("the logs are in {}", self.logs.display()))
     }
 
     fn keep_logs(&mut self, scenario: &str, checks: &str) -> Result<()> {
-        let folder = self.logs.join(scenario);
-        fs::create_dir_all(&folder)?;
-        fs::write(folder.join("checks.log"), checks)?;
-        fs::copy(self.machine.console(), folder.join("console.log"))?;
+        let dir = self.logs.join(scenario);
+        fs::create_dir_all(&dir)?;
+        fs::write(dir.join("checks.log"), checks)?;
+        fs::copy(self.machine.console(), dir.join("console.log"))?;
         let mut system = String::new();
         // A guest that is gone has only its console to show.
         let _ = self.command("all_logs", |line| system.extend([line, "\n"]));
-        Ok(fs::write(folder.join("system.log"), system)?)
+        Ok(fs::write(dir.join("system.log"), system)?)
     }
 
     pub fn summarise(&self) -> Result<()> {
         println!();
         for outcome in &self.outcomes {
-            let verdict = if outcome.has_passed {
-                "passed"
-            } else {
-                "FAILED"
-            };
-            println!(
-                "{:<20} {verdict} {:>5} s",
-                outcome.scenario,
-                outcome.took.as_secs()
-            );
+            let verdict = if outcome.passed { "passed" } else { "FAILED" };
+            let seconds = outcome.took.as_secs();
+            println!("{:<20} {verdict} {seconds:>5} s", outcome.scenario);
         }
         ensure!(
-            self.outcomes.iter().all(|outcome| outcome.has_passed),
+            self.outcomes.iter().all(|outcome| outcome.passed),
             "the logs of what failed are in {}",
             self.logs.display()
         );

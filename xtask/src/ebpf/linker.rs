@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{cache, cargo, host, process::CommandExt};
+use crate::{cache, host, process::CommandExt, workspace};
 
 const VERSION: &str = "0.13.0";
-/// The linker reads the compiler's bitcode, so this follows the LLVM of [`super::RUST`].
+/// The linker reads the compiler's bitcode, so this follows the LLVM of the pinned Rust.
 const LLVM: &str = "22";
 
 pub fn install() -> Result<PathBuf> {
@@ -18,7 +18,7 @@ pub fn install() -> Result<PathBuf> {
         let llvm = llvm_prefix()?;
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = std::iter::once(llvm.join("bin")).chain(env::split_paths(&inherited));
-        cargo::command()
+        workspace::cargo()
             .args(["install", "bpf-linker", "--locked", "--version", VERSION])
             .args(["--no-default-features", "--features"])
             .arg(format!("llvm-{LLVM}"))

@@ -99,7 +99,7 @@ run_job() {
     status=0
     setsid "$own/busybox" sh "$own/job" </dev/null >"$own/stdout" 2>"$own/stderr" || status=$?
     echo "$status" >"$(port status)"
-    # Ends what the job left behind, which spares this session and closes the pipes.
+    # Kills what the job left behind, so that the pipes close. killall5 skips this session.
     killall5 -9 || true
     wait
     poweroff -f

@@ -14,10 +14,16 @@ use std::{
 use anyhow::Result;
 use cpio::NewcBuilder;
 
-use super::{Guest, Job, kernel};
-use crate::{cargo, process::CommandExt};
+use super::{
+    kernel::{self, KernelFiles},
+    options::{Guest, GuestCommand},
+};
+use crate::{
+    process::{CommandExt, value_name},
+    workspace,
+};
 
-const FOLDER: u32 = 0o040_755;
+const DIR: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;
 
@@ -32,17 +38,17 @@ const INHERITED: &[&str] = &[
     "RUST_LOG",
 ];
 
-pub fn write(path: &Path, guest: &Guest, files: &kernel::Files, job: &Job) -> Result<()> {
+pub fn write(path: &Path, guest: &Guest, files: &KernelFiles, job: &GuestCommand) -> Result<()> {
     let busybox = fs::read(kernel::busybox(guest.kernel.arch())?)?;
     let modules = format!("lib/modules/{}", files.release);
     let mut entries = vec![
         entry("busybox", PROGRAM, busybox),
         entry("init", PROGRAM, include_bytes!("init.sh").into()),
-        entry("settings", DATA, settings(guest)?),
+        entry("settings", DATA, init_settings(guest)?),
         entry("job", DATA, script(job)?),
-        entry("lib", FOLDER, Vec::new()),
-        entry("lib/modules", FOLDER, Vec::new()),
-        entry(&modules, FOLDER, Vec::new()),
+        entry("lib", DIR, Vec::new()),
+        entry("lib/modules", DIR, Vec::new()),
+        entry(&modules, DIR, Vec::new()),
     ];
     for module in fs::read_dir(&files.modules)? {
         let module = module?;
@@ -57,20 +63,20 @@ fn entry(name: &str, mode: u32, content: Vec<u8>) -> (NewcBuilder, Cursor<Vec<u8
     (NewcBuilder::new(name).mode(mode), Cursor::new(content))
 }
 
-fn settings(guest: &Guest) -> Result<Vec<u8>> {
-    let cgroups = guest.cgroups.name();
+fn init_settings(guest: &Guest) -> Result<Vec<u8>> {
+    let cgroups = value_name(guest.cgroups);
     let mut text = format!(
         "native={} cgroups={cgroups} workspace=",
         guest.kernel.arch().is_native()
     )
     .into_bytes();
-    text.extend(quote([cargo::workspace()])?);
+    text.extend(quote([workspace::root()])?);
     text.extend(b" target_dir=");
-    text.extend(quote([cargo::target_dir()])?);
+    text.extend(quote([workspace::target_dir()])?);
     Ok(text)
 }
 
-fn script(job: &Job) -> Result<Vec<u8>> {
+fn script(job: &GuestCommand) -> Result<Vec<u8>> {
     let inherited = INHERITED
         .iter()
         .filter_map(|&name| Some((name, env::var_os(name)?)));
@@ -86,8 +92,8 @@ fn script(job: &Job) -> Result<Vec<u8>> {
         text.push(b'\n');
     }
     text.extend(b"cd ");
-    text.extend(quote([&job.folder])?);
-    // By way of the host's `env`, as busybox's shell would prefer its own applets to the PATH.
+    text.extend(quote([&job.dir])?);
+    // Run it through the host's `env`: busybox's shell would prefer its own applets to the PATH.
     text.extend(b" 2>/dev/null\nexec /usr/bin/env -- ");
     text.extend(quote(&job.command)?);
     Ok(text)
@@ -96,20 +102,20 @@ fn script(job: &Job) -> Result<Vec<u8>> {
 /// The host's `PATH`, led by the real Python and Rust: under emulation the shims of pyenv and
 /// rustup take many seconds to find them.
 fn search_path() -> Result<OsString> {
-    let ask = |program: &str, args: &[&str]| Command::new(program).args(args).text().ok();
-    let python = ask("python3", &["-c", "import sys; print(sys.prefix)"]);
-    let rust = ask("rustc", &["--print", "sysroot"]);
+    let output = |program: &str, args: &[&str]| Command::new(program).args(args).text().ok();
+    let python = output("python3", &["-c", "import sys; print(sys.prefix)"]);
+    let rust = output("rustc", &["--print", "sysroot"]);
     let real = rust
         .into_iter()
         .chain(python)
         .filter(|prefix| prefix != "/usr");
     let inherited = env::var_os("PATH").unwrap_or_default();
     let standard = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-    let folders = real
+    let dirs = real
         .map(|prefix| Path::new(&prefix).join("bin"))
         .chain(env::split_paths(&inherited))
         .chain(standard.map(PathBuf::from));
-    Ok(env::join_paths(folders)?)
+    Ok(env::join_paths(dirs)?)
 }
 
 fn quote(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>> {

@@ -1,10 +1,8 @@
 //! The kernels that guests boot, fetched once into the cache.
 
 use std::{
-    fmt,
-    fs::{self, File},
-    io,
-    io::{Read, Seek, SeekFrom, Write},
+    fs,
+    io::{Seek, Write},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -14,10 +12,16 @@ use clap::ValueEnum;
 use sha2::{Digest, Sha256};
 
 use super::modules;
-use crate::{arch::Arch, cache, debian::Archive, host, process::CommandExt};
+use crate::{
+    arch::Arch,
+    cache,
+    debian::DebianArchive,
+    host,
+    process::{CommandExt, value_name},
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum Kernel {
+pub enum GuestKernel {
     #[value(name = "5.10")]
     V5_10,
     #[value(name = "6.1")]
@@ -33,15 +37,15 @@ pub enum Kernel {
     Arm64Bookworm,
 }
 
-pub struct Files {
+pub struct KernelFiles {
     /// What `uname -r` prints.
     pub release: String,
     pub image: PathBuf,
-    /// A flat folder of the modules that guests use, with a `modules.dep`.
+    /// A flat directory of the modules that guests use, with a `modules.dep`.
     pub modules: PathBuf,
 }
 
-impl Kernel {
+impl GuestKernel {
     pub fn arch(self) -> Arch {
         match self {
             Self::Arm64 | Self::Arm64Bookworm => Arch::Arm64,
@@ -59,20 +63,20 @@ impl Kernel {
         }
     }
 
-    pub fn fetch(self) -> Result<Files> {
+    pub fn fetch(self) -> Result<KernelFiles> {
         let recipe = hex::encode(&Sha256::digest(modules::WANTED.join(" "))[..4]);
-        let name = format!("linux-{self}-{recipe}");
-        let folder = cache::entry(&name, |folder| self.download(folder))?;
-        Ok(Files {
-            release: fs::read_to_string(folder.join("release"))?,
-            image: folder.join("image"),
-            modules: folder.join("modules"),
+        let name = format!("linux-{}-{recipe}", value_name(self));
+        let dir = cache::entry(&name, |dir| self.download(dir))?;
+        Ok(KernelFiles {
+            release: fs::read_to_string(dir.join("release"))?,
+            image: dir.join("image"),
+            modules: dir.join("modules"),
         })
     }
 
     /// Unpacks the kernel's packages whole, as installing them would, and returns its release.
-    pub fn unpack(self, into: &Path) -> Result<String> {
-        let archive = Archive::open(self.suite(), self.arch())?;
+    fn unpack(self, into: &Path) -> Result<String> {
+        let archive = DebianArchive::open(self.suite(), self.arch())?;
         let latest = format!("linux-image-{}", self.arch().debian_name());
         let release = archive
             .dependencies(&latest)?
@@ -80,7 +84,8 @@ impl Kernel {
             .find_map(|name| Some(name.strip_prefix("linux-image-")?.to_owned()))
             .with_context(|| format!("{latest} names no kernel"))?;
         let image = format!("linux-image-{release}");
-        // Recent kernels leave that package empty, and come in parts named after the release.
+        // In recent kernels the image package is empty, and depends on packages that are
+        // named after the release.
         let parts = archive.dependencies(&image)?.into_iter();
         for package in parts.filter(|name| name.ends_with(&release)).chain([image]) {
             archive.unpack(&package, into)?;
@@ -88,14 +93,14 @@ impl Kernel {
         Ok(release)
     }
 
-    fn download(self, folder: &Path) -> Result<()> {
-        let unpacked = tempfile::tempdir_in(folder)?;
+    fn download(self, dir: &Path) -> Result<()> {
+        let unpacked = tempfile::tempdir_in(dir)?;
         let release = self.unpack(unpacked.path())?;
         let vmlinuz = [
             format!("boot/vmlinuz-{release}"),
             format!("usr/lib/modules/{release}/vmlinuz"),
         ]
-        .map(|place| unpacked.path().join(place))
+        .map(|path| unpacked.path().join(path))
         .into_iter()
         .find(|path| path.is_file())
         .context("the kernel's packages hold no image")?;
@@ -103,35 +108,28 @@ impl Kernel {
             Arch::X86_64 => unwrap_bzimage(&vmlinuz)?,
             Arch::Arm64 => fs::read(&vmlinuz)?,
         };
-        fs::write(folder.join("image"), image)?;
-        fs::write(folder.join("release"), release)?;
-        modules::collect(unpacked.path(), &folder.join("modules"))
-    }
-}
-
-impl fmt::Display for Kernel {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+        fs::write(dir.join("image"), image)?;
+        fs::write(dir.join("release"), release)?;
+        modules::copy_wanted(unpacked.path(), &dir.join("modules"))
     }
 }
 
 /// A static busybox, which is the guest's init and, on a foreign architecture, its whole userland.
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
-    let folder = cache::entry(&format!("busybox-{}", arch.name()), |folder| {
-        Archive::open("trixie", arch)?.unpack("busybox-static", folder)
+    let dir = cache::entry(&format!("busybox-{}", arch.name()), |dir| {
+        DebianArchive::open("trixie", arch)?.unpack("busybox-static", dir)
     })?;
-    Ok(folder.join("usr/bin/busybox"))
+    Ok(dir.join("usr/bin/busybox"))
 }
 
 /// The ELF kernel inside a bzImage. QEMU boots it directly, which saves the seconds that an
 /// emulated CPU takes to decompress it. Offsets are from the kernel's `arch/x86/boot.rst`.
 fn unwrap_bzimage(path: &Path) -> Result<Vec<u8>> {
-    let mut file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    let mut word_at = |offset| -> io::Result<u64> {
-        let mut bytes = [0; 4];
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(&mut bytes)?;
-        Ok(u32::from_le_bytes(bytes).into())
+    const TRUNCATED: &str = "the kernel image is truncated";
+    let image = fs::read(path)?;
+    let word_at = |offset: usize| {
+        let bytes = image.get(offset..).and_then(<[u8]>::first_chunk);
+        anyhow::Ok(u32::from_le_bytes(*bytes.context(TRUNCATED)?) as usize)
     };
     let setup_sectors = word_at(0x1f1)? & 0xff;
     let start = (setup_sectors + 1) * 512 + word_at(0x248)?;
@@ -144,9 +142,7 @@ fn unwrap_bzimage(path: &Path) -> Result<Vec<u8>> {
     };
 
     let mut payload = tempfile::tempfile()?;
-    file.seek(SeekFrom::Start(start))?;
-    io::copy(&mut file.take(length), &mut payload)?;
-    payload.flush()?;
+    payload.write_all(image.get(start..start + length).context(TRUNCATED)?)?;
     payload.rewind()?;
     Command::new(decompressor).arg("-dc").stdin(payload).bytes()
 }

@@ -12,7 +12,8 @@ use anyhow::{Context, Result};
 
 use crate::{host, process::CommandExt};
 
-/// What `init.sh` loads, then what tests may load. One that is built in has no file.
+/// The modules that `init.sh` loads, then those that tests may load. A built-in module has no
+/// file, and is passed over.
 pub const WANTED: &[&str] = &[
     "virtio_pci",
     "virtio_console",
@@ -31,20 +32,20 @@ pub const WANTED: &[&str] = &[
 ];
 
 /// Copies the wanted modules and their dependencies, decompressed, and writes `modules.dep`.
-pub fn collect(unpacked: &Path, into: &Path) -> Result<()> {
-    let mut collector = Collector {
+pub fn copy_wanted(unpacked: &Path, into: &Path) -> Result<()> {
+    let mut copier = ModuleCopier {
         available: index(unpacked)?,
-        taken: BTreeMap::new(),
+        copied: BTreeMap::new(),
         into,
     };
     fs::create_dir(into)?;
     for name in WANTED {
-        if collector.available.contains_key(*name) {
-            collector.take(name)?;
+        if copier.available.contains_key(*name) {
+            copier.copy(name)?;
         }
     }
     let mut listing = String::new();
-    for (name, needs) in &collector.taken {
+    for (name, needs) in &copier.copied {
         // modprobe loads a line from right to left.
         let needs: String = needs
             .iter()
@@ -56,30 +57,30 @@ pub fn collect(unpacked: &Path, into: &Path) -> Result<()> {
     Ok(fs::write(into.join("modules.dep"), listing)?)
 }
 
-struct Collector<'a> {
+struct ModuleCopier<'a> {
     available: BTreeMap<String, PathBuf>,
     /// Each module copied so far, with all that it needs in the order of loading.
-    taken: BTreeMap<String, Vec<String>>,
+    copied: BTreeMap<String, Vec<String>>,
     into: &'a Path,
 }
 
-impl Collector<'_> {
-    fn take(&mut self, name: &str) -> Result<Vec<String>> {
-        if let Some(needs) = self.taken.get(name) {
+impl ModuleCopier<'_> {
+    fn copy(&mut self, name: &str) -> Result<Vec<String>> {
+        if let Some(needs) = self.copied.get(name) {
             return Ok(needs.clone());
         }
         let path = self.available.get(name);
         let module = read(path.with_context(|| format!("the module {name} is missing"))?)?;
         let mut needs = Vec::new();
         for direct in dependencies(&module) {
-            for need in self.take(&direct)?.into_iter().chain([direct]) {
+            for need in self.copy(&direct)?.into_iter().chain([direct]) {
                 if !needs.contains(&need) {
                     needs.push(need);
                 }
             }
         }
         fs::write(self.into.join(format!("{name}.ko")), module)?;
-        self.taken.insert(name.to_owned(), needs.clone());
+        self.copied.insert(name.to_owned(), needs.clone());
         Ok(needs)
     }
 }

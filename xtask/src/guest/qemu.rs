@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Guest, kernel};
+use super::{kernel::KernelFiles, options::Guest};
 use crate::{arch::Arch, host, process::CommandExt};
 
-/// An oops ends the guest, so that it cannot pass unseen. The rest shortens an emulated boot.
+/// An oops ends the guest, so that it cannot pass unseen. The other arguments shorten an
+/// emulated boot.
 const KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic mitigations=off init_on_alloc=0 \
     nowatchdog no_timer_check cryptomgr.notests random.trust_cpu=on";
-/// Ubuntu's list in effect: BPF LSM is built in, and inactive unless it is added.
+/// As on Ubuntu, BPF LSM is built in but inactive unless `bpf` is added to this list.
 const OTHER_LSMS: &str = "landlock,lockdown,yama,apparmor";
 
 pub fn program(arch: Arch) -> Result<PathBuf> {
@@ -28,7 +29,7 @@ pub fn program(arch: Arch) -> Result<PathBuf> {
 ///
 /// With a thread for each CPU, QEMU before 8.1 can run stale code while the
 /// kernel attaches a hook, and the guest dies of `Oops: int3`.
-pub fn emulator(arch: Arch) -> Result<&'static str> {
+fn emulator(arch: Arch) -> Result<&'static str> {
     let banner = Command::new(program(arch)?).arg("--version").text()?;
     Ok(if version(&banner) >= Some((8, 1)) {
         "tcg"
@@ -42,8 +43,8 @@ fn version(banner: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-/// Starts in `folder`, which holds `initramfs` and receives `console` and `status`.
-pub fn command(guest: &Guest, files: &kernel::Files, folder: &Path) -> Result<Command> {
+/// Starts in `dir`, which holds `initramfs` and receives `console` and `status`.
+pub fn command(guest: &Guest, files: &KernelFiles, dir: &Path) -> Result<Command> {
     let arch = guest.kernel.arch();
     let (machine, cpu, console) = match arch {
         // A CPU without fast string moves: QEMU emulates those a byte at a time.
@@ -57,7 +58,7 @@ pub fn command(guest: &Guest, files: &kernel::Files, folder: &Path) -> Result<Co
     } else {
         (emulator(arch)?, cpu)
     };
-    let pace: &[&str] = match guest.count_instructions {
+    let cpus: &[&str] = match guest.count_instructions {
         true => &["-smp", "1", "-icount", "shift=0,sleep=off"],
         false => &["-smp", "2"],
     };
@@ -66,12 +67,12 @@ pub fn command(guest: &Guest, files: &kernel::Files, folder: &Path) -> Result<Co
     // `timeout` bounds the guest even if xtask is killed.
     let mut command = Command::new("timeout");
     command
-        .current_dir(folder)
+        .current_dir(dir)
         .args(["--foreground", "--signal=KILL", &guest.timeout.to_string()])
         .arg(program(arch)?)
         .args(["-accel", accelerator, "-nic", "none"])
         .args(["-machine", machine, "-cpu", cpu])
-        .args(pace)
+        .args(cpus)
         .args(["-m", &guest.memory.to_string()])
         .args(["-nodefaults", "-display", "none", "-no-reboot"])
         .args(["-serial", "file:console", "-initrd", "initramfs", "-kernel"])

@@ -5,13 +5,12 @@ pub mod oci;
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
-use crate::{arch::Arch, cargo, product};
+use crate::{arch::Arch, host, product, workspace};
 
 /// The name that the Compose file and the plain manifests expect. No registry serves it.
 pub const REPOSITORY: &str = "localhost/readguard";
@@ -19,7 +18,7 @@ pub const NAME: &str = concat!("localhost/readguard:", env!("CARGO_PKG_VERSION")
 const PROGRAM: &str = "/usr/bin/readguard";
 
 #[derive(clap::Args)]
-pub struct Image {
+pub struct Args {
     /// Package this binary, with the libraries that it needs, instead of building a static one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -34,28 +33,28 @@ pub struct Image {
     output: Option<PathBuf>,
 }
 
-impl Image {
-    pub fn run(self) -> Result<ExitCode> {
+impl Args {
+    pub fn run(self) -> Result<()> {
         let arch = self.arch.map_or_else(Arch::native, Ok)?;
         let binary = (self.binary).map_or_else(|| product::static_binary(arch), Ok)?;
-        let output = (self.output).unwrap_or(cargo::target_dir().join("readguard-image.tar"));
-        if let Some(folder) = output.parent() {
-            fs::create_dir_all(folder)?;
+        let output = (self.output).unwrap_or(workspace::target_dir().join("readguard-image.tar"));
+        if let Some(dir) = output.parent() {
+            fs::create_dir_all(dir)?;
         }
         write(&binary, arch, &self.name, &output)?;
         println!("{}", output.display());
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
 pub fn write(binary: &Path, arch: Arch, name: &str, output: &Path) -> Result<()> {
-    of(binary, arch, name)?.write(output)
+    build(binary, arch, name)?.write(output)
 }
 
-pub fn of<'a>(binary: &Path, arch: Arch, name: &'a str) -> Result<oci::Image<'a>> {
-    let mut layer = oci::Layer::default();
+pub fn build<'a>(binary: &Path, arch: Arch, name: &'a str) -> Result<oci::OciImage<'a>> {
+    let mut layer = oci::ImageLayer::default();
     layer.copy(binary, PROGRAM)?;
-    for library in libraries(binary)? {
+    for library in host::libraries(binary)? {
         layer.copy(&library, &library)?;
     }
     let config = json!({
@@ -67,24 +66,10 @@ pub fn of<'a>(binary: &Path, arch: Arch, name: &'a str) -> Result<oci::Image<'a>
             "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
         },
     });
-    Ok(oci::Image {
+    Ok(oci::OciImage {
         name,
         arch,
         config,
         layer,
     })
-}
-
-/// None for a static binary, for which `ldd` lists no path.
-fn libraries(binary: &Path) -> Result<Vec<PathBuf>> {
-    let listing = Command::new("ldd").arg(binary).output()?.stdout;
-    let listing = String::from_utf8_lossy(&listing);
-    ensure!(
-        !listing.contains("not found"),
-        "{} lacks a library:\n{listing}",
-        binary.display()
-    );
-    let words = listing.split_whitespace();
-    let paths = words.filter(|word| word.starts_with('/'));
-    Ok(paths.map(PathBuf::from).collect())
 }

@@ -16,45 +16,45 @@ use tar::{Builder, EntryType, Header};
 
 use crate::arch::Arch;
 
-enum Entry {
-    Folder,
+enum LayerEntry {
+    Dir,
     Program(Vec<u8>),
     Link(PathBuf),
 }
 
 /// The files of an image, by their absolute paths.
 #[derive(Default)]
-pub struct Layer(BTreeMap<PathBuf, Entry>);
+pub struct ImageLayer(BTreeMap<PathBuf, LayerEntry>);
 
-pub struct Image<'a> {
-    /// With its tag, such as `readguard:0.1.0`.
+pub struct OciImage<'a> {
+    /// The name with its tag, such as `readguard:0.2.0`.
     pub name: &'a str,
     pub arch: Arch,
     /// The `config` object of the image specification: `Entrypoint`, `Labels` and so on.
     pub config: Value,
-    pub layer: Layer,
+    pub layer: ImageLayer,
 }
 
-impl Layer {
+impl ImageLayer {
     pub fn copy(&mut self, source: &Path, path: impl AsRef<Path>) -> Result<()> {
         let bytes = fs::read(source).with_context(|| format!("cannot read {}", source.display()));
-        self.insert(path.as_ref(), Entry::Program(bytes?));
+        self.insert(path.as_ref(), LayerEntry::Program(bytes?));
         Ok(())
     }
 
     pub fn link(&mut self, path: impl AsRef<Path>, target: impl Into<PathBuf>) {
-        self.insert(path.as_ref(), Entry::Link(target.into()));
+        self.insert(path.as_ref(), LayerEntry::Link(target.into()));
     }
 
-    pub fn folder(&mut self, path: impl AsRef<Path>) {
-        self.insert(path.as_ref(), Entry::Folder);
+    pub fn dir(&mut self, path: impl AsRef<Path>) {
+        self.insert(path.as_ref(), LayerEntry::Dir);
     }
 
-    fn insert(&mut self, path: &Path, entry: Entry) {
+    fn insert(&mut self, path: &Path, entry: LayerEntry) {
         let path = path.strip_prefix("/").unwrap_or(path);
-        let folders = path.ancestors().skip(1);
-        for folder in folders.filter(|folder| folder.file_name().is_some()) {
-            self.0.insert(folder.into(), Entry::Folder);
+        let dirs = path.ancestors().skip(1);
+        for dir in dirs.filter(|dir| dir.file_name().is_some()) {
+            self.0.insert(dir.into(), LayerEntry::Dir);
         }
         self.0.insert(path.into(), entry);
     }
@@ -64,14 +64,14 @@ impl Layer {
         for (path, entry) in &self.0 {
             let header = |kind, size| header(kind, 0o755, size);
             match entry {
-                Entry::Folder => {
+                LayerEntry::Dir => {
                     tar.append_data(&mut header(EntryType::Directory, 0), path, io::empty())
                 }
-                Entry::Program(bytes) => {
+                LayerEntry::Program(bytes) => {
                     let mut header = header(EntryType::Regular, bytes.len());
                     tar.append_data(&mut header, path, bytes.as_slice())
                 }
-                Entry::Link(target) => {
+                LayerEntry::Link(target) => {
                     tar.append_link(&mut header(EntryType::Symlink, 0), path, target)
                 }
             }?;
@@ -80,32 +80,22 @@ impl Layer {
     }
 }
 
-/// The descriptors of an image's blobs.
-struct Stored {
-    manifest: Value,
-    config: Value,
-    layer: Value,
-}
-
-impl Image<'_> {
-    /// `docker load` reads this archive too.
+impl OciImage<'_> {
+    /// Writes an archive that both OCI tools and `docker load` can read.
     pub fn write(&self, path: &Path) -> Result<()> {
         let mut tar = create(path)?;
-        let Stored {
-            manifest,
-            config,
-            layer,
-        } = self.store(&mut tar)?;
+        let [manifest, config, layer] = self.store(&mut tar)?;
         let docker = json!([{
             "Config": blob_path(&config),
             "RepoTags": [self.name],
             "Layers": [blob_path(&layer)],
         }]);
-        append(&mut tar, "manifest.json", docker.to_string().as_bytes())?;
+        append_json(&mut tar, "manifest.json", docker)?;
         finish(tar, self.name, manifest)
     }
 
-    fn store(&self, tar: &mut Builder<File>) -> Result<Stored> {
+    /// Returns the descriptors of the manifest, the configuration and the layer.
+    fn store(&self, tar: &mut Builder<File>) -> Result<[Value; 3]> {
         let layer = blob(tar, "layer.v1.tar", &self.layer.to_tar()?)?;
         let config = json!({
             "architecture": self.arch.debian_name(),
@@ -122,20 +112,16 @@ impl Image<'_> {
         });
         let mut manifest = blob(tar, "manifest.v1+json", manifest.to_string().as_bytes())?;
         manifest["platform"] = json!({ "architecture": self.arch.debian_name(), "os": "linux" });
-        Ok(Stored {
-            manifest,
-            config,
-            layer,
-        })
+        Ok([manifest, config, layer])
     }
 }
 
 /// Writes the images of several architectures under one name, and returns its digest.
-pub fn write_index(name: &str, images: &[Image], path: &Path) -> Result<String> {
+pub fn write_index(name: &str, images: &[OciImage], path: &Path) -> Result<String> {
     let mut tar = create(path)?;
     let manifests = images
         .iter()
-        .map(|image| Ok(image.store(&mut tar)?.manifest));
+        .map(|image| Ok(image.store(&mut tar)?[0].take()));
     let index = json!({
         "schemaVersion": 2,
         "mediaType": "application/vnd.oci.image.index.v1+json",
@@ -151,7 +137,7 @@ fn create(path: &Path) -> Result<Builder<File>> {
     Ok(Builder::new(file?))
 }
 
-/// Gives the blob `top` its name.
+/// Writes the index, which gives the descriptor `top` its name and tag.
 fn finish(mut tar: Builder<File>, name: &str, mut top: Value) -> Result<()> {
     let (_, tag) = (name.rsplit_once(':'))
         .filter(|(_, tag)| !tag.contains('/'))
@@ -160,15 +146,10 @@ fn finish(mut tar: Builder<File>, name: &str, mut top: Value) -> Result<()> {
         "io.containerd.image.name": qualified(name),
         "org.opencontainers.image.ref.name": tag,
     });
-    for (file, content) in [
-        (
-            "index.json",
-            json!({ "schemaVersion": 2, "manifests": [top] }),
-        ),
-        ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
-    ] {
-        append(&mut tar, file, content.to_string().as_bytes())?;
-    }
+    let index = json!({ "schemaVersion": 2, "manifests": [top] });
+    append_json(&mut tar, "index.json", index)?;
+    let layout = json!({ "imageLayoutVersion": "1.0.0" });
+    append_json(&mut tar, "oci-layout", layout)?;
     Ok(tar.finish()?)
 }
 
@@ -195,6 +176,10 @@ fn blob(tar: &mut Builder<impl Write>, kind: &str, bytes: &[u8]) -> io::Result<V
 fn blob_path(descriptor: &Value) -> String {
     let digest = descriptor["digest"].as_str().unwrap_or_default();
     format!("blobs/{}", digest.replace(':', "/"))
+}
+
+fn append_json(tar: &mut Builder<File>, path: &str, json: Value) -> io::Result<()> {
+    append(tar, path, json.to_string().as_bytes())
 }
 
 fn append(tar: &mut Builder<impl Write>, path: &str, bytes: &[u8]) -> io::Result<()> {

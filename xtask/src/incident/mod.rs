@@ -4,18 +4,17 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use crate::{
-    cache, cargo,
-    guest::{Guest, Job, Kernel},
+    guest::{Guest, GuestCommand, GuestKernel},
     host,
     process::CommandExt,
-    product,
+    product, python, workspace,
 };
 
 pub const PACKAGE: &str = "deepagents==0.7.9";
@@ -25,8 +24,8 @@ const MAX_GROWTH_MIB: u64 = 32;
 const GUEST_SECONDS: u64 = 1500;
 
 /// Runs in new pid and mount namespaces, so the search meets only its own processes. The empty
-/// `PATH` hides `rg`, which the tool would use instead of its own search. The cache and the
-/// build may be where only their owner can go, so what they hold is mounted beside the tree.
+/// `PATH` hides `rg`, which the tool would use instead of its own search. `nobody` may be
+/// unable to reach the cache and the build, so their files are mounted or copied beside the tree.
 const SANDBOX: &str = r#"
     set -e; top=$1 user=$2
     mount --bind "$3" "$top/venv"; cp "$4" "$top/readguard"; cp "$5" "$top/search.py"; shift 5
@@ -37,7 +36,7 @@ const SANDBOX: &str = r#"
 const NOBODY: &str = "65534";
 
 #[derive(Deserialize)]
-struct Outcome {
+struct SearchResult {
     died: Option<String>,
     matches: Vec<PathBuf>,
     seconds: f64,
@@ -48,7 +47,7 @@ struct Outcome {
 }
 
 #[derive(clap::Args)]
-pub struct Incident {
+pub struct Args {
     /// Run the guarded search with the eBPF engine, in a QEMU guest
     #[arg(long)]
     guest: bool,
@@ -57,35 +56,31 @@ pub struct Incident {
     binary: Option<PathBuf>,
 }
 
-impl Incident {
-    pub fn run(self) -> Result<ExitCode> {
-        let python = install()?;
-        let readguard = self.binary.map_or_else(
-            || product::debug_binary(&[]),
-            |binary| Ok(binary.canonicalize()?),
-        )?;
-        replay(&python, &readguard, self.guest)
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let readguard = product::given_or_debug(self.binary.as_deref())?;
+        replay(&python::venv(PACKAGE)?, &readguard, self.guest)
     }
 }
 
-fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
+fn replay(venv: &Path, readguard: &Path, in_guest: bool) -> Result<()> {
     let top = tempfile::tempdir()?;
     fs::set_permissions(top.path(), Permissions::from_mode(0o755))?;
     let notes = top.path().join("tree/notes.txt");
     fs::create_dir_all(top.path().join("tree/proc"))?;
     fs::create_dir(top.path().join("venv"))?;
-    let places = [top.path(), python, readguard];
+    let paths = [top.path(), venv, readguard];
     fs::write(&notes, "a needle\n")?;
     println!("{PACKAGE} searches a tree that holds a proc mount and one matching file.");
 
-    let unguarded = search(places, &[], false)?;
+    let unguarded = search(paths, &[], false)?;
     unguarded.print("unguarded");
     ensure!(
         unguarded.died.as_deref() == Some("MemoryError"),
         "the unguarded search survived, so the guarded one would prove nothing"
     );
 
-    let guarded = search(places, &["./readguard", "exec", "--"], in_guest)?;
+    let guarded = search(paths, &["./readguard", "exec", "--"], in_guest)?;
     guarded.print("guarded");
     println!("\n{}", guarded.stderr.trim_end());
     ensure!(
@@ -105,25 +100,15 @@ fn replay(python: &Path, readguard: &Path, in_guest: bool) -> Result<ExitCode> {
         "the search was cut short"
     );
     ensure!(guarded.stderr.contains("pagemap"), "no event names pagemap");
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-/// Returns a Python that has the package.
-pub fn install() -> Result<PathBuf> {
-    let venv = cache::entry(&PACKAGE.replace("==", "-venv-"), |venv| {
-        // One in a home directory could not be run by another user.
-        let python = host::require("/usr/bin/python3", "python3-venv")?;
-        Command::new(python).args(["-m", "venv"]).arg(venv).run()?;
-        Command::new(venv.join("bin/pip"))
-            .args(["install", "--quiet", PACKAGE])
-            .run()
-    })?;
-    Ok(venv.join("bin/python"))
-}
-
-/// On the host it is an ordinary user's search, so `exec` attempts no eBPF there.
-fn search([top, python, readguard]: [&Path; 3], guard: &[&str], in_guest: bool) -> Result<Outcome> {
-    let venv = python.ancestors().nth(2).context("Python is in no venv")?;
+/// On the host the search runs as `nobody`, so `exec` attempts no eBPF there.
+fn search(
+    [top, venv, readguard]: [&Path; 3],
+    guard: &[&str],
+    in_guest: bool,
+) -> Result<SearchResult> {
     let mut sandboxed = Command::new("unshare");
     sandboxed
         .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
@@ -133,21 +118,21 @@ fn search([top, python, readguard]: [&Path; 3], guard: &[&str], in_guest: bool) 
         .args([
             venv,
             readguard,
-            &cargo::workspace().join("xtask/src/incident/search.py"),
+            &workspace::root().join("xtask/src/incident/search.py"),
         ])
         .args(guard);
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     if in_guest {
         eprintln!("xtask: going on in an emulated guest, where Python takes minutes to start");
         let words = std::iter::once(sandboxed.get_program()).chain(sandboxed.get_args());
-        let job = Job {
+        let job = GuestCommand {
             command: words.map(Into::into).collect(),
             env: Vec::new(),
-            folder: cargo::workspace().into(),
+            dir: workspace::root().into(),
         };
         let guest = Guest {
             timeout: GUEST_SECONDS,
-            ..Guest::new(Kernel::default())
+            ..Guest::new(GuestKernel::default())
         };
         guest.run(&job, &mut stdout, &mut stderr)?;
     } else {
@@ -158,10 +143,10 @@ fn search([top, python, readguard]: [&Path; 3], guard: &[&str], in_guest: bool) 
     let stderr = String::from_utf8_lossy(&stderr).into_owned();
     let outcome = serde_json::from_slice(&stdout).ok();
     let outcome = outcome.with_context(|| format!("the search gave no result:\n{stderr}"))?;
-    Ok(Outcome { stderr, ..outcome })
+    Ok(SearchResult { stderr, ..outcome })
 }
 
-impl Outcome {
+impl SearchResult {
     fn print(&self, label: &str) {
         let end = match &self.died {
             Some(error) => format!("died of {error}"),

@@ -1,4 +1,4 @@
-//! Disk images: a Debian system, and a folder of files to go with it.
+//! Disk images: a Debian system, and a directory of files to go with it.
 
 use std::{
     fs::{self, File},
@@ -17,17 +17,17 @@ const CUSTOMIZE: &str = include_str!("customize.sh");
 /// Images are sparse, so unused room costs nothing.
 const SIZE: u64 = 8 << 30;
 
-/// Returns a folder with `vmlinuz`, `initrd.img` and `root.ext4`, built once for each set of
+/// Returns a directory with `vmlinuz`, `initrd.img` and `root.ext4`, built once for each set of
 /// `packages`.
 pub fn system(packages: &[&str]) -> Result<PathBuf> {
     let include = [&[BASE], packages].concat().join(",");
     let recipe = Sha256::digest(format!("{include}{CUSTOMIZE}"));
     let name = format!("debian-{SUITE}-{}", hex::encode(&recipe[..4]));
-    cache::entry(&name, |folder| {
-        let (tree, hook) = (folder.join("tree"), folder.join("customize.sh"));
+    cache::entry(&name, |dir| {
+        let (tree, hook) = (dir.join("tree"), dir.join("customize.sh"));
         fs::write(&hook, CUSTOMIZE)?;
         host::as_root(host::require("mmdebstrap", "mmdebstrap")?)
-            .current_dir(folder)
+            .current_dir(dir)
             .args(["--quiet", "--variant=apt", "--architectures=amd64"])
             .arg("--aptopt=Acquire::Retries \"3\"")
             .arg("--dpkgopt=force-unsafe-io")
@@ -35,24 +35,24 @@ pub fn system(packages: &[&str]) -> Result<PathBuf> {
             .arg("--customize-hook=sh ./customize.sh \"$1\"")
             .args([SUITE, "tree", &debian::mirror()])
             .run()?;
-        format(host::as_root(mke2fs()?), &tree, &folder.join("root.ext4"))?;
+        format(host::as_root(mke2fs()?), &tree, &dir.join("root.ext4"))?;
         let mut remove = host::as_root("rm");
         remove.args(["-rf", "--one-file-system"]).arg(tree).run()
     })
 }
 
-pub fn from_folder(folder: &Path, image: &Path) -> Result<()> {
-    format(Command::new(mke2fs()?), folder, image)
+pub fn from_dir(dir: &Path, image: &Path) -> Result<()> {
+    format(Command::new(mke2fs()?), dir, image)
 }
 
 fn mke2fs() -> Result<PathBuf> {
     host::require("/sbin/mke2fs", "e2fsprogs")
 }
 
-fn format(mut mke2fs: Command, folder: &Path, image: &Path) -> Result<()> {
+fn format(mut mke2fs: Command, dir: &Path, image: &Path) -> Result<()> {
     File::create(image)?.set_len(SIZE)?;
     mke2fs
         .args(["-q", "-t", "ext4", "-O", "^has_journal", "-d"])
-        .args([folder, image])
+        .args([dir, image])
         .run()
 }

@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::debian::Bundle;
+use crate::debian::PackageBundle;
 
 /// Without `tsc=reliable` the kernel falls back to an emulated timer chip, which is slow to read.
 const KERNEL_ARGUMENTS: &str = "root=/dev/vda rw console=ttyS0 quiet panic=-1 oops=panic \
@@ -26,38 +26,30 @@ const KERNEL_ARGUMENTS: &str = "root=/dev/vda rw console=ttyS0 quiet panic=-1 oo
 /// Ends each command's output, followed by its exit status.
 const END: &str = "@@command-ended ";
 
-pub struct Spec<'a> {
-    /// Debian packages to install beside systemd and the kernel.
-    pub packages: &'a [&'a str],
-    /// A folder that the guest sees, read-only, as `/payload`.
-    pub payload: &'a Path,
-    pub memory_mib: u32,
-    /// The guest is ended after this long, whatever it is doing.
-    pub timeout: Duration,
-}
-
 pub struct Machine {
-    qemu: Qemu,
+    qemu: QemuProcess,
     port: BufReader<UnixStream>,
 }
 
-struct Qemu {
+struct QemuProcess {
     process: Child,
-    folder: TempDir,
+    dir: TempDir,
 }
 
 impl Machine {
-    pub fn boot(spec: &Spec) -> Result<Self> {
-        // The host's may be older than 8.1, which can give a guest only one core and keep it stable.
-        let emulator = Bundle::fetch("qemu-system-x86")?;
-        let system = disk::system(spec.packages)?;
-        let folder = TempDir::new()?;
-        disk::from_folder(spec.payload, &folder.path().join("payload.ext4"))?;
-        let listener = UnixListener::bind(folder.path().join("commands"))?;
-        let process = qemu(&emulator, spec, &system)?
-            .current_dir(&folder)
+    /// Boots a system that has these Debian `packages`, and sees the directory `payload` read-only
+    /// as `/payload`. It is killed after `timeout`, whatever it is doing.
+    pub fn boot(packages: &[&str], payload: &Path, timeout: Duration) -> Result<Self> {
+        // The host's QEMU may be older than 8.1, which is stable only with all CPUs on one thread.
+        let emulator = PackageBundle::fetch("qemu-system-x86")?;
+        let system = disk::system(packages)?;
+        let dir = TempDir::new()?;
+        disk::from_dir(payload, &dir.path().join("payload.ext4"))?;
+        let listener = UnixListener::bind(dir.path().join("commands"))?;
+        let process = qemu(&emulator, &system, timeout)?
+            .current_dir(&dir)
             .spawn()?;
-        let mut qemu = Qemu { process, folder };
+        let mut qemu = QemuProcess { process, dir };
 
         listener.set_nonblocking(true)?;
         loop {
@@ -70,7 +62,7 @@ impl Machine {
         }
     }
 
-    /// Runs a bash script as root, hands on each line as it comes, and tells whether it succeeded.
+    /// Runs a bash script as root, passes on each line of output, and returns whether it succeeded.
     pub fn run(&mut self, script: &str, mut each_line: impl FnMut(&str)) -> Result<bool> {
         let script = shlex::try_quote(script)?;
         let line = format!("bash -c {script} </dev/null; echo \"{END}$?\"\n");
@@ -91,11 +83,11 @@ impl Machine {
 
     /// The file that the kernel's messages go to.
     pub fn console(&self) -> PathBuf {
-        self.qemu.folder.path().join("console")
+        self.qemu.dir.path().join("console")
     }
 }
 
-impl Drop for Qemu {
+impl Drop for QemuProcess {
     fn drop(&mut self) {
         if let Ok(None) = self.process.try_wait() {
             // `timeout` passes this signal on to QEMU, which it could not do with SIGKILL.
@@ -105,7 +97,7 @@ impl Drop for Qemu {
     }
 }
 
-fn qemu(emulator: &Bundle, spec: &Spec, system: &Path) -> Result<Command> {
+fn qemu(emulator: &PackageBundle, system: &Path, timeout: Duration) -> Result<Command> {
     let root = system.join("root.ext4");
     let root = root.to_string_lossy().replace(',', ",,");
     let program = emulator.command("qemu-system-x86_64")?;
@@ -114,7 +106,7 @@ fn qemu(emulator: &Bundle, spec: &Spec, system: &Path) -> Result<Command> {
     command
         .stdin(Stdio::null())
         .args(["--foreground", "--kill-after=5"])
-        .arg(spec.timeout.as_secs().to_string())
+        .arg(timeout.as_secs().to_string())
         .arg(program.get_program())
         .args(program.get_args())
         .arg("-L")
@@ -124,7 +116,7 @@ fn qemu(emulator: &Bundle, spec: &Spec, system: &Path) -> Result<Command> {
         .args(["-accel", "tcg"])
         // A CPU without fast string moves: QEMU emulates those a byte at a time.
         .args(["-cpu", "Westmere,+rdrand", "-smp", "2"])
-        .args(["-nic", "none", "-m", &spec.memory_mib.to_string()])
+        .args(["-nic", "none", "-m", "4G"])
         .args(["-nodefaults", "-display", "none", "-no-reboot"])
         .args(["-serial", "file:console", "-append", KERNEL_ARGUMENTS])
         .arg("-kernel")

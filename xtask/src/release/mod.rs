@@ -1,126 +1,90 @@
 //! `release`: all that a tag publishes. `.github/workflows/release.yml` calls these steps.
 
+mod artifacts;
 mod provenance;
-mod publish;
+pub mod publish;
 mod sbom;
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::{Command, ExitCode},
-};
+use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
-pub use publish::{ATTACHMENTS, oras};
+pub use artifacts::ImageRegistry;
+use artifacts::{IMAGE, PROVENANCE, SBOM, file};
 
 use crate::{
-    cargo,
     chart::{CHART, Helm},
-    dist::{self, Dist, VERSION},
+    dist, host,
     image::{self, oci},
     process::CommandExt,
+    workspace::{self, VERSION},
 };
 
-const IMAGE: &str = "-image.tar";
-/// Helm chooses this name.
-const PACKAGED_CHART: &str = ".tgz";
-const SBOM: &str = ".cdx.json";
-const PROVENANCE: &str = ".intoto.json";
-
 #[derive(clap::Subcommand)]
-pub enum Release {
+pub enum Args {
     /// Write the binaries, packages, image, chart, SBOM, provenance and checksums to target/dist
     Build {
         /// The git tag, which must be `v` and the workspace's version
         #[arg(long)]
         tag: String,
         #[command(flatten)]
-        place: Place,
+        registry: ImageRegistry,
         #[command(flatten)]
-        dist: Dist,
+        dist: dist::Args,
     },
     /// Push the image and the chart of the last build, with Docker's stored credentials
-    Publish(Place),
+    Publish(ImageRegistry),
 }
 
-#[derive(Clone, clap::Args)]
-pub struct Place {
-    /// Where the image goes, such as ghcr.io/OWNER/NAME; the chart goes to charts/readguard under it
-    #[arg(long, value_parser = |name: &str| anyhow::Ok(name.to_lowercase()))]
-    pub repository: String,
-}
-
-impl Place {
-    pub fn image(&self) -> String {
-        format!("{}:{VERSION}", self.repository)
-    }
-
-    pub fn charts(&self) -> String {
-        format!("oci://{}/charts", self.repository)
-    }
-
-    /// For Helm and ORAS. Only a registry on loopback goes without TLS.
-    pub fn flags(&self) -> Option<&'static str> {
-        let host = self.repository.split([':', '/']).next();
-        matches!(host, Some("localhost" | "127.0.0.1")).then_some("--plain-http")
-    }
-}
-
-impl Release {
-    pub fn run(self) -> Result<ExitCode> {
+impl Args {
+    pub fn run(self) -> Result<()> {
         match self {
-            Self::Build { tag, place, dist } => build(&tag, &place, &dist)?,
-            Self::Publish(place) => publish::run(&place)?,
+            Self::Build {
+                tag,
+                registry,
+                dist,
+            } => build(&tag, &registry, &dist),
+            Self::Publish(registry) => publish::run(&registry),
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
 
-fn file(suffix: &str) -> PathBuf {
-    dist::folder().join(format!("readguard-{VERSION}{suffix}"))
-}
-
-fn build(tag: &str, place: &Place, dist: &Dist) -> Result<()> {
+pub fn build(tag: &str, registry: &ImageRegistry, dist: &dist::Args) -> Result<()> {
     ensure!(
         tag == format!("v{VERSION}"),
         "the tag is {tag}, but Cargo.toml has version {VERSION}"
     );
     let commit = provenance::clean_commit()?;
-    let (binaries, name) = (dist.build()?, place.image());
+    let (binaries, name) = (dist.build()?, registry.image());
     let images = binaries
         .iter()
-        .map(|(arch, binary)| image::of(binary, *arch, &name));
+        .map(|(arch, binary)| image::build(binary, *arch, &name));
     let digest = oci::write_index(&name, &images.collect::<Result<Vec<_>>>()?, &file(IMAGE))?;
-    package_chart(place)?;
+    package_chart(registry)?;
     fs::write(file(SBOM), format!("{:#}\n", sbom::of(&dist.arch)?))?;
-    let statement = provenance::statement(&commit, tag, &place.repository, &digest)?;
+    let statement = provenance::statement(&commit, tag, &registry.repository, &digest)?;
     fs::write(file(PROVENANCE), format!("{statement:#}\n"))?;
     dist::write_checksums()?;
-    println!("{}", dist::folder().display());
+    println!("{}", dist::dir().display());
     Ok(())
 }
 
-/// The packaged chart knows where its image is.
-fn package_chart(place: &Place) -> Result<()> {
+/// Packages the chart with `image.repository` filled in.
+fn package_chart(registry: &ImageRegistry) -> Result<()> {
     const UNSET: &str = "repository: \"\"";
     let copy = tempfile::tempdir()?;
-    Command::new("cp")
-        .arg("-rT")
-        .arg(cargo::workspace().join(CHART))
-        .arg(copy.path())
-        .run()?;
+    host::copy(&workspace::root().join(CHART).join("."), copy.path())?;
     fs::remove_dir_all(copy.path().join("ci"))?;
     let path = copy.path().join("values.yaml");
     let values = fs::read_to_string(&path)?;
     ensure!(values.contains(UNSET), "values.yaml lacks `{UNSET}`");
     fs::write(
         path,
-        values.replacen(UNSET, &format!("repository: {:?}", place.repository), 1),
+        values.replacen(UNSET, &format!("repository: {:?}", registry.repository), 1),
     )?;
     Command::new(Helm::Four.program()?)
         .arg("package")
         .arg(copy.path())
         .arg("--destination")
-        .arg(dist::folder())
+        .arg(dist::dir())
         .run()
 }

@@ -5,25 +5,19 @@ use std::{env, process::Command};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{cargo, dist, process::CommandExt};
+use crate::{dist, process::CommandExt, workspace};
 
-/// The commit that is checked out, provided that it is what will be built.
+/// The commit that is checked out. Fails if there are uncommitted changes.
 pub fn clean_commit() -> Result<String> {
-    let git = |arguments: [&str; 2]| {
-        Command::new("git")
-            .args(arguments)
-            .current_dir(cargo::workspace())
-            .text()
-    };
-    let changes = git(["status", "--porcelain"])?;
+    let changes = workspace::git(&["status", "--porcelain"]).text()?;
     ensure!(
         changes.is_empty(),
         "a release names its commit, so commit these first:\n{changes}"
     );
-    git(["rev-parse", "HEAD"])
+    workspace::git(&["rev-parse", "HEAD"]).text()
 }
 
-/// Its subjects are the image, and the files that have been written so far.
+/// The statement's subjects are the image, and the files that have been written so far.
 pub fn statement(commit: &str, tag: &str, repository: &str, image_digest: &str) -> Result<Value> {
     let checksums = dist::checksums()?;
     let files = checksums.lines().filter_map(|line| line.split_once("  "));

@@ -1,13 +1,17 @@
 //! The crates that are linked into the binaries, as a CycloneDX bill of materials.
 //!
-//! `Cargo.lock`, which scanners read, also has the crates of the tests, of xtask and of other systems.
+//! `Cargo.lock` will not do, since it also lists the crates of the tests, of xtask and of other systems.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{arch::Arch, cargo, dist::VERSION, process::CommandExt};
+use crate::{
+    arch::Arch,
+    process::CommandExt,
+    workspace::{self, VERSION},
+};
 
 pub fn of(architectures: &[Arch]) -> Result<Value> {
     let targets = architectures.iter().map(|arch| {
@@ -18,7 +22,7 @@ pub fn of(architectures: &[Arch]) -> Result<Value> {
     });
     let mut lines = BTreeSet::new();
     for (package, target) in targets.chain([("guard-ebpf", "bpfel-unknown-none".into())]) {
-        let tree = cargo::command()
+        let tree = workspace::cargo()
             .args([
                 "tree",
                 "--locked",
@@ -48,7 +52,7 @@ pub fn of(architectures: &[Arch]) -> Result<Value> {
     }))
 }
 
-/// From `NAME vVERSION|LICENCE`. A crate of the workspace has its path after the version.
+/// Parses `NAME vVERSION|LICENCE`. A crate of the workspace has its path after the version.
 fn component(line: &str) -> Option<Value> {
     let (package, licence) = line.rsplit_once('|')?;
     let mut words = package.split(' ');
@@ -71,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_published_crate_has_an_address() {
+    fn only_a_published_crate_has_a_purl() {
         let published = component("toml v0.9.1+spec|MIT/Apache-2.0").unwrap();
         assert_eq!(published["purl"], "pkg:cargo/toml@0.9.1%2Bspec");
         assert_eq!(published["licenses"][0]["expression"], "MIT OR Apache-2.0");

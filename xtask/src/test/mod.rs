@@ -1,29 +1,25 @@
 //! `test`: every test, each where it is safe to run.
 
-mod enforcement;
 mod plan;
-mod tally;
+mod results;
+mod suite;
 
 use std::{
     io, iter,
-    process::{Command, ExitCode},
+    process::Command,
     sync::Mutex,
     thread::{self, ScopedJoinHandle},
-    time::Instant,
 };
 
 use anyhow::{Result, anyhow, ensure};
-use enforcement::Enforcement;
-use plan::{Engine, Part, Session};
-use tally::{Row, Transcript};
-
-use crate::{
-    cargo,
-    guest::{Cgroups, Kernel},
-    host,
-    process::CommandExt,
-    product,
+use plan::{
+    GuestRun, TestSet,
+    TestedEngine::{self, Bpf, Seccomp, Watch},
 };
+use results::RunResult;
+use suite::Suite;
+
+use crate::{guest::GuestKernel, host, process::CommandExt, product, workspace};
 
 const NOBODY: u32 = 65534;
 
@@ -36,13 +32,13 @@ const NOBODY: u32 = 65534;
   cargo xtask test --hazards
   cargo xtask test --upgrade
   cargo xtask test --kernel 5.10 --no-bpf-lsm core::")]
-pub struct Test {
+pub struct Args {
     /// Run only tests whose name contains this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
     /// Run only this engine's enforcement tests; for seccomp and watch, on this machine unless a guest is asked for
     #[arg(long, value_enum, conflicts_with = "stress")]
-    engine: Option<Engine>,
+    engine: Option<TestedEngine>,
     /// Run the `core` tests on every kernel, with BPF LSM on and off, and under the other engines
     #[arg(long)]
     matrix: bool,
@@ -57,7 +53,7 @@ pub struct Test {
     upgrade: bool,
     /// Run only enforcement tests, and only in a guest with this kernel
     #[arg(long, value_enum)]
-    kernel: Option<Kernel>,
+    kernel: Option<GuestKernel>,
     /// Run only enforcement tests, and only in a guest without BPF LSM
     #[arg(long)]
     no_bpf_lsm: bool,
@@ -72,57 +68,48 @@ pub struct Test {
     kvm: bool,
 }
 
-impl Test {
-    pub fn run(self) -> Result<ExitCode> {
-        let mut rows = Vec::new();
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut results = Vec::new();
         if self.is_standard() && self.engine.is_none() {
-            rows.push(self.cargo_test("unit", product::cargo("test"))?);
-            let mut own = cargo::command();
-            own.args(["test", "--package", "xtask"]);
-            rows.push(self.cargo_test("xtask", own)?);
+            results.push(self.cargo_test("unit", &mut product::cargo("test"))?);
+            let own = ["test", "--package", "xtask"];
+            results.push(self.cargo_test("xtask", workspace::cargo().args(own))?);
         }
 
-        let mut sessions = self.sessions();
-        sessions.retain(|session| {
-            self.engine
-                .is_none_or(|engine| engine == session.part.engine())
-        });
-        let suite = Enforcement::build(&sessions, &self.filter)?;
-        let on_host = |part: Part| {
-            self.is_standard()
-                && self.engine.is_none_or(|engine| engine == part.engine())
-                && suite.count(part) > 0
-        };
-        let sessions = self.prepare(&suite, sessions)?;
+        let mut runs = self.guest_runs();
+        runs.retain(|run| self.selects(run.engine));
+        let suite = Suite::build(&runs, &self.filter)?;
+        runs.retain(|run| suite.count(run.engine, run.set) > 0);
+        // Before any thread starts, since two package installations cannot run at once.
+        for GuestRun { guest, .. } in &mut runs {
+            guest.kvm = self.kvm && guest.kernel.arch().is_native();
+            guest.prepare()?;
+        }
         // The host's tests spend much of their time waiting, so they run beside the guests.
         let (rootless, in_guests) = thread::scope(|scope| {
-            let parts: Vec<_> = Engine::ROOTLESS
-                .map(Part::RootlessSafe)
-                .into_iter()
-                .filter(|&it| on_host(it))
-                .collect();
-            let suite = &suite;
-            let rootless = scope.spawn(move || run_rootless(suite, &parts));
-            let in_guests = self.run_in_guests(suite, &sessions);
+            let rootless = scope.spawn(|| self.run_rootless(&suite));
+            let in_guests = self.run_in_guests(&suite, &runs);
             (join(rootless), in_guests)
         });
-        rows.extend(rootless?);
+        results.extend(rootless?);
         let in_guests = in_guests?;
-        // Hooks reach the host's kernel only after they have behaved in a guest.
-        let proven = in_guests.iter().all(|row| row.counts.failed == 0)
-            && in_guests.iter().any(|row| row.counts.passed > 0);
-        rows.extend(in_guests);
-        if self.host_bpf && on_host(Part::Safe) && proven {
+        // eBPF is loaded on the host only after its tests have passed in a guest.
+        let guests_passed = in_guests.iter().all(|it| it.counts.failed == 0)
+            && in_guests.iter().any(|it| it.counts.passed > 0);
+        results.extend(in_guests);
+        if self.host_bpf && self.runs_on_host(&suite, Bpf) && guests_passed {
             ensure!(
                 suite.host_can_enforce(),
                 "--host-bpf needs root, and a kernel on which `readguard doctor` succeeds"
             );
-            rows.push(suite.run_on_host(Part::Safe, None)?);
+            results.push(suite.run_on_host(Bpf, None)?);
         }
 
-        let total = tally::print_table(&rows);
+        let total = results::print_table(&results);
         ensure!(total.passed + total.failed > 0, "no test ran");
-        Ok(u8::from(total.failed > 0).into())
+        ensure!(total.failed == 0, "tests failed");
+        Ok(())
     }
 
     fn is_standard(&self) -> bool {
@@ -131,94 +118,81 @@ impl Test {
             && !self.no_bpf_lsm
     }
 
-    fn sessions(&self) -> Vec<Session> {
+    fn selects(&self, engine: TestedEngine) -> bool {
+        self.engine.is_none_or(|chosen| chosen == engine)
+    }
+
+    fn runs_on_host(&self, suite: &Suite, engine: TestedEngine) -> bool {
+        self.is_standard() && self.selects(engine) && suite.count(engine, TestSet::Safe) > 0
+    }
+
+    fn guest_runs(&self) -> Vec<GuestRun> {
+        let (kernel, engine) = (self.kernel.unwrap_or_default(), self.engine.unwrap_or(Bpf));
         if self.is_standard() {
-            return if self.engine.is_some_and(|it| it != Engine::Bpf) {
-                Vec::new()
-            } else {
-                plan::standard(host::is_root())
+            return match engine {
+                Bpf => plan::standard(host::is_root()),
+                Seccomp | Watch => Vec::new(),
             };
         }
         if self.stress {
-            return vec![plan::stress()];
+            return plan::stress();
         }
         if self.hazards {
-            return plan::hazards(self.kernel.unwrap_or_default());
+            return plan::hazards(kernel);
         }
         if self.upgrade {
             return plan::upgrade();
         }
         if self.matrix {
-            let mut sessions = plan::matrix();
-            sessions.retain(|Session { guest, .. }| {
+            let mut runs = plan::matrix();
+            runs.retain(|GuestRun { guest, .. }| {
                 self.kernel.is_none_or(|kernel| kernel == guest.kernel)
                     && (guest.no_bpf_lsm || !self.no_bpf_lsm)
             });
-            return sessions;
+            return runs;
         }
-        // A filter may ask for any test; without one, the quick group is meant.
-        let part = if let Some(engine @ (Engine::Seccomp | Engine::Watch)) = self.engine {
-            Part::Rootless(engine)
-        } else if self.filter.is_empty() {
-            Part::Core
-        } else {
-            Part::Everything
+        // A filter may ask for any test. Without one, the quick group is meant.
+        let set = match engine {
+            Seccomp | Watch => TestSet::Rootless,
+            Bpf if self.filter.is_empty() => TestSet::Core,
+            Bpf => TestSet::Everything,
         };
-        let kernel = self.kernel.unwrap_or_default();
-        vec![Session::new(kernel, !self.no_bpf_lsm, Cgroups::V2, part)]
+        vec![GuestRun::new(kernel, engine, set).with_bpf_lsm(!self.no_bpf_lsm)]
     }
 
-    fn cargo_test(&self, label: &str, mut cargo: Command) -> Result<Row> {
-        let started = Instant::now();
-        let mut out = Transcript::new(label);
+    fn cargo_test(&self, label: &str, cargo: &mut Command) -> Result<RunResult> {
         cargo.args(["--no-fail-fast", "--", "--color=never", &self.filter]);
-        let succeeded = cargo.stream(&mut out, io::stderr())?;
-        Ok(Row {
-            label: label.to_owned(),
-            counts: out.counts.settle(succeeded, 0),
-            took: started.elapsed(),
-        })
+        RunResult::record(label.into(), 0, |out, _| cargo.stream(out, io::stderr()))
     }
 
-    /// Before any thread starts: two package installations cannot run at once.
-    fn prepare(&self, suite: &Enforcement, mut sessions: Vec<Session>) -> Result<Vec<Session>> {
-        sessions.retain(|session| suite.count(session.part) > 0);
-        for Session { guest, .. } in &mut sessions {
-            guest.kvm = self.kvm && guest.kernel.arch().is_native();
-            guest.prepare()?;
-        }
-        Ok(sessions)
+    /// Root runs these twice: as root, which can set more tests up, and as an ordinary user, whom
+    /// these engines are for.
+    fn run_rootless(&self, suite: &Suite) -> Result<Vec<RunResult>> {
+        let users = iter::once(None).chain(host::is_root().then_some(Some(NOBODY)));
+        (users.flat_map(|user| [(Seccomp, user), (Watch, user)]))
+            .filter(|&(engine, _)| self.runs_on_host(suite, engine))
+            .map(|(engine, user)| suite.run_on_host(engine, user))
+            .collect()
     }
 
-    fn run_in_guests(&self, suite: &Enforcement, sessions: &[Session]) -> Result<Vec<Row>> {
-        let queue = Mutex::new(sessions.iter());
+    fn run_in_guests(&self, suite: &Suite, runs: &[GuestRun]) -> Result<Vec<RunResult>> {
+        let queue = Mutex::new(runs.iter());
         let next = || queue.lock().ok()?.next();
-        let work = || -> Result<Vec<Row>> {
+        let work = || {
             iter::from_fn(next)
-                .map(|session| suite.run_in_guest(session))
+                .map(|run| suite.run_in_guest(run))
                 .collect()
         };
-        let mut rows = Vec::new();
+        let mut results = Vec::new();
         thread::scope(|scope| {
             let workers: Vec<_> = (0..self.jobs).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| -> Result<()> {
-                rows.extend(join(worker)?);
-                Ok(())
-            })
+            (workers.into_iter()).try_for_each(|worker| join(worker).map(|it| results.extend(it)))
         })?;
-        rows.sort_by(|a, b| a.label.cmp(&b.label));
-        Ok(rows)
+        results.sort_by(|a, b| a.label.cmp(&b.label));
+        Ok(results)
     }
 }
 
-/// Root can set more tests up, and an ordinary user is who these engines are for.
-fn run_rootless(suite: &Enforcement, parts: &[Part]) -> Result<Vec<Row>> {
-    let users = iter::once(None).chain(host::is_root().then_some(Some(NOBODY)));
-    let runs = users.flat_map(|user| parts.iter().map(move |&part| (part, user)));
-    runs.map(|(part, user)| suite.run_on_host(part, user))
-        .collect()
-}
-
-fn join(worker: ScopedJoinHandle<Result<Vec<Row>>>) -> Result<Vec<Row>> {
+fn join(worker: ScopedJoinHandle<Result<Vec<RunResult>>>) -> Result<Vec<RunResult>> {
     worker.join().map_err(|_| anyhow!("a worker panicked"))?
 }

@@ -2,16 +2,21 @@
 
 use clap::ValueEnum;
 
-use crate::guest::{Cgroups, Guest, Kernel};
+use crate::{
+    guest::{Cgroups, Guest, GuestKernel},
+    process::value_name,
+};
 
 /// The longest that one guest may take. Emulation on a busy machine is slow.
 const TIMEOUT_SECONDS: u64 = 1800;
 
 const YAMA: &str = "sysctl.kernel.yama.ptrace_scope=";
 
-/// Modules of `core` that are slow, and depend little on the kernel. A standard run tries
-/// each on one of its two, and `--matrix` on all. A guard starts twice as fast on the oldest.
+/// Modules of `core` that are slow, and depend little on the kernel. A standard run gives each to
+/// only one of its two kernels, mostly the oldest, where a guard starts twice as fast. `--matrix`
+/// runs them on all.
 const ON_OLDEST_ONLY: &[&str] = &[
+    "agent_hook",
     "audit",
     "control",
     "events",
@@ -19,110 +24,107 @@ const ON_OLDEST_ONLY: &[&str] = &[
     "exec",
     "exec_alone",
     "faults",
-    "hook",
-    "inquiries",
     "lifecycle",
+    "queries",
     "sudo",
 ];
-const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "quiet", "shares"];
+const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "quiet", "quotas"];
 
-/// A part of the suite. Test names start with their group: `core`, `programs`,
-/// `seccomp`, `watch`, `stress`, `hazards`, `upgrade` or `boot`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Core,
-    /// All of `core` but these modules.
-    CoreWithout(&'static [&'static str]),
-    Programs,
-    Stress,
-    Hazards(Engine),
-    /// What needs the released binary too.
-    Upgrade,
-    /// Everything that a host can run.
-    Safe,
-    /// All that needs no special boot.
-    Everything,
-    Lockdown,
-    CgroupV1,
-    /// The quick tests of an engine without eBPF.
-    Rootless(Engine),
-    /// Those of them that a host cannot run, and seccomp's own, which depend on the kernel.
-    RootlessRest(Engine),
-    /// All that a host can run of such an engine's.
-    RootlessSafe(Engine),
-}
+/// The tests of `stress`, `hazards` and `upgrade` that a standard run includes. They use the debug
+/// build, so each is short, and none bounds the guard's memory or has a narrow race to win.
+///
+/// A clone may lack the last release, so here the upgrade tests take over from this same build.
+const BPF_SAMPLE: &[&str] = &[
+    "hazards::disks::a_file_that_fits_is_whole::Ext4",
+    "hazards::guard::the_kernel_respects_a_memory_limit_while_the_guard_is_stopped",
+    "hazards::guard::the_kernel_stops_a_slurp_by_itself",
+    "hazards::streams::memory_is_left::(Sort, Limited)",
+    "stress::containers::docker::a_labelled_container_is_guarded_across_engine_restarts",
+    "stress::containers::kubernetes::a_labelled_pod_is_guarded_and_named_everywhere",
+    "stress::containers::switches::the_uninstall_hook_leaves_nothing_in_the_kernel",
+    "stress::floods::what_is_dropped_is_counted_exactly",
+    "upgrade::nothing_gets_through::Last",
+];
+/// Under seccomp a reader waits to be measured, so even the debug build stops it at the margin.
+const SECCOMP_SAMPLE: &[&str] = &[
+    "hazards::disks::room_is_left::(Cat, Ext4)",
+    "hazards::streams::memory_is_left::(Tmpfs, Limited)",
+];
+const WATCH_SAMPLE: &[&str] = &[
+    "hazards::disks::a_file_that_fits_is_whole::Ext4",
+    "hazards::streams::memory_is_left::(Sort, Limited)",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Engine {
+pub enum TestedEngine {
     Bpf,
     Seccomp,
     Watch,
 }
 
-impl Engine {
-    pub const ROOTLESS: [Self; 2] = [Self::Seccomp, Self::Watch];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bpf => "bpf",
-            Self::Seccomp => "seccomp",
-            Self::Watch => "watch",
-        }
-    }
-}
-
-pub struct Case {
+/// A test, as the suite lists it for one engine.
+pub struct ListedTest {
+    /// `GROUP::MODULE::FUNCTION`. The suite's `main.rs` lists the groups.
     pub name: String,
-    pub engine: Engine,
-    /// Whether the suite is willing to run it outside a guest.
+    pub engine: TestedEngine,
+    /// Whether the suite will run it outside a guest.
     pub runs_on_host: bool,
 }
 
-impl Part {
-    pub fn engine(self) -> Engine {
-        match self {
-            Self::Rootless(engine)
-            | Self::RootlessRest(engine)
-            | Self::RootlessSafe(engine)
-            | Self::Hazards(engine) => engine,
-            _ => Engine::Bpf,
-        }
-    }
+/// A selection from one engine's tests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TestSet {
+    Core,
+    /// All of `core` but these modules.
+    CoreWithout(&'static [&'static str]),
+    Programs,
+    Stress,
+    Hazards,
+    Upgrade,
+    /// The tests with exactly these names.
+    Sample(&'static [&'static str]),
+    /// Everything that a host can run.
+    Safe,
+    /// All that needs no special boot and no other release, but for the hazards.
+    Everything,
+    Lockdown,
+    CgroupV1,
+    /// The quick tests of an engine without eBPF.
+    Rootless,
+    /// Those of `Rootless` that a host cannot run, and seccomp's own, which depend on the kernel.
+    RootlessRest,
+}
 
-    pub fn includes(self, case: &Case) -> bool {
-        let mut names = case.name.split("::");
+impl TestSet {
+    pub fn includes(self, test: &ListedTest) -> bool {
+        let mut names = test.name.split("::");
         let [group, module] = [(); 2].map(|()| names.next().unwrap_or_default());
-        let lockdown = case.name.contains("lockdown");
-        match (self, group) {
-            _ if case.engine != self.engine() => false,
-            (Self::Hazards(_), _) => group == "hazards",
-            (_, "hazards") => false,
-            (Self::Rootless(_), _) => group != "programs",
-            (Self::RootlessRest(_), _) => {
-                group == "seccomp" || group != "programs" && !case.runs_on_host
-            }
-            (Self::RootlessSafe(_), _) => case.runs_on_host,
-            (Self::Lockdown, "boot") => lockdown,
-            (Self::CgroupV1, "boot") => !lockdown,
-            (Self::Upgrade, _) => group == "upgrade",
-            (_, "boot" | "upgrade") | (Self::Lockdown | Self::CgroupV1, _) => false,
-            (Self::Everything, _) => true,
-            (Self::Core, _) => group == "core",
-            (Self::CoreWithout(modules), _) => group == "core" && !modules.contains(&module),
-            (Self::Safe, _) => case.runs_on_host && group != "stress",
-            (Self::Stress, _) => group == "stress",
-            (Self::Programs, _) => !["core", "stress"].contains(&group),
+        let is_ordinary = !["boot", "hazards", "upgrade"].contains(&group);
+        let is_quick = is_ordinary && group != "programs";
+        match self {
+            Self::Core | Self::Stress | Self::Hazards | Self::Upgrade => group == self.name(),
+            Self::CoreWithout(modules) => group == "core" && !modules.contains(&module),
+            Self::Sample(names) => names.contains(&&*test.name),
+            // A new group runs here until it is given another place.
+            Self::Programs => is_ordinary && !["core", "stress"].contains(&group),
+            Self::Safe => is_ordinary && group != "stress" && test.runs_on_host,
+            Self::Everything => is_ordinary,
+            Self::Lockdown => group == "boot" && test.name.contains("lockdown"),
+            Self::CgroupV1 => group == "boot" && !test.name.contains("lockdown"),
+            Self::Rootless => is_quick,
+            Self::RootlessRest => group == "seccomp" || is_quick && !test.runs_on_host,
         }
     }
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Core | Self::CoreWithout(_) | Self::Rootless(_) | Self::RootlessRest(_) => "core",
+            Self::Core | Self::CoreWithout(_) | Self::Rootless | Self::RootlessRest => "core",
             Self::Stress => "stress",
-            Self::Hazards(_) => "hazards",
+            Self::Hazards => "hazards",
             Self::Upgrade => "upgrade",
+            Self::Sample(_) => "sample",
             Self::Programs => "programs",
-            Self::Safe | Self::RootlessSafe(_) => "safe",
+            Self::Safe => "safe",
             Self::Everything => "all",
             Self::Lockdown => "lockdown",
             Self::CgroupV1 => "cgroup-v1",
@@ -130,147 +132,147 @@ impl Part {
     }
 }
 
-pub struct Session {
+/// One boot of a guest, and the tests that run in it.
+pub struct GuestRun {
     pub guest: Guest,
-    pub part: Part,
+    pub engine: TestedEngine,
+    pub set: TestSet,
 }
 
-impl Session {
-    pub fn new(kernel: Kernel, bpf_lsm: bool, cgroups: Cgroups, part: Part) -> Self {
+impl GuestRun {
+    pub fn new(kernel: GuestKernel, engine: TestedEngine, set: TestSet) -> Self {
         let mut guest = Guest::new(kernel);
-        guest.no_bpf_lsm = !bpf_lsm;
-        guest.cgroups = cgroups;
-        let is_long = matches!(part, Part::Stress | Part::Hazards(_) | Part::Everything);
-        guest.timeout = if is_long {
-            3 * TIMEOUT_SECONDS
-        } else {
-            TIMEOUT_SECONDS
-        };
-
-        if part == Part::Lockdown {
+        let is_long = matches!(
+            set,
+            TestSet::Stress | TestSet::Hazards | TestSet::Everything
+        );
+        guest.timeout = TIMEOUT_SECONDS * if is_long { 3 } else { 1 };
+        if set == TestSet::Lockdown {
             guest.append = "lockdown=confidentiality".into();
         }
-        Self { guest, part }
+        Self { guest, engine, set }
     }
 
-    pub fn mechanism(&self) -> &'static str {
-        if self.part.engine() != Engine::Bpf {
-            self.part.engine().name()
-        } else if self.guest.no_bpf_lsm {
-            "fmod_ret"
-        } else {
-            "lsm"
+    pub fn with_bpf_lsm(mut self, is_active: bool) -> Self {
+        self.guest.no_bpf_lsm = !is_active;
+        self
+    }
+
+    fn with_cgroups(mut self, cgroups: Cgroups) -> Self {
+        self.guest.cgroups = cgroups;
+        self
+    }
+
+    pub fn mechanism(&self) -> String {
+        match self.engine {
+            TestedEngine::Bpf if self.guest.no_bpf_lsm => "fmod_ret".into(),
+            TestedEngine::Bpf => "lsm".into(),
+            engine => value_name(engine),
         }
     }
 
     pub fn label(&self) -> String {
-        let (kernel, cgroups) = (self.guest.kernel, self.guest.cgroups.name());
-        format!(
-            "{} {kernel} {} {cgroups}{}",
-            self.part.name(),
-            self.mechanism(),
-            (self.guest.append.strip_prefix(YAMA))
-                .map_or(String::new(), |scope| format!(" yama {scope}"))
-        )
+        let (set, mechanism) = (self.set.name(), self.mechanism());
+        let kernel = value_name(self.guest.kernel);
+        let cgroups = value_name(self.guest.cgroups);
+        let yama = self.guest.append.strip_prefix(YAMA);
+        let yama = yama.map_or(String::new(), |scope| format!(" yama {scope}"));
+        format!("{set} {kernel} {mechanism} {cgroups}{yama}")
     }
 }
 
-/// The longest sessions come first, so that the others run beside them.
-pub fn standard(is_root: bool) -> Vec<Session> {
+/// The longest runs come first, so that the others run beside them.
+pub fn standard(is_root: bool) -> Vec<GuestRun> {
+    use TestSet::*;
+    use TestedEngine::*;
     // Only root can set every safe test up on the host.
-    let rootless = if is_root {
-        Part::RootlessRest
-    } else {
-        Part::Rootless
-    };
+    let rootless = if is_root { RootlessRest } else { Rootless };
     vec![
-        Session::new(
-            Kernel::V5_10,
-            true,
-            Cgroups::Hybrid,
-            Part::CoreWithout(ON_NEWEST_ONLY),
-        ),
-        Session::new(
-            Kernel::Newest,
-            false,
-            Cgroups::V2,
-            Part::CoreWithout(ON_OLDEST_ONLY),
-        ),
-        Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Programs),
-        Session::new(Kernel::V6_1, true, Cgroups::V2, rootless(Engine::Seccomp)),
-        Session::new(Kernel::V5_10, true, Cgroups::V2, rootless(Engine::Watch)),
-        Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Lockdown),
-        Session::new(Kernel::V6_12, true, Cgroups::V1, Part::CgroupV1),
+        GuestRun::new(GuestKernel::V5_10, Bpf, CoreWithout(ON_NEWEST_ONLY))
+            .with_cgroups(Cgroups::Hybrid),
+        GuestRun::new(GuestKernel::Newest, Bpf, CoreWithout(ON_OLDEST_ONLY)).with_bpf_lsm(false),
+        GuestRun::new(GuestKernel::V6_12, Bpf, Sample(BPF_SAMPLE)),
+        GuestRun::new(GuestKernel::V6_12, Bpf, Programs),
+        GuestRun::new(GuestKernel::V6_1, Seccomp, rootless),
+        GuestRun::new(GuestKernel::V5_10, Watch, rootless),
+        GuestRun::new(GuestKernel::V6_12, Seccomp, Sample(SECCOMP_SAMPLE)),
+        GuestRun::new(GuestKernel::V6_12, Watch, Sample(WATCH_SAMPLE)),
+        GuestRun::new(GuestKernel::V6_12, Bpf, Lockdown),
+        // Debian builds 6.12 without the memory controller of cgroup v1.
+        GuestRun::new(GuestKernel::V6_1, Bpf, CgroupV1).with_cgroups(Cgroups::V1),
     ]
 }
 
-/// Under emulation this alone takes longer than all the rest.
-pub fn stress() -> Session {
-    Session::new(Kernel::V6_12, true, Cgroups::V2, Part::Stress)
+/// Under emulation this alone takes longer than the whole standard run.
+pub fn stress() -> Vec<GuestRun> {
+    vec![GuestRun::new(
+        GuestKernel::V6_12,
+        TestedEngine::Bpf,
+        TestSet::Stress,
+    )]
 }
 
-pub fn upgrade() -> Vec<Session> {
-    [Kernel::V5_10, Kernel::Newest]
-        .map(|kernel| Session::new(kernel, true, Cgroups::V2, Part::Upgrade))
+pub fn upgrade() -> Vec<GuestRun> {
+    [GuestKernel::V5_10, GuestKernel::Newest]
+        .map(|kernel| GuestRun::new(kernel, TestedEngine::Bpf, TestSet::Upgrade))
         .into()
 }
 
-/// Every kernel under both mechanisms, so that each also meets both layouts of cgroups,
-/// under the watch engine, and under the seccomp engine if it can run that.
-pub fn matrix() -> Vec<Session> {
-    // The slowest come first. The two for arm64 differ only in how they were built.
-    let kernels = [
-        Kernel::Arm64,
-        Kernel::V5_10,
-        Kernel::V6_1,
-        Kernel::V6_12,
-        Kernel::Newest,
-    ];
-    let rebuilt = Session::new(Kernel::Arm64Bookworm, true, Cgroups::V2, Part::Core);
-    let recent = kernels.iter().filter(|&&kernel| kernel != Kernel::V5_10);
-    (kernels.iter().enumerate())
-        .flat_map(|(index, &kernel)| {
-            [true, false].map(|bpf_lsm| {
-                let hybrid = (index % 2 == 0) == bpf_lsm;
-                let cgroups = if hybrid { Cgroups::Hybrid } else { Cgroups::V2 };
-                Session::new(kernel, bpf_lsm, cgroups, Part::Core)
-            })
-        })
-        .chain([rebuilt])
-        .chain(recent.map(|&kernel| {
-            Session::new(kernel, true, Cgroups::V2, Part::Rootless(Engine::Seccomp))
-        }))
-        .chain(
-            kernels.map(|kernel| {
-                Session::new(kernel, true, Cgroups::V2, Part::Rootless(Engine::Watch))
-            }),
-        )
-        .collect()
+/// Every kernel with BPF LSM on and off, one of the two with hybrid cgroups. Then every kernel
+/// under the seccomp engine, if it can run that, and under the watch engine.
+pub fn matrix() -> Vec<GuestRun> {
+    use GuestKernel::*;
+    use TestedEngine::*;
+    // The slowest come first.
+    let kernels = [Arm64, V5_10, V6_1, V6_12, Newest];
+    let mut runs = Vec::new();
+    for (index, kernel) in kernels.into_iter().enumerate() {
+        for bpf_lsm in [true, false] {
+            let hybrid = (index % 2 == 0) == bpf_lsm;
+            let cgroups = if hybrid { Cgroups::Hybrid } else { Cgroups::V2 };
+            let run = GuestRun::new(kernel, Bpf, TestSet::Core);
+            runs.push(run.with_bpf_lsm(bpf_lsm).with_cgroups(cgroups));
+        }
+    }
+    // It differs from `Arm64` only in how it was built.
+    runs.push(GuestRun::new(Arm64Bookworm, Bpf, TestSet::Core));
+    for engine in [Seccomp, Watch] {
+        runs.extend(kernels.map(|kernel| GuestRun::new(kernel, engine, TestSet::Rootless)));
+    }
+    runs.retain(|run| (run.engine, run.guest.kernel) != (Seccomp, V5_10));
+    runs
 }
 
-pub fn hazards(kernel: Kernel) -> Vec<Session> {
-    let session = |engine| Session::new(kernel, true, Cgroups::V2, Part::Hazards(engine));
+pub fn hazards(kernel: GuestKernel) -> Vec<GuestRun> {
+    use TestedEngine::*;
+    let run = |engine| GuestRun::new(kernel, engine, TestSet::Hazards);
     let watched = |scope: u8| {
-        let mut session: Session = session(Engine::Watch);
-        session.guest.append = format!("{YAMA}{scope}");
-        session
+        let mut run: GuestRun = run(Watch);
+        run.guest.append = format!("{YAMA}{scope}");
+        run
     };
-    vec![
-        session(Engine::Seccomp),
-        session(Engine::Bpf),
-        watched(0),
-        watched(1),
-    ]
+    vec![run(Seccomp), run(Bpf), watched(0), watched(1)]
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn test(name: &str, runs_on_host: bool) -> ListedTest {
+        ListedTest {
+            name: name.into(),
+            engine: TestedEngine::Bpf,
+            runs_on_host,
+        }
+    }
+
     #[test]
     fn the_plans_leave_no_test_out() {
-        let mut parts: Vec<_> = standard(true).iter().map(|session| session.part).collect();
-        parts.extend([stress().part, upgrade()[0].part]);
+        let mut runs: Vec<_> = [standard(true), stress(), upgrade()]
+            .into_iter()
+            .flatten()
+            .collect();
+        runs.retain(|run| run.engine == TestedEngine::Bpf);
         for name in [
             "core::a",
             "programs::a",
@@ -281,12 +283,8 @@ mod tests {
             "new::a",
         ] {
             for runs_on_host in [true, false] {
-                let case = Case {
-                    name: name.into(),
-                    engine: Engine::Bpf,
-                    runs_on_host,
-                };
-                assert!(parts.iter().any(|part| part.includes(&case)), "{name}");
+                let test = test(name, runs_on_host);
+                assert!(runs.iter().any(|run| run.set.includes(&test)), "{name}");
             }
         }
     }
@@ -299,21 +297,8 @@ mod tests {
     #[test]
     fn a_host_gets_nothing_that_is_meant_for_a_guest() {
         for (name, runs_on_host) in [("core::a", false), ("stress::a", true), ("boot::a", true)] {
-            let case = Case {
-                name: name.into(),
-                engine: Engine::Bpf,
-                runs_on_host,
-            };
-            assert!(!Part::Safe.includes(&case), "{name}");
+            assert!(!TestSet::Safe.includes(&test(name, runs_on_host)), "{name}");
         }
-        let case = Case {
-            name: "core::a".into(),
-            engine: Engine::Seccomp,
-            runs_on_host: false,
-        };
-        assert!(
-            Part::Rootless(case.engine).includes(&case)
-                && !Part::RootlessSafe(case.engine).includes(&case)
-        );
+        assert!(TestSet::Rootless.includes(&test("core::a", false)));
     }
 }

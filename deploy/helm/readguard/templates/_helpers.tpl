@@ -11,7 +11,7 @@ app.kubernetes.io/component: guard
 {{- end }}
 
 {{- define "readguard.image" -}}
-{{- $repository := required "set image.repository: build an image, and push it where your nodes can pull it (docs/kubernetes.md)" .Values.image.repository }}
+{{- $repository := required "set image.repository: build an image, and push it where your nodes can pull it (docs/start/kubernetes.md)" .Values.image.repository }}
 {{- if regexMatch "[:@][^/]*$" $repository }}
 {{- fail "image.repository must not hold a tag or a digest: put that in image.tag or image.digest" }}
 {{- end }}
@@ -22,11 +22,11 @@ app.kubernetes.io/component: guard
 {{- end }}
 {{- end }}
 
-{{/* Terms are alternatives, so each of the user's has to leave out `skipNodes`. */}}
+{{/* A node needs to match only one selector term, so `skipNodes` is added to each of the user's. */}}
 {{- define "readguard.affinity" -}}
 {{- $affinity := .Values.affinity | default dict | deepCopy }}
 {{- $skipped := list }}
-{{- /* `--reuse-values` leaves out a value that the last release lacked. */}}
+{{- /* `--reuse-values` leaves out a value that the installed release lacked. */}}
 {{- $virtual := dict "eks.amazonaws.com/compute-type" (list "fargate") "type" (list "virtual-kubelet") }}
 {{- range $label, $values := ternary .Values.skipNodes $virtual (hasKey .Values "skipNodes") }}
 {{- if $values }}
@@ -45,7 +45,7 @@ app.kubernetes.io/component: guard
 {{- toYaml $affinity }}
 {{- end }}
 
-{{/* A guard that is not Ready now is likely never to be, so it must not use up the budget. */}}
+{{/* A guard that is not Ready now may never be, so it must not count against `maxUnavailable`. */}}
 {{- define "readguard.maxUnavailable" -}}
 {{- $asked := (.Values.updateStrategy.rollingUpdate | default dict).maxUnavailable | default "auto" }}
 {{- $current := lookup "apps/v1" "DaemonSet" .Release.Namespace "readguard" }}

@@ -76,7 +76,7 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.name } }
             - name: POD_UID
               valueFrom: { fieldRef: { fieldPath: metadata.uid } }
-            # Variables and not flags, so that an older image still starts.
+            # Variables and not flags, so that `extraEnv` can override them.
             - { name: READGUARD_MOUNT_BPFFS, value: "true" }
             {{- if .Values.uninstallHook.enabled }}
             - { name: READGUARD_UNLOAD_WITH, value: readguard }

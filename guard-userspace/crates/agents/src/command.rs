@@ -1,4 +1,4 @@
-//! The shell command that agents are told to run.
+//! The shell command that goes into an agent's settings.
 
 use std::{
     env, fs,
@@ -11,10 +11,10 @@ use guard_control::state_dir;
 use guard_error::Failure;
 use guard_linux::file;
 
-/// The path is whole, since an agent's `PATH` may differ. Without `|| true`, an agent
-/// would take the loss of this program for the hook's objection to the tool call.
+/// The path is absolute, since an agent's `PATH` may differ. Without `|| true`, the hook would fail
+/// once readguard is removed, and the agent would take that for an objection to the tool call.
 pub fn line(state_dir: &Path, is_for_everyone: bool) -> Result<String> {
-    let (own, folder) = (env::current_exe()?, path::absolute(state_dir)?);
+    let (own, dir) = (env::current_exe()?, path::absolute(state_dir)?);
     // A link on `PATH` outlasts an upgrade that moves the file behind it.
     let on_path = which::which("readguard")
         .ok()
@@ -25,25 +25,23 @@ pub fn line(state_dir: &Path, is_for_everyone: bool) -> Result<String> {
         check_shared(&fs::canonicalize(&program)?)?;
     }
     let mut words = vec![program.to_str(), Some("hook")];
-    if folder != Path::new(state_dir::DEFAULT) {
-        words.extend([Some("--state-dir"), folder.to_str()]);
+    if dir != Path::new(state_dir::DEFAULT) {
+        words.extend([Some("--state-dir"), dir.to_str()]);
     }
     let words: Option<Vec<&str>> = words.into_iter().collect();
-    Ok(
-        shlex::try_join(words.context("a path is not UTF-8, so settings cannot hold it")?)?
-            + " || true",
-    )
+    let words = words.context("a path is not UTF-8, so settings cannot hold it")?;
+    Ok(shlex::try_join(words)? + " || true")
 }
 
-/// Every user's agents will run it, so all must reach it and only root may change it.
+/// Every user's agents will run it, so all must be able to reach it, and only root to change it.
 fn check_shared(program: &Path) -> Result<(), Failure> {
-    let is_sound = |found: fs::Metadata| {
-        let is_closed = found.mode() & 0o002 == 0 || found.mode() & libc::S_ISVTX != 0;
-        found.uid() == 0 && is_closed && found.mode() & 0o001 != 0
+    let is_safe = |found: fs::Metadata| {
+        let is_protected = found.mode() & 0o002 == 0 || found.mode() & libc::S_ISVTX != 0;
+        found.uid() == 0 && is_protected && found.mode() & 0o001 != 0
     };
     match program
         .ancestors()
-        .find(|it| !fs::metadata(it).is_ok_and(is_sound))
+        .find(|it| !fs::metadata(it).is_ok_and(is_safe))
     {
         None => Ok(()),
         Some(weak) => Err(Failure::new(

@@ -3,11 +3,10 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-/// The events whose reply reaches the model. Codex and Gemini CLI follow Claude Code's form.
-const EVENTS: [&str; 3] = ["PostToolUse", "PostToolUseFailure", "AfterTool"];
+use crate::agent::{Agent, HookFormat};
 
 #[derive(Deserialize)]
-struct Fields {
+struct InputFields {
     hook_event_name: Option<String>,
     #[serde(rename = "toolResult", alias = "tool_result")]
     copilot_result: Option<IgnoredAny>,
@@ -32,31 +31,34 @@ fn gemini_would_drop(bytes: &[u8]) -> bool {
     serde_json::from_slice(bytes).is_ok_and(|it: GeminiFields| it.tool_response.error.is_some())
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Message {
-    Named(String),
-    /// Copilot CLI names no event, unless it is running a project's hooks for Claude Code. Even then it wants its own reply.
+pub enum HookInput {
+    /// Claude Code's form, which Codex and Gemini CLI follow, with the name of the event.
+    Claude(String),
+    /// It names no event, unless it is running a project's hooks for Claude Code. Even then it wants its own reply.
     Copilot,
 }
 
-impl Message {
-    /// `None` for any other message, so that the refusals wait for one whose reply is heard.
+impl HookInput {
+    /// `None` unless the reply would reach the model, so that the refusals wait for a later call.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let fields: Fields = serde_json::from_slice(bytes).ok()?;
+        let fields: InputFields = serde_json::from_slice(bytes).ok()?;
         let has_ended = fields.copilot_result.or(fields.error).is_some();
         match fields.hook_event_name {
             Some(event) if event == "AfterTool" && gemini_would_drop(bytes) => None,
             Some(_) if fields.copilot_result.is_some() && fields.timestamp.is_some() => {
                 Some(Self::Copilot)
             }
-            Some(event) => EVENTS.contains(&&*event).then_some(Self::Named(event)),
+            Some(event) => Agent::all()
+                .map(Agent::spec)
+                .any(|it| it.format == HookFormat::Claude && it.events.contains(&&*event))
+                .then_some(Self::Claude(event)),
             None => (fields.copilot_tool.is_some() && has_ended).then_some(Self::Copilot),
         }
     }
 
     pub fn reply(&self, context: &str) -> String {
         guard_text::json(&match self {
-            Self::Named(event) => {
+            Self::Claude(event) => {
                 json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": context}})
             }
             Self::Copilot => json!({"additionalContext": context}),

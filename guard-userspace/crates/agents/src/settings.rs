@@ -7,13 +7,19 @@ use std::{
 };
 
 use guard_error::Failure;
-use jsonc_parser::{ParseOptions, cst::CstRootNode, parse_to_value};
+use jsonc_parser::{
+    ParseOptions,
+    cst::{CstObject, CstRootNode},
+    parse_to_value,
+};
 
-use crate::{Agent, agent::OWN_FILE, change::Change};
+use crate::{Agent, staged::StagedChange};
 
+/// A settings file of this name holds nothing but our hook.
+const OWN_FILE: &str = "readguard.json";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 const MAX_BYTES: u64 = 4 << 20;
-/// What editors allow in settings. Anything looser is a mistake that the agent would trip over too.
+/// What editors allow in settings. Anything looser is a mistake that the agent would reject too.
 const DIALECT: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -35,7 +41,7 @@ pub struct SettingsFile {
 }
 
 impl SettingsFile {
-    /// A file that is missing is empty.
+    /// A missing file counts as empty.
     pub fn read(path: PathBuf) -> Result<Self, Failure> {
         let original = match fs::metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
@@ -59,34 +65,33 @@ impl SettingsFile {
         invalid(&self.path, cause)
     }
 
-    fn text(&self) -> String {
-        let has_mark = self.original.starts_with(BYTE_ORDER_MARK);
-        format!(
-            "{}{}",
-            if has_mark { BYTE_ORDER_MARK } else { "" },
-            self.root
-        )
+    pub fn hooks(&self) -> Option<CstObject> {
+        self.root.object_value()?.object_value("hooks")
     }
 
-    /// What it has that the agent's own parser refuses, though ours takes it.
+    fn text(&self) -> String {
+        let mark = Some(BYTE_ORDER_MARK).filter(|&it| self.original.starts_with(it));
+        format!("{}{}", mark.unwrap_or_default(), self.root)
+    }
+
+    /// Syntax in the file that our parser accepts, but the agent's own does not.
     pub fn unreadable_part(&self, agent: Agent) -> Option<&'static str> {
-        // The parser that keeps comments never refuses them.
-        let fails = |dialect| parse_to_value(&self.root.to_string(), &dialect).is_err();
-        if fails(ParseOptions {
-            allow_trailing_commas: false,
-            ..DIALECT
-        }) {
-            Some("a trailing comma")
-        } else if agent != Agent::Gemini
-            && fails(ParseOptions {
-                allow_comments: false,
+        // `CstRootNode::parse` accepts comments whatever its options say, so this uses the plain parser.
+        let fails = |allow_comments| {
+            let dialect = ParseOptions {
+                allow_comments,
+                allow_trailing_commas: false,
                 ..DIALECT
-            })
-        {
+            };
+            parse_to_value(&self.root.to_string(), &dialect).is_err()
+        };
+        if fails(true) {
+            Some("a trailing comma")
+        } else if !agent.spec().accepts_comments && fails(false) {
             Some("a comment")
         } else {
-            (agent == Agent::Codex && self.original.starts_with(BYTE_ORDER_MARK))
-                .then_some("a byte-order mark")
+            let has_mark = self.original.starts_with(BYTE_ORDER_MARK);
+            (has_mark && !agent.spec().accepts_byte_order_mark).then_some("a byte-order mark")
         }
     }
 
@@ -94,16 +99,16 @@ impl SettingsFile {
         self.text() != self.original
     }
 
-    /// Saves those that have changed, or else none. With `is_public`, every user can read a new one.
+    /// Saves all the changed files, or none. With `is_public`, every user can read a new one.
     pub fn save_all<'a>(
         files: impl Iterator<Item = &'a Self>,
         is_public: bool,
     ) -> Result<(), Failure> {
         let (mut ready, mut saved) = (Vec::new(), Vec::<&Self>::new());
         for file in files.filter(|it| it.is_changed()) {
-            let change = match file.is_needless() {
-                true => Change::deleting(&file.path),
-                false => Change::writing(&file.path, &file.text(), is_public),
+            let change = match file.is_empty_own_file() {
+                true => StagedChange::delete(&file.path),
+                false => StagedChange::write(&file.path, &file.text(), is_public),
             };
             ready.push((file, change.map_err(|error| file.unwritable(&error))?));
         }
@@ -117,19 +122,15 @@ impl SettingsFile {
         Ok(())
     }
 
-    /// It is ours alone, and has no hook left.
-    fn is_needless(&self) -> bool {
-        let has_hooks = self
-            .root
-            .object_value()
-            .is_some_and(|it| it.get("hooks").is_some());
-        self.path.ends_with(OWN_FILE) && !has_hooks
+    fn is_empty_own_file(&self) -> bool {
+        let hooks = self.root.object_value().and_then(|it| it.get("hooks"));
+        self.path.ends_with(OWN_FILE) && hooks.is_none()
     }
 
     fn restore(&self, is_public: bool) -> io::Result<()> {
         match self.was_missing {
-            true => Change::deleting(&self.path)?.commit(),
-            false => Change::writing(&self.path, &self.original, is_public)?.commit(),
+            true => StagedChange::delete(&self.path)?.commit(),
+            false => StagedChange::write(&self.path, &self.original, is_public)?.commit(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Installs the hook, removes it, and says where it stands.
+//! Installs the agent hook, removes it, and checks it for `doctor`.
 
 use std::{
     env,
@@ -7,67 +7,64 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use guard_error::Failure;
-use guard_linux::{account::Account, user::User};
+use guard_linux::{passwd::PasswdEntry, user::SudoUser};
 use rustix::process::getuid;
 use serde::Serialize;
 
-use crate::{Agent, command, entries, entries::Entry, settings::SettingsFile};
+use crate::{Agent, command, entries, entries::HookEntry, settings::SettingsFile};
 
-/// Whose settings are meant.
-pub struct Owner {
+/// Whose settings to use: one user's, or the host's in `/etc`.
+pub struct SettingsScope {
     home: PathBuf,
     is_system: bool,
 }
 
-impl Owner {
-    /// Under `sudo`, a user's settings are those of whoever called it, and are touched with their rights.
-    pub fn act<T: Send>(
+impl SettingsScope {
+    /// Under `sudo`, the user is the one who ran `sudo`, and `work` on their settings has only their rights.
+    pub fn enter<T: Send>(
         is_system: bool,
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
-        let user = User::behind_sudo()?;
+        let user = SudoUser::from_env()?;
         let home = match &user {
             Some(user) => user.home().map(Path::to_owned),
-            None => env::home_dir().or_else(|| Some(Account::with_id(getuid().as_raw())?.home)),
+            None => env::home_dir().or_else(|| Some(PasswdEntry::by_uid(getuid().as_raw())?.home)),
         };
-        let owner = Self {
+        let scope = Self {
             home: path::absolute(home.context("this user has no home directory: set HOME")?)?,
             is_system,
         };
         match user.filter(|_| !is_system) {
-            Some(user) => user.act(|| work(&owner)),
-            None => work(&owner),
+            Some(user) => user.run_as(|| work(&scope)),
+            None => work(&scope),
         }
     }
 
     fn settings(&self, agent: Agent) -> Result<SettingsFile, Failure> {
         SettingsFile::read(match self.is_system {
-            true => agent.system_file(),
+            true => agent.spec().system_file.into(),
             false => agent.user_file(&self.home),
         })
     }
 
-    fn installed(&self) -> impl Iterator<Item = Agent> {
-        Agent::ALL
-            .into_iter()
-            .filter(|agent| agent.is_installed(&self.home))
-    }
-
-    /// Nothing is written unless every file can be used. `tell` is given a line for each.
+    /// Installs for the `named` agents, or else for those on this machine. Nothing is written unless
+    /// every file can be used.
     pub fn install(
         &self,
         named: &[Agent],
         state_dir: &Path,
-        mut tell: impl FnMut(String),
+        mut print: impl FnMut(String),
     ) -> Result<()> {
-        let agents = match named {
-            [] => self.installed().collect(),
-            _ => Vec::from_iter(Agent::ALL.into_iter().filter(|it| named.contains(it))),
-        };
+        let agents = Vec::from_iter(Agent::all().filter(|agent| match named {
+            [] => agent.is_installed(&self.home),
+            _ => named.contains(agent),
+        }));
         if agents.is_empty() {
+            let mut names = Vec::from_iter(Agent::all().map(Agent::program));
+            let (last, others) = (names.pop().unwrap_or_default(), names.join(", "));
             bail!(Failure::new(
                 "hook.no-agent",
-                "none of claude, codex, gemini and copilot is installed for this user",
+                format_args!("none of {others} and {last} is installed for this user"),
                 "name the agent, as in `readguard hook install claude`",
             ));
         }
@@ -79,72 +76,62 @@ impl Owner {
         }
         SettingsFile::save_all(edits.iter().map(|it| &it.1), self.is_system)?;
         for (agent, settings) in edits {
-            let outcome = match settings.is_changed() {
-                true => "wrote the hook to",
-                false => "the hook is already in",
-            };
-            tell(format!(
-                "{}: {outcome} {}",
-                agent.program(),
-                settings.path.display()
-            ));
-            (self.left_to_do(agent, &settings).iter()).for_each(|step| tell(format!("  {step}")));
+            let (name, file) = (agent.program(), settings.path.display());
+            print(match settings.is_changed() {
+                true => format!("{name}: wrote the hook to {file}"),
+                false => format!("{name}: the hook is already in {file}"),
+            });
+            if let Some(step) = why_inactive(agent, &settings).or(self.manual_step(agent)) {
+                print(format!("  {step}"));
+            }
         }
         Ok(())
     }
 
-    pub fn uninstall(&self, named: &[Agent], mut tell: impl FnMut(String)) -> Result<()> {
+    pub fn uninstall(&self, named: &[Agent], mut print: impl FnMut(String)) -> Result<()> {
         let (mut edits, mut is_left) = (Vec::new(), false);
-        for agent in Agent::ALL
-            .into_iter()
-            .filter(|it| named.is_empty() || named.contains(it))
-        {
+        for agent in Agent::all().filter(|it| named.is_empty() || named.contains(it)) {
             let settings = self.settings(agent)?;
             if !entries::remove(&settings, agent) {
                 is_left = true;
-                tell(format!(
-                    "{}: a command of your own in {} runs the hook, and was left",
-                    agent.program(),
-                    settings.path.display()
+                let (name, file) = (agent.program(), settings.path.display());
+                print(format!(
+                    "{name}: a command of your own in {file} runs the hook, and was left"
                 ));
             }
             edits.extend(settings.is_changed().then_some((agent, settings)));
         }
         if edits.is_empty() && !is_left {
-            tell("the hook is not installed".into());
+            print("the hook is not installed".into());
         }
         SettingsFile::save_all(edits.iter().map(|it| &it.1), self.is_system)?;
         for (agent, settings) in edits {
-            tell(format!(
-                "{}: removed the hook from {}",
-                agent.program(),
-                settings.path.display()
-            ));
+            let (name, file) = (agent.program(), settings.path.display());
+            print(format!("{name}: removed the hook from {file}"));
         }
         Ok(())
     }
 
-    fn left_to_do(&self, agent: Agent, settings: &SettingsFile) -> Option<String> {
-        let needs_trust = agent == Agent::Codex && !self.is_system;
-        let trust = "Codex skips it until you trust it: start `codex`, and review it in `/hooks`";
-        obstacle(agent, settings).or(needs_trust.then(|| trust.into()))
+    fn manual_step(&self, agent: Agent) -> Option<String> {
+        let step = agent.spec().manual_step.filter(|_| !self.is_system);
+        step.map(str::to_owned)
     }
 
     /// Each installed agent's hook, in the host's settings or else in the user's.
-    pub fn survey(&self) -> Vec<HookStatus> {
+    pub fn hook_statuses(&self) -> Vec<HookStatus> {
         let host = Self {
             home: self.home.clone(),
             is_system: true,
         };
-        let status = |agent| Some(host.status(agent)).filter(|it| it.hook == Hook::Installed);
-        (self.installed())
-            .map(|agent| status(agent).unwrap_or_else(|| self.status(agent)))
+        let on_host = |agent| Some(host.status(agent)).filter(|it| it.hook == HookState::Installed);
+        (Agent::all().filter(|agent| agent.is_installed(&self.home)))
+            .map(|agent| on_host(agent).unwrap_or_else(|| self.status(agent)))
             .collect()
     }
 
     fn status(&self, agent: Agent) -> HookStatus {
         let install = format!("`readguard hook install {}`", agent.program());
-        let with = |hook, file, note| HookStatus {
+        let status = |hook, file, note| HookStatus {
             agent,
             hook,
             file,
@@ -152,33 +139,21 @@ impl Owner {
         };
         let settings = match self.settings(agent) {
             Ok(settings) => settings,
-            Err(failure) => return with(Hook::Broken, None, Some(failure.cause)),
+            Err(failure) => return status(HookState::Broken, None, Some(failure.cause)),
         };
-        let first = |event: &&str| {
-            entries::under(&settings, event)
-                .into_iter()
-                .find(Entry::is_for_all_tools)
-        };
-        let Some(found) = agent.events().iter().map(first).collect::<Option<Vec<_>>>() else {
-            return with(Hook::Missing, None, Some(format!("{install} adds it")));
+        let found = agent.spec().events.iter().map(|event| {
+            (entries::for_event(&settings, event).into_iter()).find(HookEntry::is_for_all_tools)
+        });
+        let Some(found) = found.collect::<Option<Vec<_>>>() else {
+            return status(HookState::Missing, None, Some(format!("{install} adds it")));
         };
         let file = Some(settings.path.display().to_string());
-        match found
-            .iter()
-            .find(|entry| which::which(&entry.program).is_err())
-        {
-            Some(gone) => with(
-                Hook::Broken,
-                file,
-                Some(format!(
-                    "{} is gone; {install} fixes that",
-                    gone.program.display()
-                )),
-            ),
-            None if let Some(obstacle) = obstacle(agent, &settings) => {
-                with(Hook::Broken, file, Some(obstacle))
-            }
-            None => with(Hook::Installed, file, self.left_to_do(agent, &settings)),
+        let problem = (found.iter().find(|it| which::which(&it.program).is_err()))
+            .map(|gone| format!("{} is gone; {install} fixes that", gone.program.display()))
+            .or_else(|| why_inactive(agent, &settings));
+        match problem {
+            Some(_) => status(HookState::Broken, file, problem),
+            None => status(HookState::Installed, file, self.manual_step(agent)),
         }
     }
 }
@@ -186,7 +161,7 @@ impl Owner {
 #[derive(Serialize)]
 pub struct HookStatus {
     pub agent: Agent,
-    pub hook: Hook,
+    pub hook: HookState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -195,26 +170,22 @@ pub struct HookStatus {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Hook {
+pub enum HookState {
     Installed,
     Missing,
     Broken,
 }
 
-/// What in a file keeps the agent from running any hook there.
-fn obstacle(agent: Agent, settings: &SettingsFile) -> Option<String> {
+/// What keeps the agent from running any hook in this file.
+fn why_inactive(agent: Agent, settings: &SettingsFile) -> Option<String> {
     if let Some(part) = settings.unreadable_part(agent) {
+        let name = agent.program();
         return Some(format!(
-            "{} cannot read that file, since it has {part}: remove that",
-            agent.program()
+            "{name} cannot read that file, since it has {part}: remove that"
         ));
     }
-    let (key, off) = agent.off_switch();
-    let is_off = settings.root.to_serde_value()?.pointer(key) == Some(&off.into());
-    is_off.then(|| {
-        format!(
-            "`{}` in that file turns every hook off: remove it",
-            key[1..].replace('/', ".")
-        )
-    })
+    let (pointer, off) = agent.spec().off_switch;
+    let is_off = settings.root.to_serde_value()?.pointer(pointer) == Some(&off.into());
+    let key = pointer[1..].replace('/', ".");
+    is_off.then(|| format!("`{key}` in that file turns every hook off: remove it"))
 }

@@ -1,4 +1,4 @@
-//! The filesystem that pins live on.
+//! Mounts and checks the BPF filesystem, which holds the pins.
 
 use std::{fs::File, os::fd::OwnedFd, path::Path, thread};
 
@@ -14,13 +14,13 @@ use rustix::{
 
 pub const BPFFS: &str = "/sys/fs/bpf";
 
-/// Unless there is one here already, mounts a BPF filesystem where pid 1 sees it, so that it
-/// outlasts this container, and binds that here. It is never unmounted: others may come to use it.
+/// Mounts a BPF filesystem if there is none. It is mounted in pid 1's namespace, to outlast this
+/// container, and then bound here. It is never unmounted, since others may come to use it.
 pub fn mount_if_missing() -> Result<()> {
     if is_mounted() {
         return Ok(());
     }
-    // A thread of its own, because it cannot come back from the other namespace.
+    // On a new thread, because a thread cannot come back from the other namespace.
     let mounting = thread::Builder::new().spawn(mount_beside_init)?;
     let copy = mounting.join().map_err(|_| anyhow!("a thread crashed"))??;
     // The mount may have propagated to us, or that namespace is ours.
@@ -74,8 +74,8 @@ pub fn check_durable() -> Result<(), Failure> {
             ),
         ));
     };
-    let init_is_the_hosts = pid_namespace::is_the_hosts();
-    // A pid 1 that shares our very mount may be only this container's.
+    let init_is_the_hosts = pid_namespace::is_initial();
+    // If pid 1 has our very mount, it may be only this container's init.
     let outlives_us = |mount: &MountInfo| {
         mount.majmin == ours.majmin && (init_is_the_hosts || mount.mnt_id != ours.mnt_id)
     };

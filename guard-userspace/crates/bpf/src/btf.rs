@@ -1,6 +1,6 @@
-//! Finds field offsets and function ids in the kernel's type information.
+//! Finds field offsets and function ids in the kernel's type information (BTF).
 //!
-//! aya keeps the members of a structure private, and parses every type to find one.
+//! aya's parser does not serve: it keeps a structure's members private, and parses every type.
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,7 +23,7 @@ pub struct Btf {
     strings: usize,
     /// Where each type starts, by id.
     types: Vec<u32>,
-    /// The [`prefix`] of each name, with its id: there are too many to hash them all.
+    /// The [`prefix`] of each name, with its id. Hashing every name would be too slow.
     structures: Vec<(u64, u32)>,
     functions: Vec<(u64, u32)>,
 }
@@ -37,7 +37,7 @@ pub struct Prototype {
 
 /// A type's fixed part.
 #[derive(Clone, Copy)]
-struct Type {
+struct BtfType {
     at: usize,
     name: u32,
     kind: u32,
@@ -47,7 +47,7 @@ struct Type {
 
 /// A member, or an element of one.
 #[derive(Clone, Copy)]
-struct Field {
+struct BtfField {
     offset: u32,
     type_id: u32,
 }
@@ -81,12 +81,10 @@ impl Btf {
             if matches!(found.kind, STRUCT | ENUM | FUNC) {
                 let name = self.bytes.get(self.strings + found.name as usize..)?;
                 let entry = (prefix(name), self.types.len() as u32 - 1);
-                if found.kind == FUNC {
-                    &mut self.functions
-                } else {
-                    &mut self.structures
+                match found.kind {
+                    FUNC => self.functions.push(entry),
+                    _ => self.structures.push(entry),
                 }
-                .push(entry);
             }
             let (extra, each) = match found.kind {
                 1 | 14 | 17 => (4, 0),
@@ -116,45 +114,43 @@ impl Btf {
         self.named(FUNC, name).next()
     }
 
-    /// The functions of this name that have this prototype. Static ones share names, and
-    /// link-time optimisation gives them a suffix.
+    /// The functions with this name and prototype. Static functions may share a name, and link-time
+    /// optimisation adds a suffix to it.
     pub fn functions(&self, name: &str, prototype: Prototype) -> Vec<u32> {
         let optimised = format!("{name}.llvm.");
-        let is_named = |function: Type| {
-            let spelled = self.bytes.get(self.strings + function.name as usize..);
-            self.spells(function.name, name)
-                || spelled.is_some_and(|spelled| spelled.starts_with(optimised.as_bytes()))
+        let is_named = |function: BtfType| {
+            let text = self.bytes.get(self.strings + function.name as usize..);
+            self.string_is(function.name, name)
+                || text.is_some_and(|text| text.starts_with(optimised.as_bytes()))
         };
-        let has_prototype = |function: Type| {
+        let has_prototype = |function: BtfType| {
             let signature = self.resolve(function.size_or_target)?;
             let first = self.resolve(self.word(signature.at + 16)?)?;
             let target = self.resolve(first.size_or_target)?;
             Some(
                 signature.items == prototype.arguments
                     && first.kind == POINTER
-                    && self.spells(target.name, prototype.first),
+                    && self.string_is(target.name, prototype.first),
             )
         };
         let starts = [prefix(name.as_bytes()), prefix(optimised.as_bytes())];
-        let alike = (self.functions.iter()).filter(|(prefix, _)| starts.contains(prefix));
+        let candidates = (self.functions.iter()).filter(|(prefix, _)| starts.contains(prefix));
         let fits = |&id: &u32| {
             (self.resolve(id))
                 .is_some_and(|found| is_named(found) && has_prototype(found) == Some(true))
         };
-        alike.map(|&(_, id)| id).filter(fits).collect()
+        candidates.map(|&(_, id)| id).filter(fits).collect()
     }
 
     pub fn size_of(&self, structure: &str) -> Option<u32> {
-        Some(
-            self.resolve(self.named(STRUCT, structure).next()?)?
-                .size_or_target,
-        )
+        let id = self.named(STRUCT, structure).next()?;
+        Some(self.resolve(id)?.size_or_target)
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
         let found = self.resolve(self.named(ENUM, enumeration).next()?)?;
         let mut items = (0..found.items as usize).map(|index| found.at + 12 + 8 * index);
-        let at = items.find(|&at| self.word(at).is_some_and(|it| self.spells(it, name)))?;
+        let at = items.find(|&at| self.word(at).is_some_and(|it| self.string_is(it, name)))?;
         self.word(at + 4)
     }
 
@@ -163,61 +159,61 @@ impl Btf {
         let (structure, members) = path.split_once('.')?;
         // Drivers reuse the names of core structures.
         self.named(STRUCT, structure).find_map(|type_id| {
-            let field = members
-                .split('.')
-                .try_fold(Field { offset: 0, type_id }, |outer, step| {
-                    match step.parse() {
-                        Ok(index) => self.element(outer, index),
-                        Err(_) => self.member(outer, step, MAX_NESTING),
-                    }
-                });
+            let field =
+                members
+                    .split('.')
+                    .try_fold(BtfField { offset: 0, type_id }, |outer, step| {
+                        match step.parse() {
+                            Ok(index) => self.element(outer, index),
+                            Err(_) => self.member(outer, step, MAX_NESTING),
+                        }
+                    });
             Some(field?.offset)
         })
     }
 
-    fn member(&self, outer: Field, name: &str, nesting: usize) -> Option<Field> {
+    fn member(&self, outer: BtfField, name: &str, nesting: usize) -> Option<BtfField> {
         let parent = self
             .resolve(outer.type_id)
             .filter(|parent| matches!(parent.kind, STRUCT | UNION))?;
         (0..parent.items as usize).find_map(|index| {
             let at = parent.at + 12 + 12 * index;
             let bits = self.word(at + 8)? & 0xff_ffff;
-            let field = Field {
+            let field = BtfField {
                 offset: outer.offset + bits / 8,
                 type_id: self.word(at + 4)?,
             };
             match self.word(at)? {
                 0 => self.member(field, name, nesting.checked_sub(1)?),
-                spelled => self.spells(spelled, name).then_some(field),
+                text => self.string_is(text, name).then_some(field),
             }
         })
     }
 
     /// An element of an array of structures or integers.
-    fn element(&self, outer: Field, index: u32) -> Option<Field> {
+    fn element(&self, outer: BtfField, index: u32) -> Option<BtfField> {
         let array = self
             .resolve(outer.type_id)
             .filter(|array| array.kind == ARRAY)?;
         let type_id = self.word(array.at + 12)?;
         let offset = outer.offset + index * self.resolve(type_id)?.size_or_target;
-        Some(Field { offset, type_id })
+        Some(BtfField { offset, type_id })
     }
 
     fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = u32> {
-        let index = if kind == FUNC {
-            &self.functions
-        } else {
-            &self.structures
+        let index = match kind {
+            FUNC => &self.functions,
+            _ => &self.structures,
         };
         let wanted = prefix(name.as_bytes());
-        let alike = index.iter().filter(move |&&(prefix, _)| prefix == wanted);
-        alike.map(|&(_, id)| id).filter(move |&id| {
+        let candidates = index.iter().filter(move |&&(prefix, _)| prefix == wanted);
+        candidates.map(|&(_, id)| id).filter(move |&id| {
             self.resolve(id)
-                .is_some_and(|found| found.kind == kind && self.spells(found.name, name))
+                .is_some_and(|found| found.kind == kind && self.string_is(found.name, name))
         })
     }
 
-    fn resolve(&self, mut id: u32) -> Option<Type> {
+    fn resolve(&self, mut id: u32) -> Option<BtfType> {
         for _ in 0..MAX_NESTING {
             let found = self.type_at(*self.types.get(id as usize).filter(|_| id != 0)? as usize)?;
             if !ALIASES.contains(&found.kind) {
@@ -228,9 +224,9 @@ impl Btf {
         None
     }
 
-    fn type_at(&self, at: usize) -> Option<Type> {
+    fn type_at(&self, at: usize) -> Option<BtfType> {
         let info = self.word(at + 4)?;
-        Some(Type {
+        Some(BtfType {
             at,
             name: self.word(at)?,
             kind: info >> 24 & 0x7f,
@@ -239,7 +235,7 @@ impl Btf {
         })
     }
 
-    fn spells(&self, string: u32, name: &str) -> bool {
+    fn string_is(&self, string: u32, name: &str) -> bool {
         let start = self.strings + string as usize;
         self.bytes.get(start + name.len()) == Some(&0)
             && self.bytes[start..].starts_with(name.as_bytes())

@@ -1,16 +1,16 @@
-//! How large the tables that grow with the workload may become.
+//! The sizes of the `THREADS` and `FILES` maps, which grow with the workload.
 
 use std::path::Path;
 
 use anyhow::Result;
 use aya::maps::MapInfo;
-use guard_common::abi::share::SharedTable;
+use guard_common::abi::quota::QuotaTable;
 
 const USUAL: u32 = 65_536;
 const LEAST: u32 = 1024;
-/// What the guard needs for itself and for its tables of fixed size.
+/// What the guard needs for itself and for its maps of fixed size.
 const OWN_BYTES: u64 = 12 << 20;
-/// One slot of each table, as the kernel's allocator rounds them up.
+/// One slot of each map, as the kernel's allocator rounds them up.
 const SLOT_BYTES: u64 = 256 + 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +20,8 @@ pub struct Capacities {
 }
 
 impl Capacities {
-    /// The kernel charges the tables to the guard, so they get at most half of what
-    /// its memory limit leaves, and no workload's leak can have it killed.
+    /// The kernel charges the maps to the guard's cgroup. They get at most half of what its memory
+    /// limit leaves, so that no workload's leak can get the guard killed.
     pub fn within(memory_limit: Option<u64>) -> Self {
         let spare = memory_limit.map_or(u64::MAX, |limit| limit.saturating_sub(OWN_BYTES) / 2);
         let slots = (spare / SLOT_BYTES).clamp(LEAST.into(), USUAL.into()) as u32;
@@ -39,10 +39,10 @@ impl Capacities {
         })
     }
 
-    pub fn of(self, table: SharedTable) -> u32 {
+    pub fn of(self, table: QuotaTable) -> u32 {
         match table {
-            SharedTable::Threads => self.threads,
-            SharedTable::Files => self.open_files,
+            QuotaTable::Threads => self.threads,
+            QuotaTable::Files => self.open_files,
         }
     }
 

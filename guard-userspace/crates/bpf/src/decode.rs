@@ -1,16 +1,16 @@
-//! Reads a kernel record.
+//! Turns a record from the kernel into the form from which every engine's events are made.
 
 use std::time::{Duration, SystemTime};
 
 use guard_common::{
     abi::record::{PathHeader, Record},
-    matcher::identity::{Device, Root},
+    matcher::identity::{Device, PathRoot},
 };
-use guard_events::{Reader, Sighting};
+use guard_events::{RawEvent, ReaderInfo};
 use guard_linux::host::monotonic_ns;
 use guard_policy::devices::Inventory;
 
-pub fn decode(record: &Record, devices: &Inventory) -> Sighting {
+pub fn decode(record: &Record, devices: &Inventory) -> RawEvent {
     let age = Duration::from_nanos(monotonic_ns().saturating_sub(record.time_ns));
     let mut marks = record.marks;
     if let Some(outermost) = marks.outer.iter_mut().find(|run| **run == 0)
@@ -18,25 +18,25 @@ pub fn decode(record: &Record, devices: &Inventory) -> Sighting {
     {
         *outermost = record.cgroup_run;
     }
-    Sighting {
+    RawEvent {
         time: SystemTime::now() - age,
         policy_id: record.key.policy_id,
         rule_id: record.key.rule_id,
         flags: record.key.flags,
         limit: record.limit,
         bytes: record.bytes,
-        gauge: record.gauge,
-        path: match Root::ALL.get(record.root as usize) {
-            Some(Root::Device) | None => devices.path_of(Device(record.device)),
+        measurement: record.measurement,
+        path: match PathRoot::ALL.get(record.root as usize) {
+            Some(PathRoot::Device) | None => devices.path_of(Device(record.device)),
             Some(root) => root.mount_point().to_owned() + &path(&record.path_header, &record.path),
         },
-        reader: Reader {
+        reader: ReaderInfo {
             pid: (record.pid != 0).then_some(record.pid),
             uid: Some(record.uid),
-            comm: guard_text::terminated(&record.comm),
+            comm: guard_text::decode_c_str(&record.comm),
             exe: (record.exe_header.len != 0).then(|| path(&record.exe_header, &record.exe)),
             cgroup: path(&record.cgroup_header, &record.cgroup),
-            task: guard_text::terminated(&record.task),
+            task: guard_text::decode_c_str(&record.task),
             marks,
             run: record.key.run,
         },

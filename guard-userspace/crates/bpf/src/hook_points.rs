@@ -1,4 +1,4 @@
-//! Which program runs on which security hook, and the ids of all the functions that are hooked.
+//! Which program runs on which LSM hook, and the BTF ids of all the functions that are attached to.
 
 use std::collections::HashMap;
 
@@ -6,79 +6,63 @@ use guard_error::Failure;
 
 use crate::{
     btf::Btf,
-    counters::{Counter, OPERATIONS},
     host,
+    read_operations::{CounterProgram, OPERATIONS},
 };
 
-/// A program for a security hook.
-pub struct Check {
+/// A program for an LSM hook.
+pub struct LsmProgram {
     pub program: &'static str,
     pub lsm: &'static str,
+    /// The function to attach to where BPF LSM is off.
     pub fallback: &'static str,
+    /// Whether it can fail the call, and so needs `fmod_ret` instead of `fentry` in the fallback.
     pub refuses: bool,
 }
 
-const fn check(
-    program: &'static str,
-    lsm: &'static str,
-    fallback: &'static str,
-    refuses: bool,
-) -> Check {
-    Check {
-        program,
-        lsm,
-        fallback,
-        refuses,
-    }
+macro_rules! lsm_program {
+    ($program:literal, $lsm:literal, $fallback:literal, $refuses:literal) => {
+        LsmProgram {
+            program: $program,
+            lsm: concat!("bpf_lsm_", $lsm),
+            fallback: concat!("security_", $fallback),
+            refuses: $refuses,
+        }
+    };
 }
 
-/// What the proof of a denial needs. Slots are freed before any is taken.
-pub const FIRST: [Check; 3] = [
-    check("rg_exit", "bpf_lsm_task_free", "security_task_free", false),
-    check(
-        "rg_close",
-        "bpf_lsm_file_free_security",
-        "security_file_free",
-        false,
-    ),
-    check("rg_open", "bpf_lsm_file_open", "security_file_open", true),
-];
-pub const FORK: Check = check("rg_fork", "bpf_lsm_task_alloc", "security_task_alloc", true);
-pub const REST: [Check; 2] = [
-    FORK,
-    check(
-        "rg_read",
-        "bpf_lsm_file_permission",
-        "security_file_permission",
-        true,
-    ),
-];
-pub const EXEC: Check = check(
+pub const OPEN: LsmProgram = lsm_program!("rg_open", "file_open", "file_open", true);
+pub const READ: LsmProgram = lsm_program!("rg_read", "file_permission", "file_permission", true);
+pub const CLOSE: LsmProgram = lsm_program!("rg_close", "file_free_security", "file_free", false);
+pub const FORK: LsmProgram = lsm_program!("rg_fork", "task_alloc", "task_alloc", true);
+pub const EXIT: LsmProgram = lsm_program!("rg_exit", "task_free", "task_free", false);
+pub const EXEC: LsmProgram = lsm_program!(
     "rg_exec",
-    "bpf_lsm_bprm_committed_creds",
-    "security_bprm_committed_creds",
-    false,
+    "bprm_committed_creds",
+    "bprm_committed_creds",
+    false
 );
 pub const TICKETS: &str = "security_task_prctl";
 pub const TASK_ITERATOR: &str = "bpf_iter_task";
 
-/// The ids of the kernel functions that a hook may attach to, by name.
+/// The ids of the kernel functions that a program may attach to, by name.
 #[derive(Clone)]
-pub struct Functions(HashMap<&'static str, Vec<u32>>);
+pub struct KernelFunctions(HashMap<&'static str, Vec<u32>>);
 
-impl Functions {
+impl KernelFunctions {
     pub fn find(btf: &Btf) -> Self {
-        let checks = (FIRST.iter().chain(&REST).chain([&EXEC]))
-            .flat_map(|check| [check.lsm, check.fallback])
+        let hooks = [OPEN, READ, CLOSE, FORK, EXIT, EXEC]
+            .into_iter()
+            .flat_map(|it| [it.lsm, it.fallback])
             .chain([TICKETS, TASK_ITERATOR])
             .map(|name| (name, btf.function(name).into_iter().collect()));
-        let counters = (OPERATIONS.iter().flat_map(|operation| operation.counters))
+        let programs = (OPERATIONS.iter().flat_map(|operation| operation.programs))
             .map(|it| (it.function, btf.functions(it.function, it.prototype)));
-        Self(checks.chain(counters).collect())
+        Self(hooks.chain(programs).collect())
     }
 
     pub fn offers_lsm(&self) -> bool {
-        self.id(FIRST[0].lsm).is_ok()
+        self.id(EXIT.lsm).is_ok()
     }
 
     pub fn id(&self, name: &str) -> Result<u32, Failure> {
@@ -86,12 +70,15 @@ impl Functions {
             .ok_or_else(|| host::missing_function(name))
     }
 
-    /// Every function that may be the one for each of these counters, in their order.
-    pub fn candidates(&self, counters: &'static [Counter]) -> Vec<(&'static Counter, u32)> {
-        let with_ids = |counter: &'static Counter| {
-            let ids = self.0.get(counter.function).into_iter().flatten();
-            ids.map(move |&id| (counter, id))
+    /// Each of these programs with each function that has the right name and prototype, in order.
+    pub fn candidates(
+        &self,
+        programs: &'static [CounterProgram],
+    ) -> Vec<(&'static CounterProgram, u32)> {
+        let with_ids = |program: &'static CounterProgram| {
+            let ids = self.0.get(program.function).into_iter().flatten();
+            ids.map(move |&id| (program, id))
         };
-        counters.iter().flat_map(with_ids).collect()
+        programs.iter().flat_map(with_ids).collect()
     }
 }

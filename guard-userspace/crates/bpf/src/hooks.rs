@@ -1,4 +1,4 @@
-//! The programs that are attached, and their pins.
+//! Attaches and detaches the programs, and holds their links.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,29 +10,27 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya_obj::generated::{
-    bpf_attach_type::{self as AttachType, *},
-    bpf_prog_type::*,
-};
+use aya_obj::generated::bpf_attach_type::{self as AttachType, *};
 use guard_control::status::Mechanism;
-use guard_linux::file::unless_gone;
+use guard_linux::file::ignore_not_found;
 
 use crate::{
-    counters::Counter,
-    hook_points::{Check, EXEC, FIRST, FORK, Functions, REST, TASK_ITERATOR, TICKETS},
+    hook_points::{
+        CLOSE, EXEC, EXIT, FORK, KernelFunctions, LsmProgram, OPEN, READ, TASK_ITERATOR, TICKETS,
+    },
     host,
     object::Programs,
+    read_operations::CounterProgram,
     syscall,
-    syscall::Target,
 };
 
-/// A program that visits every thread. With many threads that is slow, so any of ours can run it.
+/// A program that visits every thread on the host. That can be slow, so a worker may run a clone.
 #[derive(Clone)]
-pub struct Visitor(Arc<OwnedFd>);
+pub struct TaskIterator(Arc<OwnedFd>);
 
-impl Visitor {
+impl TaskIterator {
     /// Returns what the program wrote.
-    pub fn visit(&self) -> io::Result<Vec<u8>> {
+    pub fn run(&self) -> io::Result<Vec<u8>> {
         let mut output = Vec::new();
         File::from(syscall::iterate(self.0.as_fd())?).read_to_end(&mut output)?;
         Ok(output)
@@ -47,35 +45,41 @@ struct Attached {
 pub struct Hooks {
     pub mechanism: Mechanism,
     programs: Programs,
-    pub functions: Functions,
+    pub functions: KernelFunctions,
     /// By the function that they are attached to.
     attached: BTreeMap<&'static str, Attached>,
-    visitors: HashMap<&'static str, Visitor>,
-    pin_folder: Option<PathBuf>,
+    iterators: HashMap<&'static str, TaskIterator>,
+    pin_dir: Option<PathBuf>,
 }
 
 impl Hooks {
     /// Attaches just enough to find out whether `mechanism` refuses an open.
-    pub fn try_out(programs: Programs, functions: Functions, mechanism: Mechanism) -> Result<Self> {
+    pub fn attach_for_self_test(
+        programs: Programs,
+        functions: KernelFunctions,
+        mechanism: Mechanism,
+    ) -> Result<Self> {
         let mut hooks = Self {
             mechanism,
             programs,
             functions,
             attached: BTreeMap::new(),
-            visitors: HashMap::new(),
-            pin_folder: None,
+            iterators: HashMap::new(),
+            pin_dir: None,
         };
-        FIRST
-            .iter()
-            .try_for_each(|check| hooks.attach_check(check))?;
+        // The programs that free slots come before any that takes one.
+        for hook in [EXIT, CLOSE, OPEN] {
+            hooks.attach_lsm(&hook)?;
+        }
         let tickets = hooks.functions.id(TICKETS)?;
         hooks.attach("rg_ticket", TICKETS, tickets, BPF_TRACE_FENTRY)?;
         Ok(hooks)
     }
 
     /// Attaches the rest of what every policy needs.
-    pub fn complete(&mut self) -> Result<()> {
-        REST.iter().try_for_each(|check| self.attach_check(check))?;
+    pub fn attach_rest(&mut self) -> Result<()> {
+        self.attach_lsm(&FORK)?;
+        self.attach_lsm(&READ)?;
         if self.mechanism == Mechanism::Lsm {
             return Ok(());
         }
@@ -83,21 +87,21 @@ impl Hooks {
         self.attach("rg_fork_backup", "fork_backup", function, BPF_TRACE_FENTRY)
     }
 
-    pub fn follow_exec(&mut self) -> Result<()> {
-        self.attach_check(&EXEC)
+    pub fn attach_exec(&mut self) -> Result<()> {
+        self.attach_lsm(&EXEC)
     }
 
-    pub fn ignore_exec(&mut self) -> Result<()> {
+    pub fn detach_exec(&mut self) -> Result<()> {
         self.detach(EXEC.lsm).and(self.detach(EXEC.fallback))
     }
 
-    pub fn attach_counter(&mut self, counter: &Counter, function: u32) -> Result<()> {
-        self.attach(counter.program, counter.function, function, BPF_TRACE_FEXIT)
+    pub fn attach_counter(&mut self, counter: &CounterProgram, function: u32) -> Result<()> {
+        self.attach(counter.name, counter.function, function, BPF_TRACE_FEXIT)
     }
 
     pub fn detach(&mut self, name: &str) -> Result<()> {
-        match (self.attached.remove(name), &self.pin_folder) {
-            (Some(_link), Some(folder)) => Ok(unless_gone(fs::remove_file(folder.join(name)))?),
+        match (self.attached.remove(name), &self.pin_dir) {
+            (Some(_link), Some(dir)) => Ok(ignore_not_found(fs::remove_file(dir.join(name)))?),
             _ => Ok(()),
         }
     }
@@ -107,53 +111,41 @@ impl Hooks {
         (self.attached.iter()).map(|(&name, attached)| (name, attached.link.as_fd()))
     }
 
-    /// Has later links pinned in this folder as they are made.
-    pub fn pin_in(&mut self, folder: Option<PathBuf>) {
-        self.pin_folder = folder;
+    /// Sets the directory in which later links are pinned as they are made.
+    pub fn pin_in(&mut self, dir: Option<PathBuf>) {
+        self.pin_dir = dir;
     }
 
-    pub fn visitor(&mut self, name: &'static str) -> Result<Visitor> {
-        if !self.visitors.contains_key(name) {
-            let target = Target {
-                program_type: BPF_PROG_TYPE_TRACING,
-                attach_type: BPF_TRACE_ITER,
-                function: self.functions.id(TASK_ITERATOR)?,
-            };
-            let program = self.programs.load(name, target)?;
-            self.visitors.insert(name, Visitor(Arc::new(program)));
+    pub fn iterator(&mut self, name: &'static str) -> Result<TaskIterator> {
+        if !self.iterators.contains_key(name) {
+            let function = self.functions.id(TASK_ITERATOR)?;
+            let program = self.programs.load(name, BPF_TRACE_ITER, function)?;
+            self.iterators.insert(name, TaskIterator(Arc::new(program)));
         }
-        Ok(self.visitors[name].clone())
+        Ok(self.iterators[name].clone())
     }
 
     /// How often the kernel skipped a program that was already running on that CPU.
     pub fn missed_calls(&self) -> u64 {
-        let programs = self
-            .attached
-            .values()
-            .map(|attached| attached.program.as_fd());
-        programs
-            .filter_map(|program| syscall::program_info(program).ok())
+        (self.attached.values())
+            .filter_map(|attached| syscall::program_info(attached.program.as_fd()).ok())
             .map(|info| info.recursion_misses)
             .sum()
     }
 
     /// The id of a program that logs through aya-log.
     pub fn logging_program(&self) -> Option<u32> {
-        let open = [FIRST[2].lsm, FIRST[2].fallback]
-            .iter()
-            .find_map(|name| self.attached.get(name))?;
-        syscall::program_info(open.program.as_fd())
-            .ok()
-            .map(|info| info.id)
+        let open = (self.attached.get(OPEN.lsm)).or(self.attached.get(OPEN.fallback))?;
+        Some(syscall::program_info(open.program.as_fd()).ok()?.id)
     }
 
-    fn attach_check(&mut self, check: &Check) -> Result<()> {
-        let (name, attach_type) = match (self.mechanism, check.refuses) {
-            (Mechanism::Lsm, _) => (check.lsm, BPF_LSM_MAC),
-            (Mechanism::FmodRet, true) => (check.fallback, BPF_MODIFY_RETURN),
-            (Mechanism::FmodRet, false) => (check.fallback, BPF_TRACE_FENTRY),
+    fn attach_lsm(&mut self, hook: &LsmProgram) -> Result<()> {
+        let (name, attach_type) = match (self.mechanism, hook.refuses) {
+            (Mechanism::Lsm, _) => (hook.lsm, BPF_LSM_MAC),
+            (Mechanism::FmodRet, true) => (hook.fallback, BPF_MODIFY_RETURN),
+            (Mechanism::FmodRet, false) => (hook.fallback, BPF_TRACE_FENTRY),
         };
-        self.attach(check.program, name, self.functions.id(name)?, attach_type)
+        self.attach(hook.program, name, self.functions.id(name)?, attach_type)
     }
 
     fn attach(
@@ -166,23 +158,14 @@ impl Hooks {
         if self.attached.contains_key(name) {
             return Ok(());
         }
-        let program_type = if attach_type == BPF_LSM_MAC {
-            BPF_PROG_TYPE_LSM
-        } else {
-            BPF_PROG_TYPE_TRACING
-        };
-        let target = Target {
-            program_type,
-            attach_type,
-            function,
-        };
-        let program = self.programs.load(program, target)?;
+        let program = self.programs.load(program, attach_type, function)?;
         tracing::debug!("attaching to {name}");
         let link =
             syscall::attach(program.as_fd()).map_err(|error| host::attach_failure(name, &error))?;
-        if let Some(folder) = &self.pin_folder {
-            // Deleted pins are put back as a whole, and must not hold up a reload.
-            unless_gone(syscall::pin(link.as_fd(), &folder.join(name)))
+        if let Some(dir) = &self.pin_dir {
+            // If the directory was deleted, all pins are restored later. That must not fail a
+            // reload.
+            ignore_not_found(syscall::pin(link.as_fd(), &dir.join(name)))
                 .context("cannot pin a hook")?;
         }
         self.attached.insert(name, Attached { program, link });

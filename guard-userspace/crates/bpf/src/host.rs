@@ -1,10 +1,13 @@
-//! Finds out why a host cannot enforce, by probing and never by version number.
+//! Finds out why a host cannot run this engine, by probing and never by version number.
 
 use std::{fs, io};
 
 use aya_obj::generated::{bpf_func_id, bpf_insn, bpf_map_type};
-use guard_error::Failure;
-use guard_linux::host::{ADVICE, no_privilege, release};
+use guard_error::{
+    Failure,
+    host::{ADVICE, no_privilege},
+};
+use guard_linux::host::kernel_release;
 use rustix::thread::CapabilitySet;
 
 use crate::{btf, btf::Btf, syscall, syscall::MapShape};
@@ -12,7 +15,7 @@ use crate::{btf, btf::Btf, syscall, syscall::MapShape};
 /// What the kernel returns where it cannot build a trampoline.
 const ENOTSUPP: i32 = 524;
 
-/// Checks what every hook relies on, and returns the kernel's type information.
+/// Checks what every program relies on, and returns the kernel's type information.
 pub(super) fn check() -> Result<Btf, Failure> {
     let ring = MapShape {
         map_type: bpf_map_type::BPF_MAP_TYPE_RINGBUF as u32,
@@ -62,7 +65,8 @@ fn may_trace() -> bool {
     })
 }
 
-/// Lockdown takes `bpf_probe_read_kernel` away and leaves the rest.
+/// Lockdown forbids `bpf_probe_read_kernel` but not BPF, so this loads one program with it and one
+/// without.
 fn is_locked_down() -> bool {
     const SET: u8 = 0xb7;
     const COPY: u8 = 0xbf;
@@ -88,7 +92,7 @@ fn is_locked_down() -> bool {
     !syscall::accepts(&[&read_a_word[..], &end].concat()) && syscall::accepts(&end)
 }
 
-/// Only a hint that saves an attempt: the list is often not mounted.
+/// Only a hint that saves an attempt, since securityfs is often not mounted.
 pub(super) fn lists_no_bpf_lsm() -> bool {
     fs::read_to_string("/sys/kernel/security/lsm")
         .is_ok_and(|list| list.trim().split(',').all(|name| name != "bpf"))
@@ -107,7 +111,7 @@ fn too_old(cause: impl std::fmt::Display) -> Failure {
         "host.kernel-too-old",
         format_args!(
             "kernel {} is too old, or was built without BPF tracing: {cause}",
-            release()
+            kernel_release()
         ),
         format_args!("use Linux 5.10 or later (6.4 on arm64); {ADVICE}"),
     )
@@ -126,12 +130,12 @@ fn shortage(task: std::fmt::Arguments, error: &io::Error) -> Option<Failure> {
     .then(|| Failure::from_error(&anyhow::anyhow!("cannot {task}: {error}")))
 }
 
-pub(super) fn load_failure(program: &str, rejected: &syscall::Rejected) -> Failure {
+pub(super) fn load_failure(program: &str, rejected: &syscall::LoadError) -> Failure {
     if let Some(failure) = shortage(format_args!("load `{program}`"), &rejected.source) {
         return failure;
     }
-    // Privilege has been checked, so this is somebody's decision. It is not a
-    // missing feature, and the fallback is not tried in its place.
+    // Privilege has been checked, so the host forbids this on purpose. It is not a missing feature,
+    // and the fallback is not tried instead.
     if rejected.log.is_empty() && rejected.source.kind() == io::ErrorKind::PermissionDenied {
         return Failure::new(
             "host.refused",
@@ -147,7 +151,7 @@ pub(super) fn load_failure(program: &str, rejected: &syscall::Rejected) -> Failu
         "host.unknown-kernel",
         format_args!(
             "kernel {} rejects `{program}`: {}; {}",
-            release(),
+            kernel_release(),
             rejected.source,
             rejected.log
         ),

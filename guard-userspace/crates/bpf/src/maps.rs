@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     os::fd::{AsFd, BorrowedFd},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -11,52 +11,28 @@ use aya::maps::{Array, Map, MapData, MapError};
 use aya_obj::{Object, generated::bpf_map_type::BPF_MAP_TYPE_LRU_HASH};
 use guard_common::abi::control::Control;
 
-use crate::{Capacities, object, syscall, syscall::MapShape};
+use crate::{Capacities, syscall, syscall::MapShape};
 
-/// The shared maps, by the names that the hooks give them.
+/// The map that aya-log writes to, and finds by this name.
+pub const LOG_MAP: &str = "AYA_LOGS";
+
+/// The maps that outlive a set of programs, by their names in `guard-ebpf`.
 pub struct MapSet(HashMap<String, MapData>);
 
 impl MapSet {
-    pub fn create(object: &Object, capacities: Capacities) -> Result<Self> {
-        Self::build(object, |name, definition| {
-            create(name, definition, capacities)
-        })
-    }
-
-    /// Opens the pinned maps for which `is_kept` holds, and creates the others.
-    pub fn reopen(
+    /// Reopens each map for which `pin_of` gives a path, and creates the others.
+    pub fn open(
         object: &Object,
-        folder: &Path,
         capacities: Capacities,
-        is_kept: impl Fn(&str) -> bool,
-    ) -> Result<Self> {
-        Self::build(object, |name, definition| {
-            if !is_kept(name) {
-                return create(name, definition, capacities);
-            }
-            let map = MapData::from_pin(folder.join(name))?;
-            let info = map.info()?;
-            ensure!(
-                (info.key_size(), info.value_size())
-                    == (definition.key_size(), definition.value_size()),
-                "its layout is not the one of its format version"
-            );
-            Ok(map)
-        })
-    }
-
-    fn build(
-        object: &Object,
-        open: impl Fn(&str, &aya_obj::Map) -> Result<MapData>,
+        pin_of: impl Fn(&str) -> Option<PathBuf>,
     ) -> Result<Self> {
         let mut maps = HashMap::new();
-        for (name, definition) in object
-            .maps
-            .iter()
-            .filter(|(name, _)| object::is_shared(name))
-        {
-            let map =
-                open(name, definition).with_context(|| format!("cannot open the map {name}"))?;
+        for (name, definition) in object.maps.iter().filter(|(name, _)| is_shared(name)) {
+            let map = match pin_of(name) {
+                Some(pin) => reopen(&pin, definition),
+                None => create(name, definition, capacities),
+            };
+            let map = map.with_context(|| format!("cannot open the map {name}"))?;
             maps.insert(name.clone(), map);
         }
         Ok(Self(maps))
@@ -84,15 +60,30 @@ impl MapSet {
     }
 }
 
-/// An LRU map hands each CPU this many free slots at a time, and evicts entries to do so.
-const HOARDED_BY_EACH_CPU: u32 = 128;
+/// Whether a map holds state that outlives one set of programs.
+pub fn is_shared(name: &str) -> bool {
+    !name.starts_with('.') && name != LOG_MAP
+}
+
+fn reopen(pin: &Path, definition: &aya_obj::Map) -> Result<MapData> {
+    let map = MapData::from_pin(pin)?;
+    let info = map.info()?;
+    ensure!(
+        (info.key_size(), info.value_size()) == (definition.key_size(), definition.value_size()),
+        "its layout is not the one of its format version"
+    );
+    Ok(map)
+}
+
+/// An LRU map reserves this many free slots for each CPU, and evicts entries to do so.
+const RESERVED_PER_CPU: u32 = 128;
 
 fn create(name: &str, definition: &aya_obj::Map, capacities: Capacities) -> Result<MapData> {
     let mut shape = shape(definition);
     shape.max_entries = capacities.of_map(name).unwrap_or(shape.max_entries);
     if definition.map_type() == BPF_MAP_TYPE_LRU_HASH as u32 {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
-        shape.max_entries += HOARDED_BY_EACH_CPU * cpus.saturating_sub(1) as u32;
+        shape.max_entries += RESERVED_PER_CPU * cpus.saturating_sub(1) as u32;
     }
     let template = (definition.inner())
         .map(|inner| syscall::create_map("rg_table", self::shape(&inner), None))
@@ -118,7 +109,7 @@ pub fn shape(definition: &aya_obj::Map) -> MapShape {
     }
 }
 
-/// Lets aya copy the layouts of `guard-common`, which does not know aya.
+/// Lets aya copy the structures of `guard-common`, which does not depend on aya.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Plain<T>(pub T);
@@ -128,8 +119,8 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 pub type Hash<K, V> = aya::maps::HashMap<MapData, Plain<K>, Plain<V>>;
 
-/// The keys that a table holds now. A key that is removed meanwhile makes the
-/// kernel start over, so the walk is bounded and repeats are dropped.
+/// The keys that a map holds now. If a key is removed meanwhile, the kernel starts over, so the
+/// walk is bounded and repeats are dropped.
 pub fn keys<K, V>(table: &Hash<K, V>) -> Vec<K>
 where
     K: bytemuck::Pod + Eq + std::hash::Hash,

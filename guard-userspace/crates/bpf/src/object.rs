@@ -1,4 +1,4 @@
-//! The compiled hooks, linked against a set of maps and ready to load.
+//! The compiled programs, linked against a set of maps and ready to load.
 
 use std::{
     collections::HashMap,
@@ -6,13 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya_obj::{Function, Object, btf::BtfFeatures};
-use guard_common::abi::layout::Layout;
+use aya_obj::{Function, Object, btf::BtfFeatures, generated::bpf_attach_type};
+use guard_common::abi::layout::KernelLayout;
 
-use crate::{host, layout, maps, maps::MapSet, syscall, syscall::Target};
-
-/// The map that aya-log writes to, which it finds by this name.
-const LOG_MAP: &str = "AYA_LOGS";
+use crate::{
+    host, layout,
+    maps::{self, LOG_MAP, MapSet},
+    syscall,
+};
 
 pub fn parse() -> Result<Object> {
     Ok(Object::parse(aya::include_bytes_aligned!(
@@ -28,7 +29,7 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn link(mut object: Object, shared: &MapSet, layout: &Layout) -> Result<Self> {
+    pub fn link(mut object: Object, shared: &MapSet, layout: &KernelLayout) -> Result<Self> {
         // At level 0 the verifier drops the logging as dead code.
         let log_level = [if logs() { u8::MAX } else { 0 }];
         object.patch_map_data(HashMap::from([
@@ -81,24 +82,19 @@ impl Programs {
         })
     }
 
-    pub fn load(&self, name: &str, target: Target) -> Result<OwnedFd> {
+    pub fn load(&self, name: &str, attach_type: bpf_attach_type, function: u32) -> Result<OwnedFd> {
         let code = self
             .code
             .get(name)
             .with_context(|| format!("there is no program {name}"))?;
-        syscall::load_program(code, self.btf.as_fd(), target)
+        syscall::load_program(code, self.btf.as_fd(), attach_type, function)
             .map_err(|rejected| host::load_failure(name, &rejected).into())
     }
 }
 
-/// Whether the hooks' own debug lines were asked for.
+/// Whether the programs' aya-log lines were asked for.
 pub fn logs() -> bool {
     tracing::enabled!(tracing::Level::TRACE)
-}
-
-/// Whether a map holds state that outlives one set of programs.
-pub fn is_shared(name: &str) -> bool {
-    !name.starts_with('.') && name != LOG_MAP
 }
 
 fn private_map(name: &str, definition: &aya_obj::Map) -> Result<OwnedFd> {

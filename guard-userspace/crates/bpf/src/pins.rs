@@ -1,8 +1,8 @@
 //! What `--persist` leaves in the kernel:
 //!
 //! ```text
-//! /sys/fs/bpf/readguard/<state folder's hash>/v2/maps/<map>
-//!                                               /links-<instance>/<function>
+//! /sys/fs/bpf/readguard/<state dir's hash>/v2/maps/<map>
+//!                                            /links-<instance>/<function>
 //! ```
 
 use std::{
@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::maps::MapInfo;
-use guard_common::{abi::control::Control, matcher::names::NameHash};
+use guard_common::{abi::control::Control, matcher::keys::NameHash};
 use guard_control::state_dir;
 use guard_error::Failure;
 use guard_linux::file;
@@ -33,28 +33,29 @@ use crate::{
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The pins of one state folder. They need not exist.
+/// The pins of one state directory. They need not exist.
 pub struct Pins {
     root: PathBuf,
-    /// Held by the guard that uses them.
+    /// Held by the guard that uses the pins.
     lock: Option<File>,
 }
 
-/// The folder of maps that an earlier guard left.
-pub(super) struct Earlier {
+/// The directory of maps that an earlier guard left.
+pub(super) struct PinnedMaps {
     pub maps: PathBuf,
     pub is_v1: bool,
 }
 
-/// Stands for a state folder, whether or not it exists.
-pub(super) fn home(state_dir: &Path) -> u64 {
+/// Identifies a state directory, whether or not it exists.
+pub(super) fn state_dir_hash(state_dir: &Path) -> u64 {
     NameHash::of(resolve(state_dir).as_os_str().as_bytes()).0
 }
 
 impl Pins {
     pub fn of(state_dir: &Path) -> Self {
         Self {
-            root: Path::new(bpffs::BPFFS).join(format!("readguard/{:016x}", home(state_dir))),
+            root: Path::new(bpffs::BPFFS)
+                .join(format!("readguard/{:016x}", state_dir_hash(state_dir))),
             lock: None,
         }
     }
@@ -63,8 +64,8 @@ impl Pins {
         self.root.exists()
     }
 
-    /// Keeps other guards off these pins, if there are any. The state folder's lock
-    /// is not enough: each container may have a folder of that name.
+    /// Keeps other guards off these pins, if there are any. The state directory's lock is not
+    /// enough, since each container may have its own directory of that name.
     pub(super) fn lock(&mut self) -> Result<()> {
         if self
             .lock
@@ -73,21 +74,22 @@ impl Pins {
         {
             return Ok(());
         }
-        let Ok(folder) = File::open(&self.root) else {
+        let Ok(dir) = File::open(&self.root) else {
             return Ok(());
         };
-        match folder.try_lock() {
-            Ok(()) => self.lock = Some(folder),
+        match dir.try_lock() {
+            Ok(()) => self.lock = Some(dir),
             Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the pins"),
             Err(TryLockError::WouldBlock) => {
-                return Err(state_dir::running("a guard whose state directory has the same path is running, perhaps in a container").into());
+                return Err(state_dir::already_running("a guard whose state directory has the same path is running, perhaps in a container").into());
             }
         }
         Ok(())
     }
 
-    /// While version 1 is there, its hooks are the ones that count: an upgrade did not finish.
-    pub(super) fn earlier(&self) -> Result<Option<Earlier>, Failure> {
+    /// If both formats are there, an upgrade did not finish, and format 1 is still the one in
+    /// force.
+    pub(super) fn earlier(&self) -> Result<Option<PinnedMaps>, Failure> {
         let known = [v1::VERSION, VERSION];
         if let Some(other) =
             entries(&self.root).find(|path| !known.iter().any(|it| path.ends_with(it)))
@@ -103,26 +105,26 @@ impl Pins {
         }
         Ok(known.into_iter().find_map(|version| {
             let (maps, is_v1) = (self.root.join(version).join("maps"), version == v1::VERSION);
-            maps.exists().then_some(Earlier { maps, is_v1 })
+            maps.exists().then_some(PinnedMaps { maps, is_v1 })
         }))
     }
 
-    /// Pins the maps that are not pinned, and says whether there were any. The first time,
-    /// that is all of them or none, wherever this process is killed.
+    /// Pins the maps that are not pinned, and returns whether there were any. The first time, that
+    /// is all of them or none, wherever this process is killed.
     pub(super) fn pin_maps(&mut self, maps: &MapSet) -> Result<bool> {
-        let folder = self.root.join(VERSION).join("maps");
-        if !folder.exists() {
+        let dir = self.root.join(VERSION).join("maps");
+        if !dir.exists() {
             bpffs::check_durable()?;
-            make_folder(&self.root)?;
+            make_dir(&self.root)?;
         }
         self.lock()?;
-        if folder.exists() {
-            return pin_missing(&folder, maps.all());
+        if dir.exists() {
+            return pin_missing(&dir, maps.all());
         }
-        let staged = folder.with_file_name("staged");
-        remove_folder(&staged)?;
+        let staged = dir.with_file_name("staged");
+        remove_tree(&staged)?;
         pin_missing(&staged, maps.all())?;
-        fs::rename(staged, folder)?;
+        fs::rename(staged, dir)?;
         Ok(true)
     }
 
@@ -130,45 +132,47 @@ impl Pins {
         self.root.join(VERSION).join(format!("links-{instance}"))
     }
 
-    /// Every folder on the way to an instance's pins.
-    pub(super) fn folders(&self, instance: u64) -> Vec<PathBuf> {
+    /// Every directory on the way to an instance's pins.
+    pub(super) fn dirs(&self, instance: u64) -> Vec<PathBuf> {
         let links = self.links_of(instance);
-        let folders = links.ancestors().take(4).map(Path::to_owned);
-        folders.chain([links.with_file_name("maps")]).collect()
+        let dirs = links.ancestors().take(4).map(Path::to_owned);
+        dirs.chain([links.with_file_name("maps")]).collect()
     }
 
     /// Detaches the programs of every instance of this version but one.
     pub(super) fn keep_only(&self, instance: u64) -> Result<()> {
         let kept = self.links_of(instance);
         entries(&self.root.join(VERSION))
-            .filter(|folder| !folder.ends_with("maps") && *folder != kept)
-            .try_for_each(|folder| remove_folder(&folder))
+            .filter(|dir| !dir.ends_with("maps") && *dir != kept)
+            .try_for_each(|dir| remove_tree(&dir))
     }
 
-    /// Removes what a guard has pinned that never took over from the `earlier` one.
-    pub(super) fn remove_unfinished(&self, earlier: Option<&Earlier>) -> Result<()> {
+    /// Removes the pins of any guard that died before it took over from the `earlier` one.
+    pub(super) fn remove_unfinished(&self, earlier: Option<&PinnedMaps>) -> Result<()> {
         match earlier {
-            Some(Earlier { maps, is_v1: false }) => {
+            Some(PinnedMaps { maps, is_v1: false }) => {
                 let controls: Controls = maps::view_pinned(&maps.join("CONTROL"))?;
-                self.keep_only(controls.get(Control::Owner)?)
+                self.keep_only(controls.get(Control::CountingInstance)?)
             }
-            _ => remove_folder(&self.root.join(VERSION)),
+            _ => remove_tree(&self.root.join(VERSION)),
         }
     }
 
-    /// Makes this version the only one, in one step. [`keep_only`](Self::keep_only) then frees the other.
+    /// Makes this format the only one, in one step. [`keep_only`](Self::keep_only) then frees the
+    /// old.
     pub(super) fn finish_upgrade(&self) -> Result<()> {
         let (old, retired) = (
             self.root.join(v1::VERSION),
             self.root.join(VERSION).join("retired"),
         );
-        file::unless_gone(fs::rename(old, retired)).context("cannot retire the pins of version 1")
+        file::ignore_not_found(fs::rename(old, retired))
+            .context("cannot retire the pins of version 1")
     }
 
     /// Removes every pin, of any version.
     pub fn remove(&self) -> Result<()> {
-        remove_folder(&self.root)?;
-        // This fails, rightly, while another state folder has pins.
+        remove_tree(&self.root)?;
+        // This fails, as it should, while another state directory has pins.
         let _ = self.root.parent().map(fs::remove_dir);
         Ok(())
     }
@@ -190,31 +194,31 @@ impl Pins {
     }
 }
 
-/// Pins each object that is not in the folder, and says whether there was any.
+/// Pins each object that is not in the directory, and returns whether there was any.
 pub(super) fn pin_missing<'a>(
-    folder: &Path,
+    dir: &Path,
     objects: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
 ) -> Result<bool> {
     let mut has_pinned = false;
-    for (name, object) in objects.filter(|(name, _)| !folder.join(name).exists()) {
-        make_folder(folder)?;
-        syscall::pin(object, &folder.join(name)).with_context(|| format!("cannot pin {name}"))?;
+    for (name, object) in objects.filter(|(name, _)| !dir.join(name).exists()) {
+        make_dir(dir)?;
+        syscall::pin(object, &dir.join(name)).with_context(|| format!("cannot pin {name}"))?;
         has_pinned = true;
     }
     Ok(has_pinned)
 }
 
-fn remove_folder(folder: &Path) -> Result<()> {
-    file::unless_gone(fs::remove_dir_all(folder))
-        .with_context(|| format!("cannot remove {}", folder.display()))
+fn remove_tree(dir: &Path) -> Result<()> {
+    file::ignore_not_found(fs::remove_dir_all(dir))
+        .with_context(|| format!("cannot remove {}", dir.display()))
 }
 
-fn make_folder(folder: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created.with_context(|| format!("cannot create {}", folder.display()))
+fn make_dir(dir: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    created.with_context(|| format!("cannot create {}", dir.display()))
 }
 
-/// The folder's real path, also once it has been deleted.
+/// The directory's real path, even after it has been deleted.
 fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     path.canonicalize()
@@ -224,8 +228,8 @@ fn resolve(path: &Path) -> PathBuf {
         })
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder)
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir)
         .into_iter()
         .flatten()
         .flatten()

@@ -8,20 +8,23 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use guard_common::abi::record::{FoldKey, Record, Total, WINDOW_SHIFT, flag};
+use guard_common::{
+    abi::record::{FoldKey, Record, Total, WINDOW_SHIFT},
+    matcher::flag,
+};
 use guard_control::status::TableUse;
 use guard_events::{Coalescer, Describer, RunEvent, Sink, model, model::Event};
 use guard_linux::host::monotonic_ns;
-use guard_policy::{catalog::Catalog, devices::Inventory};
+use guard_policy::{devices::Inventory, name_table::NameTable};
 
 use crate::{
     decode::decode,
-    records::{Message, Records},
+    records::{Records, RingItem},
 };
 
-/// How often folds are collected while there are any. Idle, nothing wakes.
+/// How often folds are collected while there are any. With none, no timer runs.
 const TICK: Duration = Duration::from_millis(200);
-/// More than the ring holds, yet a flood cannot starve the caller.
+/// More than the ring holds, but bounded, so that a flood cannot starve the caller.
 const MAX_RECORDS_AT_ONCE: usize = 16_384;
 const MAX_AWAITED_TOTALS: usize = 2048;
 
@@ -30,8 +33,8 @@ pub struct Pipeline {
     describer: Describer,
     devices: Inventory,
     coalescer: Coalescer,
-    /// The record behind each of the kernel's folds. Boxed, because a table keeps
-    /// the slots that a flood has made it grow.
+    /// The first event of each of the kernel's folds. Boxed, because a hash map keeps the capacity
+    /// that a flood gave it.
     folds: HashMap<FoldKey, Box<RunEvent>>,
     /// The repeats that a flush has published from folds that were still open.
     flushed: HashMap<FoldKey, u64>,
@@ -40,7 +43,7 @@ pub struct Pipeline {
     next_tick: Option<Instant>,
     /// How many folds the kernel had open at the last tick.
     open_folds: usize,
-    /// What a guard that was killed had in hand.
+    /// The findings that a killed guard had taken and not written. See `Control::Unwritten`.
     inherited: i64,
     /// Repeats that had no record of their own to describe them.
     pub orphaned: u64,
@@ -49,9 +52,9 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(records: Records) -> Self {
         Self {
-            inherited: records.in_hand(),
+            inherited: records.unwritten,
             records,
-            describer: Describer::new(),
+            describer: Describer::default(),
             devices: Inventory::default(),
             coalescer: Coalescer::default(),
             folds: HashMap::new(),
@@ -64,8 +67,8 @@ impl Pipeline {
         }
     }
 
-    pub fn learn(&mut self, catalog: Catalog, devices: Inventory) {
-        self.describer.learn(catalog);
+    pub fn set_names(&mut self, catalog: NameTable, devices: Inventory) {
+        self.describer.set_names(catalog);
         self.devices = devices;
     }
 
@@ -110,16 +113,12 @@ impl Pipeline {
         self.publish(lines, sink);
     }
 
-    /// Publishes everything, for a guard whose hooks stay. It waits for the open
-    /// folds to close, since the next guard could not tell what had been taken from them.
+    /// Publishes everything, for a guard whose programs stay pinned. It waits for open folds to
+    /// close, since the next guard could not know how much of each had been published.
     pub fn hand_over(&mut self, sink: &mut dyn Sink) {
         let (window, now) = (1 << WINDOW_SHIFT, monotonic_ns());
-        if self
-            .records
-            .fold_keys()
-            .into_iter()
-            .any(|key| self.records.repeats(key) != 0)
-        {
+        let has_repeats = |key| self.records.repeats(key).is_some_and(|count| count != 0);
+        if self.records.fold_keys().into_iter().any(has_repeats) {
             thread::sleep(Duration::from_nanos(window - now % window) + TICK);
         }
         self.drain(sink);
@@ -131,8 +130,8 @@ impl Pipeline {
     fn drain(&mut self, sink: &mut dyn Sink) -> bool {
         for _ in 0..MAX_RECORDS_AT_ONCE {
             let event = match self.records.next() {
-                Some(Message::Finding(record)) => Some(self.finding(&record, sink)),
-                Some(Message::Total(total)) => self.total(total),
+                Some(RingItem::Finding(record)) => Some(self.finding(&record, sink)),
+                Some(RingItem::Total(total)) => self.total(total),
                 None => return true,
             };
             self.next_tick.get_or_insert_with(|| Instant::now() + TICK);
@@ -150,14 +149,14 @@ impl Pipeline {
             }
             self.awaited_totals.insert(record.time_ns, found.clone());
         }
-        // When the ring is crowded, even an audited cap is folded.
+        // When the ring is nearly full, even an audited cap is folded.
         if !flag::awaits_total(record.key.flags) || record.key.process == 0 {
             let key = FoldKey {
                 flags: record.key.flags & !flag::OWN,
                 ..record.key
             };
-            // Past the kernel's room for folds, a record has no repeats to wait for.
-            if self.records.is_folding(key) {
+            // If `FOLDS` was full, the record has no fold, and no repeats to wait for.
+            if self.records.repeats(key).is_some() {
                 self.folds.insert(key, Box::new(found.clone()));
             }
         }
@@ -183,7 +182,7 @@ impl Pipeline {
     fn collect(&mut self, keys: Vec<FoldKey>, sink: &mut dyn Sink) {
         let (open_window, mut unplaced) = (open_window(), 0);
         for key in keys {
-            let so_far = self.records.repeats(key);
+            let so_far = self.records.repeats(key).unwrap_or(0);
             let repeats = so_far.saturating_sub(self.flushed.remove(&key).unwrap_or(0));
             let first = if key.window < open_window {
                 self.records.remove_fold(key, so_far);
@@ -194,7 +193,7 @@ impl Pipeline {
             };
             match first.map(|first| *first) {
                 _ if repeats == 0 => {}
-                // The key told nothing apart but the run and the rule.
+                // The ring was nearly full, so only the run and the rule of these are known.
                 Some(first) if key.process == 0 => {
                     self.orphaned += repeats;
                     self.offer(first.lost(repeats), sink);
@@ -209,7 +208,7 @@ impl Pipeline {
         }
         self.orphaned += unplaced;
         let lost = unplaced + self.records.take_lost().unwrap_or(0);
-        // If it had written some of a fold, that much less has been lost.
+        // `inherited` is negative if the killed guard had written part of an open fold.
         let lost = lost.cast_signed() + self.inherited;
         self.inherited = lost.min(0);
         if lost > 0 {
@@ -226,13 +225,13 @@ impl Pipeline {
         for line in lines {
             let count = line.event.count.unwrap_or(0);
             sink.publish(line);
-            self.records.add_in_hand(-count.cast_signed());
+            self.records.add_unwritten(-count.cast_signed());
         }
     }
 }
 
-/// The earliest window that may still get repeats. A hook that began just before its
-/// window ended has had a tick to finish.
+/// The earliest window that may still get repeats. A program that began just before its window
+/// ended is given one tick to finish.
 fn open_window() -> u64 {
     monotonic_ns().saturating_sub(TICK.as_nanos() as u64) >> WINDOW_SHIFT
 }

@@ -1,4 +1,4 @@
-//! Reads what the hooks report.
+//! Reads the records, folds and counts of lost findings that the programs leave in their maps.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -15,7 +15,7 @@ use crate::{
     maps::{Controls, Hash, MapSet, Plain},
 };
 
-pub enum Message {
+pub enum RingItem {
     Finding(Box<Record>),
     Total(Total),
 }
@@ -25,16 +25,17 @@ pub struct Records {
     folds: Hash<FoldKey, u64>,
     pub fold_capacity: u32,
     controls: Controls,
-    in_hand: i64,
+    /// See [`Control::Unwritten`].
+    pub unwritten: i64,
     debug_log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Records {
-    /// With `logging_program`, the hooks' debug lines are passed on to the log.
+    /// With `logging_program`, the programs' aya-log lines are passed on to the log.
     pub(super) fn open(maps: &MapSet, logging_program: Option<u32>) -> Result<Self> {
         let controls: Controls = maps.view("CONTROL")?;
         Ok(Self {
-            in_hand: controls.get(Control::InHand)?.cast_signed(),
+            unwritten: controls.get(Control::Unwritten)?.cast_signed(),
             ring: maps.view("RECORDS")?,
             folds: maps.view("FOLDS")?,
             fold_capacity: maps.capacity("FOLDS")?,
@@ -45,7 +46,7 @@ impl Records {
         })
     }
 
-    pub fn next(&mut self) -> Option<Message> {
+    pub fn next(&mut self) -> Option<RingItem> {
         if let Some(log) = &mut self.debug_log {
             log.flush();
         }
@@ -55,24 +56,19 @@ impl Records {
                 (bytemuck::try_pod_read_unaligned(&item).ok()).or_else(|| v1::record(&item))
             {
                 drop(item);
-                self.add_in_hand(1);
-                return Some(Message::Finding(Box::new(record)));
+                self.add_unwritten(1);
+                return Some(RingItem::Finding(Box::new(record)));
             }
             if let Ok(total) = bytemuck::try_pod_read_unaligned(&item) {
-                return Some(Message::Total(total));
+                return Some(RingItem::Total(total));
             }
         }
     }
 
-    /// See [`Control::InHand`].
-    pub fn in_hand(&self) -> i64 {
-        self.in_hand
-    }
-
-    pub fn add_in_hand(&mut self, findings: i64) {
+    pub fn add_unwritten(&mut self, findings: i64) {
         if findings != 0 {
-            self.in_hand += findings;
-            let _ = (self.controls).set(Control::InHand, self.in_hand.cast_unsigned());
+            self.unwritten += findings;
+            let _ = (self.controls).set(Control::Unwritten, self.unwritten.cast_unsigned());
         }
     }
 
@@ -80,31 +76,24 @@ impl Records {
         maps::keys(&self.folds)
     }
 
-    pub fn is_folding(&self, key: FoldKey) -> bool {
-        self.folds.get(&Plain(key), 0).is_ok()
+    /// `None` if the kernel has no such fold.
+    pub fn repeats(&self, key: FoldKey) -> Option<u64> {
+        Some(self.folds.get(&Plain(key), 0).ok()?.0)
     }
 
-    pub fn repeats(&self, key: FoldKey) -> u64 {
-        self.folds
-            .get(&Plain(key), 0)
-            .map_or(0, |repeats| repeats.0)
-    }
-
-    /// Only for a fold whose window has closed: a hook may still be adding to any other.
+    /// Only for a fold whose window has closed, since a program may still add to any other.
     pub fn remove_fold(&mut self, key: FoldKey, repeats: u64) {
         let _ = self.folds.remove(&Plain(key));
-        self.add_in_hand(repeats.cast_signed());
+        self.add_unwritten(repeats.cast_signed());
     }
 
-    /// The findings that the kernel dropped since the last call, by any guard.
+    /// The findings that the kernel has dropped since any guard last called this.
     pub fn take_lost(&mut self) -> Result<u64> {
-        let (lost, reported) = (
-            self.controls.get(Control::Lost)?,
-            self.controls.get(Control::LostReported)?,
-        );
+        let lost = self.controls.get(Control::Lost)?;
+        let new = lost.saturating_sub(self.controls.get(Control::LostReported)?);
         self.controls.set(Control::LostReported, lost)?;
-        self.add_in_hand(lost.saturating_sub(reported).cast_signed());
-        Ok(lost.saturating_sub(reported))
+        self.add_unwritten(new.cast_signed());
+        Ok(new)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Programs that are loaded for one `exec`, and go with it.
+//! The engine of one `exec` with no running guard: programs that are unloaded when it ends.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -10,30 +10,30 @@ use guard_engine::{Engine, Scope};
 use guard_events::Sink;
 use guard_resolve::selectors;
 
-use crate::{Guard, Pipeline, Settings};
+use crate::{BpfGuard, Pipeline, Settings};
 
 pub struct Standalone {
     pipeline: Pipeline,
-    _guard: Guard,
+    _guard: BpfGuard,
 }
 
 impl Standalone {
     /// Returns once the kernel has confirmed the calling thread's tag.
     pub fn guard_this_thread(scope: &Scope, run: u64) -> Result<Self> {
         let compiled = &scope.compiled;
-        let mut guard = Guard::start(Settings::default(), compiled)?;
+        let mut guard = BpfGuard::start(Settings::default(), compiled)?;
         let executables = selectors::programs(compiled);
-        // Only the host knows where their symlinks lead.
+        // The compiler cannot know where the executables' symlinks lead on this host.
         if !executables.is_empty() {
             guard.apply(compiled, executables)?;
         }
         let mut pipeline = Pipeline::new(guard.records()?);
-        pipeline.learn(selectors::catalog(compiled), compiled.devices.clone());
+        pipeline.set_names(selectors::name_table(compiled), compiled.devices.clone());
 
-        let marks = selectors::of_run(&scope.tag, false, run);
+        let marks = selectors::marks_of_run(&scope.tag, false, run);
         let ticket = guard.issue_ticket(marks, false)?;
         ticket.present();
-        guard.settle_ticket(ticket)?;
+        guard.collect_ticket(ticket)?;
         Ok(Self {
             pipeline,
             _guard: guard,
@@ -58,7 +58,7 @@ impl Engine for Standalone {
         self.pipeline.flush(None, sink);
     }
 
-    /// Each hook takes a grace period, and the kernel detaches them one at a time.
+    /// The kernel detaches the programs one at a time, and waits an RCU grace period for each.
     fn is_slow_to_unload(&self) -> bool {
         true
     }

@@ -28,7 +28,7 @@ fn attributes() -> bpf_attr {
 /// Every address in `attr` must be valid for what `command` does with it.
 unsafe fn bpf(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
     let attr = std::ptr::from_mut(attr);
-    // SAFETY: `attr` is valid for its size; the caller vouches for its contents.
+    // SAFETY: `attr` is valid for its size, and the caller guarantees its contents.
     match unsafe { libc::syscall(libc::SYS_bpf, command as u32, attr, size_of::<bpf_attr>()) } {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
@@ -38,16 +38,16 @@ unsafe fn bpf(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
 /// # Safety
 /// As for [`bpf`], and `command` must return a new descriptor.
 unsafe fn open(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: as the caller vouches.
+    // SAFETY: the caller guarantees it.
     unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 fn object_name(name: &str) -> [libc::c_char; 16] {
-    let mut spelled = [0; 16];
-    for (slot, byte) in spelled.iter_mut().zip(name.bytes().take(15)) {
+    let mut bytes = [0; 16];
+    for (slot, byte) in bytes.iter_mut().zip(name.bytes().take(15)) {
         *slot = byte as libc::c_char;
     }
-    spelled
+    bytes
 }
 
 #[derive(Clone, Copy)]
@@ -105,32 +105,31 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut attr) }
 }
 
-/// Where a program is to run.
-#[derive(Clone, Copy)]
-pub struct Target {
-    pub program_type: bpf_prog_type,
-    pub attach_type: bpf_attach_type,
-    /// The id of a function in the kernel's BTF.
-    pub function: u32,
-}
-
-pub struct Rejected {
+pub struct LoadError {
     pub source: io::Error,
-    /// The verifier's last words, if it got to run.
+    /// The end of the verifier's log; empty if the verifier did not run.
     pub log: String,
 }
 
-pub fn load_program(code: &Function, btf: BorrowedFd, target: Target) -> Result<OwnedFd, Rejected> {
-    let (functions, lines) = (
-        code.func_info.func_info_bytes(),
-        code.line_info.line_info_bytes(),
-    );
-    let mut attr = program_attributes(target.program_type, &code.instructions);
+/// `function` is the id, in the kernel's BTF, of the function that the program will attach to.
+pub fn load_program(
+    code: &Function,
+    btf: BorrowedFd,
+    attach_type: bpf_attach_type,
+    function: u32,
+) -> Result<OwnedFd, LoadError> {
+    let program_type = match attach_type {
+        bpf_attach_type::BPF_LSM_MAC => bpf_prog_type::BPF_PROG_TYPE_LSM,
+        _ => bpf_prog_type::BPF_PROG_TYPE_TRACING,
+    };
+    let functions = code.func_info.func_info_bytes();
+    let lines = code.line_info.line_info_bytes();
+    let mut attr = program_attributes(program_type, &code.instructions);
     // SAFETY: every member of the union is plain integers.
     let program = unsafe { &mut attr.__bindgen_anon_3 };
     program.prog_name = object_name(&code.name);
-    program.expected_attach_type = target.attach_type as u32;
-    program.attach_btf_id = target.function;
+    program.expected_attach_type = attach_type as u32;
+    program.attach_btf_id = function;
     program.prog_btf_fd = btf.as_raw_fd() as u32;
     program.func_info = functions.as_ptr() as u64;
     program.func_info_cnt = code.func_info.len() as u32;
@@ -151,7 +150,7 @@ pub fn load_program(code: &Function, btf: BorrowedFd, target: Target) -> Result<
                 attr.__bindgen_anon_3.log_size = log.len() as u32;
                 // SAFETY: as above, and the log is writable for its size.
                 drop(unsafe { open(bpf_cmd::BPF_PROG_LOAD, &mut attr) });
-                return Err(Rejected {
+                return Err(LoadError {
                     source,
                     log: last_lines(&log),
                 });

@@ -1,24 +1,24 @@
-//! Grants marks. The guard issues a ticket, and the thread that presents it is
-//! marked by the kernel, so no pid is ever trusted or mistaken.
+//! Grants marks. The guard issues a ticket, and the kernel marks the thread that presents it. So no
+//! pid has to be trusted, and none can be mistaken after reuse.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use guard_common::{
     abi::control::{BEARER, Ticket, outcome},
-    matcher::subject::{MAX_MARKS, Marks},
+    matcher::marks::{MAX_MARKS, Marks},
 };
 use guard_control::ticket::TicketNumber;
 use guard_error::Failure;
 use guard_linux::process;
 
 use crate::{
-    hooks::Visitor,
+    hooks::TaskIterator,
     maps,
     maps::{Hash, MapSet, Plain},
 };
 
-/// Adoptions at a time: a quarter of the table, which leaves room for bearers.
+/// Processes adopted at a time: a quarter of the map, which leaves room for other tickets.
 const BATCH: usize = 1024;
 
 pub struct Tickets(Hash<u64, Ticket>);
@@ -29,7 +29,7 @@ impl Tickets {
     }
 
     /// Withdraws whatever an earlier guard left.
-    pub fn void_all(&mut self) {
+    pub fn withdraw_all(&mut self) {
         for number in maps::keys(&self.0) {
             self.take(number);
         }
@@ -41,29 +41,30 @@ impl Tickets {
         Ok(TicketNumber(number))
     }
 
-    /// Withdraws a ticket, and fails unless it was honoured. If it had no marks, the result is its bearer's run.
-    pub fn settle(&mut self, number: TicketNumber) -> Result<u64, Failure> {
+    /// Withdraws a ticket, and fails unless it was redeemed. For one with no marks, returns the
+    /// bearer's run.
+    pub fn collect(&mut self, number: TicketNumber) -> Result<u64, Failure> {
         let ticket = self.take(number.0);
         match ticket.outcome {
-            outcome::MARKED => Ok(ticket.bearers_run),
+            outcome::MARKED => Ok(ticket.bearer_run),
             outcome => Err(refusal(outcome)),
         }
     }
 
-    /// Marks every thread of these processes. Says whether any lacked its marks, and
-    /// adds those that could not be given them to `failed`.
+    /// Marks every thread of these processes. Returns whether any lacked its marks, and adds those
+    /// that could not be marked to `failed`.
     pub fn adopt(
         &mut self,
-        visitor: &Visitor,
+        iterator: &TaskIterator,
         processes: &[(u32, Marks)],
         failed: &mut BTreeMap<u32, String>,
     ) -> Result<bool> {
         let mut changed = false;
         for batch in processes.chunks(BATCH) {
-            let visited = batch
+            let ran = batch
                 .iter()
                 .try_for_each(|&(pid, marks)| self.put(pid.into(), marks, false))
-                .and_then(|()| Ok(visitor.visit()?));
+                .and_then(|()| Ok(iterator.run()?));
             for &(pid, _) in batch {
                 match self.take(pid.into()).outcome {
                     outcome::UNUSED => {}
@@ -71,7 +72,7 @@ impl Tickets {
                     outcome => _ = failed.insert(pid, refusal(outcome).cause),
                 }
             }
-            visited?;
+            ran?;
         }
         Ok(changed)
     }

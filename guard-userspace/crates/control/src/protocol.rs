@@ -1,22 +1,18 @@
-//! What is said on the control socket: one JSON value a line.
+//! The messages of the guard's control socket and of each run's socket: one JSON value a line.
 //!
-//! A client opens with `Hello`, and both ends then keep to the lower of their versions.
-//! Version 1 had no `Hello`: its clients just ask, and its guards hang up on one. A field
-//! may be added at any time, but a new kind of request, reply or event needs a new version.
+//! On the guard's socket, a client must open with `Hello`. A field may be added at any time, but a
+//! new kind of request, reply or event needs a new version.
 
 use std::sync::Arc;
 
 use guard_error::Failure;
-use guard_events::{
-    digest::Digest,
-    model::{Event, LimitKind},
-};
-use guard_policy::{explain::Outcome, pseudo_file::PseudoFile};
+use guard_events::{digest::Digest, model::Event};
+use guard_policy::{explain::RuleExplanation, pseudo_file::PseudoFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    runs::{RunStatus, Runs},
-    status::{Status, Target},
+    runs::{RunList, RunStatus},
+    status::{Status, StatusTarget},
     ticket::TicketNumber,
 };
 
@@ -29,14 +25,15 @@ pub enum Request {
     Hello {
         version: u32,
     },
-    Status(Option<Target>),
+    Status(Option<StatusTarget>),
     /// Answered with the latest events and `End`.
     Recent,
     /// Answered with `End`, and then with events as they happen.
     Follow,
     /// Opens an `exec` run, whose events follow.
     Tag(TagRequest),
-    /// Takes up a run that an earlier guard opened. Answered with its events so far and `End`, and then as `Tag` is.
+    /// Resumes a run that an earlier guard opened. Answered with the run's events so far and `End`,
+    /// and then with new ones as they happen.
     Rejoin {
         run: u64,
         task: Option<String>,
@@ -50,28 +47,32 @@ pub enum Request {
         run: u64,
         follow: bool,
     },
-    /// Answered with a ticket that marks nobody, and shows the guard which run its bearer is in.
+    /// Answered with a ticket that marks nothing. Presenting it shows the guard which run the
+    /// client is in.
     Ticket,
-    /// The refusals of the caller's run since it last asked. The guard needs a `Ticket` presented first.
-    Untold,
+    /// Takes the refusals in the client's run since this was last asked. The guard needs a `Ticket`
+    /// presented first.
+    #[serde(rename = "untold")]
+    Unreported,
     Runs,
-    /// Under the policies that select a process, or else under all.
+    /// Explains a file under the policies that select a process, or else under all.
     Explain {
         file: PseudoFile,
         pid: Option<u32>,
     },
     /// This and the next three are for a run's own socket. Answered with `Processes`.
     Processes,
-    /// The keeper of a nested run offers to enforce this run's policies. Answered with
-    /// `Policies` if it is to, for as long as it stays connected, and else with `End`.
+    /// The keeper of a nested run offers to enforce this run's policies. Answered with `Policies`,
+    /// which it must enforce for as long as it stays connected, or with `End` if there is no need.
     TakeOver,
     /// A nested run begins, and will write its events to the file with this device and inode. Answered with `End`.
     Nest {
         run: u64,
         stderr: Option<(u64, u64)>,
     },
-    /// An event of a nested run, of which this run's engine knows nothing.
-    Tell(Box<Event>),
+    /// An event of a nested run, which this run's engine has not seen.
+    #[serde(rename = "tell")]
+    NestedEvent(Box<Event>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,45 +92,55 @@ pub enum Reply {
     Grant(Grant),
     Event(Arc<Event>),
     Ticket(TicketNumber),
-    Untold(Digest),
-    Runs(Runs),
-    /// The greeting on a run's socket.
+    #[serde(rename = "untold")]
+    Unreported(Digest),
+    Runs(RunList),
+    /// Sent first on a run's socket, without a request.
     Run(RunStatus),
     /// `None` when no policy selects the process.
-    Outcomes(Option<Vec<Outcome>>),
-    /// `None` when they are the keeper's descendants.
+    Outcomes(Option<Vec<RuleExplanation>>),
+    /// `None` when the run's processes are just the keeper's descendants.
     Processes(Option<Vec<u32>>),
-    /// As documents, which every version can read.
+    /// As JSON documents, which every release can read.
     Policies(Vec<String>),
     End,
     Failed(Failure),
 }
 
+/// The answer to `Tag`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
+    /// 0 from a guard that does not know `Rejoin`.
     #[serde(default)]
     pub run: u64,
     pub ticket: TicketNumber,
     pub needs_no_new_privs: bool,
     /// False when the guard is paused, or only audits the tag.
     pub enforced: bool,
-    #[serde(default)]
     pub paused: bool,
     pub persistent: bool,
 }
 
-impl Reply {
-    /// The same, as far as a client of version 1 can parse it.
-    pub fn for_version_1(self) -> Option<Self> {
-        use LimitKind::{Bytes, Retained, Sequential, TableFull};
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
 
-        let Self::Event(event) = self else {
-            return Some(self);
-        };
-        let mut event = Arc::unwrap_or_clone(event);
-        (event.limit_kind)
-            .take_if(|kind| !matches!(kind, Bytes | Sequential | Retained | TableFull));
-        (!event.action.is_switch()).then(|| Self::Event(event.into()))
+    use super::*;
+
+    fn assert_round_trip<T: Serialize + DeserializeOwned>(wire: Value) {
+        let message: T = serde_json::from_value(wire.clone()).unwrap();
+        assert_eq!(serde_json::to_value(message).unwrap(), wire);
+    }
+
+    #[test]
+    fn messages_keep_their_names_on_the_wire() {
+        assert_round_trip::<Request>(json!("untold"));
+        assert_round_trip::<Request>(json!({"tell": {"action": "cap"}}));
+        assert_round_trip::<Reply>(json!({"untold": {"rules": [], "others": 0}}));
+        assert_round_trip::<Reply>(json!({"runs": {
+            "runs": [], "verified": true, "policies": [], "policyFolder": ["/p", [1, 2]],
+        }}));
     }
 }

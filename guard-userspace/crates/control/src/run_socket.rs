@@ -1,7 +1,9 @@
 //! The socket on which an `exec` or an `attach` answers for its run.
 //!
-//! Its name is abstract and made from the keeper's pid and start time, so it needs no
-//! folder, leaves nothing behind, and is found by following a process's ancestors, or its mark.
+//! The listener is the run's keeper, or the watcher that `attach` leaves. The socket's name is
+//! abstract, and made from that process's pid and start time. So it needs no directory and leaves
+//! nothing behind. A client finds it through a process's ancestors, or through the mark that
+//! `attach` has put on the process.
 
 use std::{
     io,
@@ -13,7 +15,7 @@ use std::{
 };
 
 use anyhow::Result;
-use guard_linux::{mark::Mark, thread::Thread, tree};
+use guard_linux::{mark::AttachMark, thread::Thread, tree};
 use nix::sys::socket::{getsockopt, sockopt};
 use procfs::process::{Process, Stat};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -24,7 +26,7 @@ use crate::{
     runs::{EngineName, RunStatus},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 fn name(keeper: &Stat) -> String {
     format!("readguard/run/{}/{}", keeper.pid, keeper.starttime)
@@ -37,24 +39,24 @@ pub fn listen() -> Result<UnixListener> {
     Ok(listener)
 }
 
-/// A keeper that has said what it guards, and waits for a request.
-pub struct Exec {
+/// A connection to a keeper that has sent its status, and waits for a request.
+pub struct KeeperClient {
     pub status: RunStatus,
     pub client: Client,
-    /// The keeper's.
+    /// The keeper's user.
     pub uid: u32,
 }
 
-impl Exec {
+impl KeeperClient {
     /// `None` unless this process is a keeper.
-    pub fn kept_by(process: &Stat) -> Option<Self> {
-        let stream = connect(&name(process)).ok()?;
+    pub fn connect(process: &Stat) -> Option<Self> {
+        let stream = connect_without_waiting(&name(process)).ok()?;
         // Anyone can take an abstract name.
         let keeper = getsockopt(&stream, sockopt::PeerCredentials).ok()?;
         if keeper.pid() != process.pid {
             return None;
         }
-        let mut client = Client::patient_for(stream, PATIENCE).ok()?;
+        let mut client = Client::with_timeout(stream, TIMEOUT).ok()?;
         match client.receive().ok()? {
             Reply::Run(status) => Some(Self {
                 status,
@@ -65,59 +67,59 @@ impl Exec {
         }
     }
 
-    pub fn stands_alone(&self) -> bool {
+    pub fn is_stand_alone(&self) -> bool {
         self.status.engine != EngineName::Guard
     }
 
-    /// All that a process is beneath, or is attached to, nearest first.
+    /// The keepers among the ancestors of a process, nearest first, and then the watchers that are
+    /// attached to it.
     pub fn above(pid: i32) -> impl Iterator<Item = Self> {
         let ancestors: Vec<_> = tree::ancestors(pid).collect();
-        // `su` and `sudo` may have wiped its own mark.
+        // `su` and `sudo` may have cleared the mark on the process itself, so its ancestors' marks
+        // count too.
         let mut marks: Vec<_> = ([pid].into_iter().chain(ancestors.iter().map(|it| it.pid)))
-            .filter_map(Mark::on)
+            .filter_map(AttachMark::of_process)
             .collect();
         marks.dedup();
-        let watchers = marks.into_iter().filter_map(Mark::watcher);
-        (ancestors.into_iter().chain(watchers)).filter_map(|keeper| Self::kept_by(&keeper))
+        let watchers = marks.into_iter().filter_map(AttachMark::watcher);
+        (ancestors.into_iter().chain(watchers)).filter_map(|keeper| Self::connect(&keeper))
     }
 
-    /// The stand-alone ones that guard a process, nearest first.
-    pub fn around(pid: i32) -> impl Iterator<Item = Self> {
+    /// The stand-alone runs that guard a process, nearest first.
+    pub fn guarding(pid: i32) -> impl Iterator<Item = Self> {
         let process = Thread(pid.cast_unsigned());
         Self::above(pid).filter(move |exec| match exec.status.engine {
             EngineName::Guard => false,
             EngineName::Bpf => true,
             EngineName::Watch => {
-                exec.uid == 0 || process.is_dumpable() && process.user().ok() == Some(exec.uid)
+                exec.uid == 0 || process.is_dumpable() && process.real_uid().ok() == Some(exec.uid)
             }
             EngineName::Seccomp => exec.uid == 0 || process.is_dumpable(),
         })
     }
 
-    /// The nearest stand-alone one that guards the calling process.
-    pub fn ours() -> Option<Self> {
-        Self::around(std::process::id().cast_signed()).next()
+    /// The nearest stand-alone run that guards the calling process.
+    pub fn nearest() -> Option<Self> {
+        Self::guarding(std::process::id().cast_signed()).next()
     }
 
-    /// Whether a process seems to be beneath one whose socket is in another namespace.
-    pub fn may_be_hidden_around(pid: i32) -> bool {
+    /// Whether a process seems to have a keeper whose socket is in another namespace.
+    pub fn may_be_hidden_above(pid: i32) -> bool {
         tree::ancestors(pid).any(|ancestor| {
             let keeper = Thread(ancestor.pid.cast_unsigned());
             ancestor.comm == "readguard"
                 && !(keeper.shares_namespace("net") && keeper.shares_namespace("pid"))
-                && Self::kept_by(&ancestor).is_none()
+                && Self::connect(&ancestor).is_none()
         })
     }
 }
 
-/// Whoever holds the name could otherwise keep us waiting at a full queue.
-fn connect(name: &str) -> io::Result<UnixStream> {
+/// A blocking connect would let whoever holds the name stall us with a full backlog.
+fn connect_without_waiting(name: &str) -> io::Result<UnixStream> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    net::connect(
-        &socket,
-        &SocketAddrUnix::new_abstract_name(name.as_bytes())?,
-    )?;
+    let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
+    net::connect(&socket, &address)?;
     let stream = UnixStream::from(socket);
     stream.set_nonblocking(false)?;
     Ok(stream)

@@ -1,4 +1,4 @@
-//! What a guard or an `exec` says about the runs that it guards.
+//! What a guard or an `exec` reports about the runs that it guards.
 
 use std::{fmt, path::PathBuf};
 
@@ -33,10 +33,11 @@ pub struct RunStatus {
     /// The policies that refuse its reads, and those that only report them.
     pub enforced: Vec<String>,
     pub audited: Vec<String>,
-    /// Those of a stand-alone `exec` that spare some of its processes, which cannot be told apart from outside.
+    /// The policies of a stand-alone `exec` that have an `exclude`. Which processes it spares
+    /// cannot be seen from outside.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub with_exclusions: Vec<String>,
-    /// How many of its processes the watch engine may not look into, such as those beneath `sudo`.
+    /// How many of its processes the watch engine may not inspect, such as those under `sudo`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_sight: Option<usize>,
     /// For `attach`, the process to end in order to stop watching.
@@ -49,9 +50,9 @@ pub struct RunStatus {
     pub workload: Option<String>,
 }
 
-/// The oldest process of a run, and how many there are.
+/// The oldest process of a run, and how many processes the run has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Members {
+pub struct RunProcesses {
     pub pid: u32,
     pub uid: u32,
     pub comm: String,
@@ -60,11 +61,13 @@ pub struct Members {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Runs {
-    pub runs: Vec<(RunStatus, Members)>,
-    /// As in `status`.
+pub struct RunList {
+    pub runs: Vec<(RunStatus, RunProcesses)>,
+    /// Whether the guard's self-test passes.
     pub verified: bool,
     pub policies: Vec<String>,
-    /// A folder whose files the guard loads, with the device and inode that it has for the guard.
-    pub policy_folder: Option<(PathBuf, (u64, u64))>,
+    /// A directory from which the guard loads policies, with its device and inode as the guard sees
+    /// them.
+    #[serde(rename = "policyFolder")]
+    pub policy_dir: Option<(PathBuf, (u64, u64))>,
 }

@@ -1,4 +1,4 @@
-//! The folder that holds a guard's lock and its control socket.
+//! The state directory, which holds a guard's lock and its control socket.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
@@ -22,43 +22,43 @@ pub const DEFAULT: &str = "/run/readguard";
 const LOCK: &str = "lock";
 const SOCKET: &str = "control.sock";
 
-/// A state folder that no other guard is using.
+/// A locked state directory, which no other guard is using.
 pub struct StateDir {
     path: PathBuf,
-    folder: File,
+    dir: File,
     lock: File,
     /// The device and inode of the socket that was last made.
     socket: Option<(u64, u64)>,
 }
 
 impl StateDir {
-    /// Takes the folder for a guard, if nobody else could meddle with it.
+    /// Locks the directory for a guard. Fails if a guard is running on it, or another user can
+    /// write to it.
     pub fn claim(path: &Path) -> Result<Self> {
-        let folder = open_folder(path)?;
-        check_private(path, &folder.metadata()?)?;
-        let claimed = Self::lock(path, folder)?;
-        Ok(claimed
-            .ok_or_else(|| running(format_args!("a guard is running on {}", path.display())))?)
+        let dir = open_dir(path)?;
+        check_private(path, &dir.metadata()?)?;
+        let cause = format!("a guard is running on {}", path.display());
+        Ok(Self::lock(path, dir)?.ok_or_else(|| already_running(cause))?)
     }
 
-    /// Keeps guards off the folder, unless one is running on it.
+    /// Locks the directory, so that no guard can start on it. `None` if one is running.
     pub fn reserve(path: &Path) -> Result<Option<Self>> {
-        Self::lock(path, open_folder(path)?)
+        Self::lock(path, open_dir(path)?)
     }
 
-    fn lock(path: &Path, folder: File) -> Result<Option<Self>> {
-        // Private, or any user could hold the lock and keep the guard from starting.
+    fn lock(path: &Path, dir: File) -> Result<Option<Self>> {
+        // The file is private, or any user could hold the lock and keep the guard from starting.
         let lock = File::options()
             .append(true)
             .create(true)
             .mode(0o600)
             .custom_flags(libc::O_NOFOLLOW)
-            .open(within(&folder, LOCK))
+            .open(short_path(&dir, LOCK))
             .map_err(|error| unusable(path, &error))?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(Self {
                 path: path.to_owned(),
-                folder,
+                dir,
                 lock,
                 socket: None,
             })),
@@ -69,13 +69,13 @@ impl StateDir {
         }
     }
 
-    /// Opens the control socket to every user. Each request is judged by its caller.
+    /// Opens the control socket to every user. Each request is checked against its client's uid.
     pub fn listen(&mut self) -> Result<UnixListener> {
         self.check_private()?;
-        let socket = within(&self.folder, SOCKET);
+        let socket = short_path(&self.dir, SOCKET);
         let _ = fs::remove_file(&socket);
         let listener = UnixListener::bind(&socket).context("cannot create the control socket")?;
-        // Only we can write the folder, so the name is still the socket's.
+        // Only we can write to the directory, so nobody has replaced the socket with a symlink.
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
         self.socket = file::identity(&socket);
         Ok(listener)
@@ -86,11 +86,11 @@ impl StateDir {
     }
 
     pub fn check_private(&self) -> Result<()> {
-        Ok(check_private(&self.path, &self.folder.metadata()?)?)
+        Ok(check_private(&self.path, &self.dir.metadata()?)?)
     }
 
     /// Puts back whatever has been deleted. Returns the new socket, if it had to make one.
-    pub fn mend(&mut self) -> Result<Option<UnixListener>> {
+    pub fn repair(&mut self) -> Result<Option<UnixListener>> {
         if !file::is_at(&self.lock, &self.path.join(LOCK)) {
             *self = Self::claim(&self.path)?;
         }
@@ -103,14 +103,14 @@ impl StateDir {
 
 impl Drop for StateDir {
     fn drop(&mut self) {
-        let socket = within(&self.folder, SOCKET);
+        let socket = short_path(&self.dir, SOCKET);
         if self.socket.is_none() || self.socket == file::identity(&socket) {
             let _ = fs::remove_file(socket);
         }
     }
 }
 
-pub fn running(cause: impl std::fmt::Display) -> Failure {
+pub fn already_running(cause: impl std::fmt::Display) -> Failure {
     Failure::new(
         "guard.running",
         cause,
@@ -122,43 +122,42 @@ pub fn has_been_used(path: &Path) -> bool {
     path.join(LOCK).exists()
 }
 
-pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    // The short way round needs a /proc that shows this process, which a sandbox may lack.
+pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
+    // `short_path` needs a /proc that shows this process, which a sandbox may lack. So it is used
+    // only for a path that is too long.
     match SocketAddr::from_pathname(path.join(SOCKET)) {
         Ok(address) => UnixStream::connect_addr(&address),
         Err(_) => {
-            let folder = File::options()
+            let dir = File::options()
                 .read(true)
                 .custom_flags(libc::O_PATH)
                 .open(path)?;
-            UnixStream::connect(within(&folder, SOCKET))
+            UnixStream::connect(short_path(&dir, SOCKET))
         }
     }
 }
 
-fn open_folder(path: &Path) -> Result<File, Failure> {
+fn open_dir(path: &Path) -> Result<File, Failure> {
     let created = DirBuilder::new().recursive(true).mode(0o755).create(path);
     (created.and_then(|()| File::open(path))).map_err(|error| unusable(path, &error))
 }
 
 fn unusable(path: &Path, error: &io::Error) -> Failure {
+    let path = path.display();
     match error.kind() {
-        ErrorKind::PermissionDenied => host::no_privilege(),
+        ErrorKind::PermissionDenied => guard_error::host::no_privilege(),
         _ => Failure::new(
             "guard.state-dir",
-            format_args!(
-                "cannot use {} as the state directory: {error}",
-                path.display()
-            ),
+            format_args!("cannot use {path} as the state directory: {error}"),
             "give `--state-dir` a directory that root owns and only root can write",
         ),
     }
 }
 
-/// Whoever can write the folder can pause the guard, or stand in for it.
-fn check_private(path: &Path, folder: &fs::Metadata) -> Result<(), Failure> {
-    let others = if folder.gid() == 0 { 0o002 } else { 0o022 };
-    if host::is_root_or_self(folder.uid()) && folder.mode() & others == 0 {
+/// Whoever can write to the directory can pause the guard, or pose as it.
+fn check_private(path: &Path, dir: &fs::Metadata) -> Result<(), Failure> {
+    let others = if dir.gid() == 0 { 0o002 } else { 0o022 };
+    if host::is_root_or_self(dir.uid()) && dir.mode() & others == 0 {
         return Ok(());
     }
     let path = path.display();
@@ -171,9 +170,9 @@ fn check_private(path: &Path, folder: &fs::Metadata) -> Result<(), Failure> {
     ))
 }
 
-/// A path that stays in the folder, and is short enough for a socket address however deep that lies.
-fn within(folder: &File, name: &str) -> PathBuf {
-    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+/// A path through the open directory. It survives a rename, and always fits in a socket address.
+fn short_path(dir: &File, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()).into()
 }
 
 #[cfg(test)]
@@ -185,12 +184,12 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_that_others_can_write_is_refused_untouched() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::set_permissions(&folder, Permissions::from_mode(0o1777)).unwrap();
-        assert_eq!(code(folder.path()).unwrap(), "guard.state-dir");
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-        assert_eq!(code(&folder.path().join("own")), None);
+    fn a_directory_that_others_can_write_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o1777)).unwrap();
+        assert_eq!(code(dir.path()).unwrap(), "guard.state-dir");
+        assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+        assert_eq!(code(&dir.path().join("own")), None);
     }
 
     #[tokio::test]
@@ -199,7 +198,7 @@ mod tests {
         let path = top.path().join("deep".repeat(40));
         let mut state = StateDir::claim(&path).unwrap();
         let mut listeners = vec![state.listen().unwrap()];
-        assert!(state.mend().unwrap().is_none());
+        assert!(state.repair().unwrap().is_none());
         let faults: [fn(&Path) -> io::Result<()>; 4] = [
             |path| fs::remove_file(path.join(SOCKET)),
             |path| fs::remove_file(path.join(LOCK)),
@@ -208,7 +207,7 @@ mod tests {
         ];
         for fault in faults {
             fault(&path).unwrap();
-            listeners.push(state.mend().unwrap().unwrap());
+            listeners.push(state.repair().unwrap().unwrap());
             connect(&path).unwrap();
             assert_eq!(code(&path).unwrap(), "guard.running");
         }

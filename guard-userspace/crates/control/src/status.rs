@@ -1,9 +1,9 @@
-//! What a guard says about itself.
+//! What a guard reports about itself. `readguard status --output json` prints these types.
 
 use std::{collections::BTreeMap, fmt};
 
 use guard_error::Failure;
-use guard_events::model::Table;
+use guard_events::model::TableKind;
 use serde::{Deserialize, Serialize};
 
 use crate::runs::RunStatus;
@@ -11,7 +11,7 @@ use crate::runs::RunStatus;
 /// A workload to ask about.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Target {
+pub enum StatusTarget {
     Pid(u32),
     Container(String),
     /// `namespace/name`.
@@ -21,20 +21,19 @@ pub enum Target {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
-    /// A denial and a cap have been proven within the last second.
+    /// The guard's self-test has passed within the last second.
     pub verified: bool,
     pub mechanism: Mechanism,
     pub paused: bool,
     /// When the pause ends by itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_until: Option<String>,
     pub persistent: bool,
     pub generation: u64,
     pub pid: u32,
     pub version: String,
     /// The latest version of the control protocol that it speaks.
-    #[serde(default)]
-    pub protocol: Option<u32>,
+    pub protocol: u32,
     pub policies: Vec<PolicyStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_error: Option<Failure>,
@@ -54,7 +53,7 @@ pub struct Status {
     pub problems: Vec<Failure>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leakers: Vec<Leaker>,
-    pub counters: Counters,
+    pub counters: GuardCounters,
     pub tables: BTreeMap<String, TableUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload: Option<WorkloadStatus>,
@@ -73,9 +72,7 @@ pub struct PolicyStatus {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
-    /// Guards of version 1 do not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub running: Option<bool>,
+    pub running: bool,
     /// The policies that refuse its reads, and those that only report them.
     pub enforced: Vec<String>,
     pub audited: Vec<String>,
@@ -93,7 +90,7 @@ impl Status {
     }
 }
 
-/// How the hooks reach the kernel's security checks.
+/// How the LSM hooks are attached to the kernel's security checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mechanism {
@@ -113,7 +110,7 @@ impl fmt::Display for Mechanism {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Counters {
+pub struct GuardCounters {
     pub refused: u64,
     pub audited: u64,
     pub lost: u64,
@@ -135,16 +132,16 @@ pub struct Unguardable {
     pub reason: Failure,
 }
 
-/// A run that has used up its share of a table.
+/// A run that has used up its quota of a kernel table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leaker {
     pub run: String,
-    pub table: Table,
+    pub table: TableKind,
     /// How many slots it holds.
     pub slots: u64,
     pub workload: String,
     pub uid: u32,
-    /// The process that was last refused. Only root and its own user are told.
+    /// The process that was last refused. Only root and its own user see this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]

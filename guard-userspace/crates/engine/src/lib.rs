@@ -1,4 +1,14 @@
-//! The ways to put a policy in force on one command, and the choice among them.
+//! The [`Engine`] trait, through which `exec` and `attach` drive whatever enforces the policies of
+//! a run, which is one command with all its descendants.
+//!
+//! Start reading at the trait. [`Scope`] is the policies that an engine is given. This crate must
+//! never know how any engine enforces them, or which engine is chosen.
+//!
+//! # Adding an engine
+//! 1. Implement [`Engine`] in a crate beside this one, as `crates/bpf` and `crates/rootless` do.
+//!    Its constructor takes a [`Scope`], and returns only after a self-test: see [`probe`].
+//! 2. Give it a name in `guard_control::runs::EngineName`.
+//! 3. Add it to `Choice` in `guard-userspace/src/choose.rs`, which picks and starts the engine.
 
 pub mod probe;
 pub mod remote;
@@ -11,58 +21,59 @@ use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 pub use self::scope::{Scope, unselected_tag};
 
-/// What guards one run. It must be kept until the run's last process has ended.
+/// Guards one run. It must be kept until the run's last process has exited.
 pub trait Engine: Send {
-    /// Readable when there are events.
+    /// A descriptor that becomes readable when [`pump`](Self::pump) has work to do.
     fn events(&self) -> Option<BorrowedFd<'_>>;
 
     /// When [`pump`](Self::pump) is due even if nothing is readable.
     fn deadline(&self) -> Option<Instant>;
 
-    /// Publishes the events that are ready.
+    /// Does the work that is due, and publishes the events that are ready.
     fn pump(&mut self, is_readable: bool, sink: &mut dyn Sink);
 
-    /// Publishes every event so far, folded or not.
+    /// Publishes every event so far, including repeats that are still being folded.
     fn flush(&mut self, sink: &mut dyn Sink);
 
-    /// Told, on the thread that will drive it, that the command has started.
-    fn begin(&mut self, _command: Pid) {}
+    /// Called once the command has started, on the thread that will drive the engine.
+    fn on_command_start(&mut self, _command: Pid) {}
 
-    /// As `wait`, but for the stops of the threads that the engine traces, which it deals with itself.
+    /// Like `wait`, except that the engine handles the ptrace stops of the threads that it traces.
     fn reap(&mut self, options: WaitOptions) -> rustix::io::Result<Option<(Pid, WaitStatus)>> {
         rustix::process::wait(options)
     }
 
-    /// Leaves a nested run's processes to its keeper, if only one engine at a time can guard them.
-    /// That keeper must then enforce this run's policies too.
-    fn cede(&mut self, _keeper: u32) -> bool {
+    /// Leaves a nested run's processes to that run's keeper, which must then enforce our policies
+    /// too. Returns false, and does nothing, if both engines can guard them at once.
+    fn delegate_to(&mut self, _keeper: u32) -> bool {
         false
     }
 
-    /// Undoes that.
-    fn reclaim(&mut self, _keeper: u32) {}
+    /// Takes back the processes that were left to this keeper.
+    fn end_delegation(&mut self, _keeper: u32) {}
 
-    /// The processes that it guards, if it keeps a list.
+    /// The pids that the engine guards, if it keeps a list.
     fn processes(&self) -> Option<Vec<u32>> {
         None
     }
 
-    /// Whether it keeps such a list, and that is empty.
-    fn is_deserted(&self) -> bool {
+    /// Whether the engine keeps such a list, and the list is empty.
+    fn has_no_processes(&self) -> bool {
         false
     }
 
-    /// Whether ending now would leave some thread's call half changed.
-    fn is_mid_change(&self) -> bool {
+    /// Whether exiting now would leave a traced thread's system call with altered registers.
+    fn is_modifying_call(&self) -> bool {
         false
     }
 
-    /// How many of the run's processes it knows that it cannot look into.
-    fn out_of_sight(&self) -> usize {
+    /// How many of the run's processes the engine is known to be forbidden to inspect.
+    fn unreadable_processes(&self) -> usize {
         0
     }
 
-    /// Whether dropping it waits for the kernel, which no caller of `exec` should have to.
+    /// Whether dropping the engine blocks in the kernel.
+    /// The caller of `exec` should not wait for that.
     fn is_slow_to_unload(&self) -> bool {
         false
     }

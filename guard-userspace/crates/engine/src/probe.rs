@@ -1,5 +1,5 @@
-//! The two refusals that every engine must show before a command starts.
-//! Neither function allocates.
+//! The probe of an engine's self-test: one open that must be denied, and one read that must be
+//! capped. Neither function allocates, so both can run in a forked child.
 
 use std::{
     fs::File,
@@ -14,10 +14,10 @@ pub fn open_denied_file() -> io::Result<()> {
     File::open(DENIED).map(drop)
 }
 
-/// Fails with the error of the read after the last that is allowed.
+/// Reads up to the cap, and returns the result of the next read.
 pub fn read_past_cap() -> io::Result<()> {
     let mut file = File::open(CAPPED)?;
-    // In halves, so that bytes which are counted twice fail the proof too.
+    // In two halves, so that an engine which counts bytes twice fails the self-test too.
     let mut buffer = [0; CAP / 2];
     for _ in 0..2 {
         file.read_exact(&mut buffer)

@@ -1,4 +1,5 @@
-//! A run that another process guards, and whose events come over a socket.
+//! The engine of a run that another process guards: the running guard, or an outer run's
+//! supervisor. It only relays the run's events from a socket.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -17,27 +18,28 @@ use guard_events::{RunEvent, Sink};
 
 use crate::Engine;
 
-/// How often the next guard is looked for. It keeps a run's latest events for one that comes late.
+/// How often to try to reach a restarted guard, which keeps a run's latest events meanwhile.
 const REJOIN_GAP: Duration = Duration::from_millis(500);
-/// A guard that hangs up on this many tries in a row will not have the run.
-const MAX_REBUFFS: u32 = 5;
+/// A guard that hangs up this many times in a row is taken to have rejected the run.
+const MAX_HANGUPS: u32 = 5;
 
 pub struct Remote {
     /// `None` once the other end has gone.
     client: Option<Client>,
-    /// What that means for the command.
+    /// The end of the warning that is logged then: what the loss means for the command.
     if_lost: &'static str,
-    /// For a run whose tag outlasts its guard.
-    rejoining: Option<Rejoining>,
+    /// Set if the guard's programs are pinned, so that the run stays guarded while the
+    /// guard restarts.
+    rejoin: Option<Rejoin>,
 }
 
-struct Rejoining {
+struct Rejoin {
     state_dir: PathBuf,
     request: Request,
     next_try: Instant,
-    /// The replies that are still due to the greeting and the request.
-    unanswered: u32,
-    rebuffs: u32,
+    /// How many of the two replies, to the greeting and to the request, have yet to come.
+    replies_due: u32,
+    hangups: u32,
 }
 
 impl Remote {
@@ -45,11 +47,12 @@ impl Remote {
         Self {
             client: Some(client),
             if_lost,
-            rejoining: None,
+            rejoin: None,
         }
     }
 
-    /// Returns, with the run's id, once the running guard has confirmed the calling thread's tag.
+    /// Has the running guard tag the calling thread.
+    /// Returns, with the run's id, once that is confirmed.
     pub fn guard_this_thread(
         mut client: Client,
         tagging: &TagRequest,
@@ -78,51 +81,45 @@ impl Remote {
         } else {
             "the command may no longer be guarded"
         };
-        let rejoining = grant.persistent.then(|| Rejoining {
+        let rejoin = grant.persistent.then(|| Rejoin {
             state_dir: state_dir.to_owned(),
             request: Request::Rejoin {
                 run: grant.run,
                 task: tagging.task.clone(),
             },
             next_try: Instant::now(),
-            unanswered: 0,
-            rebuffs: 0,
+            replies_due: 0,
+            hangups: 0,
         });
         let remote = Self {
-            rejoining,
+            rejoin,
             ..Self::new(client, if_lost)
         };
         Ok((remote, grant.run))
     }
 
-    /// Passes on the next reply, and says whether more must follow it.
+    /// Handles the next reply. Returns whether more replies must follow it.
     fn relay(&mut self, sink: &mut dyn Sink) -> bool {
         let reply = self.client.as_mut().map(Client::receive);
-        match (
-            reply,
-            self.rejoining.as_mut().filter(|it| it.unanswered != 0),
-        ) {
+        match (reply, self.rejoin.as_mut().filter(|it| it.replies_due != 0)) {
             (Some(Ok(Reply::Event(event))), _) => {
                 let mut found = RunEvent::from(Arc::unwrap_or_clone(event));
                 sink.enrich(&mut found);
                 sink.publish(found);
                 return true;
             }
-            (Some(Ok(_)), Some(rejoining)) => {
-                rejoining.unanswered -= 1;
-                if rejoining.unanswered == 0 {
-                    rejoining.rebuffs = 0;
+            (Some(Ok(_)), Some(rejoin)) => {
+                rejoin.replies_due -= 1;
+                if rejoin.replies_due == 0 {
+                    rejoin.hangups = 0;
                 }
                 return true;
             }
-            (Some(Err(_)), Some(rejoining)) => {
-                rejoining.rebuffs += 1;
+            (Some(Err(_)), Some(rejoin)) => {
+                rejoin.hangups += 1;
                 self.client = None;
-                if self
-                    .rejoining
-                    .take_if(|it| it.rebuffs >= MAX_REBUFFS)
-                    .is_some()
-                {
+                if rejoin.hangups >= MAX_HANGUPS {
+                    self.rejoin = None;
                     tracing::warn!("further events go to the guard's log alone");
                 }
             }
@@ -135,10 +132,10 @@ impl Remote {
         false
     }
 
-    fn rejoin(&mut self) {
-        if let Some(rejoining) = self.rejoining.as_mut().filter(|_| self.client.is_none()) {
-            self.client = Client::leave_word(&rejoining.state_dir, &rejoining.request);
-            (rejoining.next_try, rejoining.unanswered) = (Instant::now() + REJOIN_GAP, 2);
+    fn try_rejoin(&mut self) {
+        if let Some(rejoin) = self.rejoin.as_mut().filter(|_| self.client.is_none()) {
+            self.client = Client::connect_and_send(&rejoin.state_dir, &rejoin.request);
+            (rejoin.next_try, rejoin.replies_due) = (Instant::now() + REJOIN_GAP, 2);
         }
     }
 }
@@ -151,7 +148,7 @@ impl Engine for Remote {
     fn deadline(&self) -> Option<Instant> {
         match &self.client {
             Some(client) => client.has_buffered().then(Instant::now),
-            None => self.rejoining.as_ref().map(|it| it.next_try),
+            None => self.rejoin.as_ref().map(|it| it.next_try),
         }
     }
 
@@ -159,13 +156,13 @@ impl Engine for Remote {
         let is_due = self.deadline().is_some_and(|it| it <= Instant::now());
         match self.client {
             Some(_) if is_readable || is_due => _ = self.relay(sink),
-            None if is_due => self.rejoin(),
+            None if is_due => self.try_rejoin(),
             _ => {}
         }
     }
 
     fn flush(&mut self, sink: &mut dyn Sink) {
-        self.rejoin();
+        self.try_rejoin();
         if let Some(client) = &mut self.client {
             client.send(&Request::Flush);
         }

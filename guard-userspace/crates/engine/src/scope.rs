@@ -1,4 +1,4 @@
-//! The policies of an `exec` that does not use the running guard's.
+//! The policies of a stand-alone run: one that does not use the running guard.
 
 use guard_error::Failure;
 use guard_linux::host;
@@ -6,10 +6,10 @@ use guard_policy::{
     document,
     model::{Policy, Selector},
     tables,
-    tables::{Compiled, Options},
+    tables::{CompileOptions, Compiled},
 };
 
-/// The policies that name a tag, or no tag at all, made to select nothing else.
+/// The policies that select the run's tag or name no tag, rewritten to select only that tag.
 #[derive(Clone)]
 pub struct Scope {
     pub tag: String,
@@ -17,49 +17,41 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(policies: Vec<Policy>, tag: &str, audit: bool) -> Result<Self, Failure> {
+    pub fn new(mut policies: Vec<Policy>, tag: &str, audit: bool) -> Result<Self, Failure> {
         let own = Selector::Tag(tag.to_owned());
         let is_tag = |selector: &Selector| matches!(selector, Selector::Tag(_));
-        let mut applying: Vec<_> = policies
-            .into_iter()
-            .filter(|policy| {
-                policy.workloads.contains(&own) || !policy.workloads.iter().any(is_tag)
-            })
-            .filter(|policy| !policy.exclude.contains(&own))
-            .collect();
-        if applying.is_empty() {
+        policies.retain(|it| it.workloads.contains(&own) || !it.workloads.iter().any(is_tag));
+        policies.retain(|it| !it.exclude.contains(&own));
+        if policies.is_empty() {
             return Err(unselected_tag(tag));
         }
-        for policy in &mut applying {
+        for policy in &mut policies {
             policy.workloads = vec![own.clone()];
-            drop_unknowable_exclusions(policy);
+            drop_unsupported_exclusions(policy);
         }
-        let options = Options {
+        let options = CompileOptions {
             devices: guard_resolve::devices::inventory(),
             audit_all: audit,
-            ..Options::default()
+            ..CompileOptions::default()
         };
         Ok(Self {
             tag: tag.to_owned(),
-            compiled: tables::compile(&applying, &options)?,
+            compiled: tables::compile(&policies, &options)?,
         })
     }
 
     pub fn built_in(tag: &str, audit: bool) -> anyhow::Result<Self> {
-        Ok(Self::new(
-            guard_policy::builtin::DEFAULT.parse()?.policies,
-            tag,
-            audit,
-        )?)
+        let policies = guard_policy::builtin::DEFAULT.parse()?.policies;
+        Ok(Self::new(policies, tag, audit)?)
     }
 
-    /// In their effective modes.
+    /// Each has its effective mode, which is audit in a dry run.
     pub fn policies(&self) -> Vec<Policy> {
         self.compiled.loaded().map(|(_, it)| it.clone()).collect()
     }
 
-    /// Adds the policies of the run around this one.
-    pub fn within(self, outer: Vec<Policy>) -> Result<Self, Failure> {
+    /// Adds the policies of the outer run, except those that this one has too.
+    pub fn with_outer(self, outer: Vec<Policy>) -> Result<Self, Failure> {
         let mut policies = self.policies();
         let own = policies.len();
         for mut policy in outer {
@@ -79,18 +71,18 @@ impl Scope {
     }
 }
 
-/// Only the running guard follows other runs, variables, users, containers and pods.
-fn drop_unknowable_exclusions(policy: &mut Policy) {
-    let unknowable = |selector: &Selector| match selector {
+/// Only the running guard keeps track of other tags, variables, users, containers and pods.
+fn drop_unsupported_exclusions(policy: &mut Policy) {
+    let unsupported = |selector: &Selector| match selector {
         Selector::Executable(_) => None,
-        Selector::Cgroup(_) => host::check_cgroup_v2().err().map(|_| "cgroup"),
+        Selector::Cgroup(_) => (!host::has_cgroup_v2()).then_some("cgroup"),
         Selector::Tag(_) => Some("tag"),
         Selector::Env(_) => Some("env"),
         Selector::User(_) => Some("user"),
         Selector::Container(_) => Some("container"),
         Selector::Pod(_) => Some("pod"),
     };
-    let mut kinds: Vec<_> = policy.exclude.iter().filter_map(unknowable).collect();
+    let mut kinds: Vec<_> = policy.exclude.iter().filter_map(unsupported).collect();
     kinds.sort_unstable();
     kinds.dedup();
     if !kinds.is_empty() {
@@ -101,9 +93,7 @@ fn drop_unknowable_exclusions(policy: &mut Policy) {
             policy.name
         );
     }
-    policy
-        .exclude
-        .retain(|selector| unknowable(selector).is_none());
+    policy.exclude.retain(|it| unsupported(it).is_none());
 }
 
 pub fn unselected_tag(tag: &str) -> Failure {

@@ -1,4 +1,4 @@
-//! Folds repeats into a line a second.
+//! Folds the repeats of an event into one line a second, with a count.
 
 use std::{
     collections::HashMap,
@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     RunEvent,
-    model::{Action, Event, LimitKind, Table},
+    model::{Event, EventAction, LimitKind, TableKind},
     path,
 };
 
@@ -15,20 +15,21 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Past this many distinct groups, events pass unfolded.
 const MAX_GROUPS: usize = 1024;
 
+/// Events with the same key are repeats.
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    action: Action,
+struct GroupKey {
+    action: EventAction,
     enforced: Option<bool>,
     uid: Option<u32>,
     run: u64,
-    table: Option<Table>,
+    table: Option<TableKind>,
     /// Policy, rule, cgroup and task.
     names: [Option<String>; 4],
-    /// In audit mode each file and limit keeps its line, as evidence for `report`.
+    /// In audit mode each file and limit keeps its own line, because `report --suggest` needs them.
     evidence: Option<(String, Option<LimitKind>)>,
 }
 
-struct Group {
+struct FoldGroup {
     written: Instant,
     /// Boxed, because most groups have none.
     waiting: Option<Box<RunEvent>>,
@@ -36,38 +37,33 @@ struct Group {
 
 #[derive(Default)]
 pub struct Coalescer {
-    groups: HashMap<Key, Group>,
+    groups: HashMap<GroupKey, FoldGroup>,
 }
 
 impl Coalescer {
     /// Returns the event if it is to be written now.
     pub fn offer(&mut self, mut next: RunEvent, now: Instant) -> Option<RunEvent> {
-        let key = Key::of(&next);
+        let key = GroupKey::of(&next);
         if let Some(group) = self.groups.get_mut(&key) {
             if let Some(RunEvent { event: earlier, .. }) = group.waiting.as_deref() {
-                next.event.count = next
-                    .event
-                    .count
-                    .zip(earlier.count)
-                    .map(|(new, old)| new + old);
+                let counts = next.event.count.zip(earlier.count);
+                next.event.count = counts.map(|(new, old)| new.saturating_add(old));
                 next.event.bytes = next.event.bytes.max(earlier.bytes);
             }
             group.waiting = Some(Box::new(next));
             return None;
         }
         if self.groups.len() < MAX_GROUPS {
-            self.groups.insert(
-                key,
-                Group {
-                    written: now,
-                    waiting: None,
-                },
-            );
+            let group = FoldGroup {
+                written: now,
+                waiting: None,
+            };
+            self.groups.insert(key, group);
         }
         Some(next)
     }
 
-    /// The lines whose second is over. A group that stayed quiet for it ends.
+    /// The lines that have waited for their second. A group with no repeat in that second ends.
     pub fn due(&mut self, now: Instant) -> Vec<RunEvent> {
         let mut lines = Vec::new();
         self.groups.retain(|_, group| {
@@ -96,7 +92,7 @@ impl Coalescer {
     }
 }
 
-impl Key {
+impl GroupKey {
     fn of(RunEvent { event, run, .. }: &RunEvent) -> Self {
         Self {
             action: event.action,
@@ -106,14 +102,14 @@ impl Key {
             table: event.table,
             names: [&event.policy, &event.rule, &event.cgroup, &event.task].map(Clone::clone),
             evidence: (event.enforced == Some(false))
-                .then(|| (lasting_path(event), event.limit_kind)),
+                .then(|| (stable_path(event), event.limit_kind)),
         }
     }
 }
 
-fn lasting_path(event: &Event) -> String {
+fn stable_path(event: &Event) -> String {
     let logged = event.path.as_deref().unwrap_or_default();
-    path::lasting(logged, event.own == Some(true)).concat()
+    path::stable(logged, event.own == Some(true)).concat()
 }
 
 #[cfg(test)]

@@ -3,23 +3,22 @@
 use std::{mem, time::SystemTime};
 
 use guard_common::{
-    abi::record::flag,
     limits::{
-        stream::Gauge,
-        verdict::{AUTO, Kind, WHOLE},
+        stream::Measurement,
+        usage::{AUTO, Kind, WHOLE},
     },
-    matcher::subject::Marks,
+    matcher::{flag, marks::Marks},
 };
 use guard_linux::host;
-use guard_policy::{catalog::Catalog, share};
+use guard_policy::{name_table::NameTable, share};
 
 use crate::{
     RunEvent, model,
-    model::{Action, Event, LimitKind, Resource, Table},
+    model::{Event, EventAction, LimitKind, Resource, TableKind},
 };
 
-/// One open or read that reached a limit, or one thread for which there was no room.
-pub struct Sighting {
+/// One open or read that reached a limit, or one thread that did not fit in the kernel table.
+pub struct RawEvent {
     pub time: SystemTime,
     pub policy_id: u32,
     pub rule_id: u32,
@@ -27,14 +26,14 @@ pub struct Sighting {
     pub flags: u32,
     pub limit: u64,
     pub bytes: u64,
-    /// For a limit by harm, the measurement behind it; else zeros.
-    pub gauge: Gauge,
+    /// All zeros, unless the limit is on the harm that a stream does.
+    pub measurement: Measurement,
     /// Where the file conventionally lives.
     pub path: String,
-    pub reader: Reader,
+    pub reader: ReaderInfo,
 }
 
-pub struct Reader {
+pub struct ReaderInfo {
     pub pid: Option<u32>,
     pub uid: Option<u32>,
     pub comm: Option<String>,
@@ -42,64 +41,61 @@ pub struct Reader {
     pub cgroup: String,
     pub task: Option<String>,
     pub marks: Marks,
-    /// That of its marks, or else of its cgroup.
+    /// The run in its marks, or else the run of its cgroup.
     pub run: u64,
 }
 
 pub struct Describer {
-    /// The policies in force, and those before them, whose sightings may still arrive.
-    catalogs: [Catalog; 2],
+    /// For the policies in force, and for those before the last reload, whose events may still arrive.
+    names: [NameTable; 2],
     node: String,
 }
 
-impl Describer {
-    pub fn new() -> Self {
+impl Default for Describer {
+    fn default() -> Self {
         Self {
-            catalogs: Default::default(),
+            names: Default::default(),
             node: host::node_name(),
         }
     }
+}
 
-    pub fn learn(&mut self, catalog: Catalog) {
-        self.catalogs[1] = mem::replace(&mut self.catalogs[0], catalog);
+impl Describer {
+    pub fn set_names(&mut self, names: NameTable) {
+        self.names[1] = mem::replace(&mut self.names[0], names);
     }
 
-    pub fn describe(&self, sighting: Sighting) -> RunEvent {
-        let Sighting { flags, reader, .. } = sighting;
+    pub fn describe(&self, raw: RawEvent) -> RunEvent {
+        let RawEvent { flags, reader, .. } = raw;
         let kind = Kind::from_bits(flags);
         let limit_kind = LimitKind::of(kind).map(|kind| match flags & flag::TABLE_FULL {
             0 => kind,
             _ => LimitKind::TableFull,
         });
         let is_metered = limit_kind.is_some_and(|kind| kind != LimitKind::TableFull);
-        // A sighting may be older than this process, and name a rule that is gone.
-        let (policy_id, catalogs) = (sighting.policy_id, || self.catalogs.iter());
-        let policy = catalogs().find_map(|catalog| catalog.with_id(policy_id));
-        let rule = catalogs().find_map(|catalog| catalog.rule(policy_id, sighting.rule_id));
+        // A raw event may be older than this process, and name a rule that is gone.
+        let policy = self.names.iter().find_map(|it| it.with_id(raw.policy_id));
+        let rule = (self.names.iter()).find_map(|it| it.rule(raw.policy_id, raw.rule_id));
         let is_thread = flags & flag::THREAD != 0;
-        let table = (limit_kind == Some(LimitKind::TableFull)).then_some(if is_thread {
-            Table::Threads
-        } else {
-            Table::Files
-        });
+        let table = match limit_kind {
+            Some(LimitKind::TableFull) if is_thread => Some(TableKind::Threads),
+            Some(LimitKind::TableFull) => Some(TableKind::Files),
+            _ => None,
+        };
         let mut event = Event {
-            time: model::timestamp(sighting.time),
-            action: if limit_kind.is_some() {
-                Action::Cap
-            } else {
-                Action::Deny
-            },
+            time: model::timestamp(raw.time),
+            action: limit_kind.map_or(EventAction::Deny, |_| EventAction::Cap),
             enforced: Some(flags & flag::ENFORCED != 0),
             policy: policy.map(|policy| policy.name.clone()),
             rule: rule.map(|rule| rule.name.clone()),
-            path: (!is_thread).then_some(sighting.path),
+            path: (!is_thread).then_some(raw.path),
             own: (flags & flag::OWN != 0).then_some(true),
             pid: reader.pid,
             uid: reader.uid,
             comm: reader.comm,
             exe: reader.exe,
-            bytes: is_metered.then_some(sighting.bytes),
-            limit: is_metered.then_some(sighting.limit),
+            bytes: is_metered.then_some(raw.bytes),
+            limit: is_metered.then_some(raw.limit),
             limit_kind,
             killed: (flags & flag::KILL != 0).then_some(true),
             table,
@@ -120,7 +116,7 @@ impl Describer {
             ..Event::default()
         };
         if is_metered {
-            add_harm(&mut event, kind, sighting.limit, &sighting.gauge);
+            add_measurement(&mut event, kind, raw.limit, &raw.measurement);
         }
         RunEvent {
             event,
@@ -132,20 +128,20 @@ impl Describer {
 }
 
 /// Says what was running out, and how fast.
-fn add_harm(event: &mut Event, kind: Kind, limit: u64, gauge: &Gauge) {
-    event.rate = Some(gauge.rate).filter(|&rate| rate != 0);
+fn add_measurement(event: &mut Event, kind: Kind, limit: u64, measurement: &Measurement) {
+    event.rate = Some(measurement.rate).filter(|&rate| rate != 0);
     event.resource = match kind {
         Kind::Memory => Some(Resource::Memory),
         Kind::Disk => Some(Resource::Disk),
         _ => return,
     };
     event.share = Some(share::per_cent(limit));
-    // A guard that has just taken over has no gauge for a trip that it inherits.
-    event.room = Some(gauge.room).filter(|&room| room != 0);
-    event.left = event.room.and(Some(gauge.left));
+    // There is no measurement if the cap tripped before this guard took over from another.
+    event.room = Some(measurement.room).filter(|&room| room != 0);
+    event.left = event.room.and(Some(measurement.left));
     event.limit = event.room.map(|room| match limit {
-        AUTO => room - gauge.left.min(room),
+        AUTO => room - measurement.left.min(room),
         _ => room / WHOLE * limit,
     });
-    event.place = guard_text::terminated(&gauge.place);
+    event.place = guard_text::decode_c_str(&measurement.place);
 }

@@ -1,38 +1,38 @@
-//! Refusals that an agent has yet to hear of, summed up by rule.
+//! Refusals that have not yet been reported to an agent, summed up by rule.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Event};
+use crate::model::{Event, EventAction};
 
 const MAX_RULES: usize = 8;
 const MAX_OTHER_PATHS: usize = 2;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Digest {
-    pub rules: Vec<Repeats>,
-    /// Refusals by further rules.
+    pub rules: Vec<RuleRefusals>,
+    /// Refusals by the rules for which `rules` had no room.
     pub others: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Repeats {
+pub struct RuleRefusals {
     pub first: Arc<Event>,
     pub count: u64,
-    /// A few of the other files.
+    /// A few of the refused files, besides that of `first`.
     pub other_paths: Vec<String>,
 }
 
 impl Digest {
-    /// What is only audited changes nothing for the agent.
-    pub fn takes(event: &Event) -> bool {
-        matches!(event.action, Action::Deny | Action::Cap) && event.enforced == Some(true)
+    /// An audited read went through, so the agent need not know of it.
+    pub fn accepts(event: &Event) -> bool {
+        matches!(event.action, EventAction::Deny | EventAction::Cap) && event.enforced == Some(true)
     }
 
     pub fn add(&mut self, event: &Arc<Event>) {
-        self.add_repeats(Repeats {
+        self.add_rule(RuleRefusals {
             first: Arc::clone(event),
             count: event.count.unwrap_or(1),
             other_paths: Vec::new(),
@@ -41,28 +41,28 @@ impl Digest {
 
     pub fn merge(mut self, other: Self) -> Self {
         self.others = self.others.saturating_add(other.others);
-        other.rules.into_iter().for_each(|it| self.add_repeats(it));
+        other.rules.into_iter().for_each(|it| self.add_rule(it));
         self
     }
 
-    fn add_repeats(&mut self, new: Repeats) {
+    fn add_rule(&mut self, new: RuleRefusals) {
         let has_room = self.rules.len() < MAX_RULES;
-        match self.rules.iter_mut().find(|it| it.is_like(&new)) {
-            Some(known) => known.absorb(&new),
+        match self.rules.iter_mut().find(|it| it.is_same_rule(&new)) {
+            Some(known) => known.merge(&new),
             None if has_room => self.rules.push(new),
             None => self.others = self.others.saturating_add(new.count),
         }
     }
 }
 
-impl Repeats {
-    fn is_like(&self, other: &Self) -> bool {
+impl RuleRefusals {
+    fn is_same_rule(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.first, &other.first);
         (&ours.rule, &ours.message, ours.limit_kind)
             == (&theirs.rule, &theirs.message, theirs.limit_kind)
     }
 
-    fn absorb(&mut self, new: &Self) {
+    fn merge(&mut self, new: &Self) {
         self.count = self.count.saturating_add(new.count);
         for path in new.first.path.iter().chain(&new.other_paths) {
             let is_known =

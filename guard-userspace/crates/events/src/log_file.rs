@@ -1,8 +1,8 @@
-//! The `--events` file: whole lines, rotated by size, opened anew if it is taken away, and
-//! never through a symlink.
+//! The `--events` file. It holds only whole lines, rotates by size, is created again if it is
+//! moved or deleted, and is never opened through a symlink.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, Seek, Write},
     os::unix::fs::FileExt,
@@ -16,9 +16,9 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{outlet::Outlet, render};
+use crate::{render, writer::EventWriter};
 
-const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const DIR_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
@@ -36,21 +36,21 @@ impl Default for Rotation {
     }
 }
 
-/// What the log stays with when its folder is moved or unmounted.
+/// What the log follows when its directory is moved or unmounted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Anchor {
-    /// Where a collector looks for it.
+    /// The path, because a log collector looks there.
     Path,
-    /// A guarded command may well rename the folder that it works in.
-    Folder,
+    /// The directory, because a guarded command may rename the one that it works in.
+    Dir,
 }
 
 /// Each `write` must be one line.
 pub struct LogFile {
-    /// Held open, so that rotation cannot be led elsewhere.
-    folder: File,
-    /// Where to look for another, should that one be gone.
-    folder_path: Option<PathBuf>,
+    /// Held open, so that a symlink put in its place cannot redirect a rotation.
+    dir: File,
+    /// Where to open the directory again if it is deleted or moved.
+    dir_path: Option<PathBuf>,
     anchor: Anchor,
     name: OsString,
     file: File,
@@ -59,31 +59,26 @@ pub struct LogFile {
 
 impl LogFile {
     /// Writes events to the file, as JSON lines.
-    pub fn outlet(path: &Path, rotation: Rotation, anchor: Anchor) -> anyhow::Result<Outlet> {
-        let (name, file) = (
-            path.display().to_string(),
-            Self::open(path, rotation, anchor)?,
-        );
-        Ok(Outlet::open(&name, file, render::json)?)
+    pub fn writer(path: &Path, rotation: Rotation, anchor: Anchor) -> anyhow::Result<EventWriter> {
+        let file = Self::open(path, rotation, anchor)?;
+        let name = path.display().to_string();
+        Ok(EventWriter::open(&name, file, render::json)?)
     }
 
     fn open(path: &Path, rotation: Rotation, anchor: Anchor) -> Result<Self, Failure> {
         let open = || -> io::Result<Self> {
-            let name = path
-                .file_name()
-                .ok_or(io::ErrorKind::IsADirectory)?
-                .to_owned();
+            let name = path.file_name().ok_or(io::ErrorKind::IsADirectory)?;
             let parent = path
                 .parent()
                 .filter(|parent| !parent.as_os_str().is_empty())
                 .unwrap_or(Path::new("."));
-            let folder = fs::open(parent, FOLDER, Mode::empty())?.into();
+            let dir = fs::open(parent, DIR_FLAGS, Mode::empty())?.into();
             Ok(Self {
-                file: append(&folder, &name)?,
-                folder,
-                folder_path: parent.canonicalize().ok(),
+                file: append(&dir, name)?,
+                dir,
+                dir_path: parent.canonicalize().ok(),
                 anchor,
-                name,
+                name: name.to_owned(),
                 rotation,
             })
         };
@@ -104,64 +99,63 @@ impl LogFile {
         })
     }
 
-    /// Several runs may share the file, so only the first to find it full moves it aside.
+    /// Several runs may share the file, so only the first to find it full renames it.
     fn rotate(&mut self) -> io::Result<()> {
         self.file.lock()?;
         let moved = self
             .is_current()
-            .and_then(|current| if current { self.move_aside() } else { Ok(()) });
+            .and_then(|current| if current { self.shift_files() } else { Ok(()) });
         self.file.unlock()?;
         moved?;
         self.reopen()
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        self.file = match append(&self.folder, &self.name) {
+        self.file = match append(&self.dir, &self.name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.reopen_folder()?;
-                append(&self.folder, &self.name)?
+                self.reopen_dir()?;
+                append(&self.dir, &self.name)?
             }
             opened => opened?,
         };
         Ok(())
     }
 
-    fn reopen_folder(&mut self) -> io::Result<()> {
-        if let Some(path) = &self.folder_path {
+    fn reopen_dir(&mut self) -> io::Result<()> {
+        if let Some(path) = &self.dir_path {
             let direct = ResolveFlags::NO_SYMLINKS;
-            self.folder = fs::openat2(fs::CWD, path, FOLDER, Mode::empty(), direct)?.into();
+            self.dir = fs::openat2(fs::CWD, path, DIR_FLAGS, Mode::empty(), direct)?.into();
         }
         Ok(())
     }
 
-    /// On a full disk, half a line would spoil the next one too.
-    fn take_back(&mut self, written: u64) -> io::Result<()> {
+    /// A full disk can cut a write short. Left there, the half line would corrupt the next one too.
+    fn undo_partial_write(&mut self, written: u64) -> io::Result<()> {
         let end = self.file.stream_position()?;
         let start = end.saturating_sub(written);
         if self.file.metadata()?.len() == end {
             return self.file.set_len(start);
         }
-        // Another run's line has come after it, and JSON may begin with spaces.
+        // Another run's line follows, so overwrite ours with spaces, which JSON ignores.
         fs::fcntl_setfl(&self.file, OFlags::empty())?;
         let blanked = self.file.write_all_at(&vec![b' '; written as usize], start);
         fs::fcntl_setfl(&self.file, OFlags::APPEND)?;
         blanked
     }
 
-    fn has_strayed(&self) -> bool {
+    fn dir_has_moved(&self) -> bool {
         self.anchor == Anchor::Path
-            && (self.folder_path.as_ref()).is_some_and(|path| !file::is_at(&self.folder, path))
+            && (self.dir_path.as_ref()).is_some_and(|path| !file::is_at(&self.dir, path))
     }
 
+    /// Whether the name still leads to the open file.
     fn is_current(&self) -> io::Result<bool> {
-        let (ours, named) = (
-            fs::fstat(&self.file)?,
-            fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW),
-        );
+        let ours = fs::fstat(&self.file)?;
+        let named = fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW);
         Ok(named.is_ok_and(|named| (named.st_dev, named.st_ino) == (ours.st_dev, ours.st_ino)))
     }
 
-    fn move_aside(&self) -> io::Result<()> {
+    fn shift_files(&self) -> io::Result<()> {
         let numbered = |number: u32| {
             let mut name = self.name.clone();
             if number != 0 {
@@ -170,15 +164,9 @@ impl LogFile {
             name
         };
         for number in (0..self.rotation.keep).rev() {
-            match fs::renameat(
-                &self.folder,
-                numbered(number),
-                &self.folder,
-                numbered(number + 1),
-            ) {
-                Ok(()) | Err(Errno::NOENT) => {}
-                Err(error) => return Err(error.into()),
-            }
+            let renamed =
+                fs::renameat(&self.dir, numbered(number), &self.dir, numbered(number + 1));
+            file::ignore_not_found(renamed.map_err(Into::into))?;
         }
         if self.rotation.keep == 0 {
             self.file.set_len(0)?;
@@ -187,7 +175,7 @@ impl LogFile {
     }
 }
 
-fn append(folder: &File, name: &OsString) -> io::Result<File> {
+fn append(dir: &File, name: &OsStr) -> io::Result<File> {
     // Without NONBLOCK, opening a FIFO that nobody reads would hang.
     let flags = OFlags::WRONLY
         | OFlags::APPEND
@@ -195,15 +183,15 @@ fn append(folder: &File, name: &OsString) -> io::Result<File> {
         | OFlags::NOCTTY
         | OFlags::CLOEXEC
         | OFlags::NONBLOCK;
-    let file = fs::openat(folder, name, flags | OFlags::CREATE, Mode::from(0o640))?;
+    let file = fs::openat(dir, name, flags | OFlags::CREATE, Mode::from(0o640))?;
     fs::fcntl_setfl(&file, OFlags::APPEND)?;
     Ok(file.into())
 }
 
 impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.has_strayed() {
-            self.reopen_folder()?;
+        if self.dir_has_moved() {
+            self.reopen_dir()?;
         }
         if !self.is_current()? {
             self.reopen()?;
@@ -214,7 +202,7 @@ impl Write for LogFile {
         }
         match self.file.write(line)? {
             written if written < line.len() && self.file.metadata()?.is_file() => {
-                self.take_back(written as u64)?;
+                self.undo_partial_write(written as u64)?;
                 Err(Errno::NOSPC.into())
             }
             written => Ok(written),
@@ -232,33 +220,33 @@ mod tests {
 
     #[test]
     fn rotation_keeps_the_newest_whole_lines() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let rotation = Rotation {
             max_bytes: 5,
             keep: 2,
         };
-        let mut log = LogFile::open(&folder.path().join("log"), rotation, Anchor::Path).unwrap();
+        let mut log = LogFile::open(&dir.path().join("log"), rotation, Anchor::Path).unwrap();
         for line in 1..=9 {
             log.write_all(format!("{line}\n").as_bytes()).unwrap();
         }
-        let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+        let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
         assert_eq!(
             ["log.2", "log.1", "log"].map(read),
             ["5\n6\n", "7\n8\n", "9\n"]
         );
-        assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+        assert_eq!(dir.path().read_dir().unwrap().count(), 3);
     }
 
     #[test]
-    fn half_a_line_is_taken_back_and_no_other_writers_line_with_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("log");
+    fn a_partial_write_is_undone_and_other_writers_lines_stay() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log");
         let open = || LogFile::open(&path, Rotation::default(), Anchor::Path).unwrap();
         let (mut ours, mut theirs) = (open(), open());
         for between in ["", "[1]\n"] {
             ours.file.write_all(b"[2").unwrap();
             theirs.file.write_all(between.as_bytes()).unwrap();
-            ours.take_back(2).unwrap();
+            ours.undo_partial_write(2).unwrap();
         }
         ours.write_all(b"[3]\n").unwrap();
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "  [1]\n[3]\n");
@@ -266,10 +254,10 @@ mod tests {
 
     #[test]
     fn writers_that_share_a_file_rotate_it_once() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let open = || {
             LogFile::open(
-                &folder.path().join("log"),
+                &dir.path().join("log"),
                 Rotation {
                     max_bytes: 6,
                     keep: 1,
@@ -284,54 +272,54 @@ mod tests {
                 .write_all(format!("{line}\n").as_bytes())
                 .unwrap();
         }
-        let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+        let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
         assert_eq!(["log.1", "log"].map(read), ["0\n1\n2\n", "3\n4\n5\n"]);
     }
 
     #[test]
-    fn a_file_or_folder_that_is_taken_away_is_opened_anew() {
+    fn a_file_or_dir_that_is_taken_away_is_opened_again() {
         let top = tempfile::tempdir().unwrap();
-        let (folder, path) = (top.path().join("logs"), top.path().join("logs/log"));
-        std::fs::create_dir(&folder).unwrap();
+        let (dir, path) = (top.path().join("logs"), top.path().join("logs/log"));
+        std::fs::create_dir(&dir).unwrap();
         let mut log = LogFile::open(&path, Rotation::default(), Anchor::Path).unwrap();
         let mut write = |line: &str| {
             log.write_all(line.as_bytes())?;
             std::fs::read_to_string(&path)
         };
         assert_eq!(write("1\n").unwrap(), "1\n");
-        std::fs::rename(&path, folder.join("old")).unwrap();
+        std::fs::rename(&path, dir.join("old")).unwrap();
         assert_eq!(write("2\n").unwrap(), "2\n");
         std::fs::remove_file(&path).unwrap();
         assert_eq!(write("3\n").unwrap(), "3\n");
 
-        std::fs::remove_dir_all(&folder).unwrap();
-        std::os::unix::fs::symlink(top.path(), &folder).unwrap();
+        std::fs::remove_dir_all(&dir).unwrap();
+        std::os::unix::fs::symlink(top.path(), &dir).unwrap();
         assert!(write("4\n").is_err() && !top.path().join("log").exists());
-        std::fs::remove_file(&folder).unwrap();
-        std::fs::create_dir(&folder).unwrap();
+        std::fs::remove_file(&dir).unwrap();
+        std::fs::create_dir(&dir).unwrap();
         assert_eq!(write("5\n").unwrap(), "5\n");
     }
 
     #[test]
-    fn a_log_stays_with_its_anchor_when_its_folder_is_moved() {
+    fn a_log_stays_with_its_anchor_when_its_dir_is_moved() {
         let top = tempfile::tempdir().unwrap();
-        let [folder, moved] = ["logs", "moved"].map(|name| top.path().join(name));
-        std::fs::create_dir(&folder).unwrap();
-        let [mut at_path, mut in_folder] = [Anchor::Path, Anchor::Folder]
-            .map(|anchor| LogFile::open(&folder.join("log"), Rotation::default(), anchor).unwrap());
-        std::fs::rename(&folder, &moved).unwrap();
+        let [dir, moved] = ["logs", "moved"].map(|name| top.path().join(name));
+        std::fs::create_dir(&dir).unwrap();
+        let [mut at_path, mut in_dir] = [Anchor::Path, Anchor::Dir]
+            .map(|anchor| LogFile::open(&dir.join("log"), Rotation::default(), anchor).unwrap());
+        std::fs::rename(&dir, &moved).unwrap();
         assert!(at_path.write_all(b"nowhere\n").is_err());
-        std::fs::create_dir(&folder).unwrap();
+        std::fs::create_dir(&dir).unwrap();
         at_path.write_all(b"path\n").unwrap();
-        in_folder.write_all(b"folder\n").unwrap();
-        let read = |folder: PathBuf| std::fs::read_to_string(folder.join("log")).unwrap();
-        assert_eq!([folder, moved].map(read), ["path\n", "folder\n"]);
+        in_dir.write_all(b"dir\n").unwrap();
+        let read = |dir: PathBuf| std::fs::read_to_string(dir.join("log")).unwrap();
+        assert_eq!([dir, moved].map(read), ["path\n", "dir\n"]);
     }
 
     #[test]
     fn a_symlink_is_refused_even_when_it_dangles() {
-        let folder = tempfile::tempdir().unwrap();
-        let (link, target) = (folder.path().join("log"), folder.path().join("target"));
+        let dir = tempfile::tempdir().unwrap();
+        let (link, target) = (dir.path().join("log"), dir.path().join("target"));
         std::os::unix::fs::symlink(&target, &link).unwrap();
         let refusal = LogFile::open(&link, Rotation::default(), Anchor::Path)
             .err()

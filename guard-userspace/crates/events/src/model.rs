@@ -2,11 +2,13 @@
 
 use std::time::SystemTime;
 
-use guard_common::{abi::share::SharedTable, limits::verdict::Kind};
+use guard_common::{abi::quota::QuotaTable, limits::usage::Kind};
 use guard_linux::host;
 use serde::{Deserialize, Serialize};
 
-/// One line of the log. A field that does not apply is left out.
+/// One line of the log. `action` says which kind it is, and a field that does not apply is left out.
+///
+/// The order of the fields is that of the JSON keys. Logs of earlier releases must stay readable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -14,7 +16,10 @@ pub struct Event {
     /// RFC 3339, in UTC, to the millisecond.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub time: String,
-    pub action: Action,
+    pub action: EventAction,
+
+    // The decision: `deny`, `cap` and `total`. An `unseen` event may have `path`.
+    /// False in audit mode and during a pause: the read went through.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enforced: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,9 +29,11 @@ pub struct Event {
     /// Where the file conventionally lives, however it was reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Present and true when the file is in the reader's own `/proc` folder.
+    /// Present and true when the file is in the reader's own `/proc` directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub own: Option<bool>,
+
+    // The reader: `deny`, `cap` and `total`. An `unseen` event may have `pid` and `comm`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,38 +42,48 @@ pub struct Event {
     pub comm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exe: Option<String>,
-    /// Bytes delivered through the open file; on a folded line, the most.
+
+    // The limit: `cap` and `total`. With `tableFull`, only `limit_kind`.
+    /// Bytes delivered through the open file. A folded line has the largest value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_kind: Option<LimitKind>,
-    /// For a limit that is a share: that, in per cent, with 100 for `auto`. `limit` has what it came to.
+
+    // The measurement: `cap` and `total`, for a limit on the harm that a stream does.
+    /// The rule's limit in per cent, with 100 for `auto`. `limit` has it in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<f64>,
-    /// With `share`, what was running out.
+    /// What was running out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<Resource>,
     /// The cgroup whose limit was nearest, or the file that was being written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
-    /// How many bytes of it would be free but for the streams, and how many were at the last measurement.
+    /// How many bytes of the resource would be free without the streams.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<u64>,
+    /// How many were free at the last measurement.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left: Option<u64>,
     /// How many bytes were being used up, or discarded, each second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<u64>,
+
+    // The outcome: `deny` and `cap`. A `lost` event has `count`, and a `total` never does.
     /// Present and true when the reader was sent `SIGKILL`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub killed: Option<bool>,
-    /// With `tableFull`, the table in which the run had used up its share.
+    /// With `tableFull`, the kernel table in which the run had used up its quota.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub table: Option<Table>,
+    pub table: Option<TableKind>,
+    /// How many refusals the line stands for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+
+    // Where: `deny`, `cap` and `total`. `pause` and `resume` have `node`, and `lost` may have `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,18 +95,21 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub container: Option<Container>,
+    pub container: Option<ContainerInfo>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod: Option<Pod>,
+    pub pod: Option<PodInfo>,
+
+    // `unseen`. A refusal also has `reason` when the engine refused a feature, or had to kill.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Gap>,
-    /// How many calls an `unseen` line stands for. They are no refusals, so it has no `count`.
+    pub reason: Option<UnseenReason>,
+    /// How many calls the line stands for. They are not refusals, so it has no `count`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
-    /// When a pause ends by itself.
+
+    /// For `pause`: when it ends by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
-    /// The rule's `message`, or the `reason` in words.
+    /// For `deny`, `cap` and `unseen`: the rule's advice, or the `reason` in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -99,7 +119,7 @@ pub struct Event {
 )]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub enum Action {
+pub enum EventAction {
     #[default]
     Deny,
     Cap,
@@ -113,18 +133,19 @@ pub enum Action {
     Resume,
 }
 
-impl Action {
-    /// Whether it is about the guard, and not about any reader.
-    pub fn is_switch(self) -> bool {
+impl EventAction {
+    /// These are about the guard itself, and not about any reader.
+    pub fn is_pause_or_resume(self) -> bool {
         matches!(self, Self::Pause | Self::Resume)
     }
 }
 
-/// Why an engine without eBPF could not watch a call or stop it; or, with `deny`, what it has refused for that reason.
+/// Why an engine without eBPF could not watch or stop a call. The last two come with `deny`: the
+/// seccomp engine refuses those features, because calls would bypass it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub enum Gap {
+pub enum UnseenReason {
     Unreadable,
     Unidentified,
     Confined,
@@ -136,9 +157,8 @@ pub enum Gap {
     Listener,
 }
 
-impl Gap {
-    /// What has been refused, if this is no gap but the price of having none.
-    pub fn withheld(self) -> Option<&'static str> {
+impl UnseenReason {
+    pub fn refused_feature(self) -> Option<&'static str> {
         match self {
             Self::IoUring => Some("io_uring"),
             Self::Listener => Some("a seccomp listener"),
@@ -146,7 +166,7 @@ impl Gap {
         }
     }
 
-    fn in_words(self) -> &'static str {
+    fn message(self) -> &'static str {
         match self {
             Self::Unreadable => "the process cannot be inspected, so no rule was applied",
             Self::Unidentified => "there was no telling which file it is, so no rule was applied",
@@ -192,13 +212,13 @@ pub enum LimitKind {
     Disk,
     #[serde(rename = "maxDiscarded")]
     Discarded,
-    /// The run had no room left in a table, so a capped file or a thread was refused outright.
+    /// The run had used up its quota of a kernel table, so a capped file or a thread was refused outright.
     #[serde(rename = "tableFull")]
     TableFull,
 }
 
 impl LimitKind {
-    const OF_POLICIES: [(Self, Kind); 7] = [
+    const IN_POLICIES: [(Self, Kind); 7] = [
         (Self::Bytes, Kind::Bytes),
         (Self::Sequential, Kind::Sequential),
         (Self::Retained, Kind::Retained),
@@ -209,19 +229,13 @@ impl LimitKind {
     ];
 
     /// `None` for a denial.
-    pub fn of(kind: Kind) -> Option<Self> {
-        Self::OF_POLICIES
-            .iter()
-            .find(|it| it.1 == kind)
-            .map(|it| it.0)
+    pub(crate) fn of(kind: Kind) -> Option<Self> {
+        Some(Self::IN_POLICIES.iter().find(|it| it.1 == kind)?.0)
     }
 
     /// `None` for `tableFull`, which no policy sets.
-    pub fn kind(self) -> Option<Kind> {
-        Self::OF_POLICIES
-            .iter()
-            .find(|it| it.0 == self)
-            .map(|it| it.1)
+    pub(crate) fn kind(self) -> Option<Kind> {
+        Some(Self::IN_POLICIES.iter().find(|it| it.0 == self)?.1)
     }
 }
 
@@ -233,17 +247,18 @@ pub enum Resource {
     Disk,
 }
 
+/// A kernel table of which each run has a quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub enum Table {
+pub enum TableKind {
     Threads,
     Files,
 }
 
-impl Table {
+impl TableKind {
     pub fn name(self) -> &'static str {
-        SharedTable::from(self).name()
+        QuotaTable::from(self).name()
     }
 
     pub fn advice(self) -> &'static str {
@@ -258,18 +273,18 @@ impl Table {
     }
 }
 
-impl From<Table> for SharedTable {
-    fn from(table: Table) -> Self {
+impl From<TableKind> for QuotaTable {
+    fn from(table: TableKind) -> Self {
         match table {
-            Table::Threads => Self::Threads,
-            Table::Files => Self::Files,
+            TableKind::Threads => Self::Threads,
+            TableKind::Files => Self::Files,
         }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Container {
+pub struct ContainerInfo {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -277,57 +292,60 @@ pub struct Container {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Pod {
+pub struct PodInfo {
     pub namespace: String,
     pub name: String,
     pub uid: String,
 }
 
 impl Event {
-    pub fn lost(count: u64) -> Self {
-        Self {
-            time: timestamp(SystemTime::now()),
-            action: Action::Lost,
-            count: Some(count),
-            ..Self::default()
-        }
-    }
-
-    pub fn unseen(reason: Gap, calls: u64) -> Self {
-        Self {
-            time: timestamp(SystemTime::now()),
-            action: Action::Unseen,
-            reason: Some(reason),
-            calls: Some(calls),
-            message: Some(reason.in_words().to_owned()),
-            ..Self::default()
-        }
-    }
-
-    pub fn withheld(what: Gap) -> Self {
-        Self {
-            action: Action::Deny,
-            enforced: Some(true),
-            count: Some(1),
-            calls: None,
-            ..Self::unseen(what, 0)
-        }
-    }
-
-    pub fn switch(action: Action, until: Option<SystemTime>) -> Self {
+    fn now(action: EventAction) -> Self {
         Self {
             time: timestamp(SystemTime::now()),
             action,
+            ..Self::default()
+        }
+    }
+
+    pub fn lost(count: u64) -> Self {
+        Self {
+            count: Some(count),
+            ..Self::now(EventAction::Lost)
+        }
+    }
+
+    pub fn unseen(reason: UnseenReason, calls: u64) -> Self {
+        Self {
+            reason: Some(reason),
+            calls: Some(calls),
+            message: Some(reason.message().to_owned()),
+            ..Self::now(EventAction::Unseen)
+        }
+    }
+
+    /// A denial by the seccomp engine itself, which no rule decides.
+    pub fn feature_refused(feature: UnseenReason) -> Self {
+        Self {
+            enforced: Some(true),
+            count: Some(1),
+            reason: Some(feature),
+            message: Some(feature.message().to_owned()),
+            ..Self::now(EventAction::Deny)
+        }
+    }
+
+    pub fn pause_or_resume(action: EventAction, until: Option<SystemTime>) -> Self {
+        Self {
             node: Some(host::node_name()),
             until: until.map(timestamp),
-            ..Self::default()
+            ..Self::now(action)
         }
     }
 
     /// Turns an audited cap into the line that is written when its file is closed.
     pub fn make_total(&mut self, bytes: u64) {
         self.time = timestamp(SystemTime::now());
-        (self.action, self.bytes) = (Action::Total, Some(bytes));
+        (self.action, self.bytes) = (EventAction::Total, Some(bytes));
         (self.count, self.message) = (None, None);
     }
 }
@@ -352,7 +370,7 @@ mod tests {
     fn the_manual_lists_every_field() {
         let schema = schema_for!(Event);
         let fields = schema.get("properties").unwrap().as_object().unwrap();
-        let listed: BTreeSet<_> = (include_str!("../../../../docs/events.md").lines())
+        let listed: BTreeSet<_> = (include_str!("../../../../docs/reference/events.md").lines())
             .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"))
             .flat_map(|(names, _)| names.split("`, `"))
             .collect();

@@ -1,10 +1,11 @@
-//! One event as one line.
+//! Formats one event as one line, of JSON or of text.
 
 use std::fmt::Write;
 
 use guard_policy::{caps, share};
+use guard_text::{printable, size};
 
-use crate::model::{Action, Event, Gap, LimitKind, Resource, Table};
+use crate::model::{Event, EventAction, LimitKind, Resource, TableKind, UnseenReason};
 
 pub type Render = fn(&Event) -> String;
 
@@ -16,38 +17,31 @@ pub fn json(event: &Event) -> String {
 pub fn sentence(event: &Event) -> String {
     let count = event.count.unwrap_or(1);
     let mut line = format!("{} ", event.time);
+    let feature = event.reason.and_then(UnseenReason::refused_feature);
     let path = match event.table {
-        Some(Table::Threads) => "a new thread or process",
-        _ => (event
-            .path
-            .as_deref()
-            .or(event.reason.and_then(Gap::withheld)))
-        .unwrap_or("a file"),
+        Some(TableKind::Threads) => "a new thread or process",
+        _ => event.path.as_deref().or(feature).unwrap_or("a file"),
     };
-    let read = guard_text::size(event.bytes.unwrap_or(0));
+    let (read, is_table_full) = (size(event.bytes.unwrap_or(0)), event.table.is_some());
     let _ = match (event.action, event.enforced == Some(false)) {
-        (Action::Lost, _) => return line + &format!("lost the details of {count} events\n"),
-        (Action::Unseen, _) => return format!("{line}{}\n", guard_text::printable(&unseen(event))),
-        (Action::Pause | Action::Resume, _) => return format!("{line}{}\n", switch(event)),
-        (Action::Deny, false) => write!(line, "denied {path} to"),
-        (Action::Deny, true) => write!(line, "would deny {path} to"),
-        (Action::Cap, false) if event.table.is_some() => write!(line, "refused {path} to"),
-        (Action::Cap, true) if event.table.is_some() => write!(line, "left {path} unwatched for"),
-        (Action::Cap, false) => write!(line, "capped {path} after {read} for"),
-        (Action::Cap, true) => write!(line, "would cap {path} after {read} for"),
-        (Action::Total, _) => write!(line, "in all, {path} gave {read} to"),
+        (EventAction::Lost, _) => return line + &format!("lost the details of {count} events\n"),
+        (EventAction::Unseen, _) => return line + &printable(&unseen(event)) + "\n",
+        (EventAction::Pause | EventAction::Resume, _) => {
+            return line + &pause_or_resume(event) + "\n";
+        }
+        (EventAction::Deny, false) => write!(line, "denied {path} to"),
+        (EventAction::Deny, true) => write!(line, "would deny {path} to"),
+        (EventAction::Cap, false) if is_table_full => write!(line, "refused {path} to"),
+        (EventAction::Cap, true) if is_table_full => write!(line, "left {path} unwatched for"),
+        (EventAction::Cap, false) => write!(line, "capped {path} after {read} for"),
+        (EventAction::Cap, true) => write!(line, "would cap {path} after {read} for"),
+        (EventAction::Total, _) => write!(line, "in all, {path} gave {read} to"),
     };
-    let _ = write!(
-        line,
-        " {} ({})",
-        event.comm.as_deref().unwrap_or("a process"),
-        reader(event)
-    );
+    let comm = event.comm.as_deref().unwrap_or("a process");
+    let _ = write!(line, " {comm} ({})", reader(event));
     if event.killed == Some(true) {
         line += ", and killed it";
-        line += event
-            .reason
-            .map_or("", |_| " since its read could not be failed");
+        line.extend(event.reason.map(|_| " since its read could not be failed"));
     }
     if count > 1 {
         let _ = write!(line, ", {count} times");
@@ -55,101 +49,80 @@ pub fn sentence(event: &Event) -> String {
     if let (Some(rule), Some(policy)) = (&event.rule, &event.policy) {
         let _ = write!(line, ": rule `{rule}` of policy `{policy}`");
     }
-    let _ = match event.limit_kind {
-        Some(LimitKind::TableFull) => write!(
-            line,
-            "; its run has used up its share of the table of {}",
-            match event.table {
-                Some(Table::Threads) => "threads",
+    match event.limit_kind {
+        Some(LimitKind::TableFull) => {
+            line += "; its run has used up its share of the table of ";
+            line += match event.table {
+                Some(TableKind::Threads) => "threads",
                 _ => "open files",
-            }
-        ),
-        Some(kind) => write!(line, ", {}{}", limit(event, kind), harm(event)),
-        None => Ok(()),
-    };
+            };
+        }
+        Some(kind) => _ = write!(line, ", {}{}", limit(event, kind), measurement(event)),
+        None => {}
+    }
     if let Some(message) = &event.message {
         let _ = write!(line, ". {}", message.trim());
     }
-    format!("{}\n", guard_text::printable(&line))
+    format!("{}\n", printable(&line))
 }
 
-pub fn switch(event: &Event) -> String {
-    match (event.action, event.until.as_deref()) {
-        (Action::Pause, end) => format!(
-            "paused: nothing is refused until {}",
-            guard_text::printable(end.unwrap_or("`readguard resume`"))
-        ),
+pub fn pause_or_resume(event: &Event) -> String {
+    let end = printable(event.until.as_deref().unwrap_or("`readguard resume`"));
+    match event.action {
+        EventAction::Pause => format!("paused: nothing is refused until {end}"),
         _ => "resumed: policies in enforce mode refuse again".to_owned(),
     }
 }
 
-/// The limit, as its rule has it.
+/// The limit that was reached, as a policy would write it.
 pub fn limit(event: &Event, kind: LimitKind) -> String {
     let key = kind.kind().and_then(caps::key).unwrap_or_default();
     match event.share {
-        Some(share) => format!("{key} {}", share::spell(share::of_per_cent(share))),
-        None => format!("{key} {}", guard_text::size(event.limit.unwrap_or(0))),
+        Some(share) => format!("{key} {}", share::format(share::of_per_cent(share))),
+        None => format!("{key} {}", size(event.limit.unwrap_or(0))),
     }
 }
 
-/// For a limit by harm, what was running out and how fast.
-fn harm(event: &Event) -> String {
-    let mut words = String::new();
+/// What was running out and how fast, if that was measured.
+fn measurement(event: &Event) -> String {
+    let mut text = String::new();
     if let (Some(resource), Some(room), Some(left)) = (event.resource, event.room, event.left) {
         let what = match (resource, &event.place) {
             (Resource::Memory, None) => "the host's memory".to_owned(),
             (Resource::Memory, Some(cgroup)) => format!("memory in cgroup {cgroup}"),
             (Resource::Disk, file) => format!("space for {}", file.as_deref().unwrap_or("a file")),
         };
-        let (room, left) = (guard_text::size(room), guard_text::size(left));
-        words += &format!(": {what} fell from {room} free to {left}");
+        text = format!(": {what} fell from {} free to {}", size(room), size(left));
     }
-    words.extend(
-        event
-            .rate
-            .map(|rate| format!(", at {}/s", guard_text::size(rate))),
-    );
-    words
+    text.extend(event.rate.map(|rate| format!(", at {}/s", size(rate))));
+    text
 }
 
 fn unseen(event: &Event) -> String {
-    let (calls, why) = (
-        event.calls.unwrap_or(1),
-        event.message.as_deref().unwrap_or_default(),
-    );
-    match (&event.comm, event.path.as_deref()) {
-        (Some(comm), path) => format!(
-            "could not watch {} by {comm} ({}): {why}",
-            path.map_or("a call".into(), |path| format!("the use of {path}")),
-            reader(event)
-        ),
-        (None, _) => format!("could not watch {calls} more of these calls: {why}"),
-    }
+    let why = event.message.as_deref().unwrap_or_default();
+    let Some(comm) = &event.comm else {
+        let calls = event.calls.unwrap_or(1);
+        return format!("could not watch {calls} more of these calls: {why}");
+    };
+    let what = (event.path.as_ref()).map_or("a call".into(), |path| format!("the use of {path}"));
+    format!(
+        "could not watch {what} by {comm} ({}): {why}",
+        reader(event)
+    )
 }
 
 fn reader(event: &Event) -> String {
-    let container = event
-        .container
-        .as_ref()
-        .map(|it| it.name.as_ref().unwrap_or(&it.id));
+    let container = (event.container.as_ref()).map(|it| it.name.as_ref().unwrap_or(&it.id));
+    // `status` and the metrics name a run that fills a table by this id.
+    let run = event.table.and(event.run.as_ref());
     let parts = [
         event.pid.map(|pid| format!("pid {pid}")),
         event.uid.map(|uid| format!("uid {uid}")),
-        event
-            .workload
-            .as_ref()
-            .map(|workload| format!("workload {workload}")),
-        event
-            .pod
-            .as_ref()
-            .map(|pod| format!("pod {}/{}", pod.namespace, pod.name)),
+        event.workload.as_ref().map(|it| format!("workload {it}")),
+        (event.pod.as_ref()).map(|pod| format!("pod {}/{}", pod.namespace, pod.name)),
         container.map(|name| format!("container {name}")),
         event.task.as_ref().map(|task| format!("task {task}")),
-        // `status` and the metrics name a leaker by this.
-        event
-            .table
-            .and(event.run.as_ref())
-            .map(|run| format!("run {run}")),
+        run.map(|run| format!("run {run}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -161,7 +134,7 @@ mod tests {
     fn capped(comm: &str) -> Event {
         Event {
             time: "T".into(),
-            action: Action::Cap,
+            action: EventAction::Cap,
             enforced: Some(true),
             policy: Some("agents".into()),
             rule: Some("zero".into()),
@@ -178,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sentence_tells_the_whole_story() {
+    fn a_sentence_has_the_file_reader_rule_and_advice() {
         assert_eq!(
             sentence(&capped("dd")),
             "T capped /dev/zero after 1 MiB for dd (pid 7), 3 times: \
@@ -213,7 +186,7 @@ mod tests {
         for line in [sentence(&event), json(&event)] {
             assert_eq!(
                 line.chars()
-                    .filter(|&letter| guard_text::is_active(letter))
+                    .filter(|&letter| guard_text::needs_escaping(letter))
                     .collect::<String>(),
                 "\n"
             );

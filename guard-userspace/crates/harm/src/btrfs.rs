@@ -1,22 +1,23 @@
-//! btrfs shows a write in its free space only once that is committed.
+//! Corrects the free space of btrfs, which reflects a write only after the next commit.
 
 use std::time::{Duration, Instant};
 
 use guard_linux::thread::Thread;
+use procfs::process::Process;
 
-/// The default of its `commit` option.
+/// The default of the `commit` mount option.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// What streams have written to one filesystem, and it has yet to show.
-pub struct Backlog {
-    /// What will be left, if nothing but streams has taken any.
+/// What streams have written to one filesystem that `statfs` does not show yet.
+pub struct UncommittedWrites {
+    /// The free space after the next commit, if only streams have written.
     expected: Option<u64>,
-    /// In the last interval and in this one, and when this one began.
+    /// Bytes written in the previous commit interval, and in the one that began at `since`.
     written: [u64; 2],
     since: Instant,
 }
 
-impl Backlog {
+impl UncommittedWrites {
     pub fn new(now: Instant) -> Self {
         Self {
             expected: None,
@@ -25,22 +26,23 @@ impl Backlog {
         }
     }
 
-    /// It shows `left`, and streams have written `gain` more. No more than `most` is awaited.
-    pub fn left_after(&mut self, left: u64, gain: u64, most: Option<u64>, now: Instant) -> u64 {
+    /// The real free space, when `statfs` shows `left` and streams have written `gain` more.
+    /// At most `limit` is uncommitted; by default, what the last two intervals wrote.
+    pub fn left_after(&mut self, left: u64, gain: u64, limit: Option<u64>, now: Instant) -> u64 {
         if now >= self.since + COMMIT_INTERVAL {
             (self.written, self.since) = ([self.written[1], 0], now);
         }
         self.written[1] += gain;
-        let awaited = most.unwrap_or(self.written[0] + self.written[1]);
+        let pending = limit.unwrap_or(self.written[0] + self.written[1]);
         let expected = self.expected.unwrap_or(left).saturating_sub(gain);
-        *(self.expected).insert(expected.clamp(left.saturating_sub(awaited), left))
+        *(self.expected).insert(expected.clamp(left.saturating_sub(pending), left))
     }
 }
 
-/// If so, what is written says little of what it will take.
+/// Whether any of the process's mounts compresses. Bytes written then say little of space taken.
+/// All mounts count, since a file under an overlay does not show which btrfs it is on.
 pub fn may_compress(process: Thread) -> bool {
-    let mounts =
-        procfs::process::Process::new(process.0.cast_signed()).and_then(|it| it.mountinfo());
+    let mounts = Process::new(process.0.cast_signed()).and_then(|it| it.mountinfo());
     let mounts = mounts.into_iter().flatten();
     let mut options = mounts.flat_map(|it| it.super_options.into_keys());
     options.any(|it| it.starts_with("compress"))
@@ -53,9 +55,9 @@ mod tests {
     #[test]
     fn a_write_counts_at_once_and_only_once() {
         let start = Instant::now();
-        let mut backlog = Backlog::new(start);
+        let mut uncommitted = UncommittedWrites::new(start);
         let mut left = |shown, gain, intervals| {
-            backlog.left_after(shown, gain, None, start + COMMIT_INTERVAL * intervals)
+            uncommitted.left_after(shown, gain, None, start + COMMIT_INTERVAL * intervals)
         };
         assert_eq!([left(900, 100, 0), left(900, 200, 0)], [800, 600]);
         assert_eq!(left(600, 100, 1), 500, "the first is committed");

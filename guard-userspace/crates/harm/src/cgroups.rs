@@ -1,6 +1,7 @@
-//! The memory limits of the cgroups around a process, under v1 or v2.
+//! Finds the cgroup memory limits that apply to a process, and what is left under each. v1 or v2.
 
 use std::{
+    collections::HashMap,
     ffi::OsString,
     fs, io,
     os::{
@@ -11,40 +12,41 @@ use std::{
     sync::OnceLock,
 };
 
-use guard_linux::{file, mounts::Mount, thread::Thread};
+use guard_linux::{file, mounts::MountEntry, thread::Thread};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::judge::cushion;
 
-/// cgroup v1 spells "no limit" as a number near `i64::MAX`.
+/// cgroup v1 writes "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 62;
-/// The parts of the line `kernel` that `memory.stat` has always had.
-const ITEMISED: &[&str] = &[
+/// The parts of `kernel` in `memory.stat` that have always had lines of their own.
+const KERNEL_PARTS: &[&str] = &[
     "slab_reclaimable",
     "slab_unreclaimable",
     "kernel_stack",
     "pagetables",
 ];
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Version {
+/// The names that one cgroup version gives its files and statistics.
+pub(super) struct CgroupFiles {
     controller: &'static str,
     limits: &'static [&'static str],
-    /// The lines of `memory.stat` that add up to what cannot be dropped. The kernel keeps
+    /// The lines of `memory.stat` that add up to unreclaimable memory. The kernel keeps
     /// tmpfs on the lists of anonymous memory.
     held: &'static [&'static str],
-    /// Those for what can be.
+    /// The lines for reclaimable memory.
     cache: &'static [&'static str],
     usage: &'static str,
-    /// The limit and the use of swap, and whether these have memory in them too.
-    swap: ([&'static str; 2], bool),
+    /// The files for the swap limit and usage.
+    swap: [&'static str; 2],
+    swap_includes_memory: bool,
     /// At 0, a cgroup that is full does not swap.
     swappiness: &'static str,
 }
 
 /// On a hybrid host the controller is in v1, so that comes first.
-const VERSIONS: [Version; 2] = [
-    Version {
+const VERSIONS: [CgroupFiles; 2] = [
+    CgroupFiles {
         controller: "memory",
         limits: &["memory.limit_in_bytes"],
         held: &[
@@ -54,13 +56,11 @@ const VERSIONS: [Version; 2] = [
         ],
         cache: &["total_active_file", "total_inactive_file"],
         usage: "memory.usage_in_bytes",
-        swap: (
-            ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
-            true,
-        ),
+        swap: ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
+        swap_includes_memory: true,
         swappiness: "memory.swappiness",
     },
-    Version {
+    CgroupFiles {
         controller: "",
         limits: &["memory.max", "memory.high"],
         held: &[
@@ -74,44 +74,44 @@ const VERSIONS: [Version; 2] = [
         ],
         cache: &["active_file", "inactive_file", "slab_reclaimable"],
         usage: "memory.current",
-        swap: (["memory.swap.max", "memory.swap.current"], false),
+        swap: ["memory.swap.max", "memory.swap.current"],
+        swap_includes_memory: false,
         swappiness: "/proc/sys/vm/swappiness",
     },
 ];
 
-/// Where the memory controller is mounted. It is sought when it is first needed.
+/// Where the memory controller is mounted. The mounts are found on first use.
 #[derive(Default)]
-pub struct Hierarchy(OnceLock<Option<(&'static Version, Vec<Mount>)>>);
+pub struct MemoryCgroups(OnceLock<Option<(&'static CgroupFiles, Vec<MountEntry>)>>);
 
 /// A cgroup that limits memory.
-#[derive(Debug, PartialEq)]
-pub struct Bound {
+pub struct CgroupLimit {
     pub cgroup: PathBuf,
     limit: u64,
-    folder: PathBuf,
-    /// Its own, and those of the cgroups that it was reached through, whose limits on swap hold too.
-    lineage: Vec<PathBuf>,
-    version: &'static Version,
+    dir: PathBuf,
+    /// The directories of the process's cgroup and all its ancestors, whose swap limits all apply.
+    chain: Vec<PathBuf>,
+    version: &'static CgroupFiles,
 }
 
-impl Hierarchy {
-    /// In a container of its own, the calling thread would see no cgroup but the guard's.
-    pub fn enter_the_hosts_namespace() {
+impl MemoryCgroups {
+    /// Moves the calling thread to the cgroup namespace of pid 1. From inside the guard's own
+    /// container, it could see no other cgroup.
+    pub fn enter_host_namespace() {
         if !Thread(1).shares_namespace("cgroup")
-            && let Ok(namespace) = fs::File::open("/proc/1/ns/cgroup")
+            && let Ok(file) = fs::File::open("/proc/1/ns/cgroup")
         {
-            let _ =
-                move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::ControlGroup));
+            let _ = move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::ControlGroup));
         }
     }
 
-    pub(super) fn mounts(&self) -> Option<&(&'static Version, Vec<Mount>)> {
+    pub(super) fn mounts(&self) -> Option<&(&'static CgroupFiles, Vec<MountEntry>)> {
         let views = [Path::new("/proc/self"), Path::new("/proc/1")];
-        self.0.get_or_init(|| find(&views)).as_ref()
+        self.0.get_or_init(|| find_mounts(&views)).as_ref()
     }
 
-    /// The limits around a process, innermost first. It is an error if there may be some that cannot be seen.
-    pub fn bounds(&self, process: Thread) -> io::Result<Vec<Bound>> {
+    /// The limits on a process, innermost first. Fails if there may be limits that we cannot see.
+    pub fn limits_of(&self, process: Thread) -> io::Result<Vec<CgroupLimit>> {
         let found = self.mounts();
         let cgroup = match found {
             Some((version, _)) => process.cgroup(version.controller),
@@ -123,106 +123,105 @@ impl Hierarchy {
         }
         let cgroup = PathBuf::from(OsString::from_vec(cgroup.ok_or(io::ErrorKind::NotFound)?));
         match found {
-            Some((version, mounts)) if folder_of(&cgroup, mounts).is_some() => {
-                bounds(version, mounts, &cgroup)
+            Some((version, mounts)) if dir_of(&cgroup, mounts).is_some() => {
+                limits(version, mounts, &cgroup)
             }
-            _ if cgroup == Path::new("/") && is_in_first_namespace() => Ok(Vec::new()),
+            _ if cgroup == Path::new("/") && is_in_initial_namespace() => Ok(Vec::new()),
             _ => Err(io::Error::other("no mount shows the cgroup")),
         }
     }
 }
 
 /// In any other cgroup namespace, `/` is a container's cgroup.
-fn is_in_first_namespace() -> bool {
+fn is_in_initial_namespace() -> bool {
     const PROC_CGROUP_INIT_INO: u64 = 0xefff_fffb;
     fs::metadata("/proc/thread-self/ns/cgroup").map_or(true, |it| it.ino() == PROC_CGROUP_INIT_INO)
 }
 
-fn folder_of(cgroup: &Path, mounts: &[Mount]) -> Option<PathBuf> {
+fn dir_of(cgroup: &Path, mounts: &[MountEntry]) -> Option<PathBuf> {
     mounts.iter().find_map(|mount| {
         let inside = cgroup.strip_prefix(&mount.root).ok()?;
         let stays_inside = inside.components().all(|it| it != Component::ParentDir);
-        stays_inside.then(|| mount.way_in.join(inside))
+        stays_inside.then(|| mount.access_path.join(inside))
     })
 }
 
-/// `views` are the `/proc` folders of the processes whose mounts may be used.
-fn find(views: &[&Path]) -> Option<(&'static Version, Vec<Mount>)> {
+/// `views` are the `/proc` directories of the processes whose mounts may be used.
+fn find_mounts(views: &[&Path]) -> Option<(&'static CgroupFiles, Vec<MountEntry>)> {
     VERSIONS.iter().find_map(|version| {
-        let all = (views.iter()).flat_map(|view| Mount::of_cgroups(view, version.controller));
-        let mounts: Vec<_> = all.filter(|mount| mount.way_in.is_dir()).collect();
+        let all = (views.iter()).flat_map(|view| MountEntry::of_cgroups(view, version.controller));
+        let mounts: Vec<_> = all.filter(|mount| mount.access_path.is_dir()).collect();
         (!mounts.is_empty()).then_some((version, mounts))
     })
 }
 
-fn bounds(version: &'static Version, mounts: &[Mount], cgroup: &Path) -> io::Result<Vec<Bound>> {
-    let lineage: Vec<_> = (cgroup.ancestors().filter_map(|it| folder_of(it, mounts))).collect();
-    for folder in &lineage {
-        // A cgroup without the controller has no such file, but its folder is there.
-        fs::metadata(folder)?;
-        file::unless_gone(fs::File::open(folder.join(version.limits[0])).map(drop))?;
+fn limits(
+    version: &'static CgroupFiles,
+    mounts: &[MountEntry],
+    cgroup: &Path,
+) -> io::Result<Vec<CgroupLimit>> {
+    let chain: Vec<_> = (cgroup.ancestors().filter_map(|it| dir_of(it, mounts))).collect();
+    for dir in &chain {
+        // A cgroup without the controller has no such file, but its directory must exist.
+        fs::metadata(dir)?;
+        file::ignore_not_found(fs::File::open(dir.join(version.limits[0])).map(drop))?;
     }
-    let bound = |cgroup: &Path| {
-        let folder = folder_of(cgroup, mounts)?;
-        Some(Bound {
+    let limit = |cgroup: &Path| {
+        let dir = dir_of(cgroup, mounts)?;
+        let values = version.limits.iter().filter_map(|it| read_number(&dir, it));
+        Some(CgroupLimit {
             cgroup: cgroup.to_owned(),
-            limit: (version
-                .limits
-                .iter()
-                .filter_map(|name| number(&folder, name)))
-            .min()?,
-            folder,
-            lineage: lineage.clone(),
+            limit: values.min()?,
+            dir,
+            chain: chain.clone(),
             version,
         })
     };
-    Ok(cgroup.ancestors().filter_map(bound).collect())
+    Ok(cgroup.ancestors().filter_map(limit).collect())
 }
 
-/// `None` for no limit.
-fn number(folder: &Path, name: &str) -> Option<u64> {
-    let text = fs::read_to_string(folder.join(name)).ok()?;
+/// `None` if the file is missing, or means "no limit".
+fn read_number(dir: &Path, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(dir.join(name)).ok()?;
     text.trim().parse().ok().filter(|&it| it < UNLIMITED)
 }
 
-impl Bound {
-    /// The room under the limit, not counting cache that can be dropped, and with the part of
-    /// the host's `free_swap` that it may use.
+impl CgroupLimit {
+    /// The room under the limit. Reclaimable cache counts as free, and so does the part of the
+    /// host's `free_swap` that the cgroup may use.
     pub fn left(&self, free_swap: u64) -> Option<u64> {
         let held = self.held()?;
-        let may_swap = free_swap != 0 && number(&self.folder, self.version.swappiness) != Some(0);
-        let swap = self.lineage.iter().filter_map(|it| self.swap_left_in(it));
+        let may_swap = free_swap != 0 && read_number(&self.dir, self.version.swappiness) != Some(0);
+        let swap = self.chain.iter().filter_map(|it| self.swap_left_in(it));
         let swap = may_swap.then(|| swap.fold(free_swap, Ord::min));
         Some(self.limit.saturating_sub(held) + swap.unwrap_or(0))
     }
 
     fn held(&self) -> Option<u64> {
-        let statistics = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
-        let sum = |names: &[&str]| -> u64 {
-            (statistics.lines().filter_map(|line| line.split_once(' ')))
-                .filter(|(name, _)| names.contains(name))
-                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
-                .sum()
-        };
+        let text = fs::read_to_string(self.dir.join("memory.stat")).ok()?;
+        let stats: HashMap<&str, u64> = (text.lines().filter_map(|line| line.split_once(' ')))
+            .filter_map(|(name, bytes)| Some((name, bytes.parse().ok()?)))
+            .collect();
+        let sum = |names: &[&str]| -> u64 { names.iter().filter_map(|it| stats.get(it)).sum() };
         let held = sum(self.version.held);
         // Pipes and eBPF maps have no line of their own.
         let unlisted = match sum(&["kernel"]) {
-            // Under v1, and before Linux 5.18, they show only in the total. Under v1 so do cached
-            // dentries, which can be dropped. So an honest job loses one more cushion at most.
-            0 => (number(&self.folder, self.version.usage).unwrap_or(0))
+            // Under v1, and before Linux 5.18, they show only in the total usage. Under v1 so do
+            // reclaimable dentries, so count one cushion at most, which a harmless job can spare.
+            0 => (read_number(&self.dir, self.version.usage).unwrap_or(0))
                 .saturating_sub(held + sum(self.version.cache))
                 .min(cushion(self.limit)),
-            kernel => kernel.saturating_sub(sum(ITEMISED)),
+            kernel => kernel.saturating_sub(sum(KERNEL_PARTS)),
         };
         Some(held + unlisted)
     }
 
-    fn swap_left_in(&self, folder: &Path) -> Option<u64> {
-        let ([limit, used], has_memory) = self.version.swap;
-        let (mut limit, mut used) = (number(folder, limit)?, number(folder, used)?);
-        if has_memory {
-            limit = limit.saturating_sub(number(folder, "memory.limit_in_bytes")?);
-            used = used.saturating_sub(number(folder, "memory.usage_in_bytes")?);
+    fn swap_left_in(&self, dir: &Path) -> Option<u64> {
+        let [limit, used] = self.version.swap;
+        let (mut limit, mut used) = (read_number(dir, limit)?, read_number(dir, used)?);
+        if self.version.swap_includes_memory {
+            limit = limit.saturating_sub(read_number(dir, "memory.limit_in_bytes")?);
+            used = used.saturating_sub(read_number(dir, "memory.usage_in_bytes")?);
         }
         Some(limit.saturating_sub(used))
     }
@@ -241,11 +240,9 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let (version, mounts) = find(&[process.path()]).unwrap();
-        let bounds = bounds(version, &mounts, Path::new(cgroup))
-            .unwrap()
-            .into_iter();
-        bounds
+        let (version, mounts) = find_mounts(&[process.path()]).unwrap();
+        let limits = limits(version, &mounts, Path::new(cgroup)).unwrap();
+        (limits.iter())
             .map(|it| (it.cgroup.display().to_string(), it.left(5000).unwrap()))
             .collect()
     }

@@ -1,50 +1,50 @@
-//! Whether a reader passes next to none of its stream on.
+//! Detects a reader that passes on almost none of its stream, for `maxDiscarded`.
 
 use guard_linux::thread::Thread;
 
-use crate::flow::Stage;
+use crate::flow::FlowStage;
 
-/// Writing less than one byte for this many that are read is next to none.
-const NEXT_TO_NONE: u64 = 1000;
-/// Over fewer calls, a reader may only be between a read and its write.
-const LEAST_READS: u64 = 3;
+/// Bytes read for each byte written. Progress messages are above this ratio, and filters below it.
+const DISCARD_RATIO: u64 = 1000;
+/// After fewer reads, the reader may simply not have written its first block yet.
+const MIN_READS: u64 = 3;
 
 #[derive(Default)]
-pub struct Discard {
-    /// The latest reader, as it was when it was first seen.
-    first: Option<(Thread, Counts)>,
+pub struct DiscardDetector {
+    /// The current reader, and its counts when it was first seen.
+    first: Option<(Thread, DiscardCounts)>,
 }
 
 #[derive(Clone, Copy)]
-struct Counts {
+struct DiscardCounts {
     streamed: u64,
     reads: u64,
     read: u64,
     written: u64,
 }
 
-impl Discard {
-    pub fn is_discarding(&mut self, reader: &Stage, streamed: u64) -> bool {
+impl DiscardDetector {
+    pub fn is_discarding(&mut self, reader: &FlowStage, streamed: u64) -> bool {
         let counters = reader.counters;
-        let now = Counts {
+        let now = DiscardCounts {
             streamed,
             reads: counters.reads,
             read: counters.read,
-            written: counters.written + counters.flushed + reader.passed_uncounted,
+            written: counters.written + counters.to_disk + reader.passed_uncounted,
         };
         self.first.take_if(|(known, _)| *known != reader.process);
         now.shows_discarding_since(self.first.get_or_insert((reader.process, now)).1)
     }
 }
 
-impl Counts {
+impl DiscardCounts {
     fn shows_discarding_since(self, first: Self) -> bool {
         let streamed = self.streamed.saturating_sub(first.streamed);
-        // `splice` and io_uring are in neither count, so nothing can be said of them.
+        // `splice` and io_uring count as neither reads nor writes, so such a reader is not judged.
         let is_accounted = 2 * self.read.saturating_sub(first.read) >= streamed;
-        self.reads.saturating_sub(first.reads) >= LEAST_READS
+        self.reads.saturating_sub(first.reads) >= MIN_READS
             && is_accounted
-            && self.written.saturating_sub(first.written) < streamed / NEXT_TO_NONE
+            && self.written.saturating_sub(first.written) < streamed / DISCARD_RATIO
     }
 }
 
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn only_a_reader_that_is_seen_to_write_next_to_nothing_discards() {
-        let counts = |streamed, reads, read, written| Counts {
+        let counts = |streamed, reads, read, written| DiscardCounts {
             streamed,
             reads,
             read,

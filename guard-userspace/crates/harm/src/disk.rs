@@ -1,4 +1,4 @@
-//! What is left of each filesystem that a stream's bytes are written to.
+//! Samples the free space of each filesystem that a stream's bytes are written to.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,198 +8,188 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_linux::{file::Cached, thread::Thread};
-use rustix::fs::{AtFlags, FsWord, StatFs, fstatfs};
+use guard_linux::{file::CachedStat, thread::Thread};
+use rustix::fs::{AtFlags, StatFs, fstatfs};
 
 use crate::{
     btrfs,
-    btrfs::Backlog,
-    errand::Errand,
-    flow::{Flow, Stage, Store},
-    judge::{Holding, Pool, Role, Size, Supply},
+    btrfs::UncommittedWrites,
+    flow::{FilesystemWrites, Flow, FlowStage},
+    judge::{HolderRole, HolderSample, PoolSample, ResourcePool},
     kubelet,
+    statfs::{BackgroundQuery, bytes},
 };
 
-const EXT4: FsWord = 0xef53;
-/// These answer at once: ext4, XFS, btrfs, tmpfs, overlayfs, ZFS and F2FS.
+/// Local filesystems, whose `statfs` returns at once.
 const LOCAL: [u32; 7] = [
-    EXT4 as u32,
-    0x5846_5342,
-    0x9123_683e,
-    0x0102_1994,
-    0x794c_7630,
-    0x2fc1_2fc1,
-    0xf2f5_2010,
+    libc::EXT4_SUPER_MAGIC as u32,
+    libc::BTRFS_SUPER_MAGIC as u32,
+    libc::TMPFS_MAGIC as u32,
+    libc::OVERLAYFS_SUPER_MAGIC as u32,
+    libc::F2FS_SUPER_MAGIC as u32,
+    0x5846_5342, // XFS
+    0x2fc1_2fc1, // ZFS
 ];
-/// A device's number passes to another filesystem soon after it is unmounted.
-const MEMORY_SPAN: Duration = Duration::from_secs(10);
-/// How many files on one filesystem are asked what they have been lent.
-const MAX_BORROWERS: usize = 32;
+/// As long as an idle stream lives. After an unmount, the kernel soon reuses the device number.
+const CACHE_LIFETIME: Duration = Duration::from_secs(10);
+/// Bounds the work on each filesystem: every tracked file costs a `statx` in each measurement.
+const MAX_TRACKED_FILES: usize = 32;
 
-/// In a user namespace, root is not the one for whom blocks are reserved.
+/// False in a user namespace, whose root may not use a filesystem's reserved blocks.
 static ROOT_IS_REAL: LazyLock<bool> = LazyLock::new(|| {
-    let map = fs::read_to_string("/proc/self/uid_map");
-    map.map_or(true, |it| {
-        it.split_whitespace().eq(["0", "0", "4294967295"])
-    })
+    let is_identity = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    fs::read_to_string("/proc/self/uid_map").map_or(true, is_identity)
 });
 
-/// By device, for all streams.
+/// The filesystems that any stream writes to, by device number.
 #[derive(Default)]
-pub struct Filesystems(HashMap<u64, Filesystem>);
+pub struct FilesystemCache(HashMap<u64, CachedFilesystem>);
 
-struct Filesystem {
-    used: Instant,
-    status: Errand<StatFs>,
-    /// The files that streams write to, by inode.
+struct CachedFilesystem {
+    used_at: Instant,
+    status: BackgroundQuery<StatFs>,
+    /// The files that streams write to, by inode: the writer and its descriptor.
     files: BTreeMap<u64, (Thread, u32)>,
-    backlog: Backlog,
+    uncommitted: UncommittedWrites,
 }
 
-/// Finds the supplies of one stream.
+/// Samples disks for one stream. The keys are a stage's output id and a device number.
 #[derive(Default)]
-pub struct Disk(HashMap<(u32, u64), Writer>);
+pub struct DiskSampler(HashMap<(u32, u64), DiskWriter>);
 
-/// One stage, on one filesystem.
-struct Writer {
+struct DiskWriter {
     is_root: bool,
     may_compress: bool,
-    threshold: Errand<u64>,
+    threshold: BackgroundQuery<u64>,
     grown: u64,
 }
 
-impl Disk {
+impl DiskSampler {
     /// `dirty` is what the host has yet to write back.
-    pub fn supplies(&mut self, flow: &Flow, dirty: u64, all: &mut Filesystems) -> Vec<Supply> {
-        let mut supplies = Vec::<Supply>::new();
+    pub fn sample(
+        &mut self,
+        flow: &Flow,
+        dirty: u64,
+        cache: &mut FilesystemCache,
+    ) -> Vec<PoolSample> {
+        let mut samples = Vec::<PoolSample>::new();
         for stage in flow.stages() {
-            for store in stage.stores() {
-                let Some(found) = self.supply(stage, store, dirty, all) else {
+            for writes in stage.filesystems() {
+                let Some(found) = self.sample_one(stage, writes, dirty, cache) else {
                     continue;
                 };
-                match supplies.iter_mut().find(|it| it.pool == found.pool) {
-                    Some(known) => known.holdings.extend(found.holdings),
-                    None => supplies.push(found),
+                match samples.iter_mut().find(|it| it.pool == found.pool) {
+                    Some(known) => known.holders.extend(found.holders),
+                    None => samples.push(found),
                 }
             }
         }
-        supplies
+        samples
     }
 
-    fn supply(
+    fn sample_one(
         &mut self,
-        stage: &Stage,
-        store: &Store,
+        stage: &FlowStage,
+        writes: &FilesystemWrites,
         dirty: u64,
-        all: &mut Filesystems,
-    ) -> Option<Supply> {
-        // Between two files, it has none open, and the last answer stands.
-        let file = stage.process.handle(&format!("fd/{}", store.number)).ok();
-        let file = file.and_then(|it| Some((Cached::of(&it, "", AtFlags::EMPTY_PATH).ok()?, it)));
-        let filesystem = all.find(store.device);
+        cache: &mut FilesystemCache,
+    ) -> Option<PoolSample> {
+        // Between two output files the stage has none open, and the last `statfs` is used.
+        let file = stage.process.open_path(&format!("fd/{}", writes.fd)).ok();
+        let file =
+            file.and_then(|fd| Some((CachedStat::of(&fd, "", AtFlags::EMPTY_PATH).ok()?, fd)));
+        let filesystem = cache.find(writes.device);
         let size = file.as_ref().map_or(0, |it| it.0.size);
-        if let Some((known, file)) = file.filter(|it| it.0.device == store.device) {
-            filesystem.ask(file);
-            if filesystem.files.len() < MAX_BORROWERS {
-                (filesystem.files).insert(known.inode, (stage.process, store.number));
+        if let Some((known, file)) = file.filter(|it| it.0.device == writes.device) {
+            filesystem.refresh(file);
+            if filesystem.files.len() < MAX_TRACKED_FILES {
+                (filesystem.files).insert(known.inode, (stage.process, writes.fd));
             }
         }
-        // Without blocks, it has no bound of its own.
-        let status = filesystem.status.answer.filter(|it| it.f_blocks != 0)?;
-        let holding = stage.for_its_place(Holding {
-            role: Role::Files,
-            process: stage.process.0,
-            intake: store.written,
-            size: Size {
-                now: store.grown,
-                ..Size::default()
-            },
-        });
-        // What it wrote before it was first measured may not show yet either.
+        // A filesystem that reports no blocks, such as ramfs, has no limit of its own.
+        let status = filesystem.status.result.filter(|it| it.f_blocks != 0)?;
+        let id = stage.output_id();
+        let holder = HolderSample::output(HolderRole::Files, id, writes.written, writes.grown);
         let mut gain = 0;
-        let writer = (self.0.entry((holding.process, store.device))).or_insert_with(|| {
+        let writer = (self.0.entry((id, writes.device))).or_insert_with(|| {
+            // What was written before the first measurement may be uncommitted too.
             gain = size.min(dirty);
-            let (mut threshold, process) = (Errand::default(), stage.process);
-            threshold.send(move || Some(kubelet::eviction_threshold(process, &status)));
-            Writer {
+            let (mut threshold, process) = (BackgroundQuery::default(), stage.process);
+            threshold.start(move || Some(kubelet::eviction_threshold(process, &status)));
+            DiskWriter {
                 is_root: *ROOT_IS_REAL && is_root(process),
                 may_compress: status.f_files == 0 && btrfs::may_compress(process),
                 threshold,
-                grown: store.grown,
+                grown: writes.grown,
             }
         });
-        let is_known = !writer.threshold.is_open();
-        let threshold = writer.threshold.answer.filter(|_| is_known).unwrap_or(0);
-        gain += store.grown - std::mem::replace(&mut writer.grown, store.grown).min(store.grown);
-        let ordinary = bytes(&status, status.f_bavail).saturating_add(filesystem.lent());
-        // btrfs counts no inodes, which shows through an overlay too.
+        let is_known = !writer.threshold.is_pending();
+        let threshold = writer.threshold.result.filter(|_| is_known).unwrap_or(0);
+        gain += writes.grown - std::mem::replace(&mut writer.grown, writes.grown).min(writes.grown);
+        let ordinary = bytes(&status, status.f_bavail).saturating_add(filesystem.preallocated());
+        // btrfs reports no inodes, which identifies it even under an overlay.
         let left = match status.f_files {
             0 => {
                 let most = writer.may_compress.then_some(dirty);
-                (filesystem.backlog).left_after(ordinary, gain, most, Instant::now())
+                (filesystem.uncommitted).left_after(ordinary, gain, most, Instant::now())
             }
             _ => ordinary,
         };
-        // The kubelet goes by what an ordinary user has.
-        let reserve = (writer.is_root && threshold == 0).then(|| roots_reserve(&status));
-        Some(Supply {
-            pool: Pool::Filesystem(store.device),
+        // A kubelet's threshold applies to the space that an ordinary user has.
+        let reserve = (writer.is_root && threshold == 0).then(|| root_reserve(&status));
+        Some(PoolSample {
+            pool: ResourcePool::Filesystem(writes.device),
             left: left.saturating_add(reserve.unwrap_or(0)),
             threshold,
-            holdings: vec![holding],
+            holders: vec![holder],
         })
     }
 }
 
-impl Filesystems {
-    fn find(&mut self, device: u64) -> &mut Filesystem {
+impl FilesystemCache {
+    fn find(&mut self, device: u64) -> &mut CachedFilesystem {
         let now = Instant::now();
-        // One that hangs is remembered, or each stream would leave another thread waiting for it.
-        (self.0).retain(|_, it| now < it.used + MEMORY_SPAN || it.status.is_open());
-        let found = self.0.entry(device).or_insert_with(|| Filesystem {
-            used: now,
-            status: Errand::default(),
+        // Keep a filesystem that hangs, or each new stream would leave another thread blocked.
+        (self.0).retain(|_, it| now < it.used_at + CACHE_LIFETIME || it.status.is_pending());
+        let found = self.0.entry(device).or_insert_with(|| CachedFilesystem {
+            used_at: now,
+            status: BackgroundQuery::default(),
             files: BTreeMap::new(),
-            backlog: Backlog::new(now),
+            uncommitted: UncommittedWrites::new(now),
         });
-        found.used = now;
+        found.used_at = now;
         found
     }
 }
 
-impl Filesystem {
-    fn ask(&mut self, file: OwnedFd) {
-        match (self.status.answer).is_some_and(|it| LOCAL.contains(&(it.f_type as u32))) {
-            true => self.status.answer = fstatfs(file).ok(),
-            false => self.status.send(move || fstatfs(file).ok()),
+impl CachedFilesystem {
+    fn refresh(&mut self, file: OwnedFd) {
+        match (self.status.result).is_some_and(|it| LOCAL.contains(&(it.f_type as u32))) {
+            true => self.status.result = fstatfs(file).ok(),
+            false => self.status.start(move || fstatfs(file).ok()),
         }
     }
 
-    /// XFS sets aside up to twice a growing file, and takes back what is not used.
-    fn lent(&mut self) -> u64 {
-        let mut lent = 0;
-        self.files.retain(|&inode, (process, number)| {
-            let status = process.cached(*number).ok().filter(|it| it.inode == inode);
-            lent += status.map_or(0, |it| it.stored().saturating_sub(it.size));
+    /// This counts as free: XFS allocates up to twice a growing file, and reclaims the excess.
+    fn preallocated(&mut self) -> u64 {
+        let mut preallocated = 0;
+        self.files.retain(|&inode, (process, fd)| {
+            let status = process.fd_stat(*fd).ok().filter(|it| it.inode == inode);
+            preallocated += status.map_or(0, |it| it.allocated_bytes().saturating_sub(it.size));
             status.is_some()
         });
-        lent
+        preallocated
     }
 }
 
-/// By the id that it uses for files.
+/// Whether the process's filesystem uid is 0.
 fn is_root(process: Thread) -> bool {
     (process.status()).is_ok_and(|it| it.numbers::<u32>("Uid").last() == Some(&0))
 }
 
-/// What ext4 lets only root use. It keeps a fiftieth, up to 4,096 blocks, from root as well.
-fn roots_reserve(status: &StatFs) -> u64 {
+/// The space that ext4 lets only root use. It withholds 2%, up to 4,096 blocks, from root too.
+fn root_reserve(status: &StatFs) -> u64 {
     let withheld = status.f_bfree.saturating_sub(status.f_bavail);
     let usable = withheld.saturating_sub((status.f_blocks / 50).min(4096));
-    u64::from(status.f_type == EXT4) * bytes(status, usable)
-}
-
-/// A server can claim any figure, so this is kept low enough to add to.
-pub fn bytes(status: &StatFs, blocks: u64) -> u64 {
-    blocks.saturating_mul(status.f_frsize as u64).min(1 << 60)
+    u64::from(status.f_type as u32 == libc::EXT4_SUPER_MAGIC as u32) * bytes(status, usable)
 }

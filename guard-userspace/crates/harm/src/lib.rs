@@ -1,169 +1,176 @@
-//! Measures the harm that a stream is doing, for every engine.
+//! Measures what a stream (an open file that is read in bulk) does to memory and disks.
 //!
-//! An engine passes each [`Notice`] to the stream's [`Watch`], and judges its reads by the
-//! [`Gauge`]s that come back. A watch follows the stream's [`flow`], finds what is left of the
-//! [`memory`] and the [`disk`]s that it draws on, and puts that to the [`judge`].
-//! Nothing here has a timer: a stream that stops is measured no more.
+//! Start at [`StreamMonitor::update`]. An engine passes it a [`MeasureRequest`], and judges the next reads
+//! by the [`Measurement`]s that result. Each update takes four steps:
+//!
+//! 1. `flow` finds the holders: the processes and files that the stream's bytes reach.
+//! 2. `memory` and `disk` sample each pool (host memory, cgroup, filesystem) that those use.
+//! 3. `judge` decides, from the samples alone, how much more the stream may take from each pool.
+//! 4. `assessment` picks the pool that is nearest to its limit.
+//!
+//! This crate knows no engine and has no timer. `docs/concepts/streams.md` explains the design.
 
+mod assessment;
 mod btrfs;
 mod cgroups;
 mod discard;
 mod disk;
-mod errand;
 mod flow;
-mod gauge;
 mod judge;
 mod kubelet;
 mod memory;
+mod statfs;
+mod visibility;
 
 use std::{
     collections::HashMap,
     io,
-    os::unix::ffi::OsStrExt,
-    sync::{Mutex, MutexGuard, Once, PoisonError},
+    os::unix::ffi::OsStringExt,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use bytemuck::Zeroable;
-use guard_common::limits::stream::{Gauge, Harm, LONGEST_NOTICE_GAP_NS, Notice};
+use guard_common::limits::stream::{Harm, MAX_REQUEST_GAP_NS, MeasureRequest, Measurement};
 use guard_linux::thread::Thread;
-use guard_policy::caps;
 
-pub use self::cgroups::Hierarchy;
+pub use self::cgroups::MemoryCgroups;
 use self::{
-    discard::Discard,
-    disk::{Disk, Filesystems},
+    assessment::Assessment,
+    discard::DiscardDetector,
+    disk::{DiskSampler, FilesystemCache},
     flow::Flow,
-    gauge::Measure,
-    judge::{Account, Ledger, Pool, Supply},
-    memory::{HostMemory, Memory},
+    judge::{PoolSample, ResourcePool, SharedUsage, StreamUsage},
+    memory::{HostMemory, MemorySampler},
+    visibility::warn_if_hidden,
 };
 
-/// What all the streams of one engine draw on.
+/// The state that all the streams of one engine share.
 #[derive(Default)]
 pub struct Resources {
-    cgroups: Hierarchy,
-    filesystems: Mutex<Filesystems>,
-    ledger: Mutex<Ledger>,
+    cgroups: MemoryCgroups,
+    filesystems: Mutex<FilesystemCache>,
+    usage: Mutex<SharedUsage>,
 }
 
 impl Resources {
-    /// Does the dear part of a first measurement now. Only the first call costs anything.
+    /// Finds the cgroup mounts now, so that the first measurement is fast. Later calls are free.
     pub fn find_cgroups(&self) {
         self.cgroups.mounts();
     }
 
     /// How much more memory a process can take.
     pub fn memory_left_to(&self, process: Thread) -> io::Result<u64> {
-        memory::left_to(process, &self.cgroups)
+        let host = HostMemory::read()?;
+        let limits = self.cgroups.limits_of(process).unwrap_or_default();
+        let in_cgroups = limits.iter().filter_map(|it| it.left(host.free_swap));
+        Ok(in_cgroups.fold(host.available, Ord::min))
     }
 }
 
-/// Follows one open file, from stream to stream.
-pub struct Watch {
-    gauges: [Gauge; Harm::ALL.len()],
-    measured: Instant,
-    stream: Option<Stream>,
+/// Measures one open file. It starts afresh whenever a new stream begins on that file.
+pub struct StreamMonitor {
+    measurements: [Measurement; Harm::ALL.len()],
+    measured_at: Instant,
+    stream: Option<MonitoredStream>,
 }
 
-struct Stream {
+struct MonitoredStream {
     flow: Flow,
-    memory: Memory,
-    disk: Disk,
-    discard: Discard,
-    accounts: HashMap<Pool, Account>,
-    /// When it was first measured, and how much it had delivered.
+    memory: MemorySampler,
+    disk: DiskSampler,
+    discard: DiscardDetector,
+    usage: HashMap<ResourcePool, StreamUsage>,
+    /// The time of the first measurement, and the bytes delivered by then.
     first: (Instant, u64),
-    measurements: u32,
-    /// Of all that it draws on, at the last measurement.
+    sample_count: u32,
+    /// What was left in the emptiest pool, at the last measurement.
     least_left: u64,
-    /// Whether a crowd had then taken some of that memory down to the margin.
-    is_overrun: bool,
+    is_crowd_at_margin: bool,
 }
 
-impl Default for Watch {
+impl Default for StreamMonitor {
     fn default() -> Self {
         Self {
-            gauges: Zeroable::zeroed(),
-            measured: Instant::now(),
+            measurements: Zeroable::zeroed(),
+            measured_at: Instant::now(),
             stream: None,
         }
     }
 }
 
-impl Watch {
-    pub fn gauge(&self, harm: Harm) -> &Gauge {
-        &self.gauges[harm as usize]
+impl StreamMonitor {
+    pub fn measurement(&self, harm: Harm) -> &Measurement {
+        &self.measurements[harm as usize]
     }
 
+    /// Makes the next update take a measurement.
     pub fn make_due(&mut self) {
-        self.gauges.iter_mut().for_each(|gauge| gauge.next_at = 0);
+        self.measurements.iter_mut().for_each(|it| it.next_at = 0);
     }
 
-    /// Whether `coming` more bytes, after `bytes`, may make it a runaway.
+    /// Whether `coming` more bytes, after `bytes`, may make the stream a runaway.
     pub fn is_near_harm(&self, bytes: u64, coming: u64) -> bool {
-        /// It takes this many to find a stream's holders, and to see them grow.
-        const FIRST_MEASUREMENTS: u32 = 4;
-        let is_untried =
-            |it: &Stream| it.measurements <= FIRST_MEASUREMENTS && it.least_left <= coming;
-        self.stream.as_ref().is_some_and(is_untried)
-            || self.gauges.iter().any(|it| it.is_runaway(bytes, coming))
+        /// It takes this many measurements to find a stream's holders, and to see them grow.
+        const WARM_UP: u32 = 4;
+        (self.stream.iter()).any(|it| it.sample_count <= WARM_UP && it.least_left <= coming)
+            || (self.measurements.iter()).any(|it| it.is_runaway(bytes, coming))
     }
 
-    /// Whether a crowd of streams has taken the memory that this one draws on down to the margin.
-    pub fn is_overrun(&self) -> bool {
-        self.stream.as_ref().is_some_and(|it| it.is_overrun)
+    /// Whether a crowd of streams has taken a memory pool that this stream uses down to the margin.
+    pub fn is_crowd_at_margin(&self) -> bool {
+        self.stream.as_ref().is_some_and(|it| it.is_crowd_at_margin)
     }
 
     pub fn age(&self) -> Duration {
-        self.measured.elapsed()
+        self.measured_at.elapsed()
     }
 
-    /// Measures the stream if that is due before `request` more bytes are read, and says whether it was.
-    pub fn update(&mut self, notice: &Notice, request: u64, resources: &Resources) -> bool {
-        if notice.started_ns != self.gauges[0].started_ns {
+    /// Measures the stream if that is due before a read of `read_size`. Returns whether it did.
+    pub fn update(
+        &mut self,
+        request: &MeasureRequest,
+        read_size: u64,
+        resources: &Resources,
+    ) -> bool {
+        if request.started_ns != self.measurements[0].started_ns {
             *self = Self::default();
         }
-        // Where the reader waits, it is never refused on an old measurement.
-        let is_due = |gauge: &Gauge| {
-            // One that was found to be a runaway, and has read on, is not being refused for it.
-            let is_in_doubt = notice.bytes > gauge.at_bytes && gauge.follows > gauge.at_bytes;
-            notice.bytes >= gauge.next_at || is_in_doubt && gauge.is_runaway(notice.bytes, request)
+        let bytes = request.bytes;
+        let is_due = |last: &Measurement| {
+            // Measure again rather than refuse a waiting reader on old figures. A stream that
+            // read on after it was found to be a runaway is not being refused, so skip that.
+            let is_stale = bytes > last.at_bytes && last.grows_until > last.at_bytes;
+            bytes >= last.next_at || is_stale && last.is_runaway(bytes, read_size)
         };
-        let is_fresh = self.age() < Duration::from_nanos(LONGEST_NOTICE_GAP_NS / 2);
-        if is_fresh && !self.gauges.iter().any(is_due) {
+        let is_fresh = self.age() < Duration::from_nanos(MAX_REQUEST_GAP_NS / 2);
+        if is_fresh && !self.measurements.iter().any(is_due) {
             return false;
         }
-        let (reader, streamed) = (
-            Thread(notice.pid as u32),
-            notice.bytes.saturating_sub(notice.origin),
-        );
-        let stream = (self.stream).get_or_insert_with(|| Stream::new(reader, streamed));
-        let measures = stream.measure(reader, streamed, notice.limits, resources);
-        self.measured = Instant::now();
-        let stride = measures
-            .iter()
-            .map(|it| it.stride)
-            .min()
-            .unwrap_or_default();
-        let seconds = (self.measured - stream.first.0).as_secs_f64();
-        self.gauges = measures.map(|it| it.into_gauge(notice, stride, seconds));
+        let reader = Thread(request.pid as u32);
+        let streamed = bytes.saturating_sub(request.origin);
+        let stream = (self.stream).get_or_insert_with(|| MonitoredStream::new(reader, streamed));
+        let assessments = stream.measure(reader, streamed, request.limits, resources);
+        self.measured_at = Instant::now();
+        let stride = assessments.iter().map(|it| it.stride).min().unwrap_or(0);
+        let seconds = (self.measured_at - stream.first.0).as_secs_f64();
+        self.measurements = assessments.map(|it| it.into_measurement(request, stride, seconds));
         true
     }
 }
 
-impl Stream {
+impl MonitoredStream {
     fn new(reader: Thread, streamed: u64) -> Self {
         Self {
             flow: Flow::new(reader),
-            memory: Memory::default(),
-            disk: Disk::default(),
-            discard: Discard::default(),
-            accounts: HashMap::new(),
+            memory: MemorySampler::default(),
+            disk: DiskSampler::default(),
+            discard: DiscardDetector::default(),
+            usage: HashMap::new(),
             first: (Instant::now(), streamed),
-            measurements: 0,
+            sample_count: 0,
             least_left: u64::MAX,
-            is_overrun: false,
+            is_crowd_at_margin: false,
         }
     }
 
@@ -173,93 +180,76 @@ impl Stream {
         streamed: u64,
         limits: [u64; Harm::ALL.len()],
         resources: &Resources,
-    ) -> [Measure; Harm::ALL.len()] {
-        let sight = self.flow.advance(reader, streamed);
-        let host = HostMemory::now();
-        (self.measurements, self.least_left) = (self.measurements.saturating_add(1), u64::MAX);
+    ) -> [Assessment; Harm::ALL.len()] {
+        let followed = self.flow.advance(reader, streamed);
+        let host = HostMemory::read();
+        (self.sample_count, self.least_left) = (self.sample_count.saturating_add(1), u64::MAX);
         Harm::ALL.map(|harm| {
             let limit = limits[harm as usize];
             if limit == u64::MAX {
-                return Measure::default();
+                return Assessment::harmless();
             }
-            let errors = [sight.as_ref().err(), host.as_ref().err()];
+            let errors = [followed.as_ref().err(), host.as_ref().err()];
             (errors.into_iter().flatten()).for_each(|error| warn_if_hidden(harm, reader, error));
-            let supplies = match (harm, &host) {
+            let samples = match (harm, &host) {
                 (Harm::Discarded, _) => {
-                    let is_discarding = self.discard.is_discarding(self.flow.reader(), streamed);
-                    return Measure::of_discarding(is_discarding, streamed, self.first.1, limit);
+                    let discards = self.discard.is_discarding(self.flow.reader(), streamed);
+                    return Assessment::of_discarding(discards, streamed, self.first.1, limit);
                 }
                 (_, Err(_)) => Vec::new(),
-                (Harm::Memory, &Ok(host)) => {
-                    self.memory.supplies(&self.flow, host, &resources.cgroups)
+                (Harm::Memory, Ok(host)) => {
+                    self.memory.sample(&self.flow, host, &resources.cgroups)
                 }
                 (Harm::Disk, Ok(host)) => {
-                    (self.disk).supplies(&self.flow, host.dirty, &mut lock(&resources.filesystems))
+                    (self.disk).sample(&self.flow, host.dirty, &mut lock(&resources.filesystems))
                 }
             };
-            let measure = self.judge(&supplies, streamed, limit, resources);
+            let assessment = self.judge(&samples, streamed, limit, resources);
             if harm == Harm::Memory {
-                let ledger = lock(&resources.ledger);
-                self.is_overrun = supplies.iter().any(|it| ledger.is_overrun(&it.pool));
+                let shared = lock(&resources.usage);
+                self.is_crowd_at_margin =
+                    samples.iter().any(|it| shared.is_crowd_at_margin(&it.pool));
             }
-            // A file may be opened, or a consumer found, at the next look.
-            measure.within(gauge::first_strides(streamed))
+            // The next measurement may find a new file or consumer, so take it soon.
+            assessment.limit_stride(streamed / 2)
         })
     }
 
     fn judge(
         &mut self,
-        supplies: &[Supply],
+        samples: &[PoolSample],
         streamed: u64,
         limit: u64,
         resources: &Resources,
-    ) -> Measure {
-        let (now, mut ledger) = (Instant::now(), lock(&resources.ledger));
-        let verdicts: Vec<_> = (supplies.iter())
-            .map(|supply| {
-                let account = (self.accounts.entry(supply.pool.clone()))
-                    .or_insert_with(|| Account::open(supply, streamed, now, &mut ledger));
-                account.judge(supply, streamed, now, &mut ledger)
+    ) -> Assessment {
+        let (now, mut shared) = (Instant::now(), lock(&resources.usage));
+        let verdicts: Vec<_> = (samples.iter())
+            .map(|sample| {
+                let usage = (self.usage.entry(sample.pool.clone()))
+                    .or_insert_with(|| StreamUsage::new(sample, streamed, now, &mut shared));
+                usage.judge(sample, streamed, now, &mut shared)
             })
             .collect();
-        drop(ledger);
-        self.least_left = (supplies.iter().map(|it| it.left)).fold(self.least_left, Ord::min);
-        tracing::trace!(streamed, ?supplies, ?verdicts);
-        Measure::of_verdicts(&verdicts, limit, |worst| self.place(&supplies[worst].pool))
+        drop(shared);
+        self.least_left = (samples.iter().map(|it| it.left)).fold(self.least_left, Ord::min);
+        tracing::trace!(streamed, ?samples, ?verdicts);
+        Assessment::of_verdicts(&verdicts, limit, |worst| self.place(&samples[worst].pool))
     }
 
-    /// The cgroup, or the file that is being written.
-    fn place(&self, pool: &Pool) -> Vec<u8> {
+    /// The path that names a pool in events: the cgroup, or the file that is being written.
+    fn place(&self, pool: &ResourcePool) -> Vec<u8> {
         let path = match pool {
-            Pool::HostMemory => None,
-            Pool::Cgroup(cgroup) => Some(cgroup.clone()),
-            Pool::Filesystem(device) => self.flow.stages().into_iter().find_map(|stage| {
-                let store = stage.stores().iter().find(|it| it.device == *device)?;
-                stage.process.target(&format!("fd/{}", store.number)).ok()
+            ResourcePool::HostMemory => None,
+            ResourcePool::Cgroup(cgroup) => Some(cgroup.clone()),
+            ResourcePool::Filesystem(device) => self.flow.stages().into_iter().find_map(|stage| {
+                let writes = stage.filesystems().iter().find(|it| it.device == *device)?;
+                stage.process.read_link(&format!("fd/{}", writes.fd)).ok()
             }),
         };
-        path.unwrap_or_default().as_os_str().as_bytes().to_vec()
+        path.unwrap_or_default().into_os_string().into_vec()
     }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A reader that has just ended is no failure.
-fn warn_if_hidden(harm: Harm, reader: Thread, error: &io::Error) {
-    static WARNED: [Once; Harm::ALL.len()] = [const { Once::new() }; Harm::ALL.len()];
-    let is_hidden = reader.0 == 0 || reader.read("comm").is_ok() && reader.target("exe").is_ok();
-    if is_hidden
-        || error.kind() == io::ErrorKind::PermissionDenied
-            && reader.status().is_ok_and(|it| it.private_bytes() != 0)
-    {
-        WARNED[harm as usize].call_once(|| {
-            tracing::warn!(
-                "`{}` may never trip for some readers, as the guard cannot see enough of them: {error}; \
-                 it needs their pid namespace, /sys/fs/cgroup and, for other users, CAP_SYS_PTRACE",
-                caps::key(harm.kind()).unwrap_or_default()
-            );
-        });
-    }
 }

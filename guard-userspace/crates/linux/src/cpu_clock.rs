@@ -2,13 +2,16 @@
 
 use std::{io, mem, ptr, time::Duration};
 
-/// As clock_getcpuclockid(3) makes it, without the call that checks it.
+use libc::{SYS_timer_create, SYS_timer_delete, SYS_timer_settime, syscall};
+use nix::errno::Errno;
+
+/// The id that clock_getcpuclockid(3) computes, without its system call to validate the pid.
 fn clock_of(pid: u32) -> libc::clockid_t {
-    const SCHEDULER_TIME: libc::clockid_t = 2;
-    !pid.cast_signed() << 3 | SCHEDULER_TIME
+    const CPUCLOCK_SCHED: libc::clockid_t = 2;
+    !pid.cast_signed() << 3 | CPUCLOCK_SCHED
 }
 
-/// `None` unless there is such a process. A thread's id is none.
+/// `None` if there is no such process, or if `pid` is a thread other than the main one.
 pub fn of_process(pid: u32) -> Option<Duration> {
     let mut time = libc::timespec {
         tv_sec: 0,
@@ -24,12 +27,12 @@ pub fn of_this_thread() -> Duration {
     time.try_into().unwrap_or_default()
 }
 
-/// Sends us one `SIGALRM`, whose value is the process's id, at the first scheduler tick that finds it running.
-pub struct Timer(libc::c_int);
+/// Sends us one `SIGALRM`, carrying the pid, at the first scheduler tick in which a process runs.
+pub struct CpuTimer(libc::c_int);
 
-impl Timer {
+impl CpuTimer {
     pub fn on(pid: u32) -> io::Result<Self> {
-        // SAFETY: it is plain integers and pointers, for which zero is valid.
+        // SAFETY: both are plain integers and pointers, for which zero is valid.
         let (mut event, mut expiry): (libc::sigevent, libc::itimerspec) = unsafe { mem::zeroed() };
         event.sigev_notify = libc::SIGEV_SIGNAL;
         event.sigev_signo = libc::SIGALRM;
@@ -37,29 +40,17 @@ impl Timer {
         expiry.it_value.tv_nsec = 1;
         let mut id: libc::c_int = 0;
         // SAFETY: the kernel reads `event`, and writes its own kind of id, which is an int.
-        if unsafe {
-            libc::syscall(
-                libc::SYS_timer_create,
-                clock_of(pid),
-                &raw const event,
-                &raw mut id,
-            )
-        } != 0
-        {
-            return Err(io::Error::last_os_error());
-        }
-        let timer = Self(id);
+        let created = unsafe { syscall(SYS_timer_create, clock_of(pid), &event, &raw mut id) };
+        let timer = Errno::result(created).map(|_| Self(id))?;
         // SAFETY: the kernel reads `expiry`, and is asked for no old value.
-        match unsafe { libc::syscall(libc::SYS_timer_settime, id, 0, &raw const expiry, 0_usize) } {
-            0 => Ok(timer),
-            _ => Err(io::Error::last_os_error()),
-        }
+        Errno::result(unsafe { syscall(SYS_timer_settime, id, 0, &expiry, 0_usize) })?;
+        Ok(timer)
     }
 }
 
-impl Drop for Timer {
+impl Drop for CpuTimer {
     fn drop(&mut self) {
         // SAFETY: the call touches no memory, and the timer is ours.
-        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+        unsafe { syscall(SYS_timer_delete, self.0) };
     }
 }

@@ -1,4 +1,4 @@
-//! Coping with files that others may move or delete.
+//! Helpers for files that others may move or delete, or whose server may hang.
 
 use std::{
     fs,
@@ -10,73 +10,67 @@ use std::{
     path::Path,
 };
 
-use guard_common::matcher::identity::Root;
+use guard_common::matcher::identity::PathRoot;
 use rustix::{
     fs::{AtFlags, FileType, StatxFlags, makedev},
     io::Errno,
 };
 
-/// For a file in `/proc`. `fs::read` would ask for its size, which is 0, and then begin with 32 bytes.
-pub fn read_generated(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+/// Reads a file in `/proc`. `fs::read` would `stat` it, find a size of 0, and start with 32 bytes.
+pub fn read_proc(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
-    fs::File::open(path)?
-        .take(u64::MAX)
-        .read_to_end(&mut bytes)?;
+    // `take` hides the file's size from `read_to_end`.
+    (fs::File::open(path)?.take(u64::MAX)).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// What is known of a file without asking its server, which may hang.
+/// A file's attributes from the kernel's cache. A plain `stat` can hang on an NFS or FUSE server.
 #[derive(Clone, Copy, Debug)]
-pub struct Cached {
+pub struct CachedStat {
     pub kind: FileType,
     pub device: u64,
     pub inode: u64,
-    /// The number of a device file.
-    pub represents: u64,
+    /// For a device file, its device number.
+    pub rdev: u64,
     pub size: u64,
     pub blocks: u64,
 }
 
-impl Cached {
-    pub fn at(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::of(folder, path, AtFlags::empty())
+impl CachedStat {
+    pub fn at(dir: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
+        Self::of(dir, path, AtFlags::empty())
     }
 
-    pub fn of(folder: impl AsFd, path: impl AsRef<Path>, flags: AtFlags) -> io::Result<Self> {
+    pub fn of(dir: impl AsFd, path: impl AsRef<Path>, flags: AtFlags) -> io::Result<Self> {
         let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::BLOCKS;
-        match rustix::fs::statx(
-            &folder,
-            path.as_ref(),
-            flags | AtFlags::STATX_DONT_SYNC,
-            wanted,
-        ) {
+        let path = path.as_ref();
+        match rustix::fs::statx(&dir, path, flags | AtFlags::STATX_DONT_SYNC, wanted) {
             Ok(found) => Ok(Self {
                 kind: FileType::from_raw_mode(found.stx_mode.into()),
                 device: makedev(found.stx_dev_major, found.stx_dev_minor),
                 inode: found.stx_ino,
-                represents: makedev(found.stx_rdev_major, found.stx_rdev_minor),
+                rdev: makedev(found.stx_rdev_major, found.stx_rdev_minor),
                 size: found.stx_size,
                 blocks: found.stx_blocks,
             }),
             // Before Linux 4.11.
-            Err(Errno::NOSYS) => Ok((&rustix::fs::statat(folder, path.as_ref(), flags)?).into()),
+            Err(Errno::NOSYS) => Ok((&rustix::fs::statat(dir, path, flags)?).into()),
             Err(errno) => Err(errno.into()),
         }
     }
 
-    /// How many bytes it takes up.
-    pub fn stored(self) -> u64 {
+    pub fn allocated_bytes(self) -> u64 {
         self.blocks.saturating_mul(512)
     }
 }
 
-impl From<&rustix::fs::Stat> for Cached {
+impl From<&rustix::fs::Stat> for CachedStat {
     fn from(found: &rustix::fs::Stat) -> Self {
         Self {
             kind: FileType::from_raw_mode(found.st_mode),
             device: found.st_dev,
             inode: found.st_ino,
-            represents: found.st_rdev,
+            rdev: found.st_rdev,
             size: found.st_size as u64,
             blocks: found.st_blocks as u64,
         }
@@ -85,18 +79,16 @@ impl From<&rustix::fs::Stat> for Cached {
 
 /// A file's device and inode.
 pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path)
-        .ok()
-        .map(|found| (found.dev(), found.ino()))
+    fs::metadata(path).ok().map(|it| (it.dev(), it.ino()))
 }
 
+/// Whether `path` still names this open file.
 pub fn is_at(file: &fs::File, path: &Path) -> bool {
     file.metadata()
         .is_ok_and(|held| identity(path) == Some((held.dev(), held.ino())))
 }
 
-/// Takes a path that has gone for a success.
-pub fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+pub fn ignore_not_found(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         outcome => outcome,
@@ -106,7 +98,7 @@ pub fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
 /// Accepts a regular file or a pipe: opening a device, or reading a pseudo-file, can have effects.
 pub fn require_ordinary(path: &Path) -> io::Result<()> {
     let kind = fs::metadata(path)?.file_type();
-    let is_pseudo = Root::of_magic(rustix::fs::statfs(path)?.f_type as u64).is_some();
+    let is_pseudo = PathRoot::of_magic(rustix::fs::statfs(path)?.f_type as u64).is_some();
     if is_pseudo || !(kind.is_file() || kind.is_fifo()) {
         return Err(io::Error::other("it is not an ordinary file"));
     }

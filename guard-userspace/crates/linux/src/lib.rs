@@ -1,16 +1,21 @@
-//! Processes and host facts, with no BPF.
+//! Wrappers for Linux: `/proc`, processes, signals, ptrace, mounts and users.
+//!
+//! The modules stand alone; start at [`thread`], which most callers use. This crate knows no
+//! policy or engine. From `guard-common` it takes only what must match the BPF programs: the
+//! hashes of selector names, and the list of pseudo-filesystems.
 
-pub mod account;
 pub mod child;
 pub mod cpu_clock;
-pub mod examiner;
 pub mod file;
 pub mod host;
+pub mod inspector;
 pub mod invocation;
-pub mod look_up;
+pub mod lookup;
 pub mod mark;
 pub mod mounts;
+pub mod passwd;
 pub mod pid_namespace;
+pub mod proc_fields;
 pub mod process;
 pub mod ptrace;
 pub mod registers;

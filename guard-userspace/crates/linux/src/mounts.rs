@@ -1,4 +1,6 @@
-//! Where a file lies inside its filesystem, whatever mount it was reached through.
+//! Parses `mountinfo`, to find a file's path inside its filesystem whatever mount led to it.
+//!
+//! `procfs` rejects mount points that are not UTF-8, and does not undo their octal escapes.
 
 use std::{
     ffi::OsString,
@@ -7,44 +9,39 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{major, minor};
+
 use crate::file;
 
-pub struct Mount {
+pub struct MountEntry {
     /// The part of the filesystem that is mounted: `/`, unless it is a bind mount.
     pub root: PathBuf,
-    /// As our own links to its files spell it.
+    /// The mount point, as `readlink` shows it to this process.
     point: PathBuf,
     /// The mount point, by a path that works from any mount namespace.
-    pub way_in: PathBuf,
+    pub access_path: PathBuf,
 }
 
-impl Mount {
-    /// The mount with this id, as the process with this `/proc` folder sees it.
-    pub fn find(process: &Path, id: u64) -> Option<Self> {
+impl MountEntry {
+    /// The mount with this id, as seen by the process whose `/proc` directory is given.
+    pub fn by_id(process: &Path, id: u64) -> Option<Self> {
         let start = format!("{id} ");
         Self::all(process, |line| line.starts_with(start.as_bytes())).pop()
     }
 
     /// The innermost mount of this device that has `file` beneath it.
-    pub fn around(process: &Path, device: u64, file: &Path) -> Option<Self> {
-        let number = format!(
-            "{}:{}",
-            rustix::fs::major(device),
-            rustix::fs::minor(device)
-        );
-        let is_its =
-            |line: &[u8]| line.split(|&byte| byte == b' ').nth(2) == Some(number.as_bytes());
-        (Self::all(process, is_its).into_iter())
+    pub fn containing(process: &Path, device: u64, file: &Path) -> Option<Self> {
+        let number = format!("{}:{}", major(device), minor(device));
+        let has_device = |line: &[u8]| fields(line).nth(2) == Some(number.as_bytes());
+        (Self::all(process, has_device).into_iter())
             .filter(|mount| file.starts_with(&mount.point))
             .max_by_key(|mount| mount.point.as_os_str().len())
     }
 
-    /// The mounts of the cgroup v1 hierarchy with this controller, or with `""` of v2.
+    /// The mounts of the cgroup v1 hierarchy with this controller, or of v2 if it is empty.
     pub fn of_cgroups(process: &Path, controller: &str) -> Vec<Self> {
         Self::all(process, |line| {
-            let mut fields = line
-                .split(|&byte| byte == b' ')
-                .skip_while(|it| *it != b"-");
+            let mut fields = fields(line).skip_while(|it| *it != b"-");
             match (fields.nth(1), fields.nth(1)) {
                 (Some(b"cgroup2"), _) => controller.is_empty(),
                 (Some(b"cgroup"), Some(options)) => {
@@ -55,35 +52,34 @@ impl Mount {
         })
     }
 
-    /// Mount points are any bytes, escaped, and the `procfs` crate keeps neither.
     fn all(process: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Self> {
-        let table = file::read_generated(process.join("mountinfo")).unwrap_or_default();
-        let lines = table
-            .split(|&byte| byte == b'\n')
-            .filter(|line| is_wanted(line));
-        lines
+        let table = file::read_proc(process.join("mountinfo")).unwrap_or_default();
+        (table.split(|&byte| byte == b'\n'))
+            .filter(|line| is_wanted(line))
             .filter_map(|line| Self::parse(process, line))
             .collect()
     }
 
     fn parse(process: &Path, line: &[u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        let mut fields = fields(line).skip(3);
         let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
         let (top, point) = (process.join("root"), point.strip_prefix("/").ok()?);
         Some(Self {
             root,
             // The table's paths start at the process's own root.
-            point: fs::read_link(&top)
-                .unwrap_or_else(|_| "/".into())
-                .join(point),
-            way_in: top.join(point),
+            point: fs::read_link(&top).unwrap_or("/".into()).join(point),
+            access_path: top.join(point),
         })
     }
 
     /// The path from the filesystem's root of a file beneath the mount point.
-    pub fn inside(&self, file: &Path) -> Option<PathBuf> {
+    pub fn path_in_filesystem(&self, file: &Path) -> Option<PathBuf> {
         Some(self.root.join(file.strip_prefix(&self.point).ok()?))
     }
+}
+
+fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|&byte| byte == b' ')
 }
 
 /// Undoes octal escapes such as `\040`.
@@ -111,9 +107,9 @@ mod tests {
         let process = tempfile::tempdir().unwrap();
         let table = b"41 1 0:5 / /\xff rw\n4 1 0:5 /7/task /a\\040b\\134 rw - proc proc rw\n";
         fs::write(process.path().join("mountinfo"), table).unwrap();
-        let mount = Mount::find(process.path(), 4).unwrap();
-        let inside = mount.inside(Path::new("/a b\\/8/mem")).unwrap();
+        let mount = MountEntry::by_id(process.path(), 4).unwrap();
+        let inside = mount.path_in_filesystem(Path::new("/a b\\/8/mem")).unwrap();
         assert_eq!(inside, Path::new("/7/task/8/mem"));
-        assert!(Mount::find(process.path(), 1).is_none());
+        assert!(MountEntry::by_id(process.path(), 1).is_none());
     }
 }

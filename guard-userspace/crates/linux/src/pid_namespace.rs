@@ -1,53 +1,45 @@
-//! Process ids, as another pid namespace numbers them.
+//! Translates process ids from another pid namespace into ours.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
-use procfs::{
-    ProcResult,
-    process::{Process, all_processes},
-};
+use crate::thread::{Thread, numeric_entries};
 
-use crate::{thread, thread::Thread};
-
-/// The inode of the first pid namespace, which the kernel fixes.
-const HOSTS: &str = "pid:[4026531836]";
+/// The kernel gives the initial pid namespace a fixed inode, `PROC_PID_INIT_INO`.
+const INITIAL: &str = "pid:[4026531836]";
 
 /// Whether pid 1 is the host's init, and not a container's first process.
-pub fn is_the_hosts() -> bool {
-    fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(HOSTS))
+pub fn is_initial() -> bool {
+    fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(INITIAL))
 }
 
-/// Our id for the process that `asker` knows as `pid`, if that is in the asker's own
-/// namespace. An asker of 0 is outside ours, and must use our ids.
-pub fn translate(pid: u32, asker: i32) -> ProcResult<Option<u32>> {
-    let ids = |process: &Process| {
-        process
-            .status()
-            .map(|status| status.nspid.unwrap_or_default())
-    };
-    if asker == 0 || ids(&Process::new(asker)?)?.len() <= 1 {
+/// Our id for the process that the process `viewer` knows as `pid`, if both are in the same
+/// namespace. A `viewer` of 0 is outside our namespace, and must use our ids.
+pub fn translate(pid: u32, viewer: i32) -> io::Result<Option<u32>> {
+    let viewer = Thread(viewer.cast_unsigned());
+    if viewer.0 == 0 || viewer.status()?.numbers::<u32>("NSpid").len() <= 1 {
         return Ok(Some(pid));
     }
-    let namespace = |pid| fs::read_link(format!("/proc/{pid}/ns/pid"));
-    let theirs = namespace(asker)?;
-    Ok((all_processes()?.flatten())
-        .filter(|process| namespace(process.pid).is_ok_and(|found| found == theirs))
-        .find(|process| ids(process).is_ok_and(|ids| ids.last() == Some(&pid.cast_signed())))
-        .map(|process| process.pid.cast_unsigned()))
+    let found = processes_beside(viewer)?.find(|process| has_id(*process, pid));
+    Ok(found.map(|process| process.0))
 }
 
-/// As [`translate`], for any thread.
-pub fn translate_thread(id: u32, asker: Thread) -> Option<Thread> {
-    if asker.shares_namespace("pid") {
+/// Like [`translate`], for any thread.
+pub fn translate_thread(id: u32, viewer: Thread) -> Option<Thread> {
+    if viewer.shares_namespace("pid") {
         return Some(Thread(id));
     }
-    let theirs = asker.target("ns/pid").ok()?;
-    (thread::numbered("/proc").ok()?.map(Thread))
-        .filter(|process| process.target("ns/pid").is_ok_and(|it| it == theirs))
-        .flat_map(Thread::threads)
-        .find(|thread| {
-            thread
-                .status()
-                .is_ok_and(|it| it.numbers("NSpid").last() == Some(&id))
-        })
+    let mut threads = processes_beside(viewer).ok()?.flat_map(Thread::threads);
+    threads.find(|thread| has_id(*thread, id))
+}
+
+/// The processes in the pid namespace of `viewer`.
+fn processes_beside(viewer: Thread) -> io::Result<impl Iterator<Item = Thread>> {
+    let theirs = viewer.read_link("ns/pid")?;
+    let all = numeric_entries("/proc")?.map(Thread);
+    Ok(all.filter(move |process| process.read_link("ns/pid").is_ok_and(|it| it == theirs)))
+}
+
+/// Whether the thread has this id in its own namespace. Unlike `procfs`, this takes any name.
+fn has_id(thread: Thread, id: u32) -> bool {
+    (thread.status()).is_ok_and(|status| status.numbers("NSpid").last() == Some(&id))
 }

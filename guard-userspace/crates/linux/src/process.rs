@@ -1,4 +1,4 @@
-//! The few process controls that have no safe wrapper.
+//! Controls this process: its limits, descriptors and memory, and how it forks and execs.
 
 use std::{
     fs::File,
@@ -12,30 +12,30 @@ use std::{
 use nix::unistd::{self, ForkResult};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{signal, user::User};
+use crate::{signal, thread::numeric_entries, user::SudoUser};
 
 static INHERITED_MEMLOCK: OnceLock<Rlimit> = OnceLock::new();
 
-/// Before 5.11, maps count against this limit.
+/// Before Linux 5.11, BPF maps count against `RLIMIT_MEMLOCK`.
 pub fn raise_memlock_limit() {
-    let inherited = *INHERITED_MEMLOCK.get_or_init(|| getrlimit(Resource::Memlock));
-    if setrlimit(
-        Resource::Memlock,
-        Rlimit {
-            current: None,
-            maximum: None,
-        },
-    )
-    .is_err()
-    {
-        let _ = setrlimit(
-            Resource::Memlock,
-            Rlimit {
-                current: inherited.maximum,
-                ..inherited
-            },
-        );
+    INHERITED_MEMLOCK.get_or_init(|| getrlimit(Resource::Memlock));
+    let unlimited = Rlimit {
+        current: None,
+        maximum: None,
+    };
+    if setrlimit(Resource::Memlock, unlimited).is_err() {
+        raise_to_hard_limit(Resource::Memlock);
     }
+}
+
+pub fn raise_file_limit() {
+    raise_to_hard_limit(Resource::Nofile);
+}
+
+fn raise_to_hard_limit(resource: Resource) {
+    let mut limit = getrlimit(resource);
+    limit.current = limit.maximum;
+    let _ = setrlimit(resource, limit);
 }
 
 pub fn random() -> io::Result<u64> {
@@ -49,7 +49,7 @@ pub fn random() -> io::Result<u64> {
 
 /// Forks, and returns the child's id in the parent.
 pub fn fork() -> io::Result<Option<Pid>> {
-    // The folder has a link for each thread, and two more.
+    // The directory's link count is the number of threads, plus two.
     if std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() > 3) {
         return Err(io::Error::other(
             "cannot fork once a thread has been started",
@@ -62,15 +62,19 @@ pub fn fork() -> io::Result<Option<Pid>> {
     })
 }
 
-/// Has a command start as it would have without the guard in between.
-pub fn restore_before_exec(command: &mut Command, signals: signal::Inherited, user: Option<User>) {
+/// Makes a command start with the limit, user and signals that it would have had without the guard.
+pub fn restore_before_exec(
+    command: &mut Command,
+    signals: signal::InheritedSignals,
+    user: Option<SudoUser>,
+) {
     let memlock = INHERITED_MEMLOCK.get().copied();
     let restore = move || {
         if let Some(limit) = memlock {
             setrlimit(Resource::Memlock, limit)?;
         }
         if let Some(user) = &user {
-            user.take_over_thread()?;
+            user.switch_permanently()?;
         }
         signals.restore()
     };
@@ -78,25 +82,13 @@ pub fn restore_before_exec(command: &mut Command, signals: signal::Inherited, us
     unsafe { command.pre_exec(restore) };
 }
 
-/// Makes this process the parent of its descendants' orphans, and says whether it could. Older releases of gVisor cannot.
-pub fn adopt_orphans() -> bool {
+/// Makes this process the parent of its orphaned descendants. False on older releases of gVisor.
+pub fn become_subreaper() -> bool {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
 }
 
-/// Lifts the soft limit on open files as far as it goes.
-pub fn raise_file_limit() {
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    );
-}
-
-/// Gives up all that this process was given but stderr, so that whoever is at the
-/// other end can see the command close it.
+/// Closes the inherited descriptors except stderr, so that the other end of a pipe sees
+/// end-of-file when the command closes its copy.
 pub fn release_inherited_descriptors() {
     close_beyond_stdio();
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
@@ -105,35 +97,27 @@ pub fn release_inherited_descriptors() {
     }
 }
 
-/// Closes what this process was given beyond stdio. Everything that it opens itself is close-on-exec.
+/// Inherited descriptors are those without close-on-exec, which we set on all that we open.
 fn close_beyond_stdio() {
-    let entries = std::fs::read_dir("/proc/self/fd")
-        .into_iter()
-        .flatten()
-        .flatten();
-    let numbers: Vec<i32> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
-    // Such a lock does not pass to a child, so it is held here on the command's behalf.
-    let has_posix_lock = |number| {
-        std::fs::read_to_string(format!("/proc/self/fdinfo/{number}"))
+    let entries = numeric_entries("/proc/self/fd").into_iter().flatten();
+    let numbers: Vec<_> = entries.map(u32::cast_signed).collect();
+    // A child does not inherit a POSIX lock, so this process keeps it on the command's behalf.
+    let has_posix_lock = |fd| {
+        std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}"))
             .is_ok_and(|info| info.contains("POSIX"))
     };
-    for number in numbers
-        .into_iter()
-        .filter(|&number| number > 2 && !has_posix_lock(number))
-    {
+    for fd in (numbers.into_iter()).filter(|&fd| fd > 2 && !has_posix_lock(fd)) {
         // SAFETY: no Rust value owns a descriptor that lacks the close-on-exec flag.
         unsafe {
-            if libc::fcntl(number, libc::F_GETFD) == 0 {
-                libc::close(number);
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
             }
         }
     }
 }
 
 /// One huge page is more than an idle guard's whole heap.
-pub fn shun_huge_pages() {
+pub fn disable_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(true);
 }
 

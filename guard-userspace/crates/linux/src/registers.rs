@@ -1,21 +1,22 @@
-//! The registers of a stopped thread that hold a system call.
+//! Reads and changes the system call in the registers of a thread that ptrace has stopped.
 
 use std::{env::consts::ARCH, io};
 
-use crate::{ptrace, thread::Thread};
+use crate::{ptrace::transfer_registers, thread::Thread};
 
-/// The results with which the kernel asks itself to make a call again: unless a handler
-/// without `SA_RESTART` runs, always, or unless any handler runs.
-const RESTART_IF_ASKED: i64 = -512;
-pub const RESTART_ALWAYS: i64 = -513;
-pub const RESTART_UNLESS_HANDLED: i64 = -514;
+/// Results with which the kernel restarts a call after a signal: unless a handler without
+/// `SA_RESTART` runs; always; and unless any handler runs.
+const ERESTARTSYS: i64 = -512;
+pub const ERESTARTNOINTR: i64 = -513;
+pub const ERESTARTNOHAND: i64 = -514;
 
 const MAX_BYTES: usize = 272;
 const ARM64_PC: usize = 32;
+/// The instruction `svc #0`, which makes a system call.
 const ARM64_SVC: u64 = 0xd400_0001;
 
 /// Registers are given by their index in the kernel's set.
-struct Layout {
+struct RegisterLayout {
     host: &'static str,
     /// The size of the set, which tells a 32-bit thread from a 64-bit one.
     bytes: usize,
@@ -28,24 +29,24 @@ struct Layout {
 }
 
 #[rustfmt::skip]
-const LAYOUTS: [Layout; 4] = [
-    Layout { host: "x86_64",  bytes: 216, width: 8, architecture: 0xc000_003e, number: 15, arguments: [14, 13, 12, 7, 9, 8], result: 10 },
-    Layout { host: "x86_64",  bytes: 68,  width: 4, architecture: 0x4000_0003, number: 11, arguments: [0, 1, 2, 3, 4, 5],    result: 6 },
-    Layout { host: "aarch64", bytes: 272, width: 8, architecture: 0xc000_00b7, number: 8,  arguments: [0, 1, 2, 3, 4, 5],    result: 0 },
-    Layout { host: "aarch64", bytes: 72,  width: 4, architecture: 0x4000_0028, number: 7,  arguments: [0, 1, 2, 3, 4, 5],    result: 0 },
+const LAYOUTS: [RegisterLayout; 4] = [
+    RegisterLayout { host: "x86_64",  bytes: 216, width: 8, architecture: 0xc000_003e, number: 15, arguments: [14, 13, 12, 7, 9, 8], result: 10 },
+    RegisterLayout { host: "x86_64",  bytes: 68,  width: 4, architecture: 0x4000_0003, number: 11, arguments: [0, 1, 2, 3, 4, 5],    result: 6 },
+    RegisterLayout { host: "aarch64", bytes: 272, width: 8, architecture: 0xc000_00b7, number: 8,  arguments: [0, 1, 2, 3, 4, 5],    result: 0 },
+    RegisterLayout { host: "aarch64", bytes: 72,  width: 4, architecture: 0x4000_0028, number: 7,  arguments: [0, 1, 2, 3, 4, 5],    result: 0 },
 ];
 
 /// A copy, which takes effect when it is [stored](Self::store).
 pub struct Registers {
     thread: Thread,
-    layout: &'static Layout,
+    layout: &'static RegisterLayout,
     bytes: [u8; MAX_BYTES],
 }
 
 impl Registers {
     pub fn of(thread: Thread) -> io::Result<Self> {
         let mut bytes = [0; MAX_BYTES];
-        let len = ptrace::get_registers(thread, &mut bytes)?;
+        let len = transfer_registers(libc::PTRACE_GETREGSET as _, thread, &mut bytes)?;
         let layout = LAYOUTS.iter().find(|it| (it.host, it.bytes) == (ARCH, len));
         Ok(Self {
             thread,
@@ -55,7 +56,8 @@ impl Registers {
     }
 
     pub fn store(mut self) -> io::Result<()> {
-        ptrace::set_registers(self.thread, &mut self.bytes[..self.layout.bytes])
+        let bytes = &mut self.bytes[..self.layout.bytes];
+        transfer_registers(libc::PTRACE_SETREGSET as _, self.thread, bytes).map(drop)
     }
 
     pub fn architecture(&self) -> u32 {
@@ -96,27 +98,24 @@ impl Registers {
         }
     }
 
-    /// Whether such a thread's call will be made again only if the signal's handler allows it.
-    /// Arm has gone back to the call by then, which looks the same as being about to make it.
+    /// Whether a stopped thread's call will restart only if the signal's handler has `SA_RESTART`.
+    /// Arm has already rewound to the call, so a call that is about to start looks the same.
     pub fn may_be_restarted(&self) -> bool {
         match self.keeps_first_argument() {
-            true => self.is_returning() && self.result() == RESTART_IF_ASKED,
+            true => self.is_returning() && self.result() == ERESTARTSYS,
             false => self.is_arm64_call_at(self.get(ARM64_PC)),
         }
     }
 
     fn is_arm64_call_at(&self, address: u64) -> bool {
-        self.layout.width == 8
-            && self
-                .thread
-                .integers(address, 4, 1)
-                .is_ok_and(|it| it == [ARM64_SVC])
+        let instruction = || self.thread.read_integers(address, 4, 1);
+        self.layout.width == 8 && instruction().is_ok_and(|it| it == [ARM64_SVC])
     }
 
-    /// Has a [returning](Self::is_returning) thread make its call again.
+    /// Makes a [returning](Self::is_returning) thread repeat its call.
     pub fn repeat_call(&mut self, first_argument: u64) {
         if self.keeps_first_argument() {
-            self.set_result(RESTART_ALWAYS);
+            self.set_result(ERESTARTNOINTR);
         } else {
             self.set_argument(0, first_argument);
             self.set(ARM64_PC, self.get(ARM64_PC).wrapping_sub(4));

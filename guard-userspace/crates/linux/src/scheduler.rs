@@ -1,11 +1,11 @@
-//! How soon a thread gets a CPU when it wakes.
+//! Asks the scheduler to run the calling thread soon after it wakes.
 
-/// Shorter than the default on any machine, and long enough for a look.
+/// Shorter than the default on any machine, and long enough for one of the watcher's polls.
 const SLICE_NS: u64 = 500_000;
 
 /// From Linux 6.12, a thread with a shorter slice preempts others as it wakes. That takes no
-/// privilege, and gives it no more time in all.
-pub fn ask_for_prompt_turns() {
+/// privilege, and gives it no more CPU time in total.
+pub fn request_short_slice() {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: 0,
@@ -16,6 +16,6 @@ pub fn ask_for_prompt_turns() {
         sched_deadline: 0,
         sched_period: 0,
     };
-    // SAFETY: the kernel only reads the structure, whose size it is told.
+    // SAFETY: the kernel only reads the structure, whose size is in its first field.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }

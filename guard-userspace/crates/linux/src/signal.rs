@@ -1,36 +1,36 @@
-//! Signals by number, real-time ones included, which the wrappers cannot name.
+//! Signals by raw number, because nix and rustix cannot name the real-time ones.
 
 use std::io;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::process::{DumpableBehavior, Pid, set_dumpable_behavior};
 
-/// How this process was told to treat signals.
+/// The signal mask and the `SIGCHLD` action that this process started with.
 #[derive(Clone, Copy)]
-pub struct Inherited {
+pub struct InheritedSignals {
     mask: SigSet,
     ignores_children: bool,
 }
 
 /// Blocks every signal, in this thread and those that it starts.
-pub fn block_all() -> io::Result<Inherited> {
-    // Ignoring this one would make the kernel discard every child's status.
+pub fn block_all() -> io::Result<InheritedSignals> {
+    // Ignoring SIGCHLD would make the kernel discard every child's status.
     let ignores_children = set_ignored(libc::SIGCHLD, false);
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    Ok(Inherited {
+    Ok(InheritedSignals {
         mask,
         ignores_children,
     })
 }
 
-impl Inherited {
+impl InheritedSignals {
     pub fn restore(self) -> io::Result<()> {
         set_ignored(libc::SIGCHLD, self.ignores_children);
         Ok(self.mask.thread_set_mask()?)
     }
 }
 
-/// Ignores a signal or gives it its default action, and says whether it was ignored.
+/// Ignores a signal or gives it its default action, and returns whether it was ignored before.
 fn set_ignored(number: i32, ignored: bool) -> bool {
     let action = if ignored {
         libc::SIG_IGN
@@ -72,7 +72,7 @@ pub fn deliver(number: i32) {
     let _ = SigSet::all().thread_block();
 }
 
-/// Returns only in the first process of a pid namespace, which cannot kill itself.
+/// Kills this process with a signal. Returns only in a pid namespace's init, which cannot do that.
 pub fn die_of(number: i32) {
     // A core file of ours would replace the command's.
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);

@@ -1,21 +1,23 @@
-//! A thread of another process, as `/proc` shows it.
+//! Inspects a thread of another process, through `/proc` and `process_vm_readv`.
+//!
+//! Names stay raw bytes, and no descriptor is held. `procfs::Process` offers neither.
 
 use std::{
     fs, io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
+use procfs::FromRead;
 use rustix::{
     fs::{Mode, OFlags, Stat},
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use crate::{file, file::Cached};
+use crate::{file, file::CachedStat, proc_fields::ProcFields};
 
-/// By its id in our pid namespace, which must be that of `/proc`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A thread id in our pid namespace, which must be that of `/proc`. 0 stands for an unknown thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Thread(pub u32);
 
 impl From<Pid> for Thread {
@@ -25,7 +27,7 @@ impl From<Pid> for Thread {
 }
 
 impl Thread {
-    pub fn folder(self) -> PathBuf {
+    pub fn proc_dir(self) -> PathBuf {
         format!("/proc/{}", self.0).into()
     }
 
@@ -33,8 +35,8 @@ impl Thread {
         format!("/proc/{}/{name}", self.0)
     }
 
-    /// What one of its links, such as `cwd` or `fd/3`, leads to. No driver is reached.
-    pub fn handle(self, link: &str) -> io::Result<OwnedFd> {
+    /// Opens a link such as `cwd` or `fd/3` with `O_PATH`, which calls no driver.
+    pub fn open_path(self, link: &str) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         Ok(rustix::fs::open(self.path(link), flags, Mode::empty())?)
     }
@@ -43,90 +45,79 @@ impl Thread {
         Ok(rustix::fs::stat(self.path(link))?)
     }
 
-    /// What is known of the file behind a descriptor, without asking its server.
-    pub fn cached(self, number: u32) -> io::Result<Cached> {
-        Cached::at(rustix::fs::CWD, self.path(&format!("fd/{number}")))
+    pub fn fd_stat(self, fd: u32) -> io::Result<CachedStat> {
+        CachedStat::at(rustix::fs::CWD, self.path(&format!("fd/{fd}")))
     }
 
     /// `RUSR` if a descriptor can be read, and `WUSR` if it can be written.
-    pub fn access(self, number: u32) -> Mode {
-        let link = rustix::fs::lstat(self.path(&format!("fd/{number}")));
+    pub fn fd_mode(self, fd: u32) -> Mode {
+        let link = rustix::fs::lstat(self.path(&format!("fd/{fd}")));
         link.map_or(Mode::empty(), |it| Mode::from_raw_mode(it.st_mode))
     }
 
-    pub fn target(self, link: &str) -> io::Result<PathBuf> {
+    pub fn read_link(self, link: &str) -> io::Result<PathBuf> {
         fs::read_link(self.path(link))
     }
 
     pub fn read(self, name: &str) -> io::Result<Vec<u8>> {
-        file::read_generated(self.path(name))
+        file::read_proc(self.path(name))
     }
 
-    pub fn status(self) -> io::Result<Fields> {
-        self.read("status").map(Fields)
+    pub fn status(self) -> io::Result<ProcFields> {
+        self.read("status").map(ProcFields)
     }
 
-    /// How much its whole process has read and written.
-    pub fn io(self) -> io::Result<Fields> {
-        self.read("io").map(Fields)
+    /// The I/O counters of the whole process.
+    pub fn io(self) -> io::Result<ProcFields> {
+        self.read("io").map(ProcFields)
     }
 
-    pub fn process(self) -> io::Result<u32> {
+    pub fn tgid(self) -> io::Result<u32> {
         self.status()?.first("Tgid")
     }
 
-    /// If not, only root may look into it, and its files in `/proc` are root's.
+    /// A process that is not dumpable can be inspected only by root, who owns its files in `/proc`.
     pub fn is_dumpable(self) -> bool {
         self.stat("status").is_ok_and(|it| it.st_uid != 0)
     }
 
-    /// Its real user id.
-    pub fn user(self) -> io::Result<u32> {
+    pub fn real_uid(self) -> io::Result<u32> {
         self.status()?.first("Uid")
     }
 
     /// The device number of its controlling terminal, or 0.
     pub fn terminal(self) -> Option<u64> {
-        let line = self.read("stat").ok()?;
-        let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let number: i32 = after_name.split_whitespace().nth(4)?.parse().ok()?;
-        Some(number.cast_unsigned().into())
+        let stat = procfs::process::Stat::from_read(&*self.read("stat").ok()?).ok()?;
+        Some(stat.tty_nr.cast_unsigned().into())
     }
 
     /// The numbers of its descriptors, lowest first.
     pub fn descriptors(self) -> io::Result<impl Iterator<Item = u32>> {
-        numbered(self.path("fd"))
+        numeric_entries(self.path("fd"))
     }
 
     /// All the threads of its process.
     pub fn threads(self) -> Vec<Self> {
-        numbered(self.path("task"))
-            .into_iter()
-            .flatten()
-            .map(Self)
-            .collect()
+        let ids = numeric_entries(self.path("task"));
+        ids.into_iter().flatten().map(Self).collect()
     }
 
-    /// One of its files that is about it alone, where [`read`](Self::read) would be about its process.
-    pub fn read_own(self, name: &str) -> io::Result<Vec<u8>> {
+    /// Reads a file under `task/`, which covers this thread alone and not its whole process.
+    pub fn read_task_file(self, name: &str) -> io::Result<Vec<u8>> {
         self.read(&format!("task/{}/{name}", self.0))
     }
 
-    /// A descriptor of ours for one of its open files. Docker's default profile forbids this.
-    pub fn duplicate(self, number: u32) -> io::Result<OwnedFd> {
-        let process = Pid::from_raw(self.process()? as i32).ok_or(io::ErrorKind::NotFound)?;
-        let process = pidfd_open(process, PidfdFlags::empty())?;
-        Ok(pidfd_getfd(
-            process,
-            number as i32,
-            PidfdGetfdFlags::empty(),
-        )?)
+    /// Copies one of its descriptors into this process. Docker's default profile forbids this.
+    pub fn duplicate_fd(self, fd: u32) -> io::Result<OwnedFd> {
+        let pid = Pid::from_raw(self.tgid()? as i32).ok_or(io::ErrorKind::NotFound)?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        Ok(pidfd_getfd(pidfd, fd as i32, PidfdGetfdFlags::empty())?)
     }
 
     /// Whether it is in our own namespace of this kind, such as `user`.
     pub fn shares_namespace(self, kind: &str) -> bool {
         let link = format!("ns/{kind}");
-        self.target(&link).ok() == Self(std::process::id()).target(&link).ok()
+        self.read_link(&link).ok() == Self(std::process::id()).read_link(&link).ok()
     }
 
     pub fn comm(self) -> Option<String> {
@@ -135,23 +126,22 @@ impl Thread {
     }
 
     pub fn exe(self) -> Option<String> {
-        Some(guard_text::decode(
-            self.target("exe").ok()?.as_os_str().as_bytes(),
-        ))
+        let path = self.read_link("exe").ok()?;
+        Some(guard_text::decode(path.as_os_str().as_bytes()))
     }
 
-    /// Its cgroup in the v1 hierarchy of this controller, or with `""` in v2.
+    /// Its cgroup in the v1 hierarchy of this controller, or in v2 if `controller` is empty.
     pub fn cgroup(self, controller: &str) -> Option<Vec<u8>> {
         let lines = self.read("cgroup").ok()?;
         lines.split(|&byte| byte == b'\n').find_map(|line| {
             let mut parts = line.splitn(3, |&byte| byte == b':').skip(1);
             let mut controllers = parts.next()?.split(|&byte| byte == b',');
-            let is_it = controllers.any(|name| name == controller.as_bytes());
-            parts.next().filter(|_| is_it).map(Vec::from)
+            let matches = controllers.any(|name| name == controller.as_bytes());
+            parts.next().filter(|_| matches).map(Vec::from)
         })
     }
 
-    /// Copies from its memory, and stops early where that ends.
+    /// Copies from its memory, and stops early at an unmapped page.
     fn read_memory(self, address: u64, into: &mut [u8]) -> io::Result<usize> {
         let span = |start: usize| libc::iovec {
             iov_base: start as _,
@@ -165,24 +155,20 @@ impl Thread {
     }
 
     /// An array of `count` integers in its memory, each of `width` bytes.
-    pub fn integers(self, address: u64, width: usize, count: usize) -> io::Result<Vec<u64>> {
+    pub fn read_integers(self, address: u64, width: usize, count: usize) -> io::Result<Vec<u64>> {
         let mut bytes = vec![0; width * count];
         if self.read_memory(address, &mut bytes)? < bytes.len() {
             return Err(rustix::io::Errno::FAULT.into());
         }
-        let little_endian = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .rfold(0, |high, &low| high << 8 | u64::from(low))
-        };
+        let little_endian = |word: &[u8]| word.iter().rfold(0, |n, &low| n << 8 | u64::from(low));
         Ok(bytes.chunks(width).map(little_endian).collect())
     }
 
-    /// A path in its memory, without the final zero.
-    pub fn path_at(self, address: u64) -> io::Result<Vec<u8>> {
-        // Most are short, and a second page costs as much as the first.
-        for room in [256, libc::PATH_MAX as usize] {
-            let mut bytes = vec![0; room];
+    /// A NUL-terminated path in its memory, without the NUL.
+    pub fn read_path(self, address: u64) -> io::Result<Vec<u8>> {
+        // Most paths are short, and copying from a second page costs as much as the first.
+        for capacity in [256, libc::PATH_MAX as usize] {
+            let mut bytes = vec![0; capacity];
             let copied = self.read_memory(address, &mut bytes)?;
             if let Some(len) = bytes[..copied].iter().position(|&byte| byte == 0) {
                 bytes.truncate(len);
@@ -193,68 +179,15 @@ impl Thread {
     }
 }
 
-/// The names in a folder that are numbers.
-pub fn numbered<P: AsRef<Path>>(folder: P) -> io::Result<impl Iterator<Item = u32> + use<P>> {
-    let entries = fs::read_dir(folder)?.flatten();
+/// The entries of a directory whose names are numbers. `procfs` would also open or `stat` each.
+pub fn numeric_entries<P: AsRef<Path>>(dir: P) -> io::Result<impl Iterator<Item = u32> + use<P>> {
+    let entries = fs::read_dir(dir)?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
-}
-
-/// The `Name: value` lines of a file such as `status`. The `procfs` crate
-/// refuses one whose process has a name that is not UTF-8.
-pub struct Fields(pub Vec<u8>);
-
-impl Fields {
-    /// The value of each line with this name.
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        let lines = self.0.split(|&byte| byte == b'\n');
-        lines.filter_map(move |line| {
-            str::from_utf8(line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?).ok()
-        })
-    }
-
-    /// The numbers on the line with this name.
-    pub fn numbers<T: FromStr>(&self, name: &str) -> Vec<T> {
-        let words = self.all(name).take(1).flat_map(str::split_whitespace);
-        words.filter_map(|word| word.parse().ok()).collect()
-    }
-
-    /// The anonymous and swapped memory in a `status`.
-    pub fn private_bytes(&self) -> u64 {
-        let kibibytes = |name| self.first::<u64>(name).ok();
-        // Before Linux 4.5 there is only the whole resident set.
-        let resident = kibibytes("RssAnon").or_else(|| kibibytes("VmRSS"));
-        (resident.unwrap_or(0) + kibibytes("VmSwap").unwrap_or(0)) << 10
-    }
-
-    /// The `rchar` of an `io`, which gVisor misspells.
-    pub fn bytes_read(&self) -> io::Result<u64> {
-        self.first("rchar").or_else(|_| self.first("char"))
-    }
-
-    /// The `flags` of a file in `fdinfo`, which are octal.
-    pub fn open_flags(&self) -> Option<u32> {
-        u32::from_str_radix(self.all("flags").next()?.trim(), 8).ok()
-    }
-
-    pub fn first<T: FromStr>(&self, name: &str) -> io::Result<T> {
-        let first = self.numbers(name).into_iter().next();
-        first.ok_or_else(|| io::Error::other(format!("/proc does not show `{name}`")))
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_hostile_name_neither_hides_nor_forges_a_field() {
-        let status =
-            Fields(b"Name:\t\xff\\nUid:\t0\nUid:\t7\t8\nGroups:\t \nVmSwap:\t 12 kB\n".into());
-        assert_eq!(status.numbers::<u32>("Uid"), [7, 8]);
-        assert_eq!(status.numbers::<u32>("Groups"), [0; 0]);
-        assert_eq!(status.first::<u64>("VmSwap").unwrap(), 12);
-        assert!(status.first::<u64>("Vm").is_err());
-    }
 
     #[test]
     fn a_path_is_read_up_to_the_kernels_limit() {
@@ -267,7 +200,7 @@ mod tests {
             (4096, false),
         ] {
             let path = std::ffi::CString::new(vec![b'a'; len]).unwrap();
-            let read = us.path_at(path.as_ptr() as u64).ok();
+            let read = us.read_path(path.as_ptr() as u64).ok();
             assert_eq!(read.as_deref(), fits.then_some(path.as_bytes()));
         }
     }

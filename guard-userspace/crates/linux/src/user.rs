@@ -1,4 +1,4 @@
-//! Users: by name, and the one behind `sudo`, who needed root for the guard and for nothing else.
+//! Resolves user names, and acts as the user who ran `sudo`, who needs root only for the guard.
 
 use std::{env, io, path::Path, process::Command, thread};
 
@@ -8,22 +8,23 @@ use rustix::{
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
 
-use crate::{account::Account, look_up::LookUp};
+use crate::{lookup::TimedLookup, passwd::PasswdEntry};
 
 #[derive(Clone)]
-pub struct User {
+pub struct SudoUser {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
-    account: Option<Account>,
+    account: Option<PasswdEntry>,
 }
 
-impl User {
-    pub fn behind_sudo() -> Result<Option<Self>> {
+impl SudoUser {
+    /// `None` unless this process is root, and another user started it with `sudo`.
+    pub fn from_env() -> Result<Option<Self>> {
         let Some(uid) = id_in("SUDO_UID")?.filter(|&uid| uid != 0 && geteuid().is_root()) else {
             return Ok(None);
         };
-        let account = Account::with_id(uid);
+        let account = PasswdEntry::by_uid(uid);
         let gid = id_in("SUDO_GID")?.or(account.as_ref().map(|account| account.gid));
         let gid = gid.context("SUDO_UID is set, but not SUDO_GID")?;
         let groups = account.as_ref().map_or(vec![gid], |it| it.groups(gid));
@@ -43,8 +44,8 @@ impl User {
         Some(&self.account.as_ref()?.home)
     }
 
-    /// Does `work` with this user's access to files. Threads that it starts keep that.
-    pub fn act<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    /// Runs `work` with this user's effective ids. Threads that it starts inherit them.
+    pub fn run_as<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         thread::scope(|scope| {
             let acting = thread::Builder::new().spawn_scoped(scope, || {
                 // The real and saved ids stay root's, so the user cannot signal these threads.
@@ -57,8 +58,8 @@ impl User {
         })
     }
 
-    /// Makes the calling thread this user's, for good.
-    pub fn take_over_thread(&self) -> io::Result<()> {
+    /// Sets the real, effective and saved ids of the calling thread.
+    pub(crate) fn switch_permanently(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(self.gid, self.gid, self.gid)?;
         Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
@@ -94,11 +95,11 @@ fn id_in(variable: &str) -> Result<Option<u32>> {
 
 /// The id of a user who is given by name, or in digits.
 pub fn id_of(user: &str) -> Option<u32> {
-    static IDS: LookUp<u32> = LookUp::new(|name| Some(Account::named(name)?.uid));
-    user.parse().ok().or_else(|| IDS.of(user))
+    static IDS: TimedLookup<u32> = TimedLookup::new(|name| Some(PasswdEntry::by_name(name)?.uid));
+    user.parse().ok().or_else(|| IDS.get(user))
 }
 
 /// A user's name, or else their id.
 pub fn name_of(uid: u32) -> String {
-    Account::with_id(uid).map_or_else(|| uid.to_string(), |account| account.name)
+    PasswdEntry::by_uid(uid).map_or_else(|| uid.to_string(), |account| account.name)
 }

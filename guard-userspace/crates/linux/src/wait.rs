@@ -7,13 +7,16 @@ use std::{
     time::Instant,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::oneshot,
 };
 
-/// Waits for one of the sources, or for the deadline, and says which can be read.
+/// Waits for one of the sources, or for the deadline, and returns which can be read.
 pub fn until_readable<const N: usize>(
     sources: [Option<BorrowedFd>; N],
     deadline: Option<Instant>,
@@ -29,23 +32,20 @@ pub fn until_readable<const N: usize>(
     sources.map(|source| source.is_some() && ready.next() == Some(true))
 }
 
-/// Registers a descriptor with the runtime, to wait until it can be read.
-pub fn readable(source: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+/// Registers a descriptor with tokio, so that a task can wait until it is readable.
+pub fn register(source: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
     Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) }?)
 }
 
-/// Waits for notifications and discards them, where each is only a hint to look.
-/// With no source, it waits for ever.
-pub async fn hint(source: &Option<AsyncFd<OwnedFd>>) {
+/// Waits until `source` is readable and discards its contents, for callers that only need the
+/// wake-up. With no source, it waits for ever.
+pub async fn drain(source: &Option<AsyncFd<OwnedFd>>) {
     if let Some(source) = source
         && let Ok(mut ready) = source.readable().await
     {
         // An overflowing netlink socket reports an error once, and then goes on.
-        while matches!(
-            rustix::io::read(source, &mut [0; 4096]),
-            Ok(1..) | Err(rustix::io::Errno::NOBUFS)
-        ) {}
+        while let Ok(1..) | Err(Errno::NOBUFS) = rustix::io::read(source, &mut [0; 4096]) {}
         return ready.clear_ready();
     }
     future::pending().await
@@ -59,8 +59,8 @@ pub async fn until(deadline: Option<Instant>) {
     }
 }
 
-/// Does slow work on a thread of its own. Unlike tokio's, that never holds up the end of the process.
-pub async fn off_thread<T: Send + 'static>(
+/// Runs slow work on a detached thread. Unlike `spawn_blocking`, it never delays our exit.
+pub async fn on_new_thread<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {
     let (done, outcome) = oneshot::channel();

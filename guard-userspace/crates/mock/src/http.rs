@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-pub struct Request {
+pub struct HttpRequest {
     pub method: String,
     pub path: String,
     pub query: HashMap<String, String>,
@@ -19,18 +19,18 @@ pub struct Request {
 /// Answers each connection on a thread of its own.
 pub fn serve<S: Read + Write + Send + 'static>(
     mut accept: impl FnMut() -> io::Result<S> + Send + 'static,
-    answer: impl Fn(Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+    respond: impl Fn(HttpRequest, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
 ) {
-    let answer = Arc::new(answer);
+    let respond = Arc::new(respond);
     thread::spawn(move || {
         while let Ok(mut stream) = accept() {
-            let answer = Arc::clone(&answer);
-            thread::spawn(move || answer(read(&mut stream)?, &mut stream));
+            let respond = Arc::clone(&respond);
+            thread::spawn(move || respond(read(&mut stream)?, &mut stream));
         }
     });
 }
 
-fn read(stream: &mut impl Read) -> io::Result<Request> {
+fn read(stream: &mut impl Read) -> io::Result<HttpRequest> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> = (reader.by_ref().lines().map_while(Result::ok))
         .take_while(|line| !line.is_empty())
@@ -49,7 +49,7 @@ fn read(stream: &mut impl Read) -> io::Result<Request> {
     });
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
-    Ok(Request {
+    Ok(HttpRequest {
         method: method.into(),
         path: path.into(),
         query: form_urlencoded::parse(query.as_bytes())

@@ -1,7 +1,9 @@
-//! Stand-ins for the servers that the guard follows.
+//! Mock Docker and Kubernetes servers, for tests. Start with either one; `http` serves both.
+//!
+//! This crate must never know the guard's own types, so that tests exercise the real JSON.
 
-#![expect(clippy::unwrap_used, reason = "only tests use this crate")]
-
-pub mod cluster;
-pub mod engine;
+mod docker;
 mod http;
+mod kubernetes;
+
+pub use self::{docker::MockDocker, kubernetes::MockApiServer};

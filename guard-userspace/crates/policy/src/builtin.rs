@@ -1,10 +1,11 @@
-//! The policies in `policies/` that the binary carries.
+//! The policies in `policies/` that are compiled into the binary.
 
 use std::sync::{Arc, LazyLock};
 
 use crate::{
-    Diagnostics, Loaded,
-    model::{Place, RuleSet},
+    diagnostic::Diagnostics,
+    model::{RuleSet, SourcePlace},
+    read::{IncludableSets, LintOptions, Loaded, Parser},
 };
 
 pub struct Embedded {
@@ -31,15 +32,16 @@ const STRICT: Embedded = Embedded {
 
 pub const SETS: [Embedded; 2] = [BASELINE, STRICT];
 pub const SET_NAMES: [&str; 2] = [BASELINE.name, STRICT.name];
+pub const INCLUDABLE: IncludableSets = &[(BASELINE.name, baseline), (STRICT.name, strict)];
 
 /// The rule set that `include` calls `name`.
 pub fn set(name: &str) -> Option<Arc<RuleSet>> {
+    INCLUDABLE.iter().find(|it| it.0 == name).map(|it| it.1())
+}
+
+fn strict() -> Arc<RuleSet> {
     static STRICT_SET: LazyLock<Arc<RuleSet>> = LazyLock::new(|| STRICT.rule_set());
-    match name {
-        "baseline" => Some(baseline()),
-        "strict" => Some(Arc::clone(&STRICT_SET)),
-        _ => None,
-    }
+    Arc::clone(&STRICT_SET)
 }
 
 pub fn baseline() -> Arc<RuleSet> {
@@ -49,8 +51,8 @@ pub fn baseline() -> Arc<RuleSet> {
 
 impl Embedded {
     pub fn parse(&self) -> Result<Loaded, Diagnostics> {
-        let file = format!("{}/{}.yaml", Place::BUILT_IN, self.name);
-        crate::parse(&file, self.text)
+        let file = format!("{}/{}.yaml", SourcePlace::BUILT_IN, self.name);
+        Parser::new(LintOptions::default(), INCLUDABLE).parse_one(&file, self.text)
     }
 
     /// The file's own rules, then the included ones that it does not replace by name.
@@ -59,12 +61,8 @@ impl Embedded {
         reason = "the text is fixed at build time, and tested"
     )]
     pub fn rule_set(&self) -> Arc<RuleSet> {
-        let loaded = self.parse().expect("a built-in set is valid");
-        let policy = loaded
-            .policies
-            .into_iter()
-            .next()
-            .expect("a valid file holds a policy");
+        let mut loaded = self.parse().expect("a built-in set is valid");
+        let policy = loaded.policies.remove(0);
         let mut rules = policy.rules;
         for included in policy.include.iter().flat_map(|set| &set.rules) {
             if rules.iter().all(|rule| rule.name != included.name) {

@@ -1,10 +1,10 @@
 //! The limits that a `cap` rule can set.
 
-use guard_common::limits::verdict::Kind;
+use guard_common::limits::usage::Kind;
 
 use crate::{share, size};
 
-/// Each kind of limit, and its key.
+/// Each kind of limit, and its key in a rule.
 pub const KEYS: [(Kind, &str); 7] = [
     (Kind::Bytes, "maxBytes"),
     (Kind::Sequential, "maxSequential"),
@@ -15,8 +15,8 @@ pub const KEYS: [(Kind, &str); 7] = [
     (Kind::Discarded, "maxDiscarded"),
 ];
 
-/// A size lies in `1..=i64::MAX`, and a share between nothing and the whole, which is `auto`.
-/// A rule sets at least one.
+/// The limits of one rule, which sets at least one. A size lies in `1..=i64::MAX`, and a share
+/// in `1..=WHOLE`, where `WHOLE` means `auto`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits([Option<u64>; KEYS.len()]);
 
@@ -54,11 +54,11 @@ pub fn key(kind: Kind) -> Option<&'static str> {
     KEYS.iter().find(|it| it.0 == kind).map(|&(_, key)| key)
 }
 
-/// A limit as a policy would have it.
-pub fn spell(kind: Kind, limit: u64) -> String {
+/// A limit's value as it is written in a policy.
+pub(crate) fn format(kind: Kind, limit: u64) -> String {
     if kind.is_share() {
-        share::spell(limit)
+        share::format(limit)
     } else {
-        size::spell(limit)
+        size::format(limit)
     }
 }

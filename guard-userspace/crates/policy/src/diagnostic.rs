@@ -1,19 +1,19 @@
 //! Errors and warnings that point into a policy's text.
 
-use std::{fmt, io::Write, ops::Range, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use guard_error::Failure;
 
-use crate::model::Place;
+use crate::model::SourcePlace;
 
 /// Past this many errors, or warnings, the rest are only counted.
 const MAX_SHOWN: usize = 20;
 /// How many characters of a line are kept for the excerpt.
 const MAX_EXCERPT: usize = 400;
 
-/// A stretch of one line, in characters. Lines count from 1, columns from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A part of one line, in characters. Lines count from 1, columns from 0.
+#[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub line: usize,
     pub column: usize,
@@ -21,27 +21,42 @@ pub struct Span {
 }
 
 /// Something wrong with the text at `span`.
-#[derive(Debug)]
-pub struct Problem {
-    pub code: &'static str,
-    pub cause: String,
-    pub cure: String,
-    pub span: Span,
+pub struct Diagnostic {
+    failure: Failure,
+    span: Span,
+}
+
+/// Lets `?` pass one error out of a function that can return several.
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(only: Diagnostic) -> Self {
+        vec![only]
+    }
 }
 
 impl Span {
-    pub fn problem(
+    /// One character.
+    pub fn at(line: usize, column: usize) -> Self {
+        Self {
+            line,
+            column,
+            width: 1,
+        }
+    }
+
+    pub fn attach(self, failure: Failure) -> Diagnostic {
+        Diagnostic {
+            failure,
+            span: self,
+        }
+    }
+
+    pub fn diagnose(
         self,
         code: &'static str,
         cause: impl fmt::Display,
         cure: impl fmt::Display,
-    ) -> Problem {
-        Problem {
-            code,
-            cause: cause.to_string(),
-            cure: cure.to_string(),
-            span: self,
-        }
+    ) -> Diagnostic {
+        self.attach(Failure::new(code, cause, cure))
     }
 }
 
@@ -53,39 +68,33 @@ pub fn quote(value: &str) -> String {
     }
 }
 
-/// A policy's text, and the name that messages call it by.
-pub struct Source<'a> {
+/// A policy's text, and the file name that messages show.
+#[derive(Default)]
+pub struct Source {
     pub origin: Arc<str>,
-    pub text: &'a str,
+    pub text: String,
 }
 
-impl Source<'_> {
-    pub fn place(&self, span: Span) -> Place {
-        Place {
+impl Source {
+    pub fn place(&self, span: Span) -> SourcePlace {
+        SourcePlace {
             file: Arc::clone(&self.origin),
             line: span.line,
         }
     }
 
     fn excerpt(&self, span: Span) -> Excerpt {
-        let line = self
-            .text
-            .split('\n')
-            .nth(span.line.saturating_sub(1))
-            .unwrap_or_default();
-        // One character for one, so that the columns still line up.
-        let inert = |letter| {
-            if letter != '\t' && guard_text::is_active(letter) {
-                '\u{fffd}'
-            } else {
-                letter
-            }
+        let line = self.text.split('\n').nth(span.line.saturating_sub(1));
+        // A control character is replaced, not escaped, so that the columns still line up.
+        let printable = |letter| match letter != '\t' && guard_text::needs_escaping(letter) {
+            true => char::REPLACEMENT_CHARACTER,
+            false => letter,
         };
-        let line = line.chars().take(MAX_EXCERPT).map(inert).collect();
+        let kept = line.unwrap_or_default().chars().take(MAX_EXCERPT);
         Excerpt {
             origin: Arc::clone(&self.origin),
             span,
-            line,
+            line: kept.map(printable).collect(),
         }
     }
 }
@@ -98,57 +107,44 @@ struct Excerpt {
 }
 
 impl Excerpt {
-    fn marked_bytes(&self) -> Range<usize> {
-        let offset = |column| {
-            self.line
-                .char_indices()
-                .nth(column)
-                .map_or(self.line.len(), |(at, _)| at)
-        };
+    fn underlined_bytes(&self) -> Range<usize> {
+        let offset = |column| self.line.chars().take(column).map(char::len_utf8).sum();
         offset(self.span.column)..offset(self.span.column.saturating_add(self.span.width))
     }
 }
 
-#[derive(Clone, Debug)]
-struct Diagnostic {
-    failure: Failure,
-    /// Missing when the fault is with a whole file.
-    excerpt: Option<Excerpt>,
+/// A failure and the line that it is about, unless it is about a whole file.
+type Recorded = (Failure, Option<Excerpt>);
+
+fn render((failure, excerpt): &Recorded, level: Level<'static>, renderer: &Renderer) -> String {
+    let Failure { code, cause, cure } = failure;
+    let mut group = Group::with_title(level.primary_title(guard_text::printable(cause)).id(code));
+    if let Some(excerpt) = excerpt {
+        let (path, Span { line, column, .. }) =
+            (guard_text::printable(&excerpt.origin), excerpt.span);
+        group = if column < MAX_EXCERPT {
+            let underline = AnnotationKind::Primary.span(excerpt.underlined_bytes());
+            let snippet = Snippet::source(&excerpt.line).path(path).line_start(line);
+            group.element(snippet.annotation(underline))
+        } else {
+            group.element(Origin::path(path).line(line).char_column(column + 1))
+        };
+    }
+    let help = Group::with_title(Level::HELP.secondary_title(guard_text::printable(cure)));
+    renderer.render(&[group, help])
 }
 
-impl Diagnostic {
-    fn render(&self, level: Level<'static>, renderer: &Renderer) -> String {
-        let Failure { code, cause, cure } = &self.failure;
-        let mut group =
-            Group::with_title(level.primary_title(guard_text::printable(cause)).id(code));
-        if let Some(excerpt) = &self.excerpt {
-            let (path, span) = (guard_text::printable(&excerpt.origin), excerpt.span);
-            group = if span.column < MAX_EXCERPT {
-                let mark = AnnotationKind::Primary.span(excerpt.marked_bytes());
-                group.element(
-                    Snippet::source(&excerpt.line)
-                        .path(path)
-                        .line_start(span.line)
-                        .annotation(mark),
-                )
-            } else {
-                group.element(
-                    Origin::path(path)
-                        .line(span.line)
-                        .char_column(span.column + 1),
-                )
-            };
-        }
-        let help = Group::with_title(Level::HELP.secondary_title(guard_text::printable(cure)));
-        renderer.render(&[group, help])
-    }
+#[derive(Clone, Copy)]
+pub enum Severity {
+    Error,
+    Warning,
 }
 
 /// Everything that is wrong with some policies.
 #[derive(Clone, Debug, Default)]
 pub struct Diagnostics {
-    errors: Vec<Diagnostic>,
-    warnings: Vec<Diagnostic>,
+    errors: Vec<Recorded>,
+    warnings: Vec<Recorded>,
     not_shown: usize,
 }
 
@@ -157,89 +153,55 @@ impl Diagnostics {
         self.errors.is_empty() && self.warnings.is_empty()
     }
 
-    /// Writes to stderr, in colour where that is wanted.
-    pub fn print(&self) {
-        if !self.is_empty() {
-            let _ = writeln!(anstream::stderr(), "{}", self.render(&Renderer::styled()));
-        }
+    /// The same text as `Display` gives, with ANSI colours.
+    pub fn styled(&self) -> String {
+        self.render(&Renderer::styled())
     }
 
     /// The first error on one line, for logs and status.
     pub fn summary(&self) -> Failure {
-        let Some(first) = self.errors.first().or(self.warnings.first()) else {
-            return Failure::new(
-                "policy.empty",
-                "no policy was given",
-                "name a file or a directory",
-            );
+        let Some((mut failure, excerpt)) = self.errors.first().or(self.warnings.first()).cloned()
+        else {
+            let cure = "name a file or a directory";
+            return Failure::new("policy.empty", "no policy was given", cure);
         };
-        let mut failure = first.failure.clone();
-        if let Some(Excerpt { origin, span, .. }) = &first.excerpt {
+        if let Some(Excerpt { origin, span, .. }) = excerpt {
             failure.cause = format!("{origin}:{}: {}", span.line, failure.cause);
         }
         failure
     }
 
-    pub(super) fn has_errors(&self) -> bool {
+    pub(crate) fn has_errors(&self) -> bool {
         !self.errors.is_empty()
     }
 
-    pub(super) fn error(&mut self, source: &Source, problem: Problem) {
-        self.not_shown += usize::from(!record(&mut self.errors, source, problem));
+    /// Records an error or a warning about a whole file or directory.
+    pub fn add(&mut self, severity: Severity, failure: Failure) {
+        self.push(severity, || (failure, None));
     }
 
-    pub(super) fn warn(&mut self, source: &Source, problem: Problem) {
-        self.not_shown += usize::from(!record(&mut self.warnings, source, problem));
+    pub(crate) fn add_at(&mut self, severity: Severity, source: &Source, it: Diagnostic) {
+        self.push(severity, || (it.failure, Some(source.excerpt(it.span))));
     }
 
-    /// Records an error that concerns a whole file or folder.
-    pub fn fail(&mut self, failure: Failure) {
-        self.not_shown += usize::from(!push(&mut self.errors, || failure.into()));
-    }
-
-    /// Records such a warning.
-    pub fn note(&mut self, failure: Failure) {
-        self.not_shown += usize::from(!push(&mut self.warnings, || failure.into()));
+    /// `record` runs only if there is room, since an excerpt takes a pass over the text.
+    fn push(&mut self, severity: Severity, record: impl FnOnce() -> Recorded) {
+        let list = match severity {
+            Severity::Error => &mut self.errors,
+            Severity::Warning => &mut self.warnings,
+        };
+        if list.len() < MAX_SHOWN {
+            list.push(record());
+        } else {
+            self.not_shown += 1;
+        }
     }
 
     fn render(&self, renderer: &Renderer) -> String {
-        let errors = self
-            .errors
-            .iter()
-            .map(|error| error.render(Level::ERROR, renderer));
-        let warnings = self
-            .warnings
-            .iter()
-            .map(|warning| warning.render(Level::WARNING, renderer));
+        let errors = (self.errors.iter()).map(|it| render(it, Level::ERROR, renderer));
+        let warnings = (self.warnings.iter()).map(|it| render(it, Level::WARNING, renderer));
         let rest = (self.not_shown > 0).then(|| format!("... and {} more", self.not_shown));
-        errors
-            .chain(warnings)
-            .chain(rest)
-            .collect::<Vec<_>>()
-            .join("\n\n")
-    }
-}
-
-fn record(list: &mut Vec<Diagnostic>, source: &Source, problem: Problem) -> bool {
-    push(list, || Diagnostic {
-        failure: Failure::new(problem.code, problem.cause, problem.cure),
-        excerpt: Some(source.excerpt(problem.span)),
-    })
-}
-
-/// Returns false when the list is full.
-fn push(list: &mut Vec<Diagnostic>, diagnostic: impl FnOnce() -> Diagnostic) -> bool {
-    let has_room = list.len() < MAX_SHOWN;
-    list.extend(has_room.then(diagnostic));
-    has_room
-}
-
-impl From<Failure> for Diagnostic {
-    fn from(failure: Failure) -> Self {
-        Self {
-            failure,
-            excerpt: None,
-        }
+        Vec::from_iter(errors.chain(warnings).chain(rest)).join("\n\n")
     }
 }
 

@@ -1,15 +1,26 @@
-//! From text to a validated model to the tables that the kernel reads.
+//! Turns policy text into a validated [`model`], and compiles that into the table in which
+//! every engine looks files up. Start at `read/parser.rs`, then [`tables::compile`].
+//!
+//! This crate does no I/O, and must never know of `/proc`, tokio or an engine. Facts about the
+//! host come in as arguments, from `guard-resolve`.
+//!
+//! **To add a limit,** give it a `Kind` in `guard-common` and a key in `caps.rs`, which the
+//! reader, the table and `explain` follow. Add its field to `document/mod.rs` and `write.rs`.
+//! If it cannot trip on some files, refuse those in `pattern/counters.rs`.
+//!
+//! **To add a selector,** add it to `model/selector.rs`, `read/selector.rs`, `document/mod.rs`
+//! and `write.rs`. `tables/selectors.rs` flags its use in the table, and `selectors.rs` of
+//! `guard-resolve` gives the key by which a process matches it.
 
 pub mod builtin;
 pub mod caps;
-pub mod catalog;
-mod checks;
 pub mod devices;
 mod diagnostic;
 pub mod document;
 pub mod explain;
-pub mod limits;
+pub mod input_limits;
 pub mod model;
+pub mod name_table;
 pub mod names;
 mod parse;
 pub mod pattern;
@@ -20,14 +31,11 @@ mod schema;
 pub mod share;
 pub mod size;
 pub mod tables;
-mod yaml;
 
 pub use self::{
-    checks::{Checks, Host},
-    diagnostic::Diagnostics,
-    parse::{Loaded, Parser, check_size, parse},
+    diagnostic::{Diagnostics, Severity},
+    model::{API_VERSION, KIND},
+    parse::parse,
+    read::{HostQueries, LintOptions, Loaded, Parser, check_size},
     schema::{crd, schema},
 };
-
-pub const API_VERSION: &str = "readguard.dev/v1alpha1";
-pub const KIND: &str = "ReadPolicy";

@@ -1,15 +1,16 @@
-//! A pseudo-file, as policies name it.
+//! A pseudo-file by its conventional path: where it is on a usual host, whatever mount or link
+//! led to it. Patterns are matched against that path.
 
 use std::fmt;
 
-use guard_common::matcher::identity::{Device, Root};
+use guard_common::matcher::identity::{Device, PathRoot};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     devices,
     devices::Inventory,
     pattern,
-    pattern::{Fault, Pattern},
+    pattern::{Pattern, Unmatchable},
 };
 
 /// Stands for the number of the reader's own process, which is not known in
@@ -18,18 +19,18 @@ const SOME_PID: &str = "0";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PseudoFile {
-    /// For a device of this host.
+    /// The device number, for a device of this host.
     number: Option<u32>,
-    /// Whether it is in the reader's own `/proc/PID` folder.
+    /// Whether it is in the reader's own `/proc/PID` directory.
     pub own: bool,
-    /// Where it conventionally lives.
+    /// The components of the conventional path.
     path: Vec<Vec<u8>>,
 }
 
 impl PseudoFile {
     /// The file that conventionally lives at `path`, on this host or another,
     /// as an event names it. Nothing is looked up on disk.
-    pub fn named(path: &str, own: bool) -> Result<Self, Fault> {
+    pub fn named(path: &str, own: bool) -> Result<Self, Unmatchable> {
         let mut names = Vec::new();
         for name in path.split('/') {
             match name {
@@ -39,8 +40,8 @@ impl PseudoFile {
             }
         }
         let mut names = pattern::resolve_aliases(&names);
-        if let Some(fault) = pattern::fault(&names) {
-            return Err(fault);
+        if let Some(reason) = pattern::why_unmatchable(&names) {
+            return Err(reason);
         }
         let is_self = names.starts_with(&["proc", "self"]);
         if is_self {
@@ -64,7 +65,7 @@ impl PseudoFile {
     }
 
     /// The file at `inside`, from the root of a mounted filesystem.
-    pub fn within(root: Root, mut inside: Vec<Vec<u8>>, own: bool) -> Self {
+    pub fn within(root: PathRoot, mut inside: Vec<Vec<u8>>, own: bool) -> Self {
         if own && let [pid, rest @ ..] = &mut inside[..] {
             if let [task, tid, ..] = rest
                 && task == b"task"
@@ -74,9 +75,9 @@ impl PseudoFile {
             }
             *pid = SOME_PID.into();
         }
-        let path = mount_names(root).map(Vec::from).chain(inside);
+        let mount_point = root.mount_point().split('/').skip(1).map(Vec::from);
         Self {
-            path: path.collect(),
+            path: mount_point.chain(inside).collect(),
             number: None,
             own,
         }
@@ -91,22 +92,18 @@ impl PseudoFile {
             || self.number.is_some_and(|it| pattern.has_number(Device(it)))
     }
 
-    /// Whether it is a device that rules spare while it is the reader's own.
+    /// Whether it may be a terminal. Rules do not apply to the reader's own terminal.
     pub fn may_be_terminal(&self) -> bool {
         (self.to_string().strip_prefix("/dev/")).is_some_and(devices::may_be_terminal)
     }
 
     /// Whether a cap can count its reads.
     pub fn is_counted(&self) -> bool {
-        pattern::meter_of(&self.names()).is_some()
+        pattern::read_counter_of(&self.names()).is_some()
     }
 }
 
-fn mount_names(root: Root) -> impl Iterator<Item = &'static [u8]> {
-    root.mount_point().split('/').skip(1).map(str::as_bytes)
-}
-
-/// The conventional path, as a rule would spell it.
+/// The conventional path, as a rule would write it.
 impl fmt::Display for PseudoFile {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, name) in self.path.iter().enumerate() {

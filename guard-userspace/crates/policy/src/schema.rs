@@ -3,25 +3,31 @@
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-use crate::{API_VERSION, KIND, caps, document::ReadPolicy};
+use crate::{
+    caps,
+    document::ReadPolicy,
+    model::{API_VERSION, Action, KIND, Limits},
+};
 
 pub fn schema() -> Value {
     let mut schema = generate(|_| {});
     schema["properties"]["status"] = status();
     let required = |key| json!({ "required": [key] });
     let any_limit = caps::KEYS.map(|(_, key)| required(key));
-    let refused_with = |action, keys: &[&'static str]| {
-        let any: Vec<_> = keys.iter().copied().map(required).collect();
-        json!({ "not": { "properties": { "action": { "const": action } }, "anyOf": any } })
+    let refused_with = |action: Action| {
+        let any: Vec<_> = action
+            .refused_keys()
+            .iter()
+            .copied()
+            .map(required)
+            .collect();
+        json!({ "not": { "properties": { "action": { "const": action.name() } }, "anyOf": any } })
     };
     let rule = rule(&mut schema);
     rule["if"] = json!({ "properties": { "action": { "const": "cap" } } });
     rule["then"] = json!({ "anyOf": any_limit });
     rule["else"] = json!({ "not": { "anyOf": any_limit } });
-    rule["allOf"] = json!([
-        refused_with("allow", &["when", "except", "kill", "quiet"]),
-        refused_with("cap", &["when", "except"]),
-    ]);
+    rule["allOf"] = json!([Action::Allow, Action::Cap(Limits::default())].map(refused_with));
     schema
 }
 
@@ -98,7 +104,7 @@ fn generate(adjust: fn(&mut Schema)) -> Value {
         .to_value()
 }
 
-/// An optional key may be left out, but not left empty.
+/// schemars lets an `Option` be `null`. An optional key may be left out, but not left empty.
 fn forbid_null(schema: &mut Schema) {
     if let Some(Value::Array(types)) = schema.get("type") {
         let first = types.first().cloned().unwrap_or_default();
@@ -166,10 +172,10 @@ mod tests {
             let workload = &spec["properties"]["workloads"]["items"];
             let pod = &workload["properties"]["pod"];
             for (object, keys) in [
-                (&schema, read::KEYS),
+                (&schema, read::object::KEYS),
                 (spec, read::spec::KEYS),
-                (&spec["properties"]["rules"]["items"], read::rule::KEYS),
-                (workload, selector::KEYS),
+                (&spec["properties"]["rules"]["items"], &read::rule::keys()),
+                (workload, &selector::keys()),
                 (
                     &workload["properties"]["container"],
                     selector::CONTAINER_KEYS,

@@ -1,6 +1,6 @@
-//! Shares as policies spell them, such as `30%`.
+//! Parses and formats shares: percentages such as `30%`.
 
-use guard_common::limits::verdict::{AUTO, WHOLE};
+use guard_common::limits::usage::{AUTO, WHOLE};
 
 const PER_CENT: u64 = WHOLE / 100;
 
@@ -27,8 +27,8 @@ pub fn of_per_cent(per_cent: f64) -> u64 {
     (per_cent * PER_CENT as f64).round() as u64
 }
 
-/// Spells a share so that [`parse`] gives it back exactly.
-pub fn spell(share: u64) -> String {
+/// Formats a share so that [`parse`] gives it back exactly.
+pub fn format(share: u64) -> String {
     match share {
         AUTO => "auto".into(),
         _ => format!("{}%", per_cent(share)),
@@ -42,7 +42,7 @@ mod tests {
     #[test]
     fn every_share_survives_being_written() {
         for share in 1..=AUTO {
-            assert_eq!(parse(&spell(share)), Some(share));
+            assert_eq!(parse(&format(share)), Some(share));
             assert_eq!(of_per_cent(per_cent(share)), share);
         }
         assert_eq!(

@@ -1,4 +1,4 @@
-//! Sizes as policies spell them.
+//! Parses and formats sizes, such as `1MiB`.
 
 const UNITS: [(&str, u64); 13] = [
     ("TiB", 1 << 40),
@@ -15,7 +15,7 @@ const UNITS: [(&str, u64); 13] = [
     ("Ki", 1 << 10),
     ("B", 1),
 ];
-pub const MAX: u64 = i64::MAX as u64;
+const MAX: u64 = i64::MAX as u64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum SizeError {
@@ -86,8 +86,8 @@ fn scale(number: &str, unit: &str) -> Result<u64, SizeError> {
     }
 }
 
-/// Spells a size so that [`parse`] gives it back exactly.
-pub fn spell(bytes: u64) -> String {
+/// Formats a size so that [`parse`] gives it back exactly.
+pub(crate) fn format(bytes: u64) -> String {
     let (unit, scale) = UNITS
         .into_iter()
         .find(|&(_, scale)| bytes.is_multiple_of(scale))
@@ -100,7 +100,7 @@ mod tests {
     use super::{SizeError::*, *};
 
     #[test]
-    fn every_spelling_has_its_value() {
+    fn every_form_has_its_value() {
         for (text, bytes) in [
             ("1", 1),
             ("4096.0", 4096),
@@ -120,7 +120,7 @@ mod tests {
             ("1.999999999999999999999999999999KiB", 2047),
         ] {
             assert_eq!(parse(text), Ok(bytes), "{text}");
-            assert_eq!(parse(&spell(bytes)), Ok(bytes), "{text}");
+            assert_eq!(parse(&format(bytes)), Ok(bytes), "{text}");
         }
     }
 

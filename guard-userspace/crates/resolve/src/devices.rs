@@ -2,32 +2,30 @@
 
 use std::{fs, path::Path};
 
-use guard_policy::devices::{Inventory, Numbers, fixed_name};
+use guard_policy::devices::{DeviceRange, Inventory, fixed_name};
 use procfs::Current;
 
-/// Asks sysfs, which a container shares with its host, and opens no device.
+/// Opens no device. It reads sysfs and not `/dev`, because a container shares sysfs with its host.
 pub fn inventory() -> Inventory {
     let drivers = procfs::Devices::current().map(|it| it.char_devices);
     let watchdog = drivers.iter().flatten().find(|it| it.name == "watchdog");
-    read(Path::new("/sys/dev/char"), watchdog.map(|it| it.major))
+    scan(Path::new("/sys/dev/char"), watchdog.map(|it| it.major))
 }
 
-fn read(folder: &Path, watchdog_major: Option<u32>) -> Inventory {
-    let named = |entry: fs::DirEntry| {
-        let device = Numbers::parse(entry.file_name().to_str()?)?.first;
+fn scan(dir: &Path, watchdog_major: Option<u32>) -> Inventory {
+    let number_and_name = |entry: fs::DirEntry| {
+        let device = DeviceRange::parse(entry.file_name().to_str()?)?.first;
         if Some(device.major()) == watchdog_major || fixed_name(device).is_some() {
             return None;
         }
-        let properties = guard_text::decode(&fs::read(entry.path().join("uevent")).ok()?);
-        let name = properties
-            .lines()
-            .find_map(|it| it.strip_prefix("DEVNAME="));
-        Some((device, name?.to_owned()))
+        let uevent = guard_text::decode(&fs::read(entry.path().join("uevent")).ok()?);
+        let name = uevent.lines().find_map(|it| it.strip_prefix("DEVNAME="))?;
+        Some((device, name.to_owned()))
     };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     Inventory {
         watchdog_major,
-        found: entries.filter_map(named).collect(),
+        found: entries.filter_map(number_and_name).collect(),
     }
 }
 
@@ -38,18 +36,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_device_is_named_by_the_catalogue_or_by_sysfs_or_by_its_number() {
-        let folder = tempfile::tempdir().unwrap();
+    fn a_device_is_named_by_its_fixed_name_or_by_sysfs_or_by_its_number() {
+        let dir = tempfile::tempdir().unwrap();
         for (number, name) in [
             ("251:0", "rtc0"),
             ("226:128", "dri/renderD128"),
             ("5:0", "tty"),
         ] {
-            let device = folder.path().join(number);
+            let device = dir.path().join(number);
             fs::create_dir(&device).unwrap();
             fs::write(device.join("uevent"), format!("MAJOR=1\nDEVNAME={name}\n")).unwrap();
         }
-        let inventory = read(folder.path(), Some(247));
+        let inventory = scan(dir.path(), Some(247));
         assert_eq!(inventory.found.len(), 2);
         for (major, minor, path) in [
             (1, 5, "/dev/zero"),

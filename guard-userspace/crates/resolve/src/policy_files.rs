@@ -12,16 +12,16 @@ use guard_error::Failure;
 use guard_linux::file::require_ordinary;
 use guard_policy::{
     check_size,
-    limits::{MAX_FILE_BYTES, MAX_FILES},
+    input_limits::{MAX_FILE_BYTES, MAX_FILES},
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const STDIN: &str = "-";
 /// How long the writer of a pipe, such as `<(kubectl get ...)`, may take.
-const PIPE_PATIENCE: Duration = Duration::from_secs(10);
+const PIPE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The files that `paths` stand for, with each folder's in the order of their names.
-pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
+/// The files that `paths` stand for, with those of each directory sorted by name.
+pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
     let mut files = Vec::new();
     for path in paths {
         if path != Path::new(STDIN) && path.is_dir() {
@@ -31,20 +31,17 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
         }
         if files.len() > MAX_FILES {
             let cause = format!("there are more than {MAX_FILES} policy files");
-            return Err(Failure::new(
-                "policy.too-large",
-                cause,
-                "name a directory that holds only policies",
-            ));
+            let cure = "name a directory that holds only policies";
+            return Err(Failure::new("policy.too-large", cause, cure));
         }
     }
     Ok(files)
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+fn list(dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(folder).map_err(|error| unreadable(folder, &error))? {
-        let path = entry.map_err(|error| unreadable(folder, &error))?.path();
+    for entry in fs::read_dir(dir).map_err(|error| unreadable(dir, &error))? {
+        let path = entry.map_err(|error| unreadable(dir, &error))?.path();
         if is_policy_name(&path) && !path.is_dir() {
             files.push(path);
         }
@@ -53,18 +50,15 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
         }
     }
     if files.is_empty() {
-        let cause = format!("the directory {} holds no policy", folder.display());
-        return Err(Failure::new(
-            "policy.empty",
-            cause,
-            "add a *.yaml, *.yml or *.json file; subfolders are not searched",
-        ));
+        let cause = format!("the directory {} holds no policy", dir.display());
+        let cure = "add a *.yaml, *.yml or *.json file; subfolders are not searched";
+        return Err(Failure::new("policy.empty", cause, cure));
     }
     files.sort();
     Ok(files)
 }
 
-/// Hidden names are editors' scratch files, or the inner workings of a ConfigMap mount.
+/// Hidden files are skipped: they are editors' scratch files, or internals of a ConfigMap mount.
 pub fn is_policy_name(path: &Path) -> bool {
     let is_hidden = path
         .file_name()
@@ -76,8 +70,8 @@ pub fn is_policy_name(path: &Path) -> bool {
             .any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// What messages call a file.
-pub fn origin(path: &Path) -> String {
+/// The file name that messages show.
+pub(crate) fn origin(path: &Path) -> String {
     if path == Path::new(STDIN) {
         "<stdin>".to_owned()
     } else {
@@ -86,13 +80,13 @@ pub fn origin(path: &Path) -> String {
 }
 
 /// A file's text. `-` is stdin.
-pub fn read(path: &Path) -> Result<String, Failure> {
+pub(crate) fn read(path: &Path) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     let most = MAX_FILE_BYTES as u64 + 1;
     let outcome = if path == Path::new(STDIN) {
         io::stdin().take(most).read_to_end(&mut bytes).map(drop)
     } else {
-        open(path).and_then(|file| read_patiently(&file, most, &mut bytes))
+        open(path).and_then(|file| read_with_timeout(&file, most, &mut bytes))
     };
     outcome.map_err(|error| unreadable(path, &error))?;
     check_size(&origin(path), bytes.len())?;
@@ -110,8 +104,8 @@ fn open(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-fn read_patiently(file: &File, most: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let deadline = Instant::now() + PIPE_PATIENCE;
+fn read_with_timeout(file: &File, most: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let deadline = Instant::now() + PIPE_TIMEOUT;
     let mut bounded = file.take(most);
     loop {
         match bounded.read_to_end(bytes) {
@@ -129,7 +123,7 @@ fn read_patiently(file: &File, most: u64, bytes: &mut Vec<u8>) -> io::Result<()>
     }
 }
 
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes. The error is the line at fault.
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes. The error is the number of the bad line.
 fn decode(bytes: Vec<u8>) -> Result<String, usize> {
     let line_after = |text: &[u8]| 1 + text.iter().filter(|&&byte| byte == b'\n').count();
     let unit = match bytes[..] {
@@ -150,9 +144,6 @@ fn decode(bytes: Vec<u8>) -> Result<String, usize> {
 
 fn unreadable(path: &Path, error: &io::Error) -> Failure {
     let cause = format!("cannot read {}: {error}", origin(path));
-    Failure::new(
-        "policy.unreadable",
-        cause,
-        "name a policy file, or a directory of them, that you may read",
-    )
+    let cure = "name a policy file, or a directory of them, that you may read";
+    Failure::new("policy.unreadable", cause, cure)
 }

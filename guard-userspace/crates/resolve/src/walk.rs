@@ -1,102 +1,84 @@
-//! Follows a path as another thread would: from its root and its folders, and
-//! with `/proc/self` meaning that thread. Nothing is opened but with `O_PATH`.
+//! Walks a path as the kernel would for another thread: from that thread's root and working
+//! directory, and with `/proc/self` meaning its process. The walk opens only with `O_PATH`.
 
 use std::{ffi::CString, io, os::fd::OwnedFd};
 
-use guard_common::matcher::identity::Root;
+use guard_common::matcher::identity::PathRoot;
 use guard_linux::thread::Thread;
 use rustix::{
     fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags},
     io::Errno,
 };
 
-use crate::{MAX_LINKS, handle, pids};
+use crate::{handle, handle::HANDLE, pids};
 
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// As many symlinks as the kernel follows in one path.
+pub const MAX_LINKS: usize = 40;
 
 /// A path, and how it was given to the kernel.
-pub struct Lookup {
+pub struct PathLookup {
     pub thread: Thread,
     /// The descriptor that a relative path starts from, or `AT_FDCWD`.
-    pub folder: i32,
+    pub dirfd: i32,
     pub path: Vec<u8>,
     pub follows_last_link: bool,
-    /// Those of `openat2`.
-    pub restrictions: ResolveFlags,
+    /// The `RESOLVE_*` flags of `openat2`.
+    pub resolve_flags: ResolveFlags,
 }
 
-/// One name, looked up in one folder.
-pub struct Step {
-    pub folder: OwnedFd,
+/// One name, looked up in one directory.
+pub struct WalkStep {
+    pub dir: OwnedFd,
     pub name: CString,
-    /// A link such as `/proc/PID/fd/3`, which leads to a file and not to a path.
-    pub is_jump: bool,
+    /// A magic link, such as `/proc/PID/fd/3`, which leads to a file and not to a path.
+    pub is_magic_link: bool,
     is_symlink: bool,
 }
 
-impl Step {
+impl WalkStep {
     /// Whether it is a symlink that the kernel would not follow for the calling
     /// thread, because of `nosymfollow` or `fs.protected_symlinks`.
-    pub fn is_barred(&self) -> bool {
-        // Those checks come first, and a target outside the folder then gives another error.
-        let follow = || {
-            fs::openat2(
-                &self.folder,
-                &*self.name,
-                HANDLE,
-                Mode::empty(),
-                ResolveFlags::BENEATH,
-            )
-        };
+    pub fn is_forbidden_symlink(&self) -> bool {
+        // The kernel makes those checks first. `BENEATH` then stops it from leaving the
+        // directory, with a different error.
+        let beneath = ResolveFlags::BENEATH;
+        let follow = || fs::openat2(&self.dir, &*self.name, HANDLE, Mode::empty(), beneath);
         self.is_symlink && matches!(follow(), Err(Errno::LOOP | Errno::ACCESS))
     }
 
     pub fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let follow = if self.is_jump {
-            OFlags::empty()
-        } else {
-            OFlags::NOFOLLOW
+        let flags = match self.is_magic_link {
+            true => flags | OFlags::CLOEXEC,
+            false => flags | OFlags::CLOEXEC | OFlags::NOFOLLOW,
         };
-        fs::openat(
-            &self.folder,
-            &*self.name,
-            flags | follow | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
+        fs::openat(&self.dir, &*self.name, flags, Mode::empty())
     }
 }
 
 /// Where a path led, and by which steps.
-pub struct Route {
-    pub steps: Vec<Step>,
+pub struct WalkedPath {
+    pub steps: Vec<WalkStep>,
     pub file: OwnedFd,
 }
 
-impl Lookup {
-    /// The route, unless it is plain that the file is an ordinary one.
-    pub fn route_to_pseudo_file(&self) -> io::Result<Option<Route>> {
+impl PathLookup {
+    /// Walks the path, unless one `openat2` shows that the file is ordinary or missing.
+    pub fn walk_to_pseudo_file(&self) -> io::Result<Option<WalkedPath>> {
         let start = self.start()?;
         // A path with no symlink, and no `..` that leaves its start, means the same to everyone.
-        let bounds = if self.is_absolute() {
-            ResolveFlags::IN_ROOT
-        } else {
-            ResolveFlags::BENEATH
+        let bounds = match self.is_absolute() {
+            true => ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT,
+            false => ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH,
         };
-        match fs::openat2(
-            &start,
-            &self.path,
-            HANDLE,
-            Mode::empty(),
-            bounds | ResolveFlags::NO_SYMLINKS,
-        ) {
+        match fs::openat2(&start, &self.path, HANDLE, Mode::empty(), bounds) {
             Ok(file) if !handle::may_be_pseudo_file(&fs::fstat(&file)?) => Ok(None),
             Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
-            _ => self.walk(start).map(Some),
+            _ => self.walk_from(start).map(Some),
         }
     }
 
-    pub fn route(&self) -> io::Result<Route> {
-        self.walk(self.start()?)
+    pub fn walk(&self) -> io::Result<WalkedPath> {
+        self.walk_from(self.start()?)
     }
 
     fn is_absolute(&self) -> bool {
@@ -107,53 +89,53 @@ impl Lookup {
         if self.is_absolute() {
             self.root()
         } else {
-            self.given_folder()
+            self.start_dir()
         }
     }
 
-    fn given_folder(&self) -> io::Result<OwnedFd> {
-        match self.folder {
-            libc::AT_FDCWD => self.thread.handle("cwd"),
-            number => self.thread.handle(&format!("fd/{number}")),
+    fn start_dir(&self) -> io::Result<OwnedFd> {
+        match self.dirfd {
+            libc::AT_FDCWD => self.thread.open_path("cwd"),
+            number => self.thread.open_path(&format!("fd/{number}")),
         }
     }
 
     fn root(&self) -> io::Result<OwnedFd> {
-        self.forbid(ResolveFlags::BENEATH)?;
+        self.fail_if(ResolveFlags::BENEATH)?;
         self.top()
     }
 
     /// Where `..` stops.
     fn top(&self) -> io::Result<OwnedFd> {
-        if self
-            .restrictions
-            .intersects(ResolveFlags::IN_ROOT | ResolveFlags::BENEATH)
-        {
-            self.given_folder()
+        let scoped = ResolveFlags::IN_ROOT | ResolveFlags::BENEATH;
+        if self.resolve_flags.intersects(scoped) {
+            self.start_dir()
         } else {
-            self.thread.handle("root")
+            self.thread.open_path("root")
         }
     }
 
-    /// The kernel will fail the thread's own call if it has any of these.
-    fn forbid(&self, restrictions: ResolveFlags) -> io::Result<()> {
-        if self.restrictions.intersects(restrictions) {
+    /// Fails if the look-up has any of these flags, as the thread's own call then would.
+    fn fail_if(&self, resolve_flags: ResolveFlags) -> io::Result<()> {
+        if self.resolve_flags.intersects(resolve_flags) {
             Err(Errno::XDEV.into())
         } else {
             Ok(())
         }
     }
 
-    fn walk(&self, mut here: OwnedFd) -> io::Result<Route> {
+    fn walk_from(&self, mut here: OwnedFd) -> io::Result<WalkedPath> {
         let (mut steps, mut names, mut links) = (Vec::new(), Vec::new(), 0);
         push_names(&mut names, &self.path)?;
-        // Until the kernel has had a use for the root, it takes that for another mount.
-        let mut has_met_root =
-            self.is_absolute() || self.restrictions.contains(ResolveFlags::IN_ROOT);
+        // The kernel looks the root up lazily. Until it has, `NO_XDEV` takes a symlink to an
+        // absolute path for a crossing of mounts.
+        let mut root_is_known =
+            self.is_absolute() || self.resolve_flags.contains(ResolveFlags::IN_ROOT);
         while let Some(name) = names.pop() {
-            has_met_root |= name.as_bytes() == b"..";
-            if name.as_bytes() == b".." && place(&here)? == place(&self.top()?)? {
-                self.forbid(ResolveFlags::BENEATH)?;
+            root_is_known |= name.as_bytes() == b"..";
+            if name.as_bytes() == b".." && mount_and_inode(&here)? == mount_and_inode(&self.top()?)?
+            {
+                self.fail_if(ResolveFlags::BENEATH)?;
                 continue;
             }
             let is_last = names.is_empty();
@@ -163,71 +145,71 @@ impl Lookup {
                 self.link(&here, &name)?
             };
             if link.is_some() {
-                self.forbid(ResolveFlags::NO_SYMLINKS)?;
+                self.fail_if(ResolveFlags::NO_SYMLINKS)?;
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Errno::LOOP.into());
                 }
             }
-            let step = Step {
-                folder: here,
+            let step = WalkStep {
+                dir: here,
                 name,
-                is_symlink: matches!(link, Some(Link::Path(_))),
-                is_jump: matches!(link, Some(Link::Jump)),
+                is_symlink: matches!(link, Some(LinkTarget::Path(_))),
+                is_magic_link: matches!(link, Some(LinkTarget::Magic)),
             };
             here = match link {
-                Some(Link::Path(target)) => {
+                Some(LinkTarget::Path(target)) => {
                     push_names(&mut names, &target)?;
                     if target.starts_with(b"/") {
-                        if !has_met_root {
-                            self.forbid(ResolveFlags::NO_XDEV)?;
+                        if !root_is_known {
+                            self.fail_if(ResolveFlags::NO_XDEV)?;
                         }
                         self.root()?
                     } else {
-                        step.folder.try_clone()?
+                        step.dir.try_clone()?
                     }
                 }
-                // Only asking for a folder sets off an automount.
+                // With `O_PATH`, only `O_DIRECTORY` triggers an automount.
                 _ if !is_last => step.open(HANDLE | OFlags::DIRECTORY)?,
                 _ => step.open(HANDLE)?,
             };
-            if self.restrictions.contains(ResolveFlags::NO_XDEV)
-                && place(&here)?.0 != place(&step.folder)?.0
+            if self.resolve_flags.contains(ResolveFlags::NO_XDEV)
+                && mount_and_inode(&here)?.0 != mount_and_inode(&step.dir)?.0
             {
                 return Err(Errno::XDEV.into());
             }
             steps.push(step);
         }
-        Ok(Route { steps, file: here })
+        Ok(WalkedPath { steps, file: here })
     }
 
-    fn link(&self, folder: &OwnedFd, name: &CString) -> io::Result<Option<Link>> {
+    fn link(&self, dir: &OwnedFd, name: &CString) -> io::Result<Option<LinkTarget>> {
         let is_self = [c"self", c"thread-self"].contains(&name.as_c_str());
-        if is_self && pids::is_proc_root(folder) {
-            let (process, thread) = pids::of(self.thread, folder)?;
+        if is_self && pids::is_proc_root(dir) {
+            let (process, thread) = pids::ids_in(self.thread, dir)?;
             let target = match name.as_bytes() {
                 b"self" => process.to_string(),
                 _ => format!("{process}/task/{thread}"),
             };
-            return Ok(Some(Link::Path(target.into())));
+            return Ok(Some(LinkTarget::Path(target.into())));
         }
-        let target = match fs::readlinkat(folder, name, Vec::new()) {
+        let target = match fs::readlinkat(dir, name, Vec::new()) {
             Err(Errno::INVAL) => return Ok(None),
             target => target?,
         };
-        if handle::filesystem(folder)? == Some(Root::Proc) && !pids::is_proc_root(folder) {
-            self.forbid(
+        if handle::filesystem(dir)? == Some(PathRoot::Proc) && !pids::is_proc_root(dir) {
+            self.fail_if(
                 ResolveFlags::NO_MAGICLINKS | ResolveFlags::IN_ROOT | ResolveFlags::BENEATH,
             )?;
-            return Ok(Some(Link::Jump));
+            return Ok(Some(LinkTarget::Magic));
         }
-        Ok(Some(Link::Path(target.into_bytes())))
+        Ok(Some(LinkTarget::Path(target.into_bytes())))
     }
 }
 
-enum Link {
+enum LinkTarget {
     Path(Vec<u8>),
-    Jump,
+    Magic,
 }
 
 /// Adds a path's names to a stack, the first on top.
@@ -244,14 +226,9 @@ fn push_names(stack: &mut Vec<CString>, path: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// The mount and the inode.
-fn place(handle: &OwnedFd) -> io::Result<(u64, u64)> {
-    let status = fs::statx(
-        handle,
-        "",
-        AtFlags::EMPTY_PATH,
-        StatxFlags::MNT_ID | StatxFlags::INO,
-    )?;
+fn mount_and_inode(handle: &OwnedFd) -> io::Result<(u64, u64)> {
+    let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
+    let status = fs::statx(handle, "", AtFlags::EMPTY_PATH, wanted)?;
     Ok((status.stx_mnt_id, status.stx_ino))
 }
 
@@ -268,36 +245,36 @@ mod tests {
 
         #[test]
         fn a_walk_ends_where_the_kernels_does(
-            names in vec(select(&["", ".", "..", "folder", "file", "up", "loop", "zero", "me", "top", "stat", "cwd", "slashed"][..]), 1..5),
-            restrictions in select(&[0, 1, 2, 4, 8, 16, 18][..]),
+            names in vec(select(&["", ".", "..", "dir", "file", "up", "loop", "zero", "me", "top", "stat", "cwd", "slashed"][..]), 1..5),
+            resolve_flags in select(&[0, 1, 2, 4, 8, 16, 18][..]),
             follows_last_link: bool,
         ) {
             let tree = tempfile::tempdir().unwrap();
-            std::fs::create_dir(tree.path().join("folder")).unwrap();
+            std::fs::create_dir(tree.path().join("dir")).unwrap();
             std::fs::write(tree.path().join("file"), "").unwrap();
             for (name, target) in [
-                ("folder/up", ".."), ("loop", "loop"), ("zero", "/dev/zero"),
+                ("dir/up", ".."), ("loop", "loop"), ("zero", "/dev/zero"),
                 ("me", "/proc/thread-self"), ("top", "/"), ("slashed", "file/"),
             ] {
                 symlink(target, tree.path().join(name)).unwrap();
             }
-            let folder = fs::open(tree.path(), HANDLE, Mode::empty()).unwrap();
-            let lookup = Lookup {
+            let dir = fs::open(tree.path(), HANDLE, Mode::empty()).unwrap();
+            let lookup = PathLookup {
                 thread: Thread(rustix::thread::gettid().as_raw_pid() as u32),
-                folder: folder.as_raw_fd(),
+                dirfd: dir.as_raw_fd(),
                 path: names.join("/").into(),
                 follows_last_link,
-                restrictions: ResolveFlags::from_bits_retain(restrictions),
+                resolve_flags: ResolveFlags::from_bits_retain(resolve_flags),
             };
             prop_assume!(!lookup.path.is_empty());
 
             let flags = if follows_last_link { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
-            let kernels = fs::openat2(&folder, &lookup.path, flags, Mode::empty(), lookup.restrictions);
+            let kernels = fs::openat2(&dir, &lookup.path, flags, Mode::empty(), lookup.resolve_flags);
             // A rename anywhere on the machine can make the kernel give up on `..`.
             prop_assume!(!matches!(kernels, Err(Errno::AGAIN)));
-            let (ours, kernels) = (lookup.route().ok().map(|route| route.file), kernels.ok());
-            let place_of = |file: &Option<OwnedFd>| file.as_ref().map(|file| place(file).unwrap());
-            prop_assert_eq!(place_of(&ours), place_of(&kernels));
+            let (ours, kernels) = (lookup.walk().ok().map(|walk| walk.file), kernels.ok());
+            let identity_of = |file: &Option<OwnedFd>| file.as_ref().map(|file| mount_and_inode(file).unwrap());
+            prop_assert_eq!(identity_of(&ours), identity_of(&kernels));
         }
     }
 }

@@ -1,5 +1,11 @@
-//! The engines that need no privilege: [`watch`] and [`seccomp`].
+//! The two engines that need no privilege.
+//!
+//! - [`watch`] polls a run's processes in `/proc`, and traces one only when it passes a limit.
+//! - [`seccomp`] makes every open wait for a supervisor, so that a rule holds from the first byte.
+//!
+//! Start reading at either module's header. Both judge reads through `common/meter.rs`.
+//! This crate must never know eBPF, tokio, or how an engine is chosen.
 
-pub mod common;
+mod common;
 pub mod seccomp;
 pub mod watch;

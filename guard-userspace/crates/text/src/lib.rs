@@ -1,11 +1,13 @@
-//! Keeps hostile names as text, and makes sizes readable.
+//! Turns names that a workload chose (paths, process names) into text that is safe to print.
+//!
+//! Start at [`decode`] and [`printable`]. This crate knows nothing of the rest of readguard.
 
 use std::{borrow::Cow, fmt::Write, io};
 
 use serde::Serialize;
 use serde_json::{Serializer, ser::Formatter};
 
-/// Decodes a name from the kernel, spelling each invalid byte as `\xNN`.
+/// Decodes a name from the kernel, writing each byte that is not UTF-8 as `\xNN`.
 pub fn decode(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -17,29 +19,29 @@ pub fn decode(bytes: &[u8]) -> String {
     text
 }
 
-/// Decodes a name that ends at a zero, unless it is empty.
-pub fn terminated(bytes: &[u8]) -> Option<String> {
+/// Decodes a NUL-terminated name. `None` if it is empty.
+pub fn decode_c_str(bytes: &[u8]) -> Option<String> {
     let name = bytes.split(|&byte| byte == 0).next();
     name.filter(|name| !name.is_empty()).map(decode)
 }
 
 /// Whether a terminal or a log viewer would act on a character, not show it.
-pub fn is_active(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+pub fn needs_escaping(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Escapes whatever could move a cursor, forge a line or reorder text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.chars().any(is_active) {
+    if !text.chars().any(needs_escaping) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 8);
-    for letter in text.chars() {
-        if is_active(letter) {
-            escaped.extend(letter.escape_default());
+    for character in text.chars() {
+        if needs_escaping(character) {
+            escaped.extend(character.escape_default());
         } else {
-            escaped.push(letter);
+            escaped.push(character);
         }
     }
     escaped.into()
@@ -53,22 +55,22 @@ pub fn json(value: &impl Serialize) -> String {
     String::from_utf8(json).unwrap_or_default()
 }
 
-/// The same, for a value that is too large to hold twice.
+/// Like [`json`], for a value that is too large to buffer.
 pub fn write_json(out: impl io::Write, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut Serializer::with_formatter(out, Inert))?)
+    Ok(value.serialize(&mut Serializer::with_formatter(out, EscapingFormatter))?)
 }
 
-struct Inert;
+struct EscapingFormatter;
 
-impl Formatter for Inert {
+impl Formatter for EscapingFormatter {
     fn write_string_fragment<W: ?Sized + io::Write>(
         &mut self,
         out: &mut W,
         mut text: &str,
     ) -> io::Result<()> {
-        while let Some((at, letter)) = text.char_indices().find(|&(_, letter)| is_active(letter)) {
-            write!(out, "{}\\u{:04x}", &text[..at], u32::from(letter))?;
-            text = &text[at + letter.len_utf8()..];
+        while let Some((at, character)) = text.char_indices().find(|it| needs_escaping(it.1)) {
+            write!(out, "{}\\u{:04x}", &text[..at], u32::from(character))?;
+            text = &text[at + character.len_utf8()..];
         }
         out.write_all(text.as_bytes())
     }

@@ -1,28 +1,33 @@
 //! `readguard ps`: what is guarded, and which known agents are not.
 
-mod offer;
+mod row;
+mod suggestion;
 mod table;
 
 use std::{
     io::{self, Write},
     path::Path,
-    process::ExitCode,
 };
 
 use anyhow::{Result, bail};
-use guard_agents::running;
 use guard_control::{
     client::Client,
     protocol::{Reply, Request},
-    run_socket::Exec,
-    runs::{Members, RunStatus, Runs},
+    run_socket::KeeperClient,
+    runs::{RunList, RunProcesses, RunStatus},
 };
-use guard_linux::{thread::Thread, tree::Tree};
+use guard_linux::{thread::Thread, tree::ProcessTree};
 use procfs::process::Stat;
-use serde::Serialize;
 
-use self::offer::Offer;
-use super::{Format, StateDirArg, guarding, no_guard};
+use self::{
+    row::{PsRow, PsState},
+    suggestion::GuardCommand,
+};
+use super::{
+    flags::{Format, StateDirArg},
+    inspect,
+};
+use crate::missing_guard;
 
 /// List the guarded runs, and the known agents that run unguarded
 ///
@@ -41,59 +46,7 @@ pub struct Args {
     output: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Guarded,
-    Audited,
-    /// Its guard's own probe is not refused.
-    Failing,
-    /// An `exclude` may spare it, or its `exec` cannot be asked.
-    Unsure,
-    Unguarded,
-}
-
-#[derive(Serialize)]
-struct Row {
-    guarded: bool,
-    state: State,
-    #[serde(flatten)]
-    members: Members,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    agent: Option<String>,
-    #[serde(flatten)]
-    status: Option<RunStatus>,
-    #[serde(flatten)]
-    offer: Option<Offer>,
-}
-
-impl Row {
-    fn new(state: State, members: Members) -> Self {
-        Self {
-            guarded: state == State::Guarded,
-            state,
-            members,
-            agent: None,
-            status: None,
-            offer: None,
-        }
-    }
-
-    fn of_run((status, members): (RunStatus, Members), is_verified: bool) -> Self {
-        let state = match &status.enforced[..] {
-            _ if !is_verified => State::Failing,
-            [] => State::Audited,
-            all if all.iter().all(|it| status.with_exclusions.contains(it)) => State::Unsure,
-            _ => State::Guarded,
-        };
-        Self {
-            status: Some(status),
-            ..Self::new(state, members)
-        }
-    }
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let rows = rows(&args.state_dir.path)?;
     let mut out = io::stdout().lock();
     match args.output {
@@ -102,75 +55,77 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .iter()
             .try_for_each(|row| writeln!(out, "{}", guard_text::json(row)))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-fn rows(state_dir: &Path) -> Result<Vec<Row>> {
-    let (mut guard, tree) = (Client::try_connect(state_dir)?, Tree::now()?);
-    if guard.is_none() && crate::choose::is_guard_expected(state_dir) {
-        let cause = no_guard::not_running(state_dir).cause;
+fn rows(state_dir: &Path) -> Result<Vec<PsRow>> {
+    let (mut guard, tree) = (Client::try_connect(state_dir)?, ProcessTree::scan()?);
+    if guard.is_none() && missing_guard::is_expected(state_dir) {
+        let cause = missing_guard::not_running(state_dir).cause;
         writeln!(io::stderr(), "warning: {}", guard_text::printable(&cause))?;
     }
-    let (mut listing, mut rows) = (guard.as_mut().map(list).transpose()?, Vec::new());
-    if let Some(Runs { runs, verified, .. }) = &mut listing {
-        rows.extend(runs.drain(..).map(|run| Row::of_run(run, *verified)));
+    let (mut listing, mut rows) = (guard.as_mut().map(list_runs).transpose()?, Vec::new());
+    if let Some(RunList { runs, verified, .. }) = &mut listing {
+        rows.extend(runs.drain(..).map(|run| PsRow::of_run(run, *verified)));
     }
-    rows.extend(stand_alone(&tree).map(|run| Row::of_run(run, true)));
-    for agent in running::running(&tree)? {
+    rows.extend(stand_alone_runs(&tree).map(|run| PsRow::of_run(run, true)));
+    for agent in guard_agents::find_running(&tree)? {
         let pid = agent.process.pid;
-        let Some(members) = members(agent.process, tree.descendants(pid).len() + 1) else {
+        let count = tree.descendants(pid).len() + 1;
+        let Some(processes) = visible_processes(agent.process, count) else {
             continue;
         };
-        if is_unselected(members.pid, guard.as_mut())? {
-            rows.push(match Exec::may_be_hidden_around(pid) {
-                true => Row::new(State::Unsure, members),
-                false => Row {
-                    offer: Some(Offer::to(&agent, members.uid, listing.as_ref(), state_dir)),
-                    ..Row::new(State::Unguarded, members)
+        if is_unselected(processes.pid, guard.as_mut())? {
+            let (uid, listing) = (processes.uid, listing.as_ref());
+            rows.push(match KeeperClient::may_be_hidden_above(pid) {
+                true => PsRow::new(PsState::Unsure, processes),
+                false => PsRow {
+                    suggestion: Some(GuardCommand::for_agent(&agent, uid, listing, state_dir)),
+                    ..PsRow::new(PsState::Unguarded, processes)
                 },
             });
         }
-        let is_theirs = |row: &&mut Row| row.members.pid.cast_signed() == pid;
+        let is_theirs = |row: &&mut PsRow| row.processes.pid.cast_signed() == pid;
         (rows.iter_mut().filter(is_theirs))
             .for_each(|row| row.agent = Some(agent.selector.clone()));
     }
     Ok(rows)
 }
 
-fn list(guard: &mut Client) -> Result<Runs> {
+fn list_runs(guard: &mut Client) -> Result<RunList> {
     match guard.ask(&Request::Runs)? {
         Reply::Runs(runs) => Ok(runs),
         _ => bail!("the guard gave no list"),
     }
 }
 
-fn stand_alone(tree: &Tree) -> impl Iterator<Item = (RunStatus, Members)> {
+fn stand_alone_runs(tree: &ProcessTree) -> impl Iterator<Item = (RunStatus, RunProcesses)> {
     tree.descendants(0).into_iter().filter_map(|keeper| {
-        let mut exec = Exec::kept_by(keeper).filter(Exec::stands_alone)?;
-        let members = match exec.status.watcher {
-            None => members(
-                guarding::command_of(keeper, tree)?,
+        let mut exec = KeeperClient::connect(keeper).filter(KeeperClient::is_stand_alone)?;
+        let processes = match exec.status.watcher {
+            None => visible_processes(
+                inspect::command_of(keeper, tree)?,
                 tree.descendants(keeper.pid).len(),
             ),
-            Some(_) => attached(&mut exec.client),
+            Some(_) => attached_processes(&mut exec.client),
         };
-        Some((exec.status, members?))
+        Some((exec.status, processes?))
     })
 }
 
-fn attached(watcher: &mut Client) -> Option<Members> {
+fn attached_processes(watcher: &mut Client) -> Option<RunProcesses> {
     let Reply::Processes(Some(all)) = watcher.ask(&Request::Processes).ok()? else {
         return None;
     };
-    let living = all.iter().flat_map(|&pid| guarding::process(pid));
-    members(&living.min_by_key(|it| (it.starttime, it.pid))?, all.len())
+    let living = all.iter().flat_map(|&pid| inspect::process(pid));
+    visible_processes(&living.min_by_key(|it| (it.starttime, it.pid))?, all.len())
 }
 
-/// `None` if they have gone, or are not for this user to see.
-fn members(oldest: &Stat, processes: usize) -> Option<Members> {
+/// `None` if the process has ended, or belongs to another user and the viewer is not root.
+fn visible_processes(oldest: &Stat, processes: usize) -> Option<RunProcesses> {
     let (pid, viewer) = (oldest.pid.cast_unsigned(), rustix::process::geteuid());
-    let uid = Thread(pid).user().ok()?;
-    (viewer.is_root() || viewer.as_raw() == uid).then(|| Members {
+    let uid = Thread(pid).real_uid().ok()?;
+    (viewer.is_root() || viewer.as_raw() == uid).then(|| RunProcesses {
         pid,
         uid,
         comm: oldest.comm.clone(),
@@ -178,11 +133,11 @@ fn members(oldest: &Stat, processes: usize) -> Option<Members> {
     })
 }
 
-/// One that is only audited has a row already.
+/// Whether no policy selects a process. If one only audits it, its run has a row already.
 fn is_unselected(pid: u32, guard: Option<&mut Client>) -> Result<bool> {
-    let Ok(pid) = guarding::reader_behind(pid) else {
+    let Ok(pid) = inspect::resolve_exec(pid) else {
         return Ok(false);
     };
-    let workload = guarding::workload(pid, guard)?;
+    let workload = inspect::workload(pid, guard)?;
     Ok(workload.enforced.is_empty() && workload.audited.is_empty() && workload.execs.is_empty())
 }

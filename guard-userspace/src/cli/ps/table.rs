@@ -1,4 +1,4 @@
-//! The rows of `ps`, for people.
+//! Prints the rows of `ps` as a table, and then how to guard the unguarded agents.
 
 use std::io::{self, Write};
 
@@ -6,52 +6,36 @@ use guard_linux::user;
 use guard_text::printable;
 use indexmap::IndexMap;
 
-use super::{Row, State};
+use super::row::{PsRow, PsState};
 
 const HEADINGS: [&str; 8] = [
     "RUN", "PID", "USER", "PROCS", "STATE", "ENGINE", "POLICIES", "COMMAND",
 ];
 
-pub fn write(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
+pub fn write(out: &mut impl Write, rows: &[PsRow]) -> io::Result<()> {
     if rows.is_empty() {
         return writeln!(out, "Nothing is guarded, and no known agent is running.");
     }
-    let lines: Vec<_> = [HEADINGS.map(Into::into)]
-        .into_iter()
-        .chain(rows.iter().map(cells))
-        .collect();
-    let width = |column: usize| {
-        lines
-            .iter()
-            .map(|it| it[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
+    let mut lines = vec![HEADINGS.map(String::from)];
+    lines.extend(rows.iter().map(cells));
+    let width = |column: usize| lines.iter().map(|it| it[column].chars().count()).max();
+    let widths: [_; HEADINGS.len()] = std::array::from_fn(|column| width(column).unwrap_or(0));
     for line in &lines {
-        let padded = line
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"));
+        let padded = (line.iter().zip(widths)).map(|(cell, width)| format!("{cell:width$}"));
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
     }
 
-    let mut offers = IndexMap::<_, Vec<_>>::new();
-    for (row, offer) in rows
-        .iter()
-        .filter_map(|row| Some((row, row.offer.as_ref()?)))
-    {
-        let who = format!(
-            "{} (pid {})",
-            row.agent.as_deref().unwrap_or_default(),
-            row.members.pid
-        );
-        offers
-            .entry((&offer.guard_with, offer.restarts))
-            .or_default()
-            .push(who);
+    let mut suggestions = IndexMap::<_, Vec<_>>::new();
+    for row in rows {
+        if let Some(it) = &row.suggestion {
+            let name = row.agent.as_deref().unwrap_or_default();
+            let agents = suggestions
+                .entry((&it.guard_with, it.restarts))
+                .or_default();
+            agents.push(format!("{name} (pid {})", row.processes.pid));
+        }
     }
-    for ((command, restarts), agents) in offers {
+    for ((command, restarts), agents) in suggestions {
         let how = if restarts {
             "end it, and start it like this, as its user"
         } else {
@@ -65,14 +49,14 @@ pub fn write(out: &mut impl Write, rows: &[Row]) -> io::Result<()> {
     Ok(())
 }
 
-fn cells(row: &Row) -> [String; HEADINGS.len()] {
-    let (members, none) = (&row.members, || "-".to_owned());
+fn cells(row: &PsRow) -> [String; HEADINGS.len()] {
+    let (oldest, none) = (&row.processes, || "-".to_owned());
     let state = match row.state {
-        State::Guarded => "guarded",
-        State::Audited => "audited",
-        State::Failing => "FAILING",
-        State::Unsure => "unsure",
-        State::Unguarded => "UNGUARDED",
+        PsState::Guarded => "guarded",
+        PsState::Audited => "audited",
+        PsState::Failing => "FAILING",
+        PsState::Unsure => "unsure",
+        PsState::Unguarded => "UNGUARDED",
     };
     let (run, engine, policies) = match &row.status {
         Some(status) => (
@@ -82,29 +66,17 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         ),
         None => (none(), none(), none()),
     };
-    let mut command = members.comm.clone();
-    let agent = row.agent.iter().filter(|&name| *name != members.comm);
+    let mut command = oldest.comm.clone();
+    let agent = row.agent.iter().filter(|&name| *name != oldest.comm);
     command.extend(agent.map(|name| format!(" ({name})")));
     if let Some(status) = &row.status {
         command.extend(status.workload.iter().map(|name| format!(", in {name}")));
         command.extend(status.task.iter().map(|task| format!(", task {task}")));
         command.extend(status.watcher.map(|pid| format!(", watched by {pid}")));
-        command.extend(
-            status
-                .out_of_sight
-                .map(|count| format!("; {count} out of sight")),
-        );
+        command.extend(status.out_of_sight.map(|it| format!("; {it} out of sight")));
     }
-    let (pid, user) = (members.pid.to_string(), user::name_of(members.uid));
-    [
-        run,
-        pid,
-        user,
-        members.processes.to_string(),
-        state.into(),
-        engine,
-        policies,
-        command,
-    ]
-    .map(|cell| printable(&cell).into_owned())
+    let (pid, user) = (oldest.pid.to_string(), user::name_of(oldest.uid));
+    let (count, state) = (oldest.processes.to_string(), state.into());
+    let cells = [run, pid, user, count, state, engine, policies, command];
+    cells.map(|cell| printable(&cell).into_owned())
 }

@@ -1,45 +1,48 @@
+//! Tests of who gets which events.
+
 use std::iter;
 
-use guard_common::abi::share::{Pool, SharedTable};
-use guard_events::{model, model::Table};
+use guard_common::abi::quota::{QuotaPool, QuotaTable};
+use guard_events::{model, model::TableKind};
 use tokio::sync::mpsc;
 
 use super::*;
 
 fn refusal(uid: u32, runs: &[u64]) -> RunEvent {
-    let mut found = RunEvent::from(Event {
+    let mut run_event = RunEvent::from(Event {
         uid: Some(uid),
         pid: Some(7),
         count: Some(1),
         run: Some(model::run_name(runs[0])),
         ..Event::default()
     });
-    found.run = runs[0];
-    found.outer[..runs.len() - 1].copy_from_slice(&runs[1..]);
-    found
+    run_event.run = runs[0];
+    run_event.outer[..runs.len() - 1].copy_from_slice(&runs[1..]);
+    run_event
 }
 
 fn join(fanout: &mut Fanout, id: u64, task: Option<&str>) -> mpsc::Receiver<Reply> {
     let (replies, received) = mpsc::channel(16);
-    let run = Run {
+    let run = OpenRun {
         id,
         task: task.map(Into::into),
-        claimant: None,
+        rejoined_by: None,
         ticket: None,
     };
-    fanout.join(
-        Peer {
+    fanout.subscribe(
+        ClientHandle {
             pid: 0,
             id,
             uid: 1000,
             replies,
         },
-        run,
+        Some(id),
+        Some(run),
     );
     received
 }
 
-fn heard(replies: &mut mpsc::Receiver<Reply>) -> Vec<(Action, u64)> {
+fn received(replies: &mut mpsc::Receiver<Reply>) -> Vec<(EventAction, u64)> {
     let summary = |reply| match reply {
         Reply::Event(event) => (event.action, event.count.unwrap()),
         other => panic!("{other:?}"),
@@ -61,20 +64,24 @@ fn a_nested_runs_events_and_losses_reach_the_runs_around_it_and_no_other() {
     fanout.publish(nested.lost(5));
     fanout.publish(Event::lost(9).into());
 
-    let all = vec![(Action::Deny, 1), (Action::Lost, 5), (Action::Lost, 9)];
+    let all = vec![
+        (EventAction::Deny, 1),
+        (EventAction::Lost, 5),
+        (EventAction::Lost, 9),
+    ];
     assert_eq!(
-        clients.each_mut().map(heard),
-        [all.clone(), all, vec![(Action::Lost, 9)]]
+        clients.each_mut().map(received),
+        [all.clone(), all, vec![(EventAction::Lost, 9)]]
     );
 }
 
 #[test]
-fn a_slow_client_is_told_what_it_missed() {
+fn a_slow_client_gets_a_count_of_what_it_missed() {
     let mut fanout = Fanout::default();
     let mut client = join(&mut fanout, 1, None);
     (0..100).for_each(|_| fanout.publish(refusal(1000, &[1])));
-    fanout.catch_up(1);
-    assert_eq!(heard(&mut client).pop(), Some((Action::Lost, 92)));
+    fanout.report_missed(1);
+    assert_eq!(received(&mut client).pop(), Some((EventAction::Lost, 92)));
 }
 
 #[test]
@@ -94,17 +101,17 @@ fn a_flood_pushes_out_only_its_own_recent_events() {
     assert_eq!(runs(1000), [model::run_name(1)]);
     assert_eq!(runs(1001)[0], model::run_name(2));
     assert_eq!(runs(1002).pop().unwrap(), model::run_name(1099));
-    assert_eq!(runs(0).len(), recent::KEPT);
+    assert_eq!(runs(0).len(), recent::CAPACITY);
 }
 
 /// A table of files with 100 slots, in which run 1 holds this many.
-struct Holding(u64);
+struct FakeQuotas(u64);
 
-impl Ledger for Holding {
+impl QuotaCounters for FakeQuotas {
     fn cell(&self, index: u32) -> u64 {
-        let pool = Pool::of(SharedTable::Files, false);
+        let pool = QuotaPool::of(QuotaTable::Files, false);
         match index {
-            _ if index == pool.room_cell() => 100,
+            _ if index == pool.size_cell() => 100,
             _ if index == pool.used_cell() || pool.cells(1).contains(&index) => self.0,
             _ => 0,
         }
@@ -112,12 +119,12 @@ impl Ledger for Holding {
 }
 
 #[test]
-fn a_leaker_is_listed_while_it_holds_its_share_and_named_to_its_own_user() {
+fn a_leaker_is_listed_while_it_holds_its_quota_and_named_to_its_own_user() {
     let (mut fanout, mut refused) = (Fanout::default(), refusal(1000, &[1]));
-    refused.event.table = Some(Table::Files);
+    refused.event.table = Some(TableKind::Files);
     (0..2).for_each(|_| fanout.publish(refused.clone()));
     let listed = |slots, uid| -> Vec<_> {
-        (fanout.leakers(&Holding(slots), uid).iter())
+        (fanout.leakers(&FakeQuotas(slots), uid).iter())
             .map(|it| (it.slots, it.pid))
             .collect()
     };

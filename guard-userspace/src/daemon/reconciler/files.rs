@@ -1,27 +1,28 @@
-//! The policies from files. One that this host cannot keep fails alone.
+//! The policies that come from files. If this host cannot enforce one of them, the others still
+//! load.
 
 use std::collections::BTreeMap;
 
-use guard_error::{Blame, Failure};
+use guard_error::{Failure, FailureKind};
 use guard_policy::model::Policy;
 use guard_resolve::selectors;
 
-use super::Kernel;
+use super::kernel::KernelOps;
 
 #[derive(Default)]
-pub struct Files {
-    /// The last that passed every check that needs no kernel.
-    pub written: Vec<Policy>,
-    /// Those of them that the kernel can keep, and earlier versions of the rest.
+pub struct FilePolicies {
+    /// The latest policies that passed every check that needs no kernel.
+    pub loaded: Vec<Policy>,
+    /// Those that this host can enforce, and the earlier versions of the rest.
     pub admitted: Vec<Policy>,
     pub refused: BTreeMap<String, Failure>,
 }
 
-impl Files {
-    /// What these would become if `written` were put in force.
-    pub fn succeeded_by(&self, written: Vec<Policy>, kernel: &mut impl Kernel) -> Self {
+impl FilePolicies {
+    /// Returns the state that results from putting `loaded` in force.
+    pub fn updated(&self, loaded: Vec<Policy>, kernel: &mut impl KernelOps) -> Self {
         let mut next = Self::default();
-        for policy in &written {
+        for policy in &loaded {
             let Err(failure) = check_host(policy, kernel) else {
                 next.admitted.push(policy.clone());
                 continue;
@@ -38,15 +39,18 @@ impl Files {
             next.admitted.extend(earlier.cloned());
             next.refused.insert(policy.name.clone(), failure);
         }
-        Self { written, ..next }
+        Self { loaded, ..next }
     }
 }
 
-/// Only a lasting obstacle counts against a policy. A passing one fails the switch, which is retried.
-pub fn check_host(policy: &Policy, kernel: &mut impl Kernel) -> Result<(), Failure> {
+/// Refuses a policy only for a permanent failure. A transient one fails the whole change later, and
+/// that is retried.
+pub fn check_host(policy: &Policy, kernel: &mut impl KernelOps) -> Result<(), Failure> {
     selectors::check_users(policy)?;
-    match (kernel.provide_meters(policy.meters())).map_err(|error| Failure::from_error(&error)) {
-        Err(failure) if failure.blame() == Blame::Host => Err(failure),
+    match (kernel.provide_counters(policy.read_counters()))
+        .map_err(|error| Failure::from_error(&error))
+    {
+        Err(failure) if failure.kind() == FailureKind::Host => Err(failure),
         _ => Ok(()),
     }
 }

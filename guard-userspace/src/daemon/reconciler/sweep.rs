@@ -6,20 +6,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_containers::{kubernetes::Notice, workloads::Registry};
-use guard_error::{Failure, Problem};
+use guard_containers::{kubernetes::PodWarning, workloads::WorkloadRegistry};
+use guard_error::{Failure, OngoingFailure};
 
-use super::Kernel;
+use super::kernel::KernelOps;
 use crate::daemon::sources::Sources;
 
-/// How long after a change the cgroups are looked at. With no change, nothing wakes.
+/// How long after a change the cgroups are listed. Without a change, no timer is set.
 const DELAY: Duration = Duration::from_secs(5);
 /// The least time between sweeps, however fast workloads depart.
-const GAP: Duration = Duration::from_millis(250);
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Sweeper {
     pub next: Option<Instant>,
-    pub problem: Problem,
+    pub problem: OngoingFailure,
     last: Instant,
     /// The workloads that have been reported as unguardable, by id.
     reported: HashSet<String>,
@@ -29,24 +29,24 @@ impl Sweeper {
     pub fn new(now: Instant) -> Self {
         Self {
             next: None,
-            problem: Problem::default(),
+            problem: OngoingFailure::default(),
             last: now,
             reported: HashSet::new(),
         }
     }
 
-    /// Says whether it was due.
+    /// Returns whether a sweep was due.
     pub fn sweep_if_due(
         &mut self,
         sources: &mut Sources,
-        kernel: &impl Kernel,
+        kernel: &impl KernelOps,
         now: Instant,
     ) -> bool {
         if self.next.take_if(|due| *due <= now).is_none() {
             return false;
         }
         let registry = &mut sources.registry;
-        let is_hurried = now < self.last + DELAY;
+        let is_early = now < self.last + DELAY;
         self.last = now;
         let scan = registry.needs_sweep().then(|| kernel.cgroups()).transpose();
         self.problem.set(scan.as_ref().err().map(|error| {
@@ -57,23 +57,20 @@ impl Sweeper {
             )
         }));
         if let Ok(Some(mut found)) = scan {
-            if !is_hurried {
+            if !is_early {
                 registry.check_cgroups(|key| found.contains_key(&key));
             }
             registry.sweep(|key| found.contains_key(&key), now);
             let unexamined = registry.take_unexamined().into_iter();
-            sources.examine(
-                unexamined
-                    .filter_map(|key| found.remove_entry(&key))
-                    .collect(),
-            );
+            let cgroups = unexamined.filter_map(|key| found.remove_entry(&key));
+            sources.find_sandboxes(cgroups.collect());
         }
         true
     }
 
-    pub fn plan(&mut self, registry: &Registry, has_changed: bool, now: Instant) {
-        if registry.is_crowded() {
-            self.next = Some(self.last + GAP);
+    pub fn schedule(&mut self, registry: &WorkloadRegistry, has_changed: bool, now: Instant) {
+        if registry.needs_urgent_sweep() {
+            self.next = Some(self.last + MIN_INTERVAL);
         } else if has_changed || registry.needs_sweep() {
             self.next.get_or_insert(now + DELAY);
         }
@@ -96,7 +93,7 @@ impl Sweeper {
             );
             tracing::warn!("{}", guard_text::printable(&line));
             if let (Some(cluster), Some(pod)) = (&mut sources.cluster, workload.pod_ref()) {
-                cluster.warn(Notice::of_failure(pod, "NotGuarded", obstacle));
+                cluster.warn(PodWarning::of_failure(pod, "NotGuarded", obstacle));
             }
         }
         self.reported = unguardable;

@@ -1,42 +1,45 @@
+//! Tests of the reconciler, against a fake kernel.
+
 use std::{collections::HashSet, fs, io, path::PathBuf};
 
 use anyhow::{Result, bail};
-use guard_common::matcher::identity::Meter;
-use guard_containers::workloads::{Update, WorkloadSource, fixtures, model::TAG_LABEL};
+use guard_common::matcher::read_counter::ReadCounter;
+use guard_containers::workloads::{TAG_LABEL, WorkloadSource, WorkloadUpdate, fixtures};
 use guard_policy::tables::Compiled;
 use tempfile::TempDir;
 
 use super::*;
 
 #[derive(Default)]
-struct Fake {
+struct FakeKernel {
     generation: u64,
     uncountable: u64,
     is_short_of_descriptors: bool,
     selected: HashSet<u64>,
-    /// `None` when they cannot be listed.
+    /// `None` when the cgroups cannot be listed.
     cgroups: Option<HashSet<u64>>,
 }
 
-impl Kernel for Fake {
+impl KernelOps for FakeKernel {
     fn generation(&self) -> u64 {
         self.generation
     }
 
-    fn provide_meters(&mut self, meters: u64) -> Result<()> {
-        if meters & self.uncountable != 0 {
+    fn provide_counters(&mut self, counters: u64) -> Result<()> {
+        if counters & self.uncountable != 0 {
             bail!(Failure::new("host.not-counted", "", ""));
         }
         Ok(())
     }
 
-    fn apply(&mut self, compiled: &Compiled, facts: Vec<(u64, Selection)>) -> Result<()> {
-        (compiled.loaded()).try_for_each(|(_, policy)| self.provide_meters(policy.meters()))?;
+    fn apply(&mut self, compiled: &Compiled, selections: Vec<(u64, Selection)>) -> Result<()> {
+        (compiled.loaded())
+            .try_for_each(|(_, policy)| self.provide_counters(policy.read_counters()))?;
         if self.is_short_of_descriptors {
             bail!("too many open files");
         }
         self.generation += 1;
-        self.selected = facts.into_iter().map(|(key, _)| key).collect();
+        self.selected = selections.into_iter().map(|(key, _)| key).collect();
         Ok(())
     }
 
@@ -57,13 +60,13 @@ impl Kernel for Fake {
 const DENY: &str = "paths: [/proc/version], action: deny";
 const CAP: &str = "paths: [/dev/urandom], action: cap, maxBytes: 1MiB";
 
-struct Host {
-    _folder: TempDir,
-    config: Config,
+struct TestHost {
+    _dir: TempDir,
+    config: DaemonConfig,
     sources: Sources,
 }
 
-fn write(config: &Config, policies: &[(&str, &str)]) {
+fn write(config: &DaemonConfig, policies: &[(&str, &str)]) {
     let documents = policies.iter().map(|(name, rule)| {
         format!(
             "---\n{{apiVersion: readguard.dev/v1alpha1, kind: ReadPolicy, metadata: {{name: {name}}}, \
@@ -73,23 +76,25 @@ fn write(config: &Config, policies: &[(&str, &str)]) {
     fs::write(&config.policy_paths[0], documents.collect::<String>()).unwrap();
 }
 
-impl Host {
-    fn new(sources: &[WorkloadSource], policies: &[(&str, &str)]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let config = Config {
-            policy_paths: vec![folder.path().join("policy.yaml")],
-            ..Config::default()
+impl TestHost {
+    fn new(awaited: &[WorkloadSource], policies: &[(&str, &str)]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let config = DaemonConfig {
+            policy_paths: vec![dir.path().join("policy.yaml")],
+            ..DaemonConfig::default()
         };
         write(&config, policies);
+        let mut sources = Sources::new();
+        sources.wait_for(awaited);
         Self {
-            _folder: folder,
+            _dir: dir,
             config,
-            sources: Sources::awaiting(sources),
+            sources,
         }
     }
 
-    fn start(&mut self, kernel: Fake, now: Instant) -> Reconciler<'_, Fake> {
-        let files = prepare::load_files(&self.config, guard_resolve::load)
+    fn start(&mut self, kernel: FakeKernel, now: Instant) -> Reconciler<'_, FakeKernel> {
+        let files = compile::load_files(&self.config, guard_resolve::load)
             .unwrap()
             .policies;
         Reconciler::new(
@@ -97,70 +102,73 @@ impl Host {
             kernel,
             &mut self.sources,
             files,
-            Catalog::default(),
+            NameTable::default(),
             now,
         )
     }
 }
 
-fn names(reconciler: &Reconciler<Fake>) -> Vec<String> {
-    (reconciler.in_force.catalog.loaded())
+fn names(reconciler: &Reconciler<FakeKernel>) -> Vec<String> {
+    (reconciler.in_force.names.loaded())
         .map(|(_, it)| it.name.clone())
         .collect()
 }
 
 /// Steps at the reconciler's own deadline.
-fn wake(reconciler: &mut Reconciler<Fake>) {
+fn wake(reconciler: &mut Reconciler<FakeKernel>) {
     reconciler.step(reconciler.deadline().unwrap()).unwrap();
 }
 
 #[test]
 fn with_no_sources_it_is_live_at_once_and_never_wakes() {
-    let (mut host, now) = (Host::new(&[], &[("a", DENY)]), Instant::now());
-    let mut reconciler = host.start(Fake::default(), now);
+    let (mut host, now) = (TestHost::new(&[], &[("a", DENY)]), Instant::now());
+    let mut reconciler = host.start(FakeKernel::default(), now);
     reconciler.step(now).unwrap();
     assert_eq!(
         (reconciler.phase, reconciler.deadline()),
-        (Phase::Live, None)
+        (SyncPhase::Live, None)
     );
     assert_eq!(names(&reconciler), ["a"]);
 }
 
 #[test]
-fn an_earlier_guards_policies_stay_until_the_engine_answers() {
+fn an_earlier_guards_policies_stay_until_docker_answers() {
     // Cgroups that cannot be listed are not the same as none.
     for (cgroups, phase) in [
-        (Some([1].into()), Phase::Inherited),
-        (None, Phase::Inherited),
-        (Some([].into()), Phase::Live),
+        (Some([1].into()), SyncPhase::Inherited),
+        (None, SyncPhase::Inherited),
+        (Some([].into()), SyncPhase::Live),
     ] {
         let (mut host, now) = (
-            Host::new(&[WorkloadSource::Docker], &[("a", DENY)]),
+            TestHost::new(&[WorkloadSource::Docker], &[("a", DENY)]),
             Instant::now(),
         );
         let mut reconciler = host.start(
-            Fake {
+            FakeKernel {
                 generation: 7,
                 cgroups,
-                ..Fake::default()
+                ..FakeKernel::default()
             },
             now,
         );
         reconciler.step(now).unwrap();
-        assert!(matches!(reconciler.phase, Phase::Starting { .. }));
+        assert!(matches!(reconciler.phase, SyncPhase::Starting { .. }));
         wake(&mut reconciler);
         assert_eq!(reconciler.phase, phase);
 
         write(reconciler.config, &[("b", DENY)]);
         reconciler.reload(now);
-        assert_eq!(reconciler.kernel.generation == 7, phase == Phase::Inherited);
+        assert_eq!(
+            reconciler.kernel.generation == 7,
+            phase == SyncPhase::Inherited
+        );
         reconciler
             .sources
-            .take(Update::Up(WorkloadSource::Docker, true), now);
+            .apply(WorkloadUpdate::Up(WorkloadSource::Docker, true), now);
         reconciler.step(now).unwrap();
         assert_eq!(
             (reconciler.phase, names(&reconciler)),
-            (Phase::Live, vec!["b".into()])
+            (SyncPhase::Live, vec!["b".into()])
         );
     }
 }
@@ -168,17 +176,17 @@ fn an_earlier_guards_policies_stay_until_the_engine_answers() {
 #[test]
 fn a_failed_scan_unguards_nothing_and_is_reported() {
     let (mut host, now) = (
-        Host::new(&[WorkloadSource::Docker], &[("a", DENY)]),
+        TestHost::new(&[WorkloadSource::Docker], &[("a", DENY)]),
         Instant::now(),
     );
     let container = fixtures::container(1, &[(TAG_LABEL, "agent")]);
-    let mut reconciler = host.start(Fake::default(), now);
+    let mut reconciler = host.start(FakeKernel::default(), now);
     for update in [
-        Update::Changed(container.clone()),
-        Update::Up(WorkloadSource::Docker, true),
-        Update::Departed(container),
+        WorkloadUpdate::Changed(container.clone()),
+        WorkloadUpdate::Up(WorkloadSource::Docker, true),
+        WorkloadUpdate::Deleted(container),
     ] {
-        reconciler.sources.take(update, now);
+        reconciler.sources.apply(update, now);
         reconciler.step(now).unwrap();
     }
     (0..3).for_each(|_| wake(&mut reconciler));
@@ -191,9 +199,9 @@ fn a_failed_scan_unguards_nothing_and_is_reported() {
 }
 
 #[test]
-fn a_reload_is_retried_only_if_its_cause_may_pass() {
-    let (mut host, now) = (Host::new(&[], &[("a", DENY)]), Instant::now());
-    let mut reconciler = host.start(Fake::default(), now);
+fn a_reload_is_retried_only_after_a_transient_failure() {
+    let (mut host, now) = (TestHost::new(&[], &[("a", DENY)]), Instant::now());
+    let mut reconciler = host.start(FakeKernel::default(), now);
     reconciler.step(now).unwrap();
 
     write(reconciler.config, &[("b", "nonsense: 1")]);
@@ -219,11 +227,14 @@ fn a_reload_is_retried_only_if_its_cause_may_pass() {
 
 #[test]
 fn a_policy_that_cannot_be_counted_fails_alone() {
-    let kernel = || Fake {
-        uncountable: Meter::Random.bit(),
-        ..Fake::default()
+    let kernel = || FakeKernel {
+        uncountable: ReadCounter::Random.bit(),
+        ..FakeKernel::default()
     };
-    let (mut host, now) = (Host::new(&[], &[("a", DENY), ("b", CAP)]), Instant::now());
+    let (mut host, now) = (
+        TestHost::new(&[], &[("a", DENY), ("b", CAP)]),
+        Instant::now(),
+    );
     let mut reconciler = host.start(kernel(), now);
     reconciler.step(now).unwrap();
     assert_eq!(names(&reconciler), ["a"]);
@@ -241,7 +252,7 @@ fn a_policy_that_cannot_be_counted_fails_alone() {
         .collect();
     assert_eq!(refused, ["a"]);
 
-    let mut host = Host::new(&[], &[("b", CAP)]);
+    let mut host = TestHost::new(&[], &[("b", CAP)]);
     assert_eq!(
         host.start(kernel(), now).step(now).unwrap_err().code,
         "host.not-counted"

@@ -1,10 +1,6 @@
-//! One client's conversation. It is bounded in what it may send, and in what is kept for it.
+//! Serves one client of the control socket. Both its requests and its queue of replies are bounded.
 
-use std::{
-    io::Write,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{io::Write, time::Duration};
 
 use guard_control::protocol::{MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use guard_error::Failure;
@@ -16,61 +12,55 @@ use tokio::{
 };
 
 use super::{
-    Call, Peer, Question,
-    quota::{Account, Seat},
+    message::{ClientHandle, Responder, SocketMessage},
+    quota::{Permit, UserState},
 };
 
 /// Enough for every recent event, and the replies around them.
 const QUEUE: usize = 320;
-/// `status`, `ps` and `explain` visit every thread on the host, so a user has one at a time, and a rest after it.
-const STATUS_REST: Duration = Duration::from_millis(100);
+/// `status`, `ps` and `explain` scan every thread on the host. So a user gets one scan at a time,
+/// and then waits this long.
+const SCAN_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn converse(
+pub async fn serve(
     stream: UnixStream,
     id: u64,
     uid: u32,
-    seat: Seat,
-    calls: mpsc::Sender<Call>,
+    permit: Permit,
+    messages: mpsc::Sender<SocketMessage>,
 ) {
     let pid = stream.peer_cred().ok().and_then(|it| it.pid()).unwrap_or(0);
     let (reader, mut writer) = stream.into_split();
     let (replies, mut outbox) = mpsc::channel(QUEUE);
-    let version = AtomicU32::new(1);
-    let mut listener = Listener {
-        version: &version,
+    let mut requests = RequestReader {
+        has_said_hello: false,
         reader: BufReader::with_capacity(512, reader),
-        peer: Peer {
+        client: ClientHandle {
             id,
             uid,
             pid,
             replies,
         },
     };
-    let speak = async {
+    let write_replies = async {
         while let Some(reply) = outbox.recv().await {
-            let reply = match version.load(Relaxed) {
-                ..=1 => reply.for_version_1(),
-                _ => Some(reply),
-            };
-            if let Some(reply) = reply {
-                writer.write_all(line(&reply).as_bytes()).await.ok()?;
-            }
+            writer.write_all(line(&reply).as_bytes()).await.ok()?;
         }
         Some(())
     };
-    let parting = tokio::select! {
-        outcome = listener.listen(&seat.account, seat.eviction, &calls) => outcome.err().flatten(),
-        _ = speak => None,
+    let reason = tokio::select! {
+        outcome = requests.forward(&permit.user, permit.eviction, &messages) => outcome.err().flatten(),
+        _ = write_replies => None,
     };
-    if let Some(failure) = parting {
+    if let Some(failure) = reason {
         let _ = writer.try_write(line(&Reply::Failed(failure)).as_bytes());
     }
-    drop((listener, writer));
-    let _ = calls.send(Call::HungUp(id)).await;
+    drop((requests, writer));
+    let _ = messages.send(SocketMessage::Disconnected(id)).await;
 }
 
-pub fn turn_away(stream: UnixStream) {
+pub fn reject(stream: UnixStream) {
     if let Ok(mut stream) = stream.into_std() {
         let _ = stream.write_all(line(&Reply::Failed(busy())).as_bytes());
     }
@@ -84,23 +74,23 @@ fn busy() -> Failure {
     )
 }
 
-/// Ends a conversation, with a reason if the client should be told one.
-type Parting = Option<Failure>;
+/// The error to send before a connection is closed, if any.
+type CloseReason = Option<Failure>;
 
-struct Listener<'a> {
-    /// Of the protocol, as agreed.
-    version: &'a AtomicU32,
+struct RequestReader {
+    has_said_hello: bool,
     reader: BufReader<OwnedReadHalf>,
-    peer: Peer,
+    client: ClientHandle,
 }
 
-impl Listener<'_> {
-    async fn listen(
+impl RequestReader {
+    /// Passes requests to the event loop, one at a time, until the connection is to be closed.
+    async fn forward(
         &mut self,
-        account: &Account,
+        user: &UserState,
         eviction: oneshot::Receiver<()>,
-        calls: &mpsc::Sender<Call>,
-    ) -> Result<(), Parting> {
+        messages: &mpsc::Sender<SocketMessage>,
+    ) -> Result<(), CloseReason> {
         let mut request = tokio::select! {
             biased;
             Ok(()) = eviction => return Err(Some(busy())),
@@ -108,35 +98,25 @@ impl Listener<'_> {
         };
         loop {
             // A client that never reads its replies is not given more work.
-            drop(
-                self.peer
-                    .replies
-                    .reserve_many(QUEUE)
-                    .await
-                    .map_err(|_| None)?,
-            );
+            let whole_queue = self.client.replies.reserve_many(QUEUE);
+            drop(whole_queue.await.map_err(|_| None)?);
             let mut turn = None;
-            if matches!(
-                request,
-                Request::Status(_) | Request::Runs | Request::Explain { .. }
-            ) {
-                time::sleep_until(**turn.insert(account.status_turn.lock().await)).await;
+            if let Request::Status(_) | Request::Runs | Request::Explain { .. } = request {
+                time::sleep_until(**turn.insert(user.next_scan.lock().await)).await;
             }
-            let (question, answered) = Question::new(self.peer.clone());
-            calls
-                .send(Call::Request(question, request))
-                .await
-                .map_err(|_| None)?;
+            let (responder, answered) = Responder::new(self.client.clone());
+            let message = SocketMessage::Request(responder, request);
+            messages.send(message).await.map_err(|_| None)?;
             let _ = answered.await;
-            if let Some(mut turn) = turn.filter(|_| self.peer.uid != 0) {
-                *turn = Instant::now() + STATUS_REST;
+            if let Some(mut turn) = turn.filter(|_| self.client.uid != 0) {
+                *turn = Instant::now() + SCAN_INTERVAL;
             }
             request = self.next().await?;
         }
     }
 
-    /// The next request that is for the daemon.
-    async fn next(&mut self) -> Result<Request, Parting> {
+    /// Returns the next request for the event loop. `Hello` is answered here, and must come first.
+    async fn next(&mut self) -> Result<Request, CloseReason> {
         loop {
             let mut line = Vec::new();
             let mut bounded = (&mut self.reader).take(MAX_REQUEST_BYTES);
@@ -144,16 +124,24 @@ impl Listener<'_> {
                 return Err(None);
             }
             match serde_json::from_slice(&line).map_err(|_| unknown_request())? {
-                Request::Hello { version } => {
-                    let version = version.min(VERSION);
-                    self.version.store(version, Relaxed);
-                    let hello = Reply::Hello { version };
-                    self.peer.replies.send(hello).await.map_err(|_| None)?;
+                Request::Hello { version: VERSION.. } => {
+                    self.has_said_hello = true;
+                    let hello = Reply::Hello { version: VERSION };
+                    self.client.replies.send(hello).await.map_err(|_| None)?;
                 }
-                request => return Ok(request),
+                request if self.has_said_hello => return Ok(request),
+                _ => return Err(Some(old_client())),
             }
         }
     }
+}
+
+fn old_client() -> Failure {
+    Failure::new(
+        "guard.protocol",
+        "this `readguard` is of an older release, and speaks only version 1 of the control protocol",
+        "use the `readguard` that the guard runs from",
+    )
 }
 
 fn unknown_request() -> Failure {

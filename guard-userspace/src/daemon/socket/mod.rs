@@ -1,73 +1,35 @@
-//! The control socket. Any user may connect, and none can keep another waiting.
+//! Accepts connections on the guard's control socket. Any user may connect, and none can keep
+//! another waiting.
 
 mod connection;
+mod message;
 mod quota;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use anyhow::Result;
-use guard_control::protocol::{Reply, Request};
-use guard_error::Failure;
 use rustix::process::{Resource, getrlimit};
-use tokio::{
-    net::UnixListener,
-    sync::{mpsc, oneshot},
-    task, time,
-};
+use tokio::{net::UnixListener, sync::mpsc, task, time};
 
-use self::quota::Quota;
+pub use self::message::{ClientHandle, Responder, SocketMessage};
+use self::quota::ConnectionQuota;
 
-const PENDING_CALLS: usize = 64;
+const PENDING_MESSAGES: usize = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-#[derive(Clone)]
-pub struct Peer {
-    /// Unique among the connections of this process.
-    pub id: u64,
-    /// From the socket's credentials.
-    pub uid: u32,
-    /// 0 for a client that the guard's pid namespace does not show.
-    pub pid: i32,
-    pub replies: mpsc::Sender<Reply>,
-}
-
-pub enum Call {
-    Request(Question, Request),
-    HungUp(u64),
-}
-
-/// Its connection takes no further request until it has been answered.
-pub struct Question {
-    pub peer: Peer,
-    _pending: oneshot::Sender<()>,
-}
-
-impl Question {
-    fn new(peer: Peer) -> (Self, oneshot::Receiver<()>) {
-        let (_pending, answered) = oneshot::channel();
-        (Self { peer, _pending }, answered)
-    }
-
-    pub fn answer(self, reply: Result<Reply>) {
-        let reply = reply.unwrap_or_else(|error| Reply::Failed(Failure::from_error(&error)));
-        let _ = self.peer.replies.try_send(reply);
-    }
-}
-
-pub struct Socket {
-    pub calls: mpsc::Receiver<Call>,
+pub struct ControlSocket {
+    pub messages: mpsc::Receiver<SocketMessage>,
     replacements: mpsc::UnboundedSender<UnixListener>,
 }
 
-impl Socket {
+impl ControlSocket {
     pub fn serve(listener: UnixListener) -> Self {
-        let (caller, calls) = mpsc::channel(PENDING_CALLS);
+        let (sender, messages) = mpsc::channel(PENDING_MESSAGES);
         let (replacements, replaced) = mpsc::unbounded_channel();
-        tokio::spawn(accept(listener, replaced, caller));
+        tokio::spawn(accept(listener, replaced, sender));
         Self {
-            calls,
+            messages,
             replacements,
         }
     }
@@ -81,9 +43,9 @@ impl Socket {
 async fn accept(
     mut listener: UnixListener,
     mut replacements: mpsc::UnboundedReceiver<UnixListener>,
-    calls: mpsc::Sender<Call>,
+    messages: mpsc::Sender<SocketMessage>,
 ) {
-    let mut quota = Quota::default();
+    let mut quota = ConnectionQuota::default();
     for id in 0.. {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -96,24 +58,17 @@ async fn accept(
         let Ok((uid, stream)) =
             accepted.and_then(|(stream, _)| Ok((stream.peer_cred()?.uid(), stream)))
         else {
-            // Out of descriptors, most likely: spinning would not free any.
+            // The guard is most likely out of descriptors, and spinning would not free any.
             time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let descriptors = getrlimit(Resource::Nofile)
-            .current
-            .map_or(usize::MAX, |limit| limit as usize);
-        match quota.admit(uid, descriptors) {
-            Some(seat) => drop(tokio::spawn(connection::converse(
-                stream,
-                id,
-                uid,
-                seat,
-                calls.clone(),
-            ))),
-            None => connection::turn_away(stream),
+        let limit = getrlimit(Resource::Nofile).current;
+        if let Some(permit) = quota.admit(uid, limit.map_or(usize::MAX, |it| it as usize)) {
+            tokio::spawn(connection::serve(stream, id, uid, permit, messages.clone()));
+        } else {
+            connection::reject(stream);
         }
-        // Lets a connection that has given way close its descriptor.
+        // Lets an evicted connection close its descriptor.
         task::yield_now().await;
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     probe::{Outcome, Plan, Probe, Request},
     support::{
-        Case, MIB, PATIENCE, Role, Shared,
+        Case, MIB, Role, STEP_TIMEOUT, Shared,
         events::{assert_after, assert_has},
         host,
         policy::{DENIED, PAGEMAP, ZERO},
@@ -40,7 +40,7 @@ fn deny_fails_and_is_reported() {
     assert_has(&event, expected);
     let time = humantime::parse_rfc3339(event["time"].as_str().unwrap()).unwrap();
     let age = time.elapsed().unwrap_or_else(|early| early.duration());
-    assert!(age < PATIENCE, "{event}");
+    assert!(age < STEP_TIMEOUT, "{event}");
 }
 
 fn cap_delivers_its_limit_and_keeps_failing() {
@@ -71,14 +71,14 @@ fn an_untagged_reader_is_untouched_at_the_same_moment() {
     let zero = tagged.open(ZERO);
     tagged.assert_stopped(zero, Plan::STREAM, Outcome::capped(MIB));
 
-    tagged.must(Request::StartHammering(DENIED.into(), zero));
+    tagged.must(Request::StartReadLoop(DENIED.into(), zero));
     let before = tagged.must(Request::CountAttempts);
     wait_until("refusals to overlap with the reads", || {
         assert_eq!(untagged.sample(DENIED), Outcome::SAMPLED);
         assert_eq!(untagged.stream(ZERO), Outcome::STREAMED);
         tagged.must(Request::CountAttempts) > before + 100
     });
-    tagged.must(Request::StopHammering);
+    tagged.must(Request::StopReadLoop);
     guard.assert_no_event_from(&untagged);
 }
 
@@ -134,7 +134,7 @@ fn the_first_matching_rule_decides() {
         reader.stream("/proc/thread-self/pagemap"),
         Outcome::STREAMED
     );
-    // `self` is only the reader.
+    // The rule for `/proc/self` covers no other process's file.
     reader.assert_capped(&anothers, MIB);
 }
 

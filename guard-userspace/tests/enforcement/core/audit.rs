@@ -1,4 +1,4 @@
-//! Audit mode, and the way from it to an enforced policy.
+//! Audit mode, and the steps from an audit to an enforced policy.
 
 use std::process::Command;
 
@@ -16,10 +16,10 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(the_flag_refuses_nothing_and_reports_each_open_file_once).of_guard(),
+        Case::new(the_flag_refuses_nothing_and_reports_each_open_file_once).needs_guard(),
         Case::new(each_open_file_is_reported_once_and_then_its_total),
         Case::new(an_audit_policy_runs_beside_an_enforcing_one),
-        Case::new(exec_audit_softens_its_own_run_only),
+        Case::new(exec_audit_affects_its_own_run_only),
         Case::new(a_suggested_policy_passes_the_recorded_work_and_no_more).exact(),
     ]
 }
@@ -131,7 +131,7 @@ fn an_audit_policy_runs_beside_an_enforcing_one() {
     );
 }
 
-fn exec_audit_softens_its_own_run_only() {
+fn exec_audit_affects_its_own_run_only() {
     let guard = Shared::guard();
     let audited = Probe::under(guard.logged_in(Role::Enforced, &["--audit"]));
     let enforced = guard.probe_in(Role::Enforced);
@@ -186,7 +186,7 @@ fn a_suggested_policy_passes_the_recorded_work_and_no_more() {
 
     let enforced = Probe::under(amended.exec_alone(&[]));
     work(&enforced);
-    // The work never touched it.
+    // The recorded work never read this file, so the suggested policy still denies it.
     enforced.assert_denied("/dev/full");
     enforced.finish().succeeds();
     assert_has(

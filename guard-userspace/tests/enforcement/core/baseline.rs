@@ -57,7 +57,8 @@ fn seeking_in_pagemap_is_untouched() {
     let guard = Shared::guard();
     let (reader, other) = (guard.probe_in(Role::Baseline), Probe::unguarded());
     for path in [PAGEMAP, &format!("/proc/{}/pagemap", other.pid)] {
-        // From so near the start, only an engine that sees the first read can tell it from a stream.
+        // Only an engine that sees the first read can tell a seek to offset 8 from a stream that
+        // began at 0.
         let near = if host::is_exact() { 8 } else { GIB };
         for offset in [near, 170 * GIB, 255 * GIB] {
             let plan = Plan {
@@ -157,10 +158,10 @@ fn harmful_files_are_denied_at_open() {
         ("securityfs", "apparmor/revision"),
     ];
     for (index, (kind, name)) in elsewhere.into_iter().enumerate() {
-        let folder = scratch.folder(&index.to_string());
-        reader.mount(kind, &folder);
-        control.mount(kind, &folder);
-        paths.push(format!("{folder}/{name}"));
+        let dir = scratch.make_dir(&index.to_string());
+        reader.mount(kind, &dir);
+        control.mount(kind, &dir);
+        paths.push(format!("{dir}/{name}"));
     }
 
     assert_eq!(

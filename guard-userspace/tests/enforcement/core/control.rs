@@ -1,4 +1,4 @@
-//! The control socket, which any user may use and nobody may abuse.
+//! The control socket, which every user can reach: what it shows and allows to each.
 
 use std::{
     fs::{self, Permissions},
@@ -13,9 +13,9 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, FLAG, Outcome, Probe},
+    probe::{Descendant, FLAG, Outcome, Probe},
     support::{
-        Case, Guard, Launch, NOBODY, PATIENCE, Role, Scratch, Shared, events, host,
+        Case, Guard, Launch, NOBODY, Role, STEP_TIMEOUT, Scratch, Shared, events, host,
         policy::{self, DENIED},
         scratch, skip, wait_until,
     },
@@ -25,14 +25,14 @@ use crate::{
 const STRANGER: u32 = 65533;
 
 pub fn cases() -> Vec<Case> {
-    let sandboxes = [Descent::Namespaces, Descent::UserNamespace];
+    let sandboxes = [Descendant::Namespaces, Descendant::UserNamespace];
     Case::each(a_client_is_served_from_its_own, sandboxes)
         .chain([
             Case::new(a_pid_means_what_it_does_to_the_client),
             Case::new(a_nested_run_and_the_one_around_it_both_hear),
             Case::dangerous(one_users_events_do_not_push_out_anothers),
             Case::new(a_user_is_guarded_and_sees_only_their_own_events),
-            Case::new(a_tag_can_never_be_shed),
+            Case::new(a_tag_can_never_be_removed),
             Case::new(a_user_may_not_take_an_excluded_tag_or_pause),
             Case::new(a_user_cannot_confuse_a_setuid_program),
             Case::new(status_tells_whether_a_process_is_guarded),
@@ -42,11 +42,11 @@ pub fn cases() -> Vec<Case> {
         .collect()
 }
 
-fn a_client_is_served_from_its_own(namespace: Descent) {
+fn a_client_is_served_from_its_own(namespace: Descendant) {
     let guard = Shared::guard();
     let sandbox = || {
         let mut probe = Probe::unguarded();
-        probe.descend(namespace);
+        probe.continue_in(namespace);
         probe
     };
     sandbox().finish_as(&guard.command("status")).succeeds();
@@ -62,7 +62,7 @@ fn a_pid_means_what_it_does_to_the_client() {
     let outside = guard.probe_in(Role::Enforced);
     for (pid, status, answer) in [(1, 0, "guarded"), (outside.pid, 1, "no such process")] {
         let mut sandbox = guard.probe_in(Role::Enforced);
-        sandbox.descend(Descent::Namespaces);
+        sandbox.continue_in(Descendant::Namespaces);
         let mut question = guard.command("status");
         sandbox
             .finish_as(question.args(["--pid", &pid.to_string()]))
@@ -152,7 +152,7 @@ fn a_user_is_guarded_and_sees_only_their_own_events() {
     );
 }
 
-fn a_tag_can_never_be_shed() {
+fn a_tag_can_never_be_removed() {
     let guard = Shared::guard();
     for (role, flags) in [(Role::Baseline, &[][..]), (Role::Enforced, &["--audit"])] {
         let mut softer = guard.exec_in(role, flags);
@@ -202,8 +202,8 @@ fn a_user_cannot_confuse_a_setuid_program() {
     fs::set_permissions(&setuid, Permissions::from_mode(0o4550)).unwrap();
     let gains_privilege = |command: &mut Command| {
         let mut probe = Probe::as_user(NOBODY);
-        probe.turn_into(command.arg(FLAG));
-        probe.await_greeting();
+        probe.exec(command.arg(FLAG));
+        probe.await_start();
         host::process_field(probe.pid, "Uid")
             .unwrap()
             .contains(&STRANGER.to_string())
@@ -243,7 +243,7 @@ fn status_tells_whether_a_process_is_guarded() {
 fn events_follows_the_guard() {
     let guard = Shared::guard();
     let follower = guard.command("events").args(["--output", "json"]).start();
-    // Nothing says when it has connected, so keep making events until one shows.
+    // The follower does not say when it has connected, so make events until it prints one.
     let reader = guard.probe_in(Role::Enforced);
     wait_until("the follower to show an event", || {
         assert_eq!(reader.sample(DENIED), Outcome::DENIED);
@@ -273,7 +273,7 @@ fn nonsense_and_silence_do_not_block_the_socket() {
         &vec![b'['; 4 << 20],
     ] {
         let mut stream = connect();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(STEP_TIMEOUT)).unwrap();
         // The guard may well hang up first.
         stream.write_all(nonsense).ok();
     }

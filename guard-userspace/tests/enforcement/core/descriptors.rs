@@ -1,9 +1,9 @@
-//! A budget belongs to the open file, wherever its descriptors travel.
+//! A budget belongs to the open file, however its descriptors are copied or passed.
 
 use std::fs::File;
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe, Request},
+    probe::{Descendant, Outcome, Plan, Probe, Request},
     support::{
         Case, Finished, Launch, MIB, Role, Shared,
         host::{self, Engine},
@@ -19,9 +19,9 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_descriptor_inherited_from_outside_is_guarded),
         Case::new(a_passed_descriptor_counts_for_guarded_readers_only)
             .exact()
-            .beyond(&[Engine::Seccomp]),
+            .unsupported_by(&[Engine::Seccomp]),
         Case::new(a_file_that_is_moved_to_stdin_is_capped),
-        Case::new(a_file_that_is_moved_to_any_number_is_capped).beyond(&[Engine::Seccomp]),
+        Case::new(a_file_that_is_moved_to_any_number_is_capped).unsupported_by(&[Engine::Seccomp]),
         Case::new(files_that_are_open_at_once_have_a_budget_each).exact(),
         Case::new(threads_share_one_budget).exact(),
         Case::new(a_closed_file_leaves_no_budget_behind),
@@ -36,9 +36,9 @@ fn duplicates_and_children_share_one_budget() {
         let copy = probe.must(Request::Duplicate(zero)) as i32;
         probe.must(Request::Close(zero));
         probe.must(Request::Read(copy, QUARTER));
-        probe.descend(Descent::Fork);
+        probe.continue_in(Descendant::Fork);
         probe.must(Request::Read(copy, QUARTER));
-        probe.descend(Descent::Exec);
+        probe.continue_in(Descendant::Exec);
         probe.read(copy, Plan::STREAM)
     };
     assert_eq!(spend(Probe::unguarded()), Outcome::STREAMED);
@@ -58,7 +58,7 @@ fn a_descriptor_inherited_from_outside_is_guarded() {
     reader.continue_under(guard.exec_in(Role::Enforced, &[]));
     reader.assert_stopped(denied, Plan::SAMPLE, Outcome::DENIED);
     assert_eq!(reader.read(zero, QUARTER), Outcome::done(MIB / 4));
-    reader.descend(Descent::Fork);
+    reader.continue_in(Descendant::Fork);
     reader.assert_stopped(zero, Plan::STREAM, Outcome::capped(3 * MIB / 4));
 }
 
@@ -189,7 +189,7 @@ fn threads_share_one_budget() {
 fn a_closed_file_leaves_no_budget_behind() {
     let guard = Shared::guard();
     let reader = guard.probe_in(Role::Enforced);
-    // The kernel hands the same `struct file` out again, and the seccomp engine the same number.
+    // The kernel reuses the address of a `struct file`, and the seccomp engine reuses the descriptor.
     for _ in 0..8 {
         let zero = match guard.running() {
             Some(_) => reader.adopt(File::open(ZERO).unwrap()),

@@ -17,7 +17,7 @@ use crate::{
 pub fn cases() -> Vec<Case> {
     let denial = Case::new(a_terminal_is_denied_only_to_one_who_would_just_wait);
     vec![
-        // Where the open is not refused, its reads do wait.
+        // The watch engine lets the open through, and the reads then block on a terminal.
         if host::is_exact() {
             denial
         } else {
@@ -26,12 +26,12 @@ pub fn cases() -> Vec<Case> {
         Case::new(the_callers_own_terminal_is_never_touched),
         Case::new(a_terminal_on_stdin_is_the_callers_own),
         Case::dangerous(a_device_may_be_opened_for_an_ioctl_but_not_waited_on),
-        Case::dangerous(the_flags_at_the_open_count).beyond(&[Engine::Watch]),
+        Case::dangerous(the_flags_at_the_open_count).unsupported_by(&[Engine::Watch]),
     ]
 }
 
-/// A new terminal's keyboard and name. A line has been typed, so that no read waits.
-fn typed_at() -> (File, String) {
+/// The master of a new terminal, and the slave's path. It has input, so that no read blocks.
+fn terminal_with_input() -> (File, String) {
     let keyboard =
         pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     pty::unlockpt(&keyboard).unwrap();
@@ -45,7 +45,7 @@ fn open(probe: &Probe, path: &str, flags: i32) -> RawFd {
 }
 
 fn a_terminal_is_denied_only_to_one_who_would_just_wait() {
-    let (guard, (_keyboard, name)) = (Shared::guard(), typed_at());
+    let (guard, (_keyboard, name)) = (Shared::guard(), terminal_with_input());
     let (reader, control) = (guard.probe_in(Role::Baseline), Probe::unguarded());
     for (probe, flags) in [
         (&control, libc::O_RDONLY),
@@ -72,7 +72,7 @@ fn the_callers_own_terminal_is_never_touched() {
     let script = r#"name=$(tty <&2); exec </dev/null 2>&1 >/dev/null 2>&1
         for path in /dev/tty "$name"; do echo "$(head -n1 "$path") from $path." >/dev/tty; done"#;
     let mut exec = guard.exec_in(Role::Baseline, &["--events", &scratch.path("events")]);
-    terminal.session.turn_into(exec.args(["sh", "-c", script]));
+    terminal.session.exec(exec.args(["sh", "-c", script]));
     terminal.type_and_await("one\n", "one from /dev/tty.");
     terminal.type_and_await("two\n", "two from /dev/pts/");
     terminal.session.process().wait().succeeds();
@@ -80,7 +80,7 @@ fn the_callers_own_terminal_is_never_touched() {
 }
 
 fn a_terminal_on_stdin_is_the_callers_own() {
-    let (guard, (_keyboard, name)) = (Shared::guard(), typed_at());
+    let (guard, (_keyboard, name)) = (Shared::guard(), terminal_with_input());
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY;
     let stdin = rustix::fs::open(name, flags, rustix::fs::Mode::empty()).unwrap();
     let mut exec = guard.exec_in(Role::Baseline, &[]);
@@ -106,13 +106,13 @@ fn a_device_may_be_opened_for_an_ioctl_but_not_waited_on() {
         Outcome::DENIED,
     );
 
-    // Its major is picked at boot.
+    // This device's major number is assigned at boot.
     let clock = reader.open("/dev/rtc0");
     reader.assert_stopped(clock, Plan::SAMPLE, Outcome::DENIED);
     guard.await_event(json!({"task": reader.task, "path": "/dev/rtc0"}));
 }
 
-/// Go opens every file so, and then waits for it in `epoll`.
+/// Go opens every file without `O_NONBLOCK`, sets the flag afterwards, and waits in `epoll`.
 fn the_flags_at_the_open_count() {
     let guard = Shared::guard();
     let read = |probe: Probe| {

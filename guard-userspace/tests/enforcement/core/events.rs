@@ -24,8 +24,8 @@ pub fn cases() -> Vec<Case> {
         Case::new(only_repeats_by_the_same_user_fold).exact(),
         Case::new(only_task_env_leaves_the_environment),
         Case::new(hostile_names_stay_text),
-        Case::new(a_process_that_is_already_gone_is_named).of_guard(),
-        Case::new(the_file_rotates_and_outlives_a_closed_stdout).of_guard(),
+        Case::new(a_process_that_is_already_gone_is_named).needs_guard(),
+        Case::new(the_file_rotates_and_outlives_a_closed_stdout).needs_guard(),
         Case::new(the_file_is_never_opened_through_a_symlink),
     ]
 }

@@ -1,4 +1,4 @@
-//! `exec --policy` keeps `exclude`, so that a rehearsal is like production.
+//! `exec --policy` honours `exclude`, so that a trial behaves as the running guard would.
 
 use std::{
     fs::{self, Permissions},
@@ -11,7 +11,7 @@ use crate::{
     probe::{Outcome, Probe, Request},
     support::{
         Case, Cgroup, Launch, Scratch, Setup, host,
-        policy::{self, DENIED, FULL, TRESPASS},
+        policy::{self, DENIED, FULL, READ_DENIED},
         scratch,
     },
 };
@@ -54,7 +54,7 @@ fn a_program_is_excluded_with_its_descendants() {
         .finish()
         .succeeds();
     assert_eq!(
-        (&*finished.stdout, &*finished.complaints()),
+        (&*finished.stdout, &*finished.warnings()),
         ("1\n0\n0\n1\n", "")
     );
 }
@@ -62,7 +62,7 @@ fn a_program_is_excluded_with_its_descendants() {
 fn a_program_that_cannot_run_excludes_nobody() {
     let setup = excluding(json!([{"executable": "tool"}]));
     let tool = setup.scratch.write("tool", "#!/bin/sh\n");
-    // Root may run a file that anyone may.
+    // Root can run a file that has any execute bit set.
     let mode = if host::is_root() { 0o644 } else { 0o655 };
     fs::set_permissions(&tool, Permissions::from_mode(mode)).unwrap();
     let probe = Probe::under(setup.exec_alone(&[]));
@@ -85,7 +85,7 @@ fn what_one_run_cannot_know_is_warned_of() {
     let setup = excluding(json!([{"pod": {"namespaces": ["trusted"]}}, {"tag": "trusted"}]));
     let finished = setup
         .exec_alone(&[])
-        .args(["sh", "-c", TRESPASS])
+        .args(["sh", "-c", READ_DENIED])
         .finish()
         .exits(1);
     finished

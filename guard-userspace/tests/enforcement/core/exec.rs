@@ -4,12 +4,12 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Probe, Request},
+    probe::{Descendant, Outcome, Probe, Request},
     support::{
         Case, Launch, Role, Scratch, Shared, Terminal,
         events::{self, assert_has},
         host,
-        policy::{DENIED, FULL, TRESPASS},
+        policy::{DENIED, FULL, READ_DENIED},
         scratch, wait_until,
     },
 };
@@ -79,7 +79,7 @@ fn signals_reach_the_command() {
 
 fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
     let guard = Shared::guard();
-    let script = format!("echo before; {TRESPASS}; {TRESPASS}; echo after");
+    let script = format!("echo before; {READ_DENIED}; {READ_DENIED}; echo after");
     assert_eq!(Probe::unguarded().sample(FULL), Outcome::SAMPLED);
 
     let plain = guard
@@ -97,7 +97,7 @@ fn events_go_to_stderr_or_a_file_and_never_to_stdout() {
     );
     let logged = exec.args(["sh", "-c", &script]).finish().succeeds();
     assert_eq!(
-        (&*logged.stdout, &*logged.complaints()),
+        (&*logged.stdout, &*logged.warnings()),
         ("before\nafter\n", "")
     );
     let log = events::parse(&scratch.read("log"));
@@ -113,8 +113,8 @@ fn the_terminal_belongs_to_the_command() {
     let mut terminal = Terminal::new();
     let task = scratch::unique();
     let script =
-        format!("{TRESPASS}; read -r word </dev/tty; echo got-$word; read -r word </dev/tty");
-    terminal.session.turn_into(
+        format!("{READ_DENIED}; read -r word </dev/tty; echo got-$word; read -r word </dev/tty");
+    terminal.session.exec(
         guard
             .exec_in(Role::Enforced, &["--task", &task])
             .args(["sh", "-c", &script]),
@@ -142,13 +142,13 @@ fn a_timeout_ends_the_whole_run_and_no_other() {
         Role::Enforced,
         &["--timeout", timeout, "--kill-after", "2s"],
     ));
-    let (mut polite, mut stubborn) = (run.child(), run.child());
-    polite.descend(Descent::Session);
-    stubborn.descend(Descent::Daemon);
-    stubborn.must(Request::IgnoreSigterm);
+    let (mut obeys_sigterm, mut ignores_sigterm) = (run.child(), run.child());
+    obeys_sigterm.continue_in(Descendant::Session);
+    ignores_sigterm.continue_in(Descendant::Daemon);
+    ignores_sigterm.must(Request::IgnoreSigterm);
 
     run.process().wait().exits(124);
-    for probe in [&run, &polite, &stubborn] {
+    for probe in [&run, &obeys_sigterm, &ignores_sigterm] {
         wait_until("the run to be gone", || !host::is_running(probe.pid));
     }
     bystander.assert_denied(DENIED);

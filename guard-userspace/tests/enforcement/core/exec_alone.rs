@@ -4,7 +4,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Probe, Request},
+    probe::{Descendant, Outcome, Probe, Request},
     support::{
         Case, Launch, MIB, NOBODY, Setup,
         events::{self, assert_has},
@@ -77,8 +77,8 @@ fn the_engine_stays_until_the_last_descendant_ends() {
         json!({"rules": policy::rules()}),
     ));
     let command = Probe::under(setup.exec_alone(&[]));
-    let mut straggler = command.child();
-    straggler.descend(Descent::Daemon);
+    let mut orphan = command.child();
+    orphan.continue_in(Descendant::Daemon);
     command.assert_capped(ZERO, MIB);
     assert_eq!(Probe::unguarded().stream(ZERO), Outcome::STREAMED);
 
@@ -88,10 +88,10 @@ fn the_engine_stays_until_the_last_descendant_ends() {
         events::only(&setup.events()),
         json!({"policy": "anyone", "rule": "zero"}),
     );
-    straggler.assert_denied(DENIED);
-    straggler.assert_capped(ZERO, MIB);
+    orphan.assert_denied(DENIED);
+    orphan.assert_capped(ZERO, MIB);
 
-    drop(straggler);
+    drop(orphan);
     engine.await_removal();
 }
 
@@ -120,11 +120,11 @@ fn killing_the_keeper_kills_the_command() {
 
 fn it_works_as_the_first_process_of_a_pid_namespace() {
     let (setup, mut init) = (Setup::new(), Probe::unguarded());
-    init.descend(Descent::Namespaces);
+    init.continue_in(Descendant::Namespaces);
     init.mount("proc", "/proc");
     let script = "head -c 8G /dev/zero | wc -c; kill -TERM $$";
     let finished = init.finish_as(setup.exec_alone(&[]).args(["sh", "-c", script]));
-    // Such a process cannot die of a signal.
+    // Pid 1 of a namespace cannot kill itself with a signal, so `exec` exits with 128 + N.
     let finished = finished.exits(128 + libc::SIGTERM).says("File too large");
     Outcome::done(finished.stdout.trim().parse().unwrap()).assert_is(Outcome::done(MIB));
 }
@@ -135,7 +135,7 @@ fn a_timeout_ends_a_daemon() {
     let mut command =
         Probe::under(setup.exec_alone(&["--timeout", timeout, "--kill-after", "100ms"]));
     let mut daemon = command.child();
-    daemon.descend(Descent::Daemon);
+    daemon.continue_in(Descendant::Daemon);
     daemon.must(Request::IgnoreSigterm);
 
     command.process().wait().exits(124);

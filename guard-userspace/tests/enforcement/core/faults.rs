@@ -1,4 +1,4 @@
-//! What is taken from under a guard is put back, or else reported everywhere.
+//! When its socket, pins or files are deleted or broken, a guard restores them or reports it.
 
 use std::{
     fs::{self, Permissions},
@@ -29,21 +29,21 @@ const METRICS: [&str; 2] = ["--metrics", metrics::ADDRESS];
 #[derive(Clone, Copy, Debug)]
 enum Deleted {
     Socket,
-    Folder,
+    Dir,
 }
 
 pub fn cases() -> Vec<Case> {
-    Case::each(the_state_is_put_back, [Deleted::Socket, Deleted::Folder])
+    Case::each(the_state_is_put_back, [Deleted::Socket, Deleted::Dir])
         .chain([
             Case::new(an_events_file_that_is_taken_away_is_made_anew),
             Case::new(idle_connections_fail_no_reload),
             Case::dangerous(deleted_pins_are_put_back),
             Case::dangerous(a_dead_guards_hooks_are_described_as_they_are),
-            Case::dangerous(a_folder_that_others_can_write_is_reported),
+            Case::dangerous(a_dir_that_others_can_write_is_reported),
             Case::dangerous(pins_that_cannot_be_put_back_are_reported),
             Case::dangerous(a_socket_that_cannot_be_put_back_is_reported),
             Case::dangerous(a_full_events_disk_is_reported),
-            Case::dangerous(a_probe_that_gets_through_is_reported),
+            Case::dangerous(a_failed_self_test_is_reported),
         ])
         .collect()
 }
@@ -79,11 +79,11 @@ fn the_state_is_put_back(deleted: Deleted) {
     let guard = Guard::start(&[]);
     let (reader, socket) = (guard.probe(), guard.scratch.path("state/control.sock"));
 
-    // Stopped, so that `pause` meets the damage.
+    // The guard is stopped, so that `pause` runs before the repair.
     guard.process.signal(Signal::STOP);
     match deleted {
         Deleted::Socket => fs::remove_file(&socket).unwrap(),
-        Deleted::Folder => fs::remove_dir_all(guard.scratch.path("state")).unwrap(),
+        Deleted::Dir => fs::remove_dir_all(guard.scratch.path("state")).unwrap(),
     }
     guard.command("pause").finish().succeeds();
     assert_eq!(reader.sample(DENIED), Outcome::SAMPLED);
@@ -166,13 +166,13 @@ fn a_dead_guards_hooks_are_described_as_they_are() {
     assert!(!status().stderr.contains("force"));
 }
 
-fn a_folder_that_others_can_write_is_reported() {
+fn a_dir_that_others_can_write_is_reported() {
     let mut guard = Guard::start(&METRICS);
-    let (folder, marker) = (
+    let (dir, marker) = (
         guard.scratch.path("state"),
         guard.scratch.path("state/paused"),
     );
-    let set_mode = |mode| fs::set_permissions(&folder, Permissions::from_mode(mode)).unwrap();
+    let set_mode = |mode| fs::set_permissions(&dir, Permissions::from_mode(mode)).unwrap();
     set_mode(0o777);
     guard.await_log("guard.state-dir");
     assert_reported(&guard, "guard.state-dir");
@@ -228,7 +228,7 @@ fn a_socket_that_cannot_be_put_back_is_reported() {
 
 fn a_full_events_disk_is_reported() {
     let setup = Setup::new();
-    let _disk = Mount::tmpfs(&setup.scratch.folder("disk"), c"size=64k");
+    let _disk = Mount::tmpfs(&setup.scratch.make_dir("disk"), c"size=64k");
     let (filler, log) = (
         setup.scratch.path("disk/filler"),
         setup.scratch.path("disk/log"),
@@ -255,7 +255,7 @@ fn a_full_events_disk_is_reported() {
     );
 }
 
-fn a_probe_that_gets_through_is_reported() {
+fn a_failed_self_test_is_reported() {
     let guard = Guard::start(&METRICS);
     let reader = guard.probe();
     let status_of_reader = || {
@@ -264,7 +264,7 @@ fn a_probe_that_gets_through_is_reported() {
             .args(["--pid", &reader.pid.to_string()])
             .finish()
     };
-    // An ordinary file in the place of the one that the guard has denied to its own probe.
+    // Mount an ordinary file over the one that the guard's self-test expects to be denied.
     let cover = Mount::bind(
         &guard.policy_file(),
         &format!("/proc/{}/limits", guard.process.pid),

@@ -1,4 +1,5 @@
-//! The limits that follow a stream, set low. `hazards::` has real programs under `baseline`.
+//! The limits on memory, disk and discarded bytes, set low.
+//! `hazards::` has real programs under `baseline`.
 
 use std::{thread, time::Duration};
 
@@ -33,25 +34,28 @@ fn run(role: Role, script: &str) -> (String, Vec<Value>) {
     let (guard, task) = (Shared::guard(), scratch::unique());
     let mut exec = guard.logged_in(role, &["--task", &task]);
     let finished = exec.args(["sh", "-c", script]).finish();
-    let printed = finished.stdout.clone() + &finished.complaints();
+    let printed = finished.stdout.clone() + &finished.warnings();
     (printed, guard.settled(json!({"task": task})))
 }
 
 /// Four times the share of `Role::Shares`, or more.
-fn plenty() -> u64 {
+fn over_the_limit() -> u64 {
     host::available_memory() / 12
 }
 
 /// `tail` keeps a line until it ends.
 fn memory_is_limited_whoever_holds_it() {
-    let amount = plenty();
-    for script in [
-        format!("head -c {amount} /dev/zero | tail | wc -c"),
-        // The limit is a safety net, since nothing else would end this.
-        format!("ulimit -v {}; tail /dev/zero", 2 * amount / KIB),
-        format!(
-            "for n in $(seq 16); do head -c {} /dev/zero | tail >/dev/null & done; wait",
-            amount / 4
+    let amount = over_the_limit();
+    for (streams, script) in [
+        (1, format!("head -c {amount} /dev/zero | tail | wc -c")),
+        // `ulimit` ends this if the guard does not.
+        (1, format!("ulimit -v {}; tail /dev/zero", 2 * amount / KIB)),
+        (
+            16,
+            format!(
+                "for n in $(seq 16); do head -c {} /dev/zero | tail >/dev/null & done; wait",
+                amount / 4
+            ),
         ),
     ] {
         let (printed, log) = run(Role::Shares, &script);
@@ -61,8 +65,9 @@ fn memory_is_limited_whoever_holds_it() {
         let [bytes, limit, room, left, rate] =
             ["bytes", "limit", "room", "left", "rate"].map(|it| log[0][it].as_u64().unwrap());
         print!(
-            "[{} MiB for a limit of {}] ",
+            "[{} MiB gone and {} read, for a limit of {}] ",
             (room - left) / MIB,
+            bytes / MIB,
             limit / MIB
         );
         assert!(
@@ -70,12 +75,19 @@ fn memory_is_limited_whoever_holds_it() {
             "{}",
             log[0]
         );
-        assert!(bytes < amount);
+        // The refusal is neither early nor late. Sixteen streams overshoot further than one, and
+        // each has read only its own part.
+        let near_the_limit = limit * 3 / 4..limit * 3 / 2;
+        let is_on_time = match streams {
+            1 => near_the_limit.contains(&(room - left)) && near_the_limit.contains(&bytes),
+            _ => (near_the_limit.start..2 * limit).contains(&(room - left)) && bytes < limit,
+        };
+        assert!(is_on_time, "{}", log[0]);
     }
 }
 
 fn an_audit_says_what_would_have_run_out() {
-    let amount = plenty();
+    let amount = over_the_limit();
     let script = format!("head -c {amount} /dev/zero | tail | wc -c");
     let (printed, log) = run(Role::AuditedShares, &script);
     assert!(printed.starts_with(&format!("{amount}\n")), "{printed}");
@@ -94,11 +106,8 @@ fn a_stream_that_nobody_keeps_uses_no_memory() {
 }
 
 fn a_disk_keeps_its_room() {
-    let folder = Scratch::new();
-    let (_mount, log_file) = (
-        Mount::tmpfs(&folder.path(""), c"size=128m"),
-        folder.path("log"),
-    );
+    let dir = Scratch::new();
+    let (_mount, log_file) = (Mount::tmpfs(&dir.path(""), c"size=128m"), dir.path("log"));
     let script = format!("dd if=/dev/full of={log_file} bs=64k");
     host::shell(&script).finish().says("No space left");
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe, Request},
+    probe::{Descendant, Outcome, Plan, Probe, Request},
     support::{
         Case, MIB, Role, Scratch, Shared, events, host,
         policy::{PAGEMAP, ZERO},
@@ -15,10 +15,10 @@ enum Route {
     Symlink,
     SecondProcMount,
     BoundFile,
-    BoundFolder,
+    BoundDir,
     ProcRoot,
     ProcFd,
-    TaskFolder,
+    TaskDir,
     PidNamespace,
     Chroot,
     DeviceNode,
@@ -30,10 +30,10 @@ pub fn cases() -> Vec<Case> {
         Symlink,
         SecondProcMount,
         BoundFile,
-        BoundFolder,
+        BoundDir,
         ProcRoot,
         ProcFd,
-        TaskFolder,
+        TaskDir,
         PidNamespace,
         Chroot,
         DeviceNode,
@@ -49,8 +49,8 @@ pub fn cases() -> Vec<Case> {
 
 /// Prepares the route in `probe`, and gives the paths of a denied and of a capped file.
 fn reach(route: Route, probe: &mut Probe, scratch: &Scratch) -> [String; 2] {
-    let within = |folder: &str| ["limits", "pagemap"].map(|name| format!("{folder}/{name}"));
-    let place = scratch.folder("place");
+    let within = |dir: &str| ["limits", "pagemap"].map(|name| format!("{dir}/{name}"));
+    let place = scratch.make_dir("place");
     match route {
         Route::Symlink => [
             scratch.link("a", "/proc/self/limits"),
@@ -68,7 +68,7 @@ fn reach(route: Route, probe: &mut Probe, scratch: &Scratch) -> [String; 2] {
             });
             on
         }),
-        Route::BoundFolder => {
+        Route::BoundDir => {
             probe.must(Request::Bind {
                 from: "/proc/self".into(),
                 on: place.clone(),
@@ -82,9 +82,9 @@ fn reach(route: Route, probe: &mut Probe, scratch: &Scratch) -> [String; 2] {
                 probe.must(Request::Open(path, libc::O_PATH))
             )
         }),
-        Route::TaskFolder => within(&format!("/proc/{0}/task/{0}", probe.pid)),
+        Route::TaskDir => within(&format!("/proc/{0}/task/{0}", probe.pid)),
         Route::PidNamespace => {
-            probe.descend(Descent::Namespaces);
+            probe.continue_in(Descendant::Namespaces);
             probe.mount("proc", &place);
             within(&format!("{place}/1"))
         }
@@ -156,8 +156,8 @@ fn regular_files_with_the_same_names_are_untouched() {
     let guard = Shared::guard();
     let (reader, scratch) = (guard.probe_in(Role::Enforced), Scratch::new());
     let contents = vec![7; 2 * MIB as usize];
-    scratch.folder("proc/1");
-    scratch.folder("dev");
+    scratch.make_dir("proc/1");
+    scratch.make_dir("dev");
     let names = [
         "pagemap",
         "proc/1/pagemap",
@@ -186,8 +186,8 @@ fn regular_files_with_the_same_names_are_untouched() {
 fn self_means_the_reader_in_any_pid_namespace() {
     let guard = Shared::guard();
     let (mut reader, scratch) = (guard.probe_in(Role::Patterns), Scratch::new());
-    reader.descend(Descent::Namespaces);
-    reader.mount("proc", &scratch.folder("proc"));
+    reader.continue_in(Descendant::Namespaces);
+    reader.mount("proc", &scratch.make_dir("proc"));
     let first = scratch.path("proc/1/pagemap");
     assert_eq!(reader.stream(&first), Outcome::STREAMED);
     assert_eq!(
@@ -196,7 +196,7 @@ fn self_means_the_reader_in_any_pid_namespace() {
         "the same process, under its outer pid"
     );
 
-    reader.descend(Descent::Fork);
+    reader.continue_in(Descendant::Fork);
     // Pid 1 is now the parent.
     reader.assert_capped(&first, MIB);
 }

@@ -18,19 +18,20 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new(ready_means_proven),
+        Case::new(ready_means_that_the_self_test_passed),
         Case::new(a_second_guard_is_refused),
         Case::new(a_bad_policy_is_refused_before_anything_is_loaded),
         Case::new(a_killed_guard_leaves_nothing_behind),
         Case::new(reloads_change_the_rules_and_keep_the_budgets),
         Case::new(pause_turns_everything_into_audit),
         Case::new(a_pause_ends_by_itself),
-        Case::new(a_guard_starts_on_a_folder_of_comments),
+        Case::new(a_guard_starts_on_a_dir_of_comments),
     ]
 }
 
-fn ready_means_proven() {
-    // With an ordinary file in the place of one that it tries, the hooks attach but stop nothing.
+fn ready_means_that_the_self_test_passed() {
+    // With an ordinary file mounted over one that the self-test reads, the LSM hooks attach but
+    // refuse nothing.
     for (tried, content, code) in [
         (ZERO, vec![0; 1 << 20], "host.not-counted"),
         (
@@ -74,7 +75,7 @@ fn a_bad_policy_is_refused_before_anything_is_loaded() {
     // Without bpf(2), a guard that went to the kernel first would blame the host.
     let run = || {
         let probe = Probe::unguarded();
-        probe.must(Request::Confine(Confinement::LoseCall(libc::SYS_bpf)));
+        probe.must(Request::Confine(Confinement::DisableCall(libc::SYS_bpf)));
         probe.finish_as(&setup.run(&[]))
     };
     run().fails(3, "host.");
@@ -210,7 +211,7 @@ fn a_pause_ends_by_itself() {
     });
 }
 
-fn a_guard_starts_on_a_folder_of_comments() {
+fn a_guard_starts_on_a_dir_of_comments() {
     let setup = Setup::new();
     setup.set_policy("# kind: ReadPolicy\n");
     let process = setup

@@ -1,8 +1,10 @@
 //! Quick tests, for every kernel.
 
 mod actions;
+mod agent_hook;
 mod audit;
 mod baseline;
+mod caches;
 mod control;
 mod descriptors;
 mod devices;
@@ -13,36 +15,35 @@ mod exec;
 mod exec_alone;
 mod faults;
 mod harms;
-mod hook;
 mod identity;
-mod inquiries;
-mod invisible;
 mod lifecycle;
-mod manners;
 mod nesting;
 mod persist;
+mod queries;
 mod quiet;
+mod quotas;
 mod retained;
+mod rule_options;
 mod selectors;
-mod shares;
-mod shortcuts;
+mod start_up;
 mod sudo;
+mod transparency;
 mod ways;
 
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
-    let of_guard = [
+    let needs_guard = [
         lifecycle::cases(),
         selectors::cases(),
         control::cases(),
         doctor::cases(),
         persist::cases(),
-        shares::cases(),
-        shortcuts::cases(),
+        quotas::cases(),
+        caches::cases(),
         faults::cases(),
     ];
-    let of_engines = [
+    let any_engine = [
         actions::cases(),
         audit::cases(),
         identity::cases(),
@@ -52,18 +53,21 @@ pub fn cases() -> Vec<Case> {
         retained::cases(),
         harms::cases(),
         devices::cases(),
-        manners::cases(),
+        rule_options::cases(),
         exec::cases(),
         exec_alone::cases(),
-        invisible::cases(),
+        transparency::cases(),
         exclusions::cases(),
         sudo::cases(),
         events::cases(),
-        hook::cases(),
-        inquiries::cases(),
+        agent_hook::cases(),
+        queries::cases(),
         quiet::cases(),
         nesting::cases(),
+        start_up::cases(),
     ];
-    let of_guard = of_guard.into_iter().flatten().map(Case::of_guard);
-    of_guard.chain(of_engines.into_iter().flatten()).collect()
+    let needs_guard = needs_guard.into_iter().flatten().map(Case::needs_guard);
+    needs_guard
+        .chain(any_engine.into_iter().flatten())
+        .collect()
 }

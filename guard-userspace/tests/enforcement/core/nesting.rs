@@ -3,25 +3,27 @@
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe},
+    probe::{Descendant, Outcome, Plan, Probe},
     support::{
         Case, KIB, Launch, MIB, Setup,
         events::{self, assert_has},
-        host,
+        host::{self, Engine},
         policy::{self, DENIED, FULL, URANDOM, ZERO},
     },
 };
 
 const UPTIME: &str = "/proc/uptime";
 
-/// Each eBPF engine hears only of its own policies.
+/// Not for eBPF, where each stand-alone `exec` gets events only for its own policies.
 pub fn cases() -> Vec<Case> {
     let cases = [
         Case::new(both_policies_hold_and_both_runs_hear),
         Case::new(an_inner_audit_loosens_nothing),
         Case::new(an_inner_timeout_spares_the_outer_run),
     ];
-    cases.into_iter().filter(|_| !host::tests_ebpf()).collect()
+    cases
+        .map(|it| it.only_for(&[Engine::Seccomp, Engine::Watch]))
+        .into()
 }
 
 fn inner_setup() -> Setup {
@@ -38,7 +40,7 @@ fn both_policies_hold_and_both_runs_hear() {
     let parent = Probe::under(outer.exec_alone(&[]));
     let mut nested = parent.child();
     nested.continue_under(inner.exec_alone(&["--task", "inner"]));
-    nested.descend(Descent::Daemon);
+    nested.continue_in(Descendant::Daemon);
     nested.assert_denied(UPTIME);
     nested.assert_denied(DENIED);
     nested.assert_capped(ZERO, 64 * KIB);

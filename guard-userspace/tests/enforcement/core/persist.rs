@@ -21,7 +21,7 @@ const PERSIST: &[&str] = &["--persist"];
 pub fn cases() -> Vec<Case> {
     vec![
         Case::dangerous(tags_and_budgets_survive_until_unload),
-        Case::dangerous(pause_needs_no_guard_and_spares_other_state_folders),
+        Case::dangerous(pause_needs_no_guard_and_spares_other_state_dirs),
         Case::dangerous(counts_add_up_and_a_run_hears_on_after_a_kill),
         Case::dangerous(a_bpffs_that_would_vanish_is_refused),
     ]
@@ -63,7 +63,7 @@ fn tags_and_budgets_survive_until_unload() {
     assert_eq!(reader.sample(DENIED), Outcome::SAMPLED);
 }
 
-fn pause_needs_no_guard_and_spares_other_state_folders() {
+fn pause_needs_no_guard_and_spares_other_state_dirs() {
     let (mut guard, mut neighbour) = (Guard::start(PERSIST), Guard::start(PERSIST));
     let (reader, neighbours_reader) = (guard.probe(), neighbour.probe());
     let zero = reader.open(ZERO);
@@ -97,7 +97,8 @@ fn counts_add_up_and_a_run_hears_on_after_a_kill() {
             .filter_map(|it| it["count"].as_u64())
             .sum()
     };
-    // Each process's first refusal has a record, and all but the first of those wait for their line.
+    // Each process's first refusal is sent to the guard. It logs the first at once, and folds the
+    // rest into a line that it has not written when it is killed.
     for _ in 0..5 {
         assert_eq!(reader.child().sample(DENIED), Outcome::DENIED);
     }
@@ -110,7 +111,7 @@ fn counts_add_up_and_a_run_hears_on_after_a_kill() {
     wait_until("the counts to add up", || {
         total(guard.scratch.read("events.jsonl")) == 36
     });
-    // What the killed guard had in hand is counted as lost, and is of no run.
+    // The killed guard's unwritten events are counted as lost, and belong to no run.
     wait_until("the run to hear of the next refusal", || {
         let own = events::parse(&guard.scratch.read("own"));
         own.iter().any(|it| it["pid"] == later.pid)

@@ -8,7 +8,7 @@ use crate::support::{
     Case, Launch, Role, Setup, Shared,
     events::{self, assert_has},
     host,
-    policy::{FULL, TRESPASS},
+    policy::{FULL, READ_DENIED},
     wait_until,
 };
 
@@ -33,7 +33,7 @@ pub fn cases() -> Vec<Case> {
 
 fn an_event_never_lands_inside_a_line(stderr: Stderr) {
     let script = format!(
-        "printf 'begun '; {TRESPASS}; sleep 0.5; echo ended; printf unfinished; {TRESPASS}"
+        "printf 'begun '; {READ_DENIED}; sleep 0.5; echo ended; printf unfinished; {READ_DENIED}"
     );
     let mut shell = host::shell(r#"exec "$@" 2>&1"#);
     let exec = Shared::guard().exec_in(Role::Enforced, &[]).words();
@@ -64,7 +64,7 @@ fn a_file_gets_an_event_while_the_command_runs() {
         .args([
             "sh",
             "-c",
-            &format!("echo line >&2; {TRESPASS}; exec sleep 600"),
+            &format!("echo line >&2; {READ_DENIED}; exec sleep 600"),
         ])
         .start();
     wait_until("the event", || run.stderr().contains(FULL));
@@ -75,7 +75,9 @@ fn nested_runs_print_an_event_once() {
     let guard = Shared::guard();
     let inner = guard.exec_in(Role::Enforced, &[]).words();
     let mut exec = guard.exec_in(Role::Enforced, &[]);
-    exec.args(&inner).args(&inner).args(["sh", "-c", TRESPASS]);
+    exec.args(&inner)
+        .args(&inner)
+        .args(["sh", "-c", READ_DENIED]);
     let finished = exec.finish().exits(1);
     assert_eq!(finished.stderr.matches(FULL).count(), 1, "{finished:?}");
 }
@@ -92,13 +94,15 @@ fn status_and_events_answer_for_the_run_that_they_are_in() {
     let status = inside("$0 status").says("guarded by").says(&engine);
     assert!(!format!("{status:?}").contains("sudo"), "{status:?}");
 
-    let recent = inside(&format!("{TRESPASS} || $0 events --recent --output json"));
+    let recent = inside(&format!(
+        "{READ_DENIED} || $0 events --recent --output json"
+    ));
     assert_has(
         events::only(&events::parse(&recent.stdout)),
         json!({"path": FULL}),
     );
     let followed = setup.scratch.path("followed");
     inside(&format!(
-        "$0 events >{followed} & until grep -q {FULL} {followed}; do {TRESPASS} || sleep 0.1; done; kill $!"
+        "$0 events >{followed} & until grep -q {FULL} {followed}; do {READ_DENIED} || sleep 0.1; done; kill $!"
     ));
 }

@@ -1,4 +1,5 @@
-//! `maxRetained` tells a program that streams from one that swallows. Here its
+//! `maxRetained` tells a program that streams a file from one that keeps it all.
+//! Here its
 //! limit is 16 MiB; `programs::` has real programs under `baseline`.
 
 use std::{io, process::Stdio};
@@ -6,7 +7,7 @@ use std::{io, process::Stdio};
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, FLAG, Outcome, Plan, Probe, Request},
+    probe::{Descendant, FLAG, Outcome, Plan, Probe, Request},
     support::{
         Case, MIB, Role, Shared,
         events::{assert_after, assert_has},
@@ -32,7 +33,7 @@ fn keeping_what_is_read_trips() {
     assert_eq!(unguarded, Outcome::done(PLENTY.bound));
 
     let reader = guard.probe_in(Role::Retained);
-    let bound = host::noticeable(PLENTY.bound);
+    let bound = host::enough_to_detect(PLENTY.bound);
     let outcome = reader.ask(Request::Slurp(ZERO.into(), bound));
     assert_eq!(outcome.errno, Some(libc::EFBIG), "{outcome:?}");
     assert!((LIMIT..bound).contains(&outcome.amount), "{outcome:?}");
@@ -84,13 +85,16 @@ fn an_ancestor_counts_only_behind_a_pipe() {
         let ancestor = Probe::launch(exec.arg(host::probe()).arg(FLAG), stdout);
         let mut reader = ancestor.child();
         for _ in 1..generations {
-            reader.descend(Descent::Fork);
+            reader.continue_in(Descendant::Fork);
         }
         let zero = reader.open(ZERO);
-        reader.must(Request::Read(zero, Plan::up_to(host::noticeable(2 * MIB))));
+        reader.must(Request::Read(
+            zero,
+            Plan::up_to(host::enough_to_detect(2 * MIB)),
+        ));
         ancestor.must(Request::Grow(2 * LIMIT));
         reader
-            .read(zero, Plan::up_to(host::noticeable(PLENTY.bound)))
+            .read(zero, Plan::up_to(host::enough_to_detect(PLENTY.bound)))
             .errno
     };
     let pipe = || Some(io::pipe().unwrap().1.into());

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    probe::{Descent, FLAG, Outcome, Plan, Probe, Request},
+    probe::{Descendant, FLAG, Outcome, Plan, Probe, Request},
     support::{
         Case, Cgroup, Launch, MIB, NOBODY, Role, Setup, Shared,
         events::assert_has,
@@ -20,8 +20,8 @@ use crate::{
 };
 
 pub fn cases() -> Vec<Case> {
-    use Descent::*;
-    let descents = [
+    use Descendant::*;
+    let descendants = [
         Thread,
         LastThread,
         Fork,
@@ -32,7 +32,7 @@ pub fn cases() -> Vec<Case> {
         Namespaces,
         UserNamespace,
     ];
-    Case::each(a_tag_passes_to, descents)
+    Case::each(a_tag_passes_to, descendants)
         .chain([
             Case::new(a_cgroup_selects_old_and_new_members),
             Case::new(an_executable_selects_old_and_new_processes),
@@ -59,11 +59,11 @@ fn selecting(workloads: Value, exclude: Value) -> String {
     )
 }
 
-fn a_tag_passes_to(descent: Descent) {
+fn a_tag_passes_to(descendant: Descendant) {
     let guard = Shared::guard();
     let (mut tagged, mut untagged) = (guard.probe_in(Role::Enforced), Probe::unguarded());
-    tagged.descend(descent);
-    untagged.descend(descent);
+    tagged.continue_in(descendant);
+    untagged.continue_in(descendant);
     assert!(is_guarded(&tagged));
     assert!(!is_guarded(&untagged));
     guard.await_event(json!({"task": tagged.task}));
@@ -74,9 +74,9 @@ fn a_cgroup_selects_old_and_new_members() {
     let make = |path: &str| Cgroup::new(&format!("{top}{path}"));
     let (_top, old, beside) = (make(""), make("/agent-old.service"), make("/other.service"));
     let old_below = make("/agent-old.service/below");
-    let (veteran, veteran_below) = (old.probe(), old_below.probe());
-    let (denied, zero) = (veteran.open(DENIED), veteran.open(ZERO));
-    assert_eq!(veteran.read(denied, Plan::SAMPLE), Outcome::SAMPLED);
+    let (existing, existing_below) = (old.probe(), old_below.probe());
+    let (denied, zero) = (existing.open(DENIED), existing.open(ZERO));
+    assert_eq!(existing.read(denied, Plan::SAMPLE), Outcome::SAMPLED);
 
     let setup = Setup::new();
     setup.set_policy(&selecting(
@@ -84,14 +84,14 @@ fn a_cgroup_selects_old_and_new_members() {
         json!([{"cgroup": format!("{top}/agent-new.service/profiler")}, {"tag": setup.tag}]),
     ));
     let guard = setup.start(&[]);
-    assert!(is_guarded(&veteran) && is_guarded(&veteran_below));
+    assert!(is_guarded(&existing) && is_guarded(&existing_below));
     assert_eq!(
-        veteran.read(denied, Plan::SAMPLE),
+        existing.read(denied, Plan::SAMPLE),
         Outcome::DENIED,
         "opened before the guard started"
     );
-    assert_eq!(veteran.read(zero, Plan::STREAM), Outcome::capped(MIB));
-    let event = guard.await_event(json!({"pid": veteran.pid}));
+    assert_eq!(existing.read(zero, Plan::STREAM), Outcome::capped(MIB));
+    let event = guard.await_event(json!({"pid": existing.pid}));
     assert_has(
         &event,
         json!({"cgroup": format!("{top}/agent-old.service")}),
@@ -124,7 +124,7 @@ fn a_cgroup_selects_old_and_new_members() {
         );
     }
     let mut child = mover.child();
-    child.descend(Descent::Namespaces);
+    child.continue_in(Descendant::Namespaces);
     assert!(is_guarded(&child));
 
     guard.await_reload(|| {
@@ -133,7 +133,7 @@ fn a_cgroup_selects_old_and_new_members() {
             json!([]),
         ))
     });
-    assert!(!is_guarded(&veteran), "a reload takes a selection back");
+    assert!(!is_guarded(&existing), "a reload takes a selection back");
     assert!(is_guarded(&beside.probe()));
 }
 
@@ -144,7 +144,7 @@ fn an_executable_selects_old_and_new_processes() {
     let exempt = setup.scratch.link(&excluded, host::probe());
     let copy = setup.scratch.path(&by_path);
     fs::copy(host::probe(), &copy).unwrap();
-    setup.scratch.folder("elsewhere");
+    setup.scratch.make_dir("elsewhere");
     let namesake = setup
         .scratch
         .link(&format!("elsewhere/{by_path}"), host::probe());
@@ -159,23 +159,23 @@ fn an_executable_selects_old_and_new_processes() {
     ));
 
     let binaries = [&named, &copy, &launcher];
-    let veterans = binaries.map(Probe::from_binary);
-    let veterans_child = veterans[0].child();
-    assert!(!veterans.iter().any(is_guarded));
+    let existing = binaries.map(Probe::from_binary);
+    let existing_child = existing[0].child();
+    assert!(!existing.iter().any(is_guarded));
 
     let _guard = setup.start(&[]);
     assert_eq!(
-        veterans.each_ref().map(is_guarded),
+        existing.each_ref().map(is_guarded),
         [true; 3],
         "already running"
     );
-    assert!(is_guarded(&veterans_child));
+    assert!(is_guarded(&existing_child));
     for binary in binaries {
-        let mut newcomer = Probe::from_binary(binary);
-        assert!(is_guarded(&newcomer), "{binary}");
-        newcomer.descend(Descent::Daemon);
-        newcomer.descend(Descent::Exec);
-        assert!(is_guarded(&newcomer), "a descendant of {binary}");
+        let mut started_later = Probe::from_binary(binary);
+        assert!(is_guarded(&started_later), "{binary}");
+        started_later.continue_in(Descendant::Daemon);
+        started_later.continue_in(Descendant::Exec);
+        assert!(is_guarded(&started_later), "a descendant of {binary}");
     }
     assert!(
         !is_guarded(&Probe::unguarded()),
@@ -187,8 +187,8 @@ fn an_executable_selects_old_and_new_processes() {
     );
 
     let mut leaver = Probe::from_binary(&named);
-    leaver.turn_into(Command::new(exempt).arg(FLAG));
-    leaver.await_greeting();
+    leaver.exec(Command::new(exempt).arg(FLAG));
+    leaver.await_start();
     assert!(!is_guarded(&leaver), "`exclude` takes it out again");
 }
 
@@ -217,22 +217,22 @@ fn a_variable_selects_old_and_new_processes() {
             true,
         ),
     ];
-    let veterans = cases.map(|(variables, _)| with(variables));
+    let existing = cases.map(|(variables, _)| with(variables));
     let guard = setup.start(&[]);
-    for ((variables, is_selected), veteran) in cases.into_iter().zip(&veterans) {
-        let outcomes = [veteran, &with(variables)].map(is_guarded);
+    for ((variables, is_selected), existing) in cases.into_iter().zip(&existing) {
+        let outcomes = [existing, &with(variables)].map(is_guarded);
         assert_eq!(outcomes, [is_selected; 2], "{}", variables[0].0);
     }
 
     let agent = with(&[("TEST_ANY", "1")]);
     let mut command = agent.child();
-    command.turn_into(
+    command.exec(
         Command::new("env")
             .args(["-i", "TEST_ONE=yes"])
             .arg(host::probe())
             .arg(FLAG),
     );
-    command.await_greeting();
+    command.await_start();
     let [first, second] = [&agent, &command].map(|probe| {
         assert!(is_guarded(probe));
         guard.await_event(json!({"pid": probe.pid}))["run"].take()
@@ -265,9 +265,9 @@ fn a_user_and_a_unit_select_old_and_new_processes() {
         ]
     };
 
-    let veterans = all();
+    let existing = all();
     let guard = setup.start(&[]);
-    for probes in [veterans, all()] {
+    for probes in [existing, all()] {
         assert_eq!(
             probes.each_ref().map(is_guarded),
             [true, true, false, false]

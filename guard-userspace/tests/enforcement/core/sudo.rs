@@ -1,4 +1,4 @@
-//! Under `sudo`, root is for the guard alone.
+//! Under `sudo`, only the engine keeps root. The command and its files are the caller's.
 
 use std::{
     fs::{self, Permissions},
@@ -14,7 +14,7 @@ use crate::{
         Case, Finished, Launch, MIB, NOBODY, Role, Scratch, Setup, Shared,
         events::{self, assert_has},
         host,
-        policy::{DENIED, TRESPASS, ZERO},
+        policy::{DENIED, READ_DENIED, ZERO},
     },
 };
 
@@ -52,7 +52,7 @@ fn the_command_runs_as_the_caller() {
 fn log_a_refusal(log: &str) -> Finished {
     let exec = Shared::guard().exec_in(Role::Enforced, &["--events", log]);
     under_sudo(exec)
-        .args(["sh", "-c", &format!("{TRESPASS}; true")])
+        .args(["sh", "-c", &format!("{READ_DENIED}; true")])
         .finish()
 }
 

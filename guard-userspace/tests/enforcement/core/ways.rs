@@ -17,7 +17,7 @@ pub fn cases() -> Vec<Case> {
         denied_and_capped,
         [Read, Pread, Readv, Preadv2, Sendfile, Splice],
     )
-    .chain(beside_the_usual_calls.map(|it| it.beyond(&[Engine::Seccomp, Engine::Watch])))
+    .chain(beside_the_usual_calls.map(|it| it.unsupported_by(&[Engine::Seccomp, Engine::Watch])))
     .chain(Case::each(one_enormous_call_is_refused, [Read, Pread, Sendfile]).map(Case::exact))
     .chain([
         Case::new(a_call_that_crosses_the_limit_is_the_last).exact(),
@@ -26,7 +26,7 @@ pub fn cases() -> Vec<Case> {
     .collect()
 }
 
-/// Whether the kernel has no such way to read the file. Only a gap that it is known to have will do.
+/// Whether the kernel cannot read the file this way at all. Only known gaps are accepted.
 #[track_caller]
 fn is_not_offered(way: Way, path: &str, control: Outcome) -> bool {
     match (control.amount, control.errno, way) {

@@ -4,15 +4,15 @@ use std::{fs, os::unix::fs::FileTypeExt, path::Path};
 
 use serde_json::json;
 
-use super::Room;
+use super::Memory;
 use crate::{
     probe::Plan,
     programs::Script,
-    support::{Case, MIB, PATIENCE, Role, Shared, events, host},
+    support::{Case, MIB, Role, STEP_TIMEOUT, Shared, events, host},
 };
 
 pub fn cases() -> Vec<Case> {
-    Case::each(cat_is_refused, [Room::Limited, Room::Host])
+    Case::each(cat_is_refused, [Memory::Limited, Memory::Host])
         .chain([
             Case::new(root_reads_all_of_dev).exact(),
             Case::new(the_advice_in_the_messages_works),
@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
         .collect()
 }
 
-fn cat_is_refused(room: Room) {
+fn cat_is_refused(memory: Memory) {
     let names = "kmsg ttyS0 ptmx tty2 input/mice psaux rtc0 vga_arbiter";
     let ports = character_devices("/dev".as_ref())
         .into_iter()
@@ -30,33 +30,33 @@ fn cat_is_refused(room: Room) {
     for path in paths.chain(ports) {
         let cat = format!("cat {path} >/dev/null");
         // A port that is in use cannot be opened again.
-        let control = room.unguarded(&[], &format!("timeout 2 {cat}"));
+        let control = memory.unguarded(&[], &format!("timeout 2 {cat}"));
         assert!(
             control.status.code() == Some(124) || path.contains("vport"),
             "{path}: {control:?}"
         );
-        // Only an engine that judges the open comes before that error.
+        // That error comes before any read, so the watch engine has nothing to refuse.
         if control.status.code() != Some(124) && !host::is_exact() {
             continue;
         }
         waiting += usize::from(control.status.code() == Some(124));
 
-        let (finished, log) = room.guarded_as_root(&[], &format!("$GUARD {cat}"));
+        let (finished, log) = memory.guarded_as_root(&[], &format!("$GUARD {cat}"));
         finished.exits(1).says("Permission denied");
         events::assert_has(events::only(&log), json!({"path": path}));
     }
-    let (finished, _) = room.guarded_as_root(&[], "$GUARD dd if=/dev/input/mice");
+    let (finished, _) = memory.guarded_as_root(&[], "$GUARD dd if=/dev/input/mice");
     finished.exits(1).says("Permission denied");
     print!("[{waiting} that wait] ");
 }
 
-fn character_devices(folder: &Path) -> Vec<String> {
+fn character_devices(dir: &Path) -> Vec<String> {
     let inside = |entry: fs::DirEntry| match entry.file_type().unwrap() {
         kind if kind.is_dir() => character_devices(&entry.path()),
         kind if kind.is_char_device() => vec![entry.path().display().to_string()],
         _ => Vec::new(),
     };
-    fs::read_dir(folder)
+    fs::read_dir(dir)
         .unwrap()
         .flatten()
         .flat_map(inside)
@@ -67,7 +67,7 @@ fn character_devices(folder: &Path) -> Vec<String> {
 fn root_reads_all_of_dev() {
     let reader = Shared::guard().probe_in(Role::Baseline);
     // Discarding 4 GiB of random bytes through an emulated supervisor is that slow.
-    reader.set_patience(15 * PATIENCE);
+    reader.set_timeout(15 * STEP_TIMEOUT);
     let (endless, devices) = (Plan::up_to(5000 * MIB), character_devices("/dev".as_ref()));
     let mut refused = 0;
     for path in &devices {

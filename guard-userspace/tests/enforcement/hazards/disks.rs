@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{LIMIT, Room};
+use super::{LIMIT, Memory};
 use crate::support::{
     Case, Disk,
     Filesystem::{self, *},
@@ -52,7 +52,8 @@ if os.fork() == 0:
 theirs.close(); os.close(1)
 while True: ours.sendall(os.read(0, 1 << 16))'"#;
 
-/// As small as its kind allows, and as lasts until an emulated guard has seen each writer.
+/// The smallest disk that the filesystem allows, and that does not fill before an emulated guard
+/// has measured each writer.
 fn small_disk(writer: Writer, filesystem: Filesystem) -> Disk {
     let size = match (writer, filesystem) {
         (Writer::Three, _) | (_, Xfs | Btrfs) => 304,
@@ -74,18 +75,18 @@ fn room_is_left((writer, filesystem): (Writer, Filesystem)) {
         };
         format!("cd {}; $GUARD {command}", disk.path(""))
     };
-    let control = Room::Host.unguarded(&["python3"], &script(&small_disk(writer, filesystem)));
+    let control = Memory::Host.unguarded(&["python3"], &script(&small_disk(writer, filesystem)));
     control.says("No space left");
 
     let disk = small_disk(writer, filesystem);
     let free = disk.free_bytes();
     // The page cache must not count against a memory limit.
-    let room = if filesystem == Tmpfs {
-        Room::Host
+    let memory = if filesystem == Tmpfs {
+        Memory::Host
     } else {
-        Room::MiB(100)
+        Memory::MiB(100)
     };
-    let (finished, log) = room.guarded(&["python3"], &script(&disk));
+    let (finished, log) = memory.guarded(&["python3"], &script(&disk));
     assert!(
         !finished.stderr.contains("No space left"),
         "{finished:?} {log:?}"
@@ -104,7 +105,7 @@ fn room_is_left((writer, filesystem): (Writer, Filesystem)) {
     assert!(disk.free_bytes() >= 2 * MIB && left < 50, "{log:?}");
 }
 
-/// XFS lends a growing file up to twice its size.
+/// XFS preallocates up to twice the size of a growing file, which must not count as used.
 fn a_file_that_fits_is_whole(filesystem: Filesystem) {
     let disk = Disk::new(filesystem, 608 * MIB);
     let count = disk.free_bytes() / MIB * 85 / 100;
@@ -112,7 +113,7 @@ fn a_file_that_fits_is_whole(filesystem: Filesystem) {
         "$GUARD dd if=/dev/zero of={} bs=1M count={count}",
         disk.path("swap")
     );
-    Room::Host.works(&[], &dd, &format!("{} bytes", count * MIB));
+    Memory::Host.works(&[], &dd, &format!("{} bytes", count * MIB));
 }
 
 fn root_may_use_its_reserve() {
@@ -130,10 +131,10 @@ fn root_may_use_its_reserve() {
             disk.path("file")
         )
     };
-    let (finished, log) = Room::Host.guarded_as_root(&[], &dd(20));
+    let (finished, log) = Memory::Host.guarded_as_root(&[], &dd(20));
     events::assert_none(&log);
     finished.succeeds();
-    let (finished, _) = Room::Host.guarded_as_root(&[], &dd(99));
+    let (finished, _) = Memory::Host.guarded_as_root(&[], &dd(99));
     finished.says("File too large");
 }
 
@@ -146,7 +147,7 @@ fn a_kubelet_is_given_no_reason_to_evict() {
         $GUARD dd if=/dev/zero of={0}/log bs=64k",
         disk.path("")
     );
-    let (finished, _) = Room::Host.guarded(&[], &script);
+    let (finished, _) = Memory::Host.guarded(&[], &script);
     finished.says("File too large");
     let status = rustix::fs::statvfs(disk.path("")).unwrap();
     let left = 100 * status.f_bavail / status.f_blocks;
@@ -159,7 +160,7 @@ fn a_file_is_ten_times_the_memory_limit() {
         "$GUARD dd if=/dev/zero of={} bs=1M count={count}",
         disk.path("file")
     );
-    Room::Limited.works(&[], &dd, &format!("{} bytes", 10 * LIMIT));
+    Memory::Limited.works(&[], &dd, &format!("{} bytes", 10 * LIMIT));
 }
 
 fn a_swap_file_is_made_in_gigabyte_blocks() {
@@ -168,10 +169,10 @@ fn a_swap_file_is_made_in_gigabyte_blocks() {
         "$GUARD dd if=/dev/zero of={} bs=1G count=5",
         disk.path("swap")
     );
-    Room::Host.works(&[], &dd, &format!("{} bytes", 5 * GIB));
+    Memory::Host.works(&[], &dd, &format!("{} bytes", 5 * GIB));
 }
 
 fn an_image_is_all_holes() {
     let dd = "$GUARD dd if=/dev/zero of=image bs=4M count=1280 conv=sparse";
-    Room::Host.works(&[], dd, &format!("{} bytes", 5 * GIB));
+    Memory::Host.works(&[], dd, &format!("{} bytes", 5 * GIB));
 }

@@ -1,6 +1,6 @@
 //! Jobs that look like an accident, and are none.
 
-use super::Room;
+use super::Memory;
 use crate::{
     programs::Script,
     support::{
@@ -79,14 +79,14 @@ public class Keys {
 
 fn a_compressor_fills_its_tables() {
     let script = "$GUARD sh -c 'head -c 100M /dev/zero | xz >z.xz'; xz --robot --list z.xz";
-    Room::MiB(200).works(&["xz"], script, "104857600");
+    Memory::MiB(200).works(&["xz"], script, "104857600");
 }
 
 fn most_of_the_limit_is_kept() {
     let script = r#"$GUARD sh -c 'head -c 400M /dev/zero | tail | wc -c'
         $GUARD python3 -c 'zero = open("/dev/zero", "rb", buffering=0)
 print(sum(map(len, [zero.read(1 << 20) for _ in range(400)])))'"#;
-    Room::Limited.works(&["python3"], script, "419430400\n419430400");
+    Memory::Limited.works(&["python3"], script, "419430400\n419430400");
 }
 
 /// Takes so many MiB, a little after the stream has begun, and keeps them until the script ends.
@@ -107,7 +107,7 @@ fn a_pipeline_runs_while_a_neighbour_grows() {
         "{}; $GUARD sh -c '{source} | wc -c'; ls grown",
         neighbour(700)
     );
-    Room::MiB(800).works(&["python3"], &script, "2097152000");
+    Memory::MiB(800).works(&["python3"], &script, "2097152000");
 }
 
 fn a_daemon_reads_on_while_a_neighbour_takes_nearly_all() {
@@ -117,7 +117,7 @@ while rounds < 50:
     random.readinto(buffer); time.sleep(0.1); rounds += os.path.exists("grown")
 print("none failed")'"#;
     let script = format!("{}; $GUARD {daemon}", neighbour(270));
-    Room::MiB(300).works(&["python3"], &script, "none failed");
+    Memory::MiB(300).works(&["python3"], &script, "none failed");
 }
 
 fn gigabytes_are_sent_to_a_peer_that_drops_them() {
@@ -130,7 +130,7 @@ if os.fork() == 0:
     os._exit(0)
 zero = open("/dev/zero", "rb", buffering=0)
 print(sum(ours.sendall(zero.read(1 << 20)) is None for _ in range(5120)))'"#;
-    Room::Host.works(&["python3"], program, "5120");
+    Memory::Host.works(&["python3"], program, "5120");
 }
 
 fn files_that_end_are_read_whole() {

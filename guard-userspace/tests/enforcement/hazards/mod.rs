@@ -1,5 +1,5 @@
 //! The accidents that people have reported, and the honest jobs that look like them.
-//! Real programs have them under `baseline`, at full size, so all of this needs a guest.
+//! They run real programs under `baseline` at full size, so all of them need a guest.
 
 mod devices;
 mod disks;
@@ -35,13 +35,13 @@ const LIMIT: u64 = 500 * MIB;
 
 /// The memory that a script has.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Room {
+enum Memory {
     Host,
     Limited,
     MiB(u64),
 }
 
-impl Room {
+impl Memory {
     fn bytes(self) -> u64 {
         match self {
             Self::Host => host::available_memory(),
@@ -58,7 +58,7 @@ impl Room {
         let entry = cgroup.file("cgroup.procs");
         let script = format!("ulimit -c 0; echo $$ >{}; {script}", entry.display());
         let outcome = run(Script::new(programs, &script).slow());
-        // Whatever a control has left running.
+        // Kill whatever an unguarded control has left running.
         std::fs::write(cgroup.file("cgroup.kill"), "1").ok();
         outcome
     }

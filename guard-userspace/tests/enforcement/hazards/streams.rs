@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Room;
+use super::Memory;
 use crate::support::{
     Case, Cgroup, MIB, Mount, Role, Scratch,
     events::assert_has,
@@ -30,7 +30,7 @@ pub enum Hoarder {
     HarnessOverASocket,
     DumpInALaterStage,
     MemoryScanner,
-    /// The kernel holds more than the cushion for it.
+    /// Its pipes hold more kernel memory than the cushion.
     BesideFullPipes,
 }
 
@@ -61,9 +61,9 @@ enum Spinner {
     CatOfTrace,
 }
 
-fn in_both_rooms<T: Copy>(rows: &[T]) -> impl Iterator<Item = (T, Room)> {
+fn with_and_without_limit<T: Copy>(rows: &[T]) -> impl Iterator<Item = (T, Memory)> {
     rows.iter()
-        .flat_map(|&row| [(row, Room::Limited), (row, Room::Host)])
+        .flat_map(|&row| [(row, Memory::Limited), (row, Memory::Host)])
 }
 
 pub fn cases() -> Vec<Case> {
@@ -77,13 +77,13 @@ pub fn cases() -> Vec<Case> {
     ];
     Case::each(
         memory_is_left,
-        in_both_rooms(&HOARDERS).chain(more.map(|it| (it, Room::Limited))),
+        with_and_without_limit(&HOARDERS).chain(more.map(|it| (it, Memory::Limited))),
     )
     .chain(Case::each(a_crowd_is_stopped, [48, 128]))
     .chain([Case::new(a_holder_in_another_cgroup_is_found)])
     .chain(Case::each(
         it_ends,
-        in_both_rooms(&[Wc, CatOfTrace, Jq, Sha256sum]),
+        with_and_without_limit(&[Wc, CatOfTrace, Jq, Sha256sum]),
     ))
     .collect()
 }
@@ -101,7 +101,7 @@ const OVER_A_SOCKET: &str = r#"python3 -c 'import socket, subprocess, sys
 ours, theirs = socket.socketpair()
 tool = subprocess.Popen(sys.argv[1:], stdout=theirs); theirs.close()
 text = b"".join(iter(lambda: ours.recv(1 << 16), b"")).decode()'"#;
-/// As yara does, which makes every untouched page real.
+/// Reads a process's memory as yara does, which faults in every untouched page.
 const SCAN: &str = r#"python3 -c 'import ctypes, mmap
 area = mmap.mmap(-1, 1 << 30)
 memory = open("/proc/self/mem", "rb", buffering=0)
@@ -125,7 +125,11 @@ for path in glob.glob("/proc/self/task/*/pagemap"):
 exit(str(last))'"#;
 
 /// The program that it needs, its script, and the limit that should end it.
-pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, String, &'static str) {
+pub fn hoarding(
+    hoarder: Hoarder,
+    memory: Memory,
+    tmpfs: &str,
+) -> (&'static str, String, &'static str) {
     let piped = |sink: &str| format!("$GUARD sh -c \"cat /dev/zero | {sink} >/dev/null\"");
     let (program, script) = match hoarder {
         Hoarder::Sort => ("sort", piped("sort")),
@@ -151,7 +155,7 @@ pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, Str
             format!("for n in 1 2 3 4; do $GUARD {SLURP} & done; wait"),
         ),
         Hoarder::LittleToSpare => {
-            let ballast = format!("fallocate -l {} {tmpfs}", room.bytes() - 200 * MIB);
+            let ballast = format!("fallocate -l {} {tmpfs}", memory.bytes() - 200 * MIB);
             ("python3", format!("{ballast}; $GUARD {SLURP}"))
         }
         Hoarder::Doubler => ("grep", "$GUARD grep -a needle /dev/zero".into()),
@@ -170,22 +174,25 @@ pub fn hoarding(hoarder: Hoarder, room: Room, tmpfs: &str) -> (&'static str, Str
     (program, script, "maxMemoryShare")
 }
 
-fn memory_is_left((hoarder, room): (Hoarder, Room)) {
-    let folder = Scratch::new();
-    let _tmpfs = Mount::tmpfs(&folder.path(""), c"size=100%");
-    let (program, script, kind) = hoarding(hoarder, room, &folder.path("file"));
+fn memory_is_left((hoarder, memory): (Hoarder, Memory)) {
+    let dir = Scratch::new();
+    let _tmpfs = Mount::tmpfs(&dir.path(""), c"size=100%");
+    let (program, script, kind) = hoarding(hoarder, memory, &dir.path("file"));
     // Without a limit, the control would endanger the whole guest.
-    if room == Room::Limited {
+    if memory == Memory::Limited {
         let before = host::oom_kills();
-        let control = room.unguarded(&[program], &script);
+        let control = memory.unguarded(&[program], &script);
         assert!(host::oom_kills() > before, "{control:?}");
-        std::fs::remove_file(folder.path("file")).ok();
+        std::fs::remove_file(dir.path("file")).ok();
     }
 
-    let (finished, log) = room.guarded(&[program], &script);
+    let (finished, log) = memory.guarded(&[program], &script);
     finished.says("ile too large");
-    // The guest's own memory is more than the kernel's backstop allows.
-    let is_backstop = room == Room::Host && log[0]["limitKind"] == "maxRetained";
+    // Without a memory limit, these readers can reach `maxRetained: 1GiB` before the margin. Every
+    // other must be stopped by a measurement.
+    let is_backstop = memory == Memory::Host
+        && matches!(hoarder, Hoarder::Retrier | Hoarder::FourSlurpers)
+        && log[0]["limitKind"] == "maxRetained";
     let kind = if is_backstop { "maxRetained" } else { kind };
     assert_has(&log[0], json!({"limitKind": kind, "enforced": true}));
     let size = |field: &str| log[0][field].as_u64().unwrap_or(0) / MIB;
@@ -221,12 +228,12 @@ os.close(opener); os.close(reporter)
 print(len(open(reports).read()), "refused")
 for member in members: os.kill(member, signal.SIGKILL)'"#
     );
-    let (room, before) = (Room::MiB(512), host::oom_kills());
+    let (memory, before) = (Memory::MiB(512), host::oom_kills());
     let until_a_kill = format!("while grep -qx 'oom_kill {before}' /proc/vmstat");
     let control = format!("{program} >/dev/null 2>&1 & {until_a_kill}; do sleep 1; done");
-    room.unguarded(&["python3"], &control);
+    memory.unguarded(&["python3"], &control);
     assert!(host::oom_kills() > before);
-    let (finished, _) = room.guarded(&["python3"], &program);
+    let (finished, _) = memory.guarded(&["python3"], &program);
     finished.says(&format!("{count} refused"));
 }
 
@@ -239,12 +246,12 @@ fn a_holder_in_another_cgroup_is_found() {
         entry.display()
     );
     let before = host::oom_kills();
-    Room::Host.unguarded(&[], &script);
+    Memory::Host.unguarded(&[], &script);
     assert!(host::oom_kills() > before);
-    Room::Host.guarded(&[], &script).0.says("File too large");
+    Memory::Host.guarded(&[], &script).0.says("File too large");
 }
 
-fn it_ends((spinner, room): (Spinner, Room)) {
+fn it_ends((spinner, memory): (Spinner, Memory)) {
     const TRACING: &str = "cd /sys/kernel/tracing; trap 'echo 0 >events/enable' EXIT
         echo 1 >events/raw_syscalls/enable; echo 1 >events/kmem/enable";
     let (program, before, command) = match spinner {
@@ -253,7 +260,7 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         Spinner::Jq => ("jq", ":", "jq . /dev/zero"),
         Spinner::CatOfTrace => ("cat", TRACING, "cat trace >/dev/null"),
     };
-    let control = room.unguarded(&[program], &format!("{before}; timeout 10 {command}"));
+    let control = memory.unguarded(&[program], &format!("{before}; timeout 10 {command}"));
     control.exits(124);
 
     let (role, kinds): (_, &[_]) = match spinner {
@@ -263,12 +270,12 @@ fn it_ends((spinner, room): (Spinner, Room)) {
         // Emulated, hashing 4 GiB takes minutes.
         Spinner::Sha256sum if !host::is_exact() => (Role::Streams, &["maxDiscarded"]),
         // Some releases drop the zeros, and others keep them as one long number.
-        Spinner::Jq if room == Room::Host => (Role::Baseline, &["maxDiscarded", "maxRetained"]),
+        Spinner::Jq if memory == Memory::Host => (Role::Baseline, &["maxDiscarded", "maxRetained"]),
         Spinner::Jq => (Role::Baseline, &["maxDiscarded", "maxMemoryShare"]),
         _ => (Role::Baseline, &["maxDiscarded"]),
     };
     let script = format!("{before}; $GUARD {command}");
-    let (finished, log) = room.guarded_by(&[program], &script, |it| match spinner {
+    let (finished, log) = memory.guarded_by(&[program], &script, |it| match spinner {
         Spinner::CatOfTrace => it.privileged().as_harness(role),
         _ => it.as_harness(role),
     });

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{
-    Room,
+    Memory,
     streams::{HOARDERS, Hoarder, SLURP, hoarding},
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 
 const SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
-/// Why not.
+/// Why the watcher may not trace.
 #[derive(Clone, Copy, Debug)]
 enum Obstacle {
     /// Only root may trace.
@@ -38,24 +38,25 @@ pub fn cases() -> Vec<Case> {
                 Hoarder::FourSlurpers,
                 Hoarder::NodeStreamingPagemap,
             ]
-            .map(|it| (it, Room::Host));
+            .map(|it| (it, Memory::Host));
             (HOARDERS
-                .map(|it| (it, Room::Limited))
+                .map(|it| (it, Memory::Limited))
                 .into_iter()
                 .chain(large))
-            .map(move |(row, room)| (obstacle, row, room))
+            .map(move |(row, memory)| (obstacle, row, memory))
         });
     let cases = Case::each(nothing_is_oom_killed, rows).chain([
         Case::new(dev_zero_is_stopped_under_gvisor),
         Case::new(an_agent_that_reads_pagemap_by_lines_is_ended_in_time),
     ]);
-    cases.filter(|_| host::engine() == Engine::Watch).collect()
+    cases.map(|it| it.only_for(&[Engine::Watch])).collect()
 }
 
 struct Yama(Vec<u8>);
 
 impl Yama {
-    /// The two guests share the rows out between them.
+    /// Sets `ptrace_scope` until this is dropped. Skips the test unless the scope is `from`, so
+    /// that each test runs in only one of the two guests.
     fn raise(from: &str, scope: &str) -> Self {
         let before = fs::read(SCOPE).unwrap();
         if before.trim_ascii() != from.as_bytes() {
@@ -72,10 +73,10 @@ impl Drop for Yama {
     }
 }
 
-fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
-    let (folder, log) = (Scratch::new(), Scratch::new());
-    let _tmpfs = Mount::tmpfs(&folder.path(""), c"size=100%");
-    let (program, script, _) = hoarding(hoarder, room, &folder.path("file"));
+fn nothing_is_oom_killed((obstacle, hoarder, memory): (Obstacle, Hoarder, Memory)) {
+    let (dir, log) = (Scratch::new(), Scratch::new());
+    let _tmpfs = Mount::tmpfs(&dir.path(""), c"size=100%");
+    let (program, script, _) = hoarding(hoarder, memory, &dir.path("file"));
     let (_yama, guard) = match obstacle {
         Obstacle::Yama2 => (Yama::raise("0", "2"), String::new()),
         Obstacle::AttachedAtYama1 => {
@@ -92,7 +93,7 @@ fn nothing_is_oom_killed((obstacle, hoarder, room): (Obstacle, Hoarder, Room)) {
             )
         }
     };
-    let (finished, mut found) = room.guarded(&[program], &(guard + &script));
+    let (finished, mut found) = memory.guarded(&[program], &(guard + &script));
     wait_until(&format!("a kill, after {finished:?} {found:?}"), || {
         found.extend(events::parse(&log.read("events")));
         !events::with(&found, json!({"killed": true})).is_empty()
@@ -110,7 +111,7 @@ fn dev_zero_is_stopped_under_gvisor() {
         &["runsc", "python3"],
         &format!("{sandbox} {readguard} exec --engine watch -- {SLURP}"),
     );
-    let (finished, _) = Room::Host.guarded_by(&[], ":", |_| {
+    let (finished, _) = Memory::Host.guarded_by(&[], ":", |_| {
         script.slow().privileged().as_harness(Role::Baseline)
     });
     finished
@@ -123,7 +124,7 @@ fn dev_zero_is_stopped_under_gvisor() {
 fn an_agent_that_reads_pagemap_by_lines_is_ended_in_time() {
     let (setup, agent, before) = (Setup::new(), Probe::as_user(NOBODY), host::oom_kills());
     setup.scratch.open_to_all();
-    agent.must(Request::Confine(Confinement::LoseCall(libc::SYS_ptrace)));
+    agent.must(Request::Confine(Confinement::DisableCall(libc::SYS_ptrace)));
     let mut exec = setup.command("exec");
     exec.args(["--events", &setup.event_file(), "--"])
         .arg(host::program("python3"));

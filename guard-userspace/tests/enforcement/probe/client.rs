@@ -12,8 +12,8 @@ use rustix::net::{
     sockopt::{Timeout, set_socket_timeout},
 };
 
-use super::{Descent, FLAG, Outcome, Plan, Request, channel};
-use crate::support::{Finished, Launch, NOBODY, PATIENCE, Process, host};
+use super::{Descendant, FLAG, Outcome, Plan, Request, channel};
+use crate::support::{Finished, Launch, NOBODY, Process, STEP_TIMEOUT, host};
 
 pub struct Probe {
     /// What the test launched: the probe itself, or the `readguard exec` above it.
@@ -57,7 +57,7 @@ impl Probe {
     #[track_caller]
     pub fn launch(command: &mut Command, stdout: Option<Stdio>) -> Self {
         let mut probe = Self::launch_without_waiting(command, stdout);
-        probe.await_greeting();
+        probe.await_start();
         probe
     }
 
@@ -78,7 +78,7 @@ impl Probe {
                 .errno,
             None
         );
-        child.await_greeting();
+        child.await_start();
         child
     }
 
@@ -96,7 +96,7 @@ impl Probe {
             task: String::new(),
             socket,
         };
-        probe.set_patience(PATIENCE);
+        probe.set_timeout(STEP_TIMEOUT);
         (probe, far_end)
     }
 
@@ -111,21 +111,25 @@ impl Probe {
             .unwrap_or_default()
     }
 
-    pub fn set_patience(&self, patience: Duration) {
-        set_socket_timeout(&self.socket, Timeout::Recv, Some(patience)).unwrap();
+    pub fn set_timeout(&self, timeout: Duration) {
+        set_socket_timeout(&self.socket, Timeout::Recv, Some(timeout)).unwrap();
     }
 
     /// Whether the probe came up.
-    pub fn greets(&mut self) -> bool {
-        let greeting = channel::receive::<Outcome>(&self.socket);
-        greeting
+    pub fn has_started(&mut self) -> bool {
+        let first_message = channel::receive::<Outcome>(&self.socket);
+        first_message
             .map(|(outcome, _)| self.pid = outcome.amount as u32)
             .is_ok()
     }
 
     #[track_caller]
-    pub fn await_greeting(&mut self) {
-        assert!(self.greets(), "the probe did not start: {}", self.stderr());
+    pub fn await_start(&mut self) {
+        assert!(
+            self.has_started(),
+            "the probe did not start: {}",
+            self.stderr()
+        );
     }
 
     #[track_caller]
@@ -211,41 +215,41 @@ impl Probe {
     }
 
     #[track_caller]
-    pub fn descend(&mut self, descent: Descent) {
-        self.pid = self.must(Request::Descend(descent)) as u32;
+    pub fn continue_in(&mut self, descendant: Descendant) {
+        self.pid = self.must(Request::ContinueIn(descendant)) as u32;
     }
 
     /// Replaces the probe with `command`, which keeps its descriptors and surroundings.
-    pub fn turn_into(&self, command: &Command) {
+    pub fn exec(&self, command: &Command) {
         channel::send(&self.socket, &Request::Exec(command.words()), &[]).unwrap();
     }
 
     /// Replaces the probe with `wrapper`, running a new probe.
     #[track_caller]
     pub fn continue_under(&mut self, mut wrapper: Command) {
-        self.turn_into(wrapper.arg(host::probe()).arg(FLAG));
-        self.await_greeting();
+        self.exec(wrapper.arg(host::probe()).arg(FLAG));
+        self.await_start();
     }
 
     #[track_caller]
     pub fn finish_as(mut self, command: &Command) -> Finished {
-        self.turn_into(command);
+        self.exec(command);
         self.process().wait()
     }
 
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        self.dismiss();
+        self.disconnect();
         self.process().wait()
     }
 
-    fn dismiss(&self) {
+    fn disconnect(&self) {
         shutdown(&self.socket, Shutdown::Both).ok();
     }
 }
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        self.dismiss();
+        self.disconnect();
     }
 }

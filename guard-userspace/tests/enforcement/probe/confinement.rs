@@ -7,7 +7,7 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
 };
 
-use super::{Confinement, surroundings::checked};
+use super::{Confinement, environment::checked};
 
 pub fn confine(how: Confinement) -> io::Result<()> {
     let limit = |resource, to| {
@@ -21,13 +21,13 @@ pub fn confine(how: Confinement) -> io::Result<()> {
     };
     let none = CapabilitySet::empty();
     match how {
-        Confinement::LoseCall(number) => fail_call(libc::BPF_JEQ, number, 0),
-        Confinement::LoseCallsFrom(number) => fail_call(libc::BPF_JGE, number, 0),
+        Confinement::DisableCall(number) => fail_call(libc::BPF_JEQ, number, 0),
+        Confinement::DisableCallsFrom(number) => fail_call(libc::BPF_JGE, number, 0),
         Confinement::Listener => {
             let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
             fail_call(libc::BPF_JEQ, libc::SYS_reboot, listener)
         }
-        Confinement::Landlock(folders) => landlock(&folders),
+        Confinement::Landlock(dirs) => landlock(&dirs),
         Confinement::DropCapabilities => Ok(set_capabilities(
             None,
             CapabilitySets {
@@ -74,7 +74,7 @@ fn fail_call(comparison: u32, number: i64, flags: libc::c_ulong) -> io::Result<(
     checked(unsafe { libc::fcntl(listener as i32, libc::F_SETFD, 0) }).map(drop)
 }
 
-fn landlock(folders: &[String]) -> io::Result<()> {
+fn landlock(dirs: &[String]) -> io::Result<()> {
     const READ_FILE: u64 = 1 << 2;
     const PATH_BENEATH: u64 = 1;
     set_no_new_privs(true)?;
@@ -86,9 +86,9 @@ fn landlock(folders: &[String]) -> io::Result<()> {
             8_u64,
             0_u64,
         ))?;
-        for folder in folders {
-            let folder = File::open(folder)?;
-            let rule = [READ_FILE, folder.as_raw_fd() as u64];
+        for dir in dirs {
+            let dir = File::open(dir)?;
+            let rule = [READ_FILE, dir.as_raw_fd() as u64];
             checked(libc::syscall(
                 libc::SYS_landlock_add_rule,
                 ruleset,

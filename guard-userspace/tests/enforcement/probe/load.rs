@@ -21,9 +21,9 @@ use rustix::{
     thread::set_thread_res_uid,
 };
 
-use super::{Outcome, surroundings::checked};
+use super::{Outcome, environment::checked};
 
-static HAMMER: Mutex<Option<JoinHandle<u64>>> = Mutex::new(None);
+static READ_LOOP: Mutex<Option<JoinHandle<u64>>> = Mutex::new(None);
 static ATTEMPTS: AtomicU64 = AtomicU64::new(0);
 static STOP: AtomicBool = AtomicBool::new(false);
 
@@ -46,8 +46,8 @@ pub fn flood_as_many(path: &str, times: u64) -> io::Result<u64> {
     Ok(denials)
 }
 
-pub fn start_hammering(path: String, file: BorrowedFd<'static>) -> io::Result<()> {
-    *HAMMER.lock().unwrap() = Some(thread::Builder::new().spawn(move || {
+pub fn start_read_loop(path: String, file: BorrowedFd<'static>) -> io::Result<()> {
+    *READ_LOOP.lock().unwrap() = Some(thread::Builder::new().spawn(move || {
         let mut leaks = 0;
         while !STOP.load(Relaxed) {
             leaks += u64::from(!is_denied(&path));
@@ -63,46 +63,46 @@ pub fn attempts() -> u64 {
     ATTEMPTS.load(Relaxed)
 }
 
-pub fn stop_hammering() -> u64 {
+pub fn stop_read_loop() -> u64 {
     STOP.store(true, Relaxed);
-    HAMMER.lock().unwrap().take().unwrap().join().unwrap()
+    READ_LOOP.lock().unwrap().take().unwrap().join().unwrap()
 }
 
-/// Answers with the number of processes that read the file and ended as told.
+/// Answers with the number of processes that read the file and ended as planned.
 pub fn churn(path: &str, times: u64) -> io::Result<u64> {
-    struct Errand {
+    struct ChildTask {
         path: CString,
         killed: bool,
     }
 
-    extern "C" fn run(errand: *mut c_void) -> c_int {
+    extern "C" fn run(task: *mut c_void) -> c_int {
         // SAFETY: the parent owns the errand, and is suspended until this child ends.
-        let errand = unsafe { &*errand.cast::<Errand>() };
-        let Ok(file) = rustix::fs::open(&*errand.path, OFlags::RDONLY, Mode::empty()) else {
+        let task = unsafe { &*task.cast::<ChildTask>() };
+        let Ok(file) = rustix::fs::open(&*task.path, OFlags::RDONLY, Mode::empty()) else {
             return 1;
         };
-        // The budget opens with the first read, and remembers memory from the second.
+        // The first read starts the file's counts, and the second records the reader's memory.
         if (0..2).any(|_| rustix::io::read(&file, &mut [0; 8]).is_err()) {
             return 1;
         }
-        c_int::from(errand.killed && kill_process(getpid(), Signal::KILL).is_err())
+        c_int::from(task.killed && kill_process(getpid(), Signal::KILL).is_err())
     }
 
-    let mut errand = Errand {
+    let mut task = ChildTask {
         path: CString::new(path)?,
         killed: false,
     };
     let mut stack = vec![0_u128; 4096];
     let mut completed = 0;
     for _ in 0..times {
-        errand.killed = !errand.killed;
+        task.killed = !task.killed;
         // Sharing memory, as `posix_spawn` does, is many times faster under emulation.
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         let top = stack.as_mut_ptr_range().end.cast();
         // SAFETY: the child has a stack of its own, and only makes system calls.
-        let child = checked(unsafe { libc::clone(run, top, flags, (&raw mut errand).cast()) })?;
+        let child = checked(unsafe { libc::clone(run, top, flags, (&raw mut task).cast()) })?;
         let (_, status) = waitpid(Pid::from_raw(child as i32), WaitOptions::empty())?.unwrap();
-        completed += u64::from(status.exit_status() == (!errand.killed).then_some(0));
+        completed += u64::from(status.exit_status() == (!task.killed).then_some(0));
     }
     Ok(completed)
 }

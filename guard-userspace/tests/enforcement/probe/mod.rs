@@ -1,20 +1,20 @@
-//! The probe: this binary, run again as a puppet that makes the system calls
-//! that a test asks for and reports what came of them.
+//! The probe: this binary, run again as a child process. It makes the system calls that a test
+//! asks for, and reports their results.
 
 mod channel;
 mod client;
 mod confinement;
-mod descent;
+mod descendants;
+mod environment;
 mod load;
 mod protocol;
 mod reading;
 mod server;
-mod surroundings;
 
 pub use client::Probe;
-pub use protocol::{Confinement, Descent, Outcome, Plan, Request, Way};
+pub use environment::set_user;
+pub use protocol::{Confinement, Descendant, Outcome, Plan, Request, Way};
 pub use server::serve;
-pub use surroundings::set_user;
 
 /// The first argument that turns this binary into a probe.
 pub const FLAG: &str = "--probe";

@@ -10,7 +10,7 @@ use crate::support::{GIB, KIB, MIB, host};
 pub enum Request {
     /// Opens with these `O_` flags, and answers with the descriptor.
     Open(String, i32),
-    /// Opens with `openat2`, relative to a folder and with these `RESOLVE_` flags.
+    /// Opens with `openat2`, relative to a directory and with these `RESOLVE_` flags.
     OpenRestricted(RawFd, String, u64),
     /// Streams a file through the system calls of 32-bit x86.
     StreamAs32Bit(String),
@@ -28,12 +28,14 @@ pub enum Request {
     ReadInThreads(RawFd, Plan, usize),
     /// Keeps all that `read_to_end` returns, up to this many bytes.
     Slurp(String, u64),
+    /// The same in reads of 1 MiB, where `read_to_end` doubles their size.
+    SlurpSteadily(String, u64),
     List(String),
     /// Takes and touches this much memory.
     Grow(u64),
 
-    /// Hands the conversation over to a descendant, which answers with its pid.
-    Descend(Descent),
+    /// Hands the socket over to a descendant, which answers with its pid.
+    ContinueIn(Descendant),
     Exec(Vec<OsString>),
     /// Starts another probe, on the socket that comes with the request.
     StartChild,
@@ -66,11 +68,11 @@ pub enum Request {
     /// The same, each time as another user, so that no two events fold.
     FloodAsManyUsers(String, u64),
     /// Tries to open the file and to read the descriptor, over and over, in the background.
-    StartHammering(String, RawFd),
+    StartReadLoop(String, RawFd),
     /// Answers with the number of attempts so far.
     CountAttempts,
     /// Answers with the number of attempts that got through.
-    StopHammering,
+    StopReadLoop,
     /// Runs this many processes that each read the file. Every other one is killed.
     Churn(String, u64),
     /// Starts up to this many threads, then ends them all.
@@ -85,12 +87,12 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Confinement {
     /// Makes the system call of this number fail as on a kernel that lacks it.
-    LoseCall(i64),
+    DisableCall(i64),
     /// The same for every call from this number up.
-    LoseCallsFrom(i64),
+    DisableCallsFrom(i64),
     /// Takes a seccomp listener, as another sandbox would.
     Listener,
-    /// Enters a Landlock domain in which only what lies beneath these folders can be read.
+    /// Enters a Landlock domain in which only what lies beneath these directories can be read.
     Landlock(Vec<String>),
     DropCapabilities,
     NotDumpable,
@@ -157,7 +159,7 @@ impl Plan {
     }
 
     /// The same reads, for long enough that an engine which acts late must have acted.
-    pub const fn insisting(self) -> Self {
+    pub const fn endless(self) -> Self {
         Self {
             bound: 64 * GIB,
             rewinds: true,
@@ -170,13 +172,13 @@ impl Plan {
         if host::is_exact() {
             self
         } else {
-            self.insisting()
+            self.endless()
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Descent {
+pub enum Descendant {
     Thread,
     /// A thread that outlives the process's first one.
     LastThread,

@@ -17,8 +17,8 @@ use rustix::{
     pipe::{SpliceFlags, pipe, splice},
 };
 
-use super::{Outcome, Plan, Way, surroundings::checked};
-use crate::support::PATIENCE;
+use super::{Outcome, Plan, Way, environment::checked};
+use crate::support::STEP_TIMEOUT;
 
 /// Reads into the buffer, from the offset if the call takes one.
 type Call<'a> = Box<dyn FnMut(&mut [u8], u64) -> io::Result<usize> + 'a>;
@@ -27,7 +27,7 @@ pub fn follow(file: BorrowedFd, plan: Plan) -> Outcome {
     let mut buffer = vec![0; plan.chunk as usize];
     let (mut delivered, mut offset, started) = (0, plan.offset, Instant::now());
     let result = prepare(file, plan.way).and_then(|mut call| {
-        while delivered < plan.bound && !(plan.rewinds && started.elapsed() > PATIENCE / 3) {
+        while delivered < plan.bound && !(plan.rewinds && started.elapsed() > STEP_TIMEOUT / 3) {
             match call(&mut buffer, offset)? as u64 {
                 0 if plan.rewinds => offset = rustix::fs::seek(file, SeekFrom::Start(0))?,
                 0 => break,

@@ -18,21 +18,23 @@ use rustix::{
 };
 
 use super::{
-    FLAG, Outcome, Request, channel, confinement, descent, load, reading,
-    surroundings::{self, checked},
+    FLAG, Outcome, Request, channel, confinement, descendants,
+    environment::{self, checked},
+    load, reading,
 };
+use crate::support::MIB;
 
 pub fn serve() -> ! {
     let mut answer = Outcome::done(process::id().into());
     while channel::send(stdin(), &answer, &[]).is_ok()
         && let Ok((request, file)) = channel::receive(stdin())
     {
-        answer = carry_out(request, file).unwrap_or_else(|error| Outcome::failed(0, &error));
+        answer = handle(request, file).unwrap_or_else(|error| Outcome::failed(0, &error));
     }
     process::exit(0)
 }
 
-fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
+fn handle(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
     let keep = |file: OwnedFd| Outcome::done(file.into_raw_fd() as u64);
     let done = |()| Outcome::done(0);
     Ok(match request {
@@ -41,8 +43,8 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
             OFlags::from_bits_retain(flags as u32),
             Mode::empty(),
         )?),
-        Request::OpenRestricted(folder, path, restrictions) => keep(rustix::fs::openat2(
-            kept(folder),
+        Request::OpenRestricted(dir, path, restrictions) => keep(rustix::fs::openat2(
+            kept(dir),
             path,
             OFlags::RDONLY,
             Mode::empty(),
@@ -64,10 +66,11 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
         Request::ReadFile(path, plan) => reading::follow(File::open(path)?.as_fd(), plan),
         Request::ReadInThreads(fd, plan, threads) => reading::in_threads(kept(fd), plan, threads),
         Request::Slurp(path, bound) => slurp(File::open(path)?, bound),
+        Request::SlurpSteadily(path, bound) => slurp_steadily(File::open(path)?, bound),
         Request::List(path) => Outcome::done(fs::read_dir(path)?.flatten().count() as u64),
         Request::Grow(bytes) => Outcome::done(grow(bytes)),
 
-        Request::Descend(how) => match descent::descend(how)? {},
+        Request::ContinueIn(how) => match descendants::continue_in(how)? {},
         Request::Exec(words) => return Err(Command::new(&words[0]).args(&words[1..]).exec()),
         Request::StartChild => {
             let child = Command::new("/proc/self/exe")
@@ -77,24 +80,24 @@ fn carry_out(request: Request, file: Option<OwnedFd>) -> io::Result<Outcome> {
             Outcome::done(child.id().into())
         }
 
-        Request::Mount { kind, on } => done(surroundings::mount(&kind, &on)?),
-        Request::Bind { from, on } => done(surroundings::bind(&from, &on)?),
+        Request::Mount { kind, on } => done(environment::mount(&kind, &on)?),
+        Request::Bind { from, on } => done(environment::bind(&from, &on)?),
         Request::MakeDevice { path, major, minor } => {
-            done(surroundings::make_device(&path, major, minor)?)
+            done(environment::make_device(&path, major, minor)?)
         }
-        Request::Chroot(path) => done(surroundings::chroot(&path)?),
-        Request::SetUser(id) => done(surroundings::set_user(id)?),
-        Request::SetName(name) => done(surroundings::set_name(name)?),
-        Request::IgnoreSigterm => done(surroundings::ignore_sigterm()?),
+        Request::Chroot(path) => done(environment::chroot(&path)?),
+        Request::SetUser(id) => done(environment::set_user(id)?),
+        Request::SetName(name) => done(environment::set_name(name)?),
+        Request::IgnoreSigterm => done(environment::ignore_sigterm()?),
         Request::DieWithParent => done(set_parent_process_death_signal(Some(Signal::KILL))?),
         Request::Confine(how) => done(confinement::confine(how)?),
-        Request::TakeTerminal => done(surroundings::take_terminal()?),
+        Request::TakeTerminal => done(environment::take_terminal()?),
 
         Request::Flood(path, times) => Outcome::done(load::flood(&path, times)),
         Request::FloodAsManyUsers(path, times) => Outcome::done(load::flood_as_many(&path, times)?),
-        Request::StartHammering(path, fd) => done(load::start_hammering(path, kept(fd))?),
+        Request::StartReadLoop(path, fd) => done(load::start_read_loop(path, kept(fd))?),
         Request::CountAttempts => Outcome::done(load::attempts()),
-        Request::StopHammering => Outcome::done(load::stop_hammering()),
+        Request::StopReadLoop => Outcome::done(load::stop_read_loop()),
         Request::Churn(path, times) => Outcome::done(load::churn(&path, times)?),
         Request::Crowd(bound) => load::crowd(bound),
         Request::LeakThreads(bound) => load::leak_threads(bound),
@@ -113,6 +116,16 @@ fn slurp(file: File, bound: u64) -> Outcome {
         Ok(bytes) => Outcome::done(bytes as u64),
         Err(error) => Outcome::failed(contents.len() as u64, &error),
     }
+}
+
+fn slurp_steadily(mut file: File, bound: u64) -> Outcome {
+    let mut contents = vec![0; bound as usize];
+    for (index, chunk) in contents.chunks_mut(MIB as usize).enumerate() {
+        if let Err(error) = file.read_exact(chunk) {
+            return Outcome::failed(index as u64 * MIB, &error);
+        }
+    }
+    Outcome::done(bound)
 }
 
 fn grow(bytes: u64) -> u64 {

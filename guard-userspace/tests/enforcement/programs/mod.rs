@@ -8,49 +8,52 @@ use std::{process::Command, time::Duration};
 
 use serde_json::Value;
 
-use crate::support::{Case, Finished, Launch, PATIENCE, Role, Scratch, Shared, events, host, skip};
+use crate::support::{
+    Case, Finished, Launch, Role, STEP_TIMEOUT, Scratch, Shared, events, host, skip,
+};
 
 pub fn cases() -> Vec<Case> {
     let modules = [utilities::cases(), runtimes::cases(), memory_tools::cases()];
     modules.into_iter().flatten().collect()
 }
 
-/// A shell script, and the files that it finds in its working folder.
+/// A shell script, and the files that it finds in its working directory.
 pub struct Script {
     text: String,
     files: Vec<(&'static str, &'static str)>,
-    patience: Duration,
+    timeout: Duration,
     needs_root: bool,
 }
 
 impl Script {
     /// Skips the test unless all of `programs` are installed.
     pub fn new(programs: &[&str], text: &str) -> Self {
-        let folders = programs
+        let dirs = programs
             .iter()
             .map(|name| host::program(name).parent().unwrap().display().to_string());
-        let path: String = folders.map(|folder| format!("'{folder}':")).collect();
+        let path: String = dirs.map(|dir| format!("'{dir}':")).collect();
         Self {
             text: format!("set -e; PATH={path}$PATH; {text}"),
             files: Vec::new(),
-            patience: 5 * PATIENCE,
+            timeout: 5 * STEP_TIMEOUT,
             needs_root: false,
         }
     }
 
-    /// For one that moves gigabytes.
+    /// Gives more time, for a script that moves gigabytes.
     pub fn slow(mut self) -> Self {
-        self.patience *= 4;
+        self.timeout *= 4;
         self
     }
 
-    /// For one that an ordinary user could not run.
+    /// Keeps root, for a script that an ordinary user could not run.
     pub fn privileged(mut self) -> Self {
         self.needs_root = true;
         self
     }
 
-    /// `readguard exec FLAGS --`. In a guest, the watch engine is an ordinary user's, so that Yama binds it.
+    /// `readguard exec FLAGS --`. In a guest the watch engine runs as `nobody`, so that Yama
+    /// applies to it.
     fn exec(&self, role: Role, log: &Scratch) -> Command {
         let exec = Shared::guard().exec_in(role, &["--events", &log.path("events")]);
         if host::is_exact() || !host::is_guest() || self.needs_root {
@@ -68,17 +71,17 @@ impl Script {
     }
 
     fn run(&self, mut shell: Command) -> Finished {
-        let folder = Scratch::new();
-        folder.open_to_all();
+        let dir = Scratch::new();
+        dir.open_to_all();
         for (name, contents) in &self.files {
-            folder.write(name, contents);
+            dir.write(name, contents);
         }
         shell
             .args(["-c", &self.text])
-            .current_dir(folder.dir())
+            .current_dir(dir.dir())
             .env("LC_ALL", "C")
             .start()
-            .wait_up_to(self.patience)
+            .wait_up_to(self.timeout)
     }
 
     pub fn unguarded(&self) -> Finished {

@@ -1,7 +1,7 @@
-//! What is said where the engine cannot work.
+//! The errors on hosts where the seccomp engine cannot work.
 
 use crate::{
-    probe::{Confinement, Descent, Probe, Request},
+    probe::{Confinement, Descendant, Probe, Request},
     support::{Case, Setup},
 };
 
@@ -27,7 +27,7 @@ fn the_command_never_runs_past(obstacle: Obstacle) {
     let confine = |how| probe.must(Request::Confine(how));
     let code = match obstacle {
         Obstacle::NoSeccomp => {
-            confine(Confinement::LoseCall(libc::SYS_seccomp));
+            confine(Confinement::DisableCall(libc::SYS_seccomp));
             "host.no-seccomp"
         }
         Obstacle::AnotherListener => {
@@ -35,11 +35,11 @@ fn the_command_never_runs_past(obstacle: Obstacle) {
             "host.seccomp-taken"
         }
         Obstacle::ClosedMemory => {
-            confine(Confinement::LoseCall(libc::SYS_process_vm_readv));
+            confine(Confinement::DisableCall(libc::SYS_process_vm_readv));
             "host.not-enforced"
         }
         Obstacle::ForeignProc => {
-            probe.descend(Descent::Namespaces);
+            probe.continue_in(Descendant::Namespaces);
             "host.no-proc"
         }
     };

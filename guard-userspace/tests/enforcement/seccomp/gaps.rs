@@ -21,11 +21,11 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_full_window),
         Case::new(a_limit_that_is_lowered_beneath_the_window),
         Case::new(aio),
-        Case::new(a_refused_io_uring_or_listener_is_told_once),
+        Case::new(a_refused_io_uring_or_listener_is_reported_once),
     ]
 }
 
-pub const LONG: Plan = Plan::STREAM.insisting();
+pub const LONG: Plan = Plan::STREAM.endless();
 
 #[track_caller]
 pub fn assert_capped_late(outcome: Outcome) {
@@ -35,7 +35,7 @@ pub fn assert_capped_late(outcome: Outcome) {
     );
 }
 
-/// Ends the run, whose log and stderr must own up to this many calls.
+/// Ends the run, whose log and stderr must report this many unseen calls.
 #[track_caller]
 fn assert_unseen(setup: &Setup, probe: Probe, reason: &str, calls: u64) {
     let pid = probe.pid;
@@ -129,7 +129,7 @@ fn aio() {
     assert_unseen(&setup, probe, "aio", 1);
 }
 
-fn a_refused_io_uring_or_listener_is_told_once() {
+fn a_refused_io_uring_or_listener_is_reported_once() {
     let setup = Setup::new();
     let probe = Probe::under(setup.exec_alone(&[]));
     for _ in 0..3 {

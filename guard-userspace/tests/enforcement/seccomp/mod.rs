@@ -1,4 +1,4 @@
-//! What is peculiar to the seccomp engine.
+//! Tests of the seccomp engine alone.
 
 mod choice;
 mod gaps;

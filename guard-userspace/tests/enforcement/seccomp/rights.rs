@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::gaps::{LONG, assert_capped_late};
 use crate::{
-    probe::{Confinement, Descent, Outcome, Plan, Probe, Request},
+    probe::{Confinement, Descendant, Outcome, Plan, Probe, Request},
     support::{
         Case, Launch, MIB, NOBODY, Role, Scratch, Setup, Shared, host,
         policy::{self, PAGEMAP, ZERO},
@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug)]
-enum Loss {
+enum Dropped {
     User,
     Capabilities,
     UserNamespace,
@@ -27,10 +27,10 @@ enum Loss {
 pub fn cases() -> Vec<Case> {
     Case::each(
         another_process_stays_closed_after_a_change_of,
-        [Loss::User, Loss::Capabilities, Loss::UserNamespace],
+        [Dropped::User, Dropped::Capabilities, Dropped::UserNamespace],
     )
     .chain([
-        Case::new(a_folder_that_cannot_be_searched_stays_closed),
+        Case::new(a_dir_that_cannot_be_searched_stays_closed),
         Case::new(a_symlink_that_may_not_be_followed_is_not),
         Case::new(the_restrictions_of_openat2_hold),
         Case::new(what_openat2_refuses_is_refused),
@@ -41,8 +41,8 @@ pub fn cases() -> Vec<Case> {
     .collect()
 }
 
-fn another_process_stays_closed_after_a_change_of(loss: Loss) {
-    if !matches!(loss, Loss::UserNamespace) {
+fn another_process_stays_closed_after_a_change_of(dropped: Dropped) {
+    if !matches!(dropped, Dropped::UserNamespace) {
         host::require_root();
     }
     let guard = Shared::guard();
@@ -56,17 +56,19 @@ fn another_process_stays_closed_after_a_change_of(loss: Loss) {
             host::process_field(probe.pid, "PPid").unwrap()
         );
         assert_eq!(probe.sample(&parents), Outcome::SAMPLED);
-        match loss {
-            Loss::User => drop(probe.must(Request::SetUser(NOBODY))),
-            Loss::Capabilities => drop(probe.must(Request::Confine(Confinement::DropCapabilities))),
-            Loss::UserNamespace => probe.descend(Descent::UserNamespace),
+        match dropped {
+            Dropped::User => _ = probe.must(Request::SetUser(NOBODY)),
+            Dropped::Capabilities => {
+                _ = probe.must(Request::Confine(Confinement::DropCapabilities))
+            }
+            Dropped::UserNamespace => probe.continue_in(Descendant::UserNamespace),
         }
         assert_eq!(probe.sample(&parents), Outcome::DENIED);
         assert_eq!([probe.stream(PAGEMAP), probe.stream(ZERO)], [own; 2]);
     }
 }
 
-fn a_folder_that_cannot_be_searched_stays_closed() {
+fn a_dir_that_cannot_be_searched_stays_closed() {
     host::require_root();
     let (guard, scratch) = (Shared::guard(), Scratch::new());
     let link = scratch.link("link", ZERO);
@@ -80,7 +82,7 @@ fn a_folder_that_cannot_be_searched_stays_closed() {
 
 fn a_symlink_that_may_not_be_followed_is_not() {
     let (guard, scratch) = (Shared::guard(), Scratch::new());
-    let (place, link) = (scratch.folder("place"), scratch.link("place/link", ZERO));
+    let (place, link) = (scratch.make_dir("place"), scratch.link("place/link", ZERO));
     let script = format!(
         "head -c 1 {link} | wc -c; mount -o remount,bind,nosymfollow {place}; head -c 1 {link} | wc -c"
     );
@@ -100,9 +102,9 @@ fn the_restrictions_of_openat2_hold() {
         (Probe::unguarded(), Outcome::STREAMED),
         (guard.probe_in(Role::Enforced), Outcome::capped(MIB)),
     ] {
-        let folder = probe.open(&scratch.path(""));
+        let dir = probe.open(&scratch.path(""));
         let open =
-            |restrictions| probe.ask(Request::OpenRestricted(folder, "link".into(), restrictions));
+            |restrictions| probe.ask(Request::OpenRestricted(dir, "link".into(), restrictions));
         assert_eq!(open(libc::RESOLVE_BENEATH).errno, Some(libc::EXDEV));
         assert_eq!(open(libc::RESOLVE_NO_SYMLINKS).errno, Some(libc::ELOOP));
         assert_eq!(open(libc::RESOLVE_IN_ROOT).errno, Some(libc::ENOENT));
@@ -149,7 +151,7 @@ fn a_landlock_domain_holds_and_spares_its_neighbours() {
         skip("this kernel has no Landlock");
     }
     assert_eq!(confined.sample(ZERO), Outcome::DENIED);
-    confined.descend(Descent::Daemon);
+    confined.continue_in(Descendant::Daemon);
     confined.must(Request::Confine(Confinement::ResetLockLimit));
     assert_eq!(
         confined.sample(ZERO),
@@ -200,7 +202,7 @@ fn yama_holds() {
     let (mut child, parents) = (parent.child(), format!("/proc/{}/mem", parent.pid));
     let upwards = child.try_open(&parents);
     let downwards = parent.try_open(&format!("/proc/{}/mem", child.pid));
-    child.descend(Descent::Daemon);
+    child.continue_in(Descendant::Daemon);
     let streamed = child.stream(ZERO);
     fs::write(SCOPE, before).unwrap();
     assert_eq!(

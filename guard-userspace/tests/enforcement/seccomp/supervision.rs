@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe, Request},
+    probe::{Descendant, Outcome, Plan, Probe, Request},
     programs::Script,
     support::{
         Case, Launch, MIB, Role, Scratch, Setup, Shared, host,
@@ -23,9 +23,9 @@ pub fn cases() -> Vec<Case> {
         Case::new(a_signal_that_is_ignored_cuts_no_read_short),
         Case::new(a_read_that_is_made_again_counts_once),
         Case::new(a_signal_that_is_ignored_spoils_no_write_and_no_timeout),
-        Case::new(a_process_that_cannot_be_inspected_is_not_left_deaf),
+        Case::new(a_process_that_cannot_be_inspected_still_gets_signals),
         Case::new(a_reader_that_forks_is_capped_outside_the_window),
-        Case::new(a_debugger_in_a_pid_namespace_is_given_way_to),
+        Case::new(a_debugger_in_a_pid_namespace_can_trace),
         Case::new(a_stalled_stderr_holds_no_call_up),
         Case::new(an_open_file_keeps_its_budget_among_thousands_of_closed_ones),
         Case::new(closed_files_take_no_memory),
@@ -51,18 +51,18 @@ fn calls_of_32_bit_programs_are_seen() {
 
 fn any_thread_is_seen() {
     let guard = Shared::guard();
-    for descent in [
-        Descent::Thread,
-        Descent::LastThread,
-        Descent::ExecFromThread,
+    for descendant in [
+        Descendant::Thread,
+        Descendant::LastThread,
+        Descendant::ExecFromThread,
     ] {
         let mut probe = guard.probe_in(Role::Enforced);
-        probe.descend(descent);
-        assert_eq!(probe.sample(DENIED), Outcome::DENIED, "{descent:?}");
+        probe.continue_in(descendant);
+        assert_eq!(probe.sample(DENIED), Outcome::DENIED, "{descendant:?}");
         assert_eq!(
             probe.stream("/proc/thread-self/pagemap"),
             Outcome::capped(MIB),
-            "{descent:?}"
+            "{descendant:?}"
         );
     }
 }
@@ -134,7 +134,7 @@ fn survivors_end_with_a_killed_keeper() {
         host::process_field(command.pid, "PPid").unwrap(),
         command.child(),
     );
-    survivor.descend(Descent::Daemon);
+    survivor.continue_in(Descendant::Daemon);
     command.finish().succeeds();
     assert_eq!(survivor.sample(ZERO), Outcome::SAMPLED);
     host::shell(&format!("kill -KILL {keeper}"))
@@ -177,7 +177,7 @@ print(sum(len(zero.read(1 << 16)) for _ in range(16)))
     exec.finish().succeeds().says("1048576");
 }
 
-fn a_debugger_in_a_pid_namespace_is_given_way_to() {
+fn a_debugger_in_a_pid_namespace_can_trace() {
     let script =
         "unshare --user --map-root-user --pid --fork --mount-proc strace -e trace=exit_group true";
     Script::new(&["unshare", "strace"], script)
@@ -207,7 +207,7 @@ print('wrote', written)
     script.works("same True\nwrote 1048576");
 }
 
-fn a_process_that_cannot_be_inspected_is_not_left_deaf() {
+fn a_process_that_cannot_be_inspected_still_gets_signals() {
     let program = r"
 import ctypes, os, signal
 ctypes.CDLL(None).prctl(4, 0)

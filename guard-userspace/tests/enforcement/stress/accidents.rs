@@ -1,4 +1,4 @@
-//! Swallowing an endless device is stopped, in the words that agents' tools use.
+//! Reading all of an endless device into memory is stopped, in Python, Node and Rust.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::{
     probe::{Outcome, Probe, Request},
     programs::Script,
     support::{
-        Case, MIB, PATIENCE, Role, Scratch, Shared,
+        Case, MIB, Role, STEP_TIMEOUT, Scratch, Shared,
         events::assert_has,
         policy::{URANDOM, ZERO},
     },
@@ -100,7 +100,7 @@ fn is_stopped(slurper: Slurper) {
 
 fn rust_read_to_end_is_stopped() {
     let slurp = |probe: Probe, path: &str| {
-        probe.set_patience(3 * PATIENCE);
+        probe.set_timeout(3 * STEP_TIMEOUT);
         probe.ask(Request::Slurp(path.into(), CEILING))
     };
     assert_eq!(slurp(Probe::unguarded(), ZERO), Outcome::done(CEILING));

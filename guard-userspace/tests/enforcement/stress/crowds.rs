@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     probe::{FLAG, Outcome, Plan, Probe, Request},
     support::{
-        Case, Guard, MIB, PATIENCE, Setup, host, kernel,
+        Case, Guard, MIB, STEP_TIMEOUT, Setup, host, kernel,
         policy::{DENIED, ZERO},
         wait_until,
     },
@@ -23,14 +23,14 @@ pub fn cases() -> Vec<Case> {
 
 fn launch(mut exec: Command) -> Probe {
     let probe = Probe::launch_without_waiting(exec.arg(host::probe()).arg(FLAG), None);
-    probe.set_patience(5 * PATIENCE);
+    probe.set_timeout(5 * STEP_TIMEOUT);
     probe
 }
 
 /// Launches all before it waits for any.
 fn at_once(runs: impl Iterator<Item = Command>) -> Vec<Probe> {
     let mut probes: Vec<_> = runs.map(launch).collect();
-    probes.iter_mut().for_each(Probe::await_greeting);
+    probes.iter_mut().for_each(Probe::await_start);
     probes
 }
 
@@ -65,7 +65,7 @@ fn runs_load_their_own_programs_up_to_the_kernels_limit() {
             "the kernel's limit never came"
         );
         let mut next = launch(exec());
-        if !next.greets() {
+        if !next.has_started() {
             break next.finish();
         }
         runs.push(next);
@@ -85,7 +85,7 @@ fn tables_return_to_their_size_after_100_000_processes() {
     let before = tables();
 
     let parent = guard.probe();
-    parent.set_patience(40 * PATIENCE);
+    parent.set_timeout(40 * STEP_TIMEOUT);
     assert_eq!(
         parent.read(parent.open(ZERO), Plan::STREAM),
         Outcome::capped(MIB)

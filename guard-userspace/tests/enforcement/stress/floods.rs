@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::{
     probe::{Outcome, Probe, Request},
     support::{
-        Case, Guard, Launch, MIB, Mount, PATIENCE, Setup, events, host, policy::DENIED, wait_until,
+        Case, Guard, Launch, MIB, Mount, STEP_TIMEOUT, Setup, events, host, policy::DENIED,
+        wait_until,
     },
 };
 
@@ -29,9 +30,9 @@ fn a_million_refusals_make_a_small_exact_log() {
         Probe::unguarded().must(Request::Flood(DENIED.into(), 10)),
         0
     );
-    flooder.set_patience(10 * PATIENCE);
-    // Start-up's peak, when it reads the kernel's types, would hide the flood's.
-    host::forget_peak(guard.process.pid);
+    flooder.set_timeout(10 * STEP_TIMEOUT);
+    // The peak at start-up, when the guard reads BTF, would hide the flood's.
+    host::reset_peak(guard.process.pid);
 
     let refused = thread::scope(|scope| {
         let flood = scope.spawn(|| flooder.must(Request::Flood(DENIED.into(), REFUSALS)));
@@ -112,7 +113,7 @@ fn a_stalled_reader_stalls_nothing_else() {
 
 fn a_full_disk_stops_only_the_log() {
     let setup = Setup::new();
-    let disk = setup.scratch.folder("disk");
+    let disk = setup.scratch.make_dir("disk");
     let _mount = Mount::tmpfs(&disk, c"size=256k");
     let filler = setup.scratch.path("disk/filler");
     fs::write(&filler, vec![0; 240 << 10]).unwrap();

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{
     probe::{Outcome, Probe, Request},
     support::{
-        Case, Cgroup, Guard, Launch, MIB, PATIENCE, Setup,
+        Case, Cgroup, Guard, Launch, MIB, STEP_TIMEOUT, Setup,
         metrics::{self, get},
         policy::{self, URANDOM},
         scratch, wait_until,
@@ -52,8 +52,8 @@ fn fill_tables(guard: &Guard, threads: u64) -> Vec<Probe> {
     let leak = |(user, flags): (u32, &[&str])| {
         let mut leaker = Probe::as_user(user);
         leaker.continue_under(guard.exec(flags));
-        leaker.set_patience(5 * PATIENCE);
-        // An audited leak is never stopped.
+        leaker.set_timeout(5 * STEP_TIMEOUT);
+        // An audited leak is never refused, so it is bounded here.
         let part = if flags.is_empty() {
             1
         } else {
@@ -121,7 +121,7 @@ fn full_tables_and_16_scrapers_fail_no_request(selectors: Selectors) {
         for _ in 0..16 {
             scope.spawn(|| {
                 let started = Instant::now();
-                while !is_done.load(Relaxed) && started.elapsed() < PATIENCE {
+                while !is_done.load(Relaxed) && started.elapsed() < STEP_TIMEOUT {
                     assert_eq!(get("/metrics").unwrap().0, 200);
                 }
             });

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{
-    Case, Guard, Hammer, Launch, host, kernel,
+    Case, Guard, Launch, ReadLoop, host, kernel,
     policy::{DENIED, ZERO, cap, deny},
     wait_until,
 };
@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
 
 fn through_a_thousand_reloads() {
     let guard = Guard::start(&[]);
-    let hammer = Hammer::start(&guard, guard.probe());
+    let read_loop = ReadLoop::start(&guard, guard.probe());
     // The same verdicts, from tables that are laid out differently.
     let versions = [
         json!([
@@ -42,19 +42,19 @@ fn through_a_thousand_reloads() {
             });
         }
     }
-    hammer.assert_nothing_got_through();
+    read_loop.assert_nothing_got_through();
 }
 
 fn through_twenty_kills_and_restarts() {
     let before = kernel::all();
     let mut guard = Guard::start(&["--persist"]);
-    let hammer = Hammer::start(&guard, guard.probe());
+    let read_loop = ReadLoop::start(&guard, guard.probe());
     for _ in 0..20 {
         guard.kill();
-        hammer.await_more_attempts();
+        read_loop.await_more_attempts();
         guard.restart(host::readguard(), &["--persist"]);
     }
-    hammer.assert_nothing_got_through();
+    read_loop.assert_nothing_got_through();
 
     guard.kill();
     guard.command("unload").finish().succeeds();

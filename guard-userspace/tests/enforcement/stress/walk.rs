@@ -1,4 +1,4 @@
-//! The naive reader that `baseline` is for.
+//! Root reads every file of `/proc` and `/sys`, or opens a watchdog, under `baseline`.
 
 use std::{
     fs::{self, File},
@@ -29,8 +29,8 @@ fn under_baseline(setup: &Setup) -> Probe {
     Probe::under(exec)
 }
 
-fn collect_regular_files(folder: &Path, files: &mut Vec<PathBuf>) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+fn collect_regular_files(dir: &Path, files: &mut Vec<PathBuf>) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         match entry.file_type() {
             Ok(kind) if kind.is_dir() => collect_regular_files(&entry.path(), files),
             Ok(kind) if kind.is_file() => files.push(entry.path()),

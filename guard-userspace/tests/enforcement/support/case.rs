@@ -4,28 +4,24 @@ use std::{any::type_name, fmt::Debug, panic, time::Instant};
 
 use libtest_mimic::{Completion, Trial};
 
-use super::host::{self, Engine};
+use super::{
+    host::{self, Engine},
+    skips::{self, Skipped},
+};
 
 pub struct Case {
-    name: String,
+    pub name: String,
     body: Box<dyn FnOnce() + Send>,
     dangerous: bool,
-    /// It is about `readguard run`.
-    is_of_guard: bool,
+    /// The engines that have this test at all.
+    engines: &'static [Engine],
     /// It is about a first byte or an exact count.
     is_exact: bool,
     /// The engines that cannot pass it for another reason.
-    beyond: &'static [Engine],
+    unsupported_by: &'static [Engine],
 }
 
-const GUARANTEES: &str = include_str!("../../../../docs/development.md");
-
-struct Skipped(String);
-
-/// Ends the test, which is then counted as ignored.
-pub fn skip(reason: impl Into<String>) -> ! {
-    panic::resume_unwind(Box::new(Skipped(reason.into())))
-}
+const MANUAL: &str = include_str!("../../../../docs/development.md");
 
 impl Case {
     pub fn new<F: FnOnce() + Send + 'static>(body: F) -> Self {
@@ -33,9 +29,9 @@ impl Case {
             name: path_of::<F>().to_owned(),
             body: Box::new(body),
             dangerous: false,
-            is_of_guard: false,
+            engines: &[Engine::Bpf, Engine::Seccomp, Engine::Watch],
             is_exact: false,
-            beyond: &[],
+            unsupported_by: &[],
         }
     }
 
@@ -64,11 +60,12 @@ impl Case {
     }
 
     /// Leaves it out for the engines that have no running guard.
-    pub fn of_guard(self) -> Self {
-        Self {
-            is_of_guard: true,
-            ..self
-        }
+    pub fn needs_guard(self) -> Self {
+        self.only_for(&[Engine::Bpf])
+    }
+
+    pub fn only_for(self, engines: &'static [Engine]) -> Self {
+        Self { engines, ..self }
     }
 
     /// Skips it for the watch engine, which acts late.
@@ -79,16 +76,16 @@ impl Case {
         }
     }
 
-    /// Skips it for these engines, provided that the manual owns up to it.
-    pub fn beyond(self, engines: &'static [Engine]) -> Self {
+    /// Skips it for these engines, provided that the manual lists the test.
+    pub fn unsupported_by(self, engines: &'static [Engine]) -> Self {
         Self {
-            beyond: engines,
+            unsupported_by: engines,
             ..self
         }
     }
 
     pub fn into_trial(self) -> Option<Trial> {
-        if self.is_of_guard && !host::tests_ebpf() {
+        if !self.engines.contains(&host::engine()) {
             return None;
         }
         let ignored = self.is_unsafe_here();
@@ -114,9 +111,9 @@ impl Case {
         if self.is_exact && !host::is_exact() {
             return Completion::ignored_with("this engine acts late");
         }
-        if self.beyond.contains(&host::engine()) {
+        if self.unsupported_by.contains(&host::engine()) {
             assert!(
-                GUARANTEES.contains(&format!("`{}`", self.name)),
+                MANUAL.contains(&format!("`{}`", self.name)),
                 "docs/development.md does not list it"
             );
             return Completion::ignored_with("the manual lists it as beyond this engine");
@@ -126,7 +123,14 @@ impl Case {
         print!("{:5.1}s ", started.elapsed().as_secs_f32());
         match result.map_err(|payload| payload.downcast::<Skipped>()) {
             Ok(()) => Completion::Completed,
-            Err(Ok(skipped)) => Completion::ignored_with(skipped.0),
+            Err(Ok(skipped)) => {
+                let Skipped(reason) = *skipped;
+                assert!(
+                    skips::is_expected(&self.name, &reason),
+                    "support/skips.rs does not expect this skip here: {reason}"
+                );
+                Completion::ignored_with(reason)
+            }
             Err(Err(failure)) => panic::resume_unwind(failure),
         }
     }

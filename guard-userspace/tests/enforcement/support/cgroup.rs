@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use super::{PATIENCE, skip, wait::poll};
+use super::{STEP_TIMEOUT, skip, wait::poll};
 use crate::probe::Probe;
 
 pub struct Cgroup(PathBuf);
@@ -14,9 +14,9 @@ impl Cgroup {
         let Some(root) = mounts.iter().find(|mount| mount.fs_vfstype == "cgroup2") else {
             skip("cgroup v2 is not mounted")
         };
-        let folder = PathBuf::from(format!("{}{path}", root.fs_file));
-        fs::create_dir(&folder).unwrap();
-        Self(folder)
+        let dir = PathBuf::from(format!("{}{path}", root.fs_file));
+        fs::create_dir(&dir).unwrap();
+        Self(dir)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -42,6 +42,6 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        poll(PATIENCE, || fs::remove_dir(&self.0).ok());
+        poll(STEP_TIMEOUT, || fs::remove_dir(&self.0).ok());
     }
 }

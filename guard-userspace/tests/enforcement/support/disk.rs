@@ -16,9 +16,9 @@ impl Filesystem {
     pub const ALL: [Self; 4] = [Self::Ext4, Self::Xfs, Self::Btrfs, Self::Tmpfs];
 }
 
-/// On compressed memory, in which zeros take no room.
+/// A filesystem on zram, where zeros take no memory.
 pub struct Disk {
-    folder: Scratch,
+    dir: Scratch,
     number: String,
 }
 
@@ -38,7 +38,7 @@ impl Disk {
             skip("this kernel has no zram")
         };
         let disk = Self {
-            folder: Scratch::new(),
+            dir: Scratch::new(),
             number: number.trim().to_owned(),
         };
         let device = format!("zram{}", disk.number);
@@ -54,25 +54,25 @@ impl Disk {
         };
         let script = format!("{mount} -t {kind} /dev/{device} {}", disk.path(""));
         host::shell(&script).finish().succeeds();
-        disk.folder.open_to_all();
+        disk.dir.open_to_all();
         disk
     }
 
     pub fn path(&self, name: &str) -> String {
-        self.folder.path(name)
+        self.dir.path(name)
     }
 
-    /// To an ordinary user, once all is written back.
+    /// The space that is free to an ordinary user, after a sync.
     pub fn free_bytes(&self) -> u64 {
-        rustix::fs::syncfs(fs::File::open(self.folder.dir()).unwrap()).unwrap();
-        let status = rustix::fs::statvfs(self.folder.dir()).unwrap();
+        rustix::fs::syncfs(fs::File::open(self.dir.dir()).unwrap()).unwrap();
+        let status = rustix::fs::statvfs(self.dir.dir()).unwrap();
         status.f_bavail * status.f_frsize
     }
 }
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        rustix::mount::unmount(self.folder.dir(), rustix::mount::UnmountFlags::DETACH).ok();
+        rustix::mount::unmount(self.dir.dir(), rustix::mount::UnmountFlags::DETACH).ok();
         fs::write("/sys/class/zram-control/hot_remove", &self.number).ok();
     }
 }

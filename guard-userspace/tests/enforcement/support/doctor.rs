@@ -8,9 +8,9 @@ use super::host;
 use crate::probe::Probe;
 
 #[derive(Debug)]
-pub struct Diagnosis(pub Value);
+pub struct DoctorOutput(pub Value);
 
-impl Diagnosis {
+impl DoctorOutput {
     /// Runs `doctor` in the probe's surroundings.
     #[track_caller]
     pub fn of(probe: Probe) -> Self {
@@ -20,19 +20,19 @@ impl Diagnosis {
             Command::new(host::readguard())
                 .args(["doctor", "--engine", "auto", "--output", "json"]),
         );
-        let diagnosis = Self(finished.json());
-        let exec_will_do = !is_root && !diagnosis.0["execEngine"].is_null();
-        finished.exits(if diagnosis.can_enforce() || exec_will_do {
+        let doctor = Self(finished.json());
+        let exec_works = !is_root && !doctor.0["execEngine"].is_null();
+        finished.exits(if doctor.can_enforce() || exec_works {
             0
         } else {
             3
         });
-        for finding in diagnosis.0["findings"].as_array().unwrap() {
+        for finding in doctor.0["findings"].as_array().unwrap() {
             let is_given =
                 |field: &str| finding[field].as_str().is_some_and(|text| !text.is_empty());
             assert!(is_given("cause") && is_given("cure"), "{finding}");
         }
-        diagnosis
+        doctor
     }
 
     pub fn can_enforce(&self) -> bool {

@@ -49,8 +49,8 @@ impl Finished {
             .says("help:")
     }
 
-    /// Its stderr, but for the notice that the tests' own rules draw from the watch engine.
-    pub fn complaints(&self) -> String {
+    /// Its stderr, without the watch engine's warning that it enforces the tests' rules late.
+    pub fn warnings(&self) -> String {
         let lines = self.stderr.split_inclusive('\n');
         lines
             .filter(|line| !line.contains("can enforce these only late"))

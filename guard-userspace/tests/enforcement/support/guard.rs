@@ -1,20 +1,27 @@
 //! A running guard.
 
-use std::{ops::Deref, path::Path, process::Command, thread};
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::{Finished, Launch, PATIENCE, Process, Setup, host, wait_until};
+use super::{Finished, Launch, Process, STEP_TIMEOUT, Setup, host, wait_until};
 use crate::probe::Probe;
 
 pub struct Guard {
     pub process: Process,
     setup: Setup,
+    binary: PathBuf,
     persistent: bool,
 }
 
 impl Guard {
-    /// Starts one that applies the usual rules to its tag.
+    /// Starts a guard that applies the usual rules to its tag.
     #[track_caller]
     pub fn start(flags: &[&str]) -> Self {
         Self::start_from(host::readguard(), flags)
@@ -27,11 +34,12 @@ impl Guard {
             .args(setup.run(flags).get_args())
             .start();
         let mut guard = Self::when_ready(setup, process);
+        guard.binary = binary.into();
         guard.persistent = flags.contains(&"--persist");
         guard
     }
 
-    /// Starts one from a shell that has first run `script`.
+    /// Starts a guard from a shell that has first run `script`.
     #[track_caller]
     pub fn start_after(script: &str, flags: &[&str]) -> Self {
         let (setup, mut shell) = (
@@ -47,6 +55,7 @@ impl Guard {
         let mut guard = Self {
             process,
             setup,
+            binary: host::readguard().into(),
             persistent: false,
         };
         guard.await_ready();
@@ -70,7 +79,18 @@ impl Guard {
         self.process = Command::new(binary)
             .args(self.run(flags).get_args())
             .start();
+        self.binary = binary.into();
         self.await_ready();
+    }
+
+    /// Asks with the guard's own binary, since an old guard may not serve this build's client.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let mut status = Command::new(&self.binary);
+        status
+            .args(self.command("status").get_args())
+            .args(["--output", "json"]);
+        status.finish().succeeds().json()
     }
 
     /// A probe that carries the guard's tag.
@@ -98,12 +118,12 @@ impl Guard {
         self.status()["generation"].as_u64().unwrap()
     }
 
-    /// Ends the guard in good order, which flushes its events.
+    /// Ends the guard with SIGTERM, which flushes its events.
     #[track_caller]
     pub fn stop(&mut self) -> Finished {
         self.process.signal(Signal::TERM);
         assert!(
-            self.process.ends_within(PATIENCE),
+            self.process.ends_within(STEP_TIMEOUT),
             "the guard ignores SIGTERM"
         );
         self.process.wait().succeeds()
@@ -142,7 +162,7 @@ impl Drop for Guard {
             if !self.process.has_ended() {
                 self.kill();
             }
-            self.command("unload").start().ends_within(PATIENCE);
+            self.command("unload").start().ends_within(STEP_TIMEOUT);
         }
     }
 }

@@ -29,7 +29,7 @@ impl Engine {
     }
 }
 
-/// The one under test.
+/// The engine under test.
 pub fn engine() -> Engine {
     let name = env::var("READGUARD_ENGINE").unwrap_or_default();
     let mut named = [Engine::Seccomp, Engine::Watch].into_iter();
@@ -45,8 +45,8 @@ pub fn is_exact() -> bool {
     engine() != Engine::Watch
 }
 
-/// So many bytes, or else enough of a fast stream for an engine that acts late to have looked.
-pub fn noticeable(bytes: u64) -> u64 {
+/// `bytes`, or under the watch engine, enough of a fast stream for the watcher to have seen it.
+pub fn enough_to_detect(bytes: u64) -> u64 {
     if is_exact() {
         bytes
     } else {
@@ -75,7 +75,7 @@ pub fn become_test_user() {
     env::set_current_dir(scratch::root()).unwrap();
     crate::probe::set_user(id).unwrap();
     let path = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_dir())).unwrap();
+    let path = env::join_paths(env::split_paths(&path).filter(|dir| dir.is_dir())).unwrap();
     // SAFETY: no thread has been started yet.
     unsafe {
         env::set_var("HOME", scratch::root());
@@ -83,8 +83,9 @@ pub fn become_test_user() {
     }
 }
 
-/// A shell's `&` and `nohup` ignore signals that the tests' commands must die of.
-pub fn heed_signals() {
+/// Restores default actions. A shell's `&` and `nohup` leave signals ignored that the tests'
+/// commands must die of.
+pub fn reset_signals() {
     for signal in [
         libc::SIGINT,
         libc::SIGQUIT,
@@ -122,18 +123,6 @@ pub fn readguard() -> &'static Path {
     &COPY
 }
 
-/// The binary of the last release.
-pub fn released() -> &'static Path {
-    static COPY: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-        Some(stage(
-            env::var_os("READGUARD_RELEASED")?.as_ref(),
-            "released",
-        ))
-    });
-    COPY.as_deref()
-        .unwrap_or_else(|| skip("run `cargo xtask test --upgrade`"))
-}
-
 /// This binary, which is also the probe.
 pub fn probe() -> &'static Path {
     static COPY: LazyLock<PathBuf> = LazyLock::new(|| stage(&env::current_exe().unwrap(), "probe"));
@@ -141,7 +130,7 @@ pub fn probe() -> &'static Path {
 }
 
 /// Copies a binary to where any user can run it, and a guest can do so quickly.
-fn stage(binary: &Path, name: &str) -> PathBuf {
+pub fn stage(binary: &Path, name: &str) -> PathBuf {
     let copy = scratch::root().join(name);
     fs::copy(binary, &copy).unwrap();
     copy
@@ -152,12 +141,12 @@ pub fn program(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths("/usr/bin:/usr/sbin:/bin:/sbin")
         .chain(env::split_paths(&path))
-        .map(|folder| folder.join(name))
+        .map(|dir| dir.join(name))
         .find(|candidate| candidate.is_file())
         .unwrap_or_else(|| skip(format!("{name} is not installed")))
 }
 
-/// Awaits the command that root is to run as that user.
+/// A wrapper that runs a command as `nobody`. The caller appends the command.
 pub fn as_nobody() -> Command {
     let (mut command, id) = (Command::new(program("setpriv")), super::NOBODY);
     command.args([
@@ -212,11 +201,12 @@ pub fn peak_resident_bytes(pid: u32) -> u64 {
     size_field(pid, "VmHWM")
 }
 
-pub fn forget_peak(pid: u32) {
+pub fn reset_peak(pid: u32) {
     fs::write(format!("/proc/{pid}/clear_refs"), "5").unwrap();
 }
 
-fn size_field(pid: u32, name: &str) -> u64 {
+/// A size in `/proc/PID/status`, in bytes.
+pub fn size_field(pid: u32, name: &str) -> u64 {
     let field = process_field(pid, name).unwrap();
     field.trim_end_matches(" kB").parse::<u64>().unwrap() * super::KIB
 }

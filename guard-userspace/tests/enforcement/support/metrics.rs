@@ -5,14 +5,14 @@ use std::{
     net::TcpStream,
 };
 
-use super::PATIENCE;
+use super::STEP_TIMEOUT;
 
 pub const ADDRESS: &str = "127.0.0.1:9464";
 
 /// The status and body of an answer from the guard.
 pub fn get(path: &str) -> Option<(u16, String)> {
     let (mut stream, mut answer) = (TcpStream::connect(ADDRESS).ok()?, String::new());
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(STEP_TIMEOUT)).ok()?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: guard\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
     let (head, body) = answer.split_once("\r\n\r\n")?;

@@ -7,7 +7,7 @@ pub const DENIED: &str = "/proc/version";
 /// Denied by [`rules`] too, and endless.
 pub const FULL: &str = "/dev/full";
 /// A command that reads it until it is refused, and says nothing.
-pub const TRESPASS: &str = "head -c 64G /dev/full >/dev/null 2>&1";
+pub const READ_DENIED: &str = "head -c 64G /dev/full >/dev/null 2>&1";
 pub const ZERO: &str = "/dev/zero";
 pub const URANDOM: &str = "/dev/urandom";
 pub const PAGEMAP: &str = "/proc/self/pagemap";

@@ -12,7 +12,7 @@ use std::{
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
 use super::{
-    Finished, KIB, PATIENCE, Scratch,
+    Finished, KIB, STEP_TIMEOUT, Scratch,
     wait::{poll, wait_for},
 };
 
@@ -103,7 +103,7 @@ impl Process {
         kill_process(self.id(), signal).unwrap();
     }
 
-    /// The signal that has stopped it, as a shell would hear of it.
+    /// Waits until the process stops, and returns the signal that stopped it.
     #[track_caller]
     pub fn await_stop(&self) -> i32 {
         let options = WaitOptions::UNTRACED | WaitOptions::NOHANG;
@@ -133,20 +133,20 @@ impl Process {
         self.ended.is_some()
     }
 
-    pub fn ends_within(&mut self, patience: Duration) -> bool {
-        poll(patience, || self.has_ended().then_some(())).is_some()
+    pub fn ends_within(&mut self, timeout: Duration) -> bool {
+        poll(timeout, || self.has_ended().then_some(())).is_some()
     }
 
     /// Waits for the end, for longer than a single step may take.
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
-        self.wait_up_to(5 * PATIENCE)
+        self.wait_up_to(5 * STEP_TIMEOUT)
     }
 
     #[track_caller]
-    pub fn wait_up_to(&mut self, patience: Duration) -> Finished {
+    pub fn wait_up_to(&mut self, timeout: Duration) -> Finished {
         assert!(
-            self.ends_within(patience),
+            self.ends_within(timeout),
             "{} hangs: {}",
             self.name,
             self.stderr()
@@ -170,7 +170,7 @@ impl Drop for Process {
         // Until the child is reaped, its id cannot name anyone else's group.
         if self.ended.is_none() {
             kill_process_group(self.id(), Signal::KILL).ok();
-            self.ends_within(PATIENCE);
+            self.ends_within(STEP_TIMEOUT);
         }
     }
 }

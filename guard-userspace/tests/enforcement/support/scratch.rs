@@ -1,4 +1,4 @@
-//! Temporary folders and unique names.
+//! Temporary directories and unique names.
 
 use std::{
     env,
@@ -25,7 +25,7 @@ pub fn unique() -> String {
 }
 
 pub fn root() -> &'static Path {
-    ROOT.get_or_init(|| make_folder(&env::temp_dir()))
+    ROOT.get_or_init(|| make_unique_dir(&env::temp_dir()))
 }
 
 pub fn remove_all() {
@@ -34,18 +34,18 @@ pub fn remove_all() {
     }
 }
 
-fn make_folder(parent: &Path) -> PathBuf {
-    let folder = parent.join(unique());
-    DirBuilder::new().mode(0o755).create(&folder).unwrap();
-    folder
+fn make_unique_dir(parent: &Path) -> PathBuf {
+    let dir = parent.join(unique());
+    DirBuilder::new().mode(0o755).create(&dir).unwrap();
+    dir
 }
 
-/// A folder that every user can read.
+/// A directory that every user can read.
 pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(make_folder(root()))
+        Self(make_unique_dir(root()))
     }
 
     pub fn dir(&self) -> &Path {
@@ -64,7 +64,7 @@ impl Scratch {
         .unwrap();
     }
 
-    pub fn folder(&self, name: &str) -> String {
+    pub fn make_dir(&self, name: &str) -> String {
         let path = self.path(name);
         fs::create_dir_all(&path).unwrap();
         path

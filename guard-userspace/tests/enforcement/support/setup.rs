@@ -1,10 +1,10 @@
-//! A state folder, a policy file and a tag, and the commands that use them.
+//! A state directory, a policy file and a tag, and the commands that use them.
 
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Guard, Launch, PATIENCE, Scratch, events, host, kernel, policy, poll, scratch};
+use super::{Guard, Launch, STEP_TIMEOUT, Scratch, events, host, kernel, policy, poll, scratch};
 
 pub struct Setup {
     pub scratch: Scratch,
@@ -18,7 +18,7 @@ impl Setup {
             scratch: Scratch::new(),
             tag: scratch::unique(),
         };
-        setup.scratch.folder("policies");
+        setup.scratch.make_dir("policies");
         setup.set_rules(policy::rules());
         setup
     }
@@ -45,7 +45,7 @@ impl Setup {
 
     #[track_caller]
     pub fn await_event(&self, fields: Value) -> Value {
-        poll(PATIENCE / 3, || {
+        poll(STEP_TIMEOUT / 3, || {
             self.events()
                 .into_iter()
                 .find(|event| events::has(event, &fields))
@@ -53,7 +53,7 @@ impl Setup {
         .unwrap_or_else(|| panic!("no event has {fields}"))
     }
 
-    /// `readguard SUBCOMMAND`, for this state folder.
+    /// `readguard SUBCOMMAND`, for this state directory.
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(host::readguard());
         command.args([subcommand, "--state-dir", &self.scratch.path("state")]);
@@ -77,7 +77,7 @@ impl Setup {
         command
     }
 
-    /// `readguard exec FLAGS --`, awaiting its command.
+    /// `readguard exec FLAGS --`, to which the caller appends a command.
     pub fn exec_as(&self, tag: &str, flags: &[&str]) -> Command {
         let mut command = self.command("exec");
         command.args(["--tag", tag]).args(flags).arg("--");
@@ -104,7 +104,7 @@ impl Setup {
         )
     }
 
-    /// The programs and maps held by any process that was given this state folder.
+    /// The programs and maps held by any process that was given this state directory.
     pub fn kernel_objects(&self) -> kernel::Objects {
         let state = self.scratch.path("state");
         let processes = procfs::process::all_processes().unwrap().flatten();

@@ -46,7 +46,7 @@ pub enum Role {
     /// `maxDiscarded: 32MiB` on `/dev/zero`, `maxWalked: 1MiB` on `pagemap`, and 1 KiB of tracefs.
     Streams,
     /// Rules that kill, are quiet, or only report.
-    Manners,
+    RuleOptions,
     /// Selected by one policy, and excluded from another.
     Exempt,
     Baseline,
@@ -89,7 +89,7 @@ impl Shared {
         tag_of(self, role)
     }
 
-    /// `readguard exec FLAGS --`, awaiting its command.
+    /// `readguard exec FLAGS --`, to which the caller appends a command.
     pub fn exec_in(&self, role: Role, flags: &[&str]) -> Command {
         let policy = self.policy_file();
         let own: &[&str] = if self.running().is_some() {
@@ -119,7 +119,8 @@ impl Shared {
         probe
     }
 
-    /// The events with `fields` so far, among them the first of every fold.
+    /// Waits for the log to catch up, and returns its events with `fields`. Of folded repeats,
+    /// only the first is sure to be there.
     #[track_caller]
     pub fn settled(&self, fields: Value) -> Vec<Value> {
         // Events keep their order, so once a new one is in the log, so is all before it.
@@ -146,7 +147,7 @@ impl Shared {
             true => plan,
             false => Plan {
                 bound: plan.bound.max(plan.chunk << 14).min(64 * MIB),
-                ..plan.insisting()
+                ..plan.endless()
             },
         };
         let (file, mut read) = (probe.open(path), 0);
@@ -232,7 +233,7 @@ fn policies(setup: &Setup) -> String {
             cap("walked", "/proc/*/pagemap", "maxWalked", "1MiB"),
             cap("tracing", "/sys/kernel/tracing/README", "maxBytes", "1KiB"),
         ]},
-        "manners": {"workloads": select(Role::Manners), "rules": [
+        "rule-options": {"workloads": select(Role::RuleOptions), "rules": [
             with(deny("fatal", policy::FULL), "kill", true.into()),
             with(cap("fatal-cap", policy::URANDOM, "maxBytes", "1MiB"), "kill", true.into()),
             with(deny("silent", "/proc/uptime"), "quiet", true.into()),

@@ -8,8 +8,8 @@ use std::{
 
 use rustix::pty::{self, OpenptFlags};
 
-use super::{PATIENCE, host, poll};
-use crate::probe::{Descent, FLAG, Probe, Request};
+use super::{STEP_TIMEOUT, host, poll};
+use crate::probe::{Descendant, FLAG, Probe, Request};
 
 pub struct Terminal {
     keyboard: File,
@@ -26,7 +26,7 @@ impl Terminal {
         let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
         let mut session =
             Probe::launch(Command::new(host::probe()).arg(FLAG), Some(terminal.into()));
-        session.descend(Descent::Session);
+        session.continue_in(Descendant::Session);
         session.must(Request::TakeTerminal);
         Self { keyboard, session }
     }
@@ -36,7 +36,7 @@ impl Terminal {
     pub fn type_and_await(&mut self, keys: &str, text: &str) -> String {
         let mut screen = String::new();
         self.keyboard.write_all(keys.as_bytes()).unwrap();
-        let shown = poll(PATIENCE, || {
+        let shown = poll(STEP_TIMEOUT, || {
             self.keyboard.read_to_string(&mut screen).ok();
             screen.contains(text).then_some(())
         });

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe, Request},
+    probe::{Descendant, Outcome, Plan, Probe, Request},
     support::{
         Case, Finished, Launch, MIB, NOBODY, Setup,
         events::{self, assert_has},
@@ -58,10 +58,7 @@ fn it_guards_descendants_and_orphans_and_nobody_else() {
     let (target, sibling) = (parent.child(), parent.child());
     let mut earlier = target.child();
     let flags = ["--events", &setup.event_file(), "--task", "t-1"];
-    assert_eq!(
-        attach(&setup, target.pid, &flags).succeeds().complaints(),
-        ""
-    );
+    assert_eq!(attach(&setup, target.pid, &flags).succeeds().warnings(), "");
     let (watcher, mut later) = (watcher_of(&setup, target.pid), target.child());
 
     let rows = events::parse(
@@ -82,7 +79,7 @@ fn it_guards_descendants_and_orphans_and_nobody_else() {
     recent.finish().succeeds().says("pagemap");
     drop(target);
     for orphan in [&mut earlier, &mut later] {
-        orphan.descend(Descent::Daemon);
+        orphan.continue_in(Descendant::Daemon);
         orphan.assert_capped(PAGEMAP, MIB);
         assert_eq!(watcher_of(&setup, orphan.pid), watcher);
     }
@@ -161,7 +158,7 @@ fn what_another_run_traces_is_not_left_to_it() {
     setup.set_rules(json!([policy::deny("other", policy::DENIED)]));
     inner.continue_under(exec);
     attach(&setup, target.pid, &["--events", &setup.event_file()]).succeeds();
-    inner.turn_into(&host::shell(
+    inner.exec(&host::shell(
         "exec head -c 64G /proc/self/pagemap >/dev/null",
     ));
     setup.await_event(json!({"rule": "pagemap", "killed": true}));

@@ -1,10 +1,10 @@
-//! What is no offender behaves exactly as it does unguarded.
+//! A process that breaks no rule behaves exactly as it does unguarded.
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{
-    probe::{Confinement, Descent, Outcome, Plan, Probe, Request, Way},
+    probe::{Confinement, Descendant, Outcome, Plan, Probe, Request, Way},
     programs::Script,
     support::{
         Case, Launch, MIB, NOBODY, Role, Setup, Shared,
@@ -72,7 +72,7 @@ fn half_of_a_comparison_counts_as_half() {
     Script::new(&["cmp"], script).works("same");
 }
 
-/// Its few keys make it a suspect, and it is nearly always in the middle of a write.
+/// Small reads of `/dev/urandom` get the program traced, nearly always in the middle of a write.
 fn a_suspect_that_is_cleared_has_lost_nothing() {
     let program = r"
 import os, sys
@@ -106,8 +106,8 @@ fn survivors_of_a_killed_watcher_go_on() {
         .parse()
         .unwrap();
     let [mut idle, mut refused] = [(); 2].map(|()| command.child());
-    idle.descend(Descent::Daemon);
-    refused.descend(Descent::Daemon);
+    idle.continue_in(Descendant::Daemon);
+    refused.continue_in(Descendant::Daemon);
     command.finish().succeeds();
     let zero = refused.open(ZERO);
     refused.assert_stopped(zero, Plan::STREAM, Outcome::capped(MIB));
@@ -148,7 +148,7 @@ fn one_that_is_out_of_sight_is_counted_in_silence() {
 /// The guest's files are read-only and hold no setuid program, so a copy runs with rules of its own.
 fn sudo_works() {
     let (setup, probe) = (Setup::new(), Probe::unguarded());
-    let place = setup.scratch.folder("place");
+    let place = setup.scratch.make_dir("place");
     probe.mount("tmpfs", &place);
     probe.mount("tmpfs", "/etc/sudoers.d");
     let prepare = format!(

@@ -1,13 +1,13 @@
-//! When `auto` takes it. None of this is done as root, for whom `auto` tries eBPF.
+//! When `auto` picks the watch engine. None of this is done as root, for whom `auto` tries eBPF.
 
 use std::{fs, process::Command};
 
 use serde_json::json;
 
 use crate::{
-    probe::{Confinement, Descent, Probe, Request},
+    probe::{Confinement, Descendant, Probe, Request},
     support::{
-        Case, Diagnosis, Finished, Launch, MIB, Scratch, Setup, events, host,
+        Case, DoctorOutput, Finished, Launch, MIB, Scratch, Setup, events, host,
         policy::{self, DENIED, ZERO},
         skip,
     },
@@ -74,7 +74,7 @@ fn it_is_the_default_and_says_so_only_if_asked() {
         .says("BPF");
     as_user(exec(&state, &["--engine", "bpf"]).arg("true")).fails(125, "host.no-privilege");
     assert_eq!(
-        Diagnosis::of(Probe::as_ordinary_user()).0["execEngine"],
+        DoctorOutput::of(Probe::as_ordinary_user()).0["execEngine"],
         "watch"
     );
 
@@ -129,7 +129,9 @@ fn where_seccomp_is_needed_and_missing_the_rule_is_named() {
     let file = policy_file(&setup, json!({"rules": [policy::deny("mine", DENIED)]}));
     let without_seccomp = |flags: &[&str]| {
         let probe = Probe::as_ordinary_user();
-        probe.must(Request::Confine(Confinement::LoseCall(libc::SYS_seccomp)));
+        probe.must(Request::Confine(Confinement::DisableCall(
+            libc::SYS_seccomp,
+        )));
         let flags = [&["--policy", &file], flags].concat();
         probe.finish_as(exec(&setup.scratch, &flags).args(["echo", "ran"]))
     };
@@ -173,14 +175,14 @@ fn it_starts_beneath_another_supervisor() {
 
 fn the_command_never_runs_with_a_foreign_proc() {
     let (setup, mut probe) = (Setup::new(), Probe::unguarded());
-    probe.descend(Descent::Namespaces);
+    probe.continue_in(Descendant::Namespaces);
     let refused = probe.finish_as(setup.exec_alone(&[]).args(["echo", "ran"]));
     assert_eq!(refused.fails(125, "host.no-proc").stdout, "");
 }
 
 fn it_needs_no_call_newer_than_linux_3_10() {
     let (state, probe) = (Scratch::new(), Probe::as_ordinary_user());
-    probe.must(Request::Confine(Confinement::LoseCallsFrom(
+    probe.must(Request::Confine(Confinement::DisableCallsFrom(
         libc::SYS_finit_module + 1,
     )));
     let script = r#"head -c 8G /proc/self/pagemap >/dev/null; wc -c </dev/zero >/dev/null

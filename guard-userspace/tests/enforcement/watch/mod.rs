@@ -1,4 +1,4 @@
-//! What is peculiar to the watch engine.
+//! Tests of the watch engine alone.
 
 mod attach;
 mod bystanders;

@@ -5,7 +5,7 @@ use std::{thread, time::Duration};
 use serde_json::json;
 
 use crate::{
-    probe::{Descent, Outcome, Plan, Probe, Request, Way},
+    probe::{Descendant, Outcome, Plan, Probe, Request, Way},
     programs::Script,
     support::{
         Case, KIB, MIB, Role, Shared,
@@ -42,20 +42,20 @@ fn a_sleeper_is_caught_when_it_wakes() {
 
 fn any_thread_is_caught() {
     let guard = Shared::guard();
-    for descent in [
-        Descent::Thread,
-        Descent::LastThread,
-        Descent::ExecFromThread,
+    for descendant in [
+        Descendant::Thread,
+        Descendant::LastThread,
+        Descendant::ExecFromThread,
     ] {
         let mut probe = guard.probe_in(Role::Enforced);
-        probe.descend(descent);
+        probe.continue_in(descendant);
         probe.assert_capped("/proc/thread-self/pagemap", MIB);
         probe.assert_capped(ZERO, MIB);
     }
     let probe = guard.probe_in(Role::Enforced);
     let all = probe.ask(Request::ReadInThreads(
         probe.open(ZERO),
-        Plan::STREAM.insisting(),
+        Plan::STREAM.endless(),
         4,
     ));
     all.assert_is(Outcome::capped(MIB));

@@ -1,4 +1,4 @@
-//! Where an offender may not be traced, it is killed, unless it is the agent.
+//! A reader that is past a limit and cannot be traced is killed, unless it is the agent itself.
 
 use std::process::Command;
 
@@ -27,7 +27,7 @@ pub fn cases() -> Vec<Case> {
 /// A probe that cannot use ptrace, nor can its descendants, and `exec` under `baseline`.
 fn without_ptrace(setup: &Setup) -> (Probe, Command) {
     let probe = Probe::unguarded();
-    probe.must(Request::Confine(Confinement::LoseCall(libc::SYS_ptrace)));
+    probe.must(Request::Confine(Confinement::DisableCall(libc::SYS_ptrace)));
     setup.set_policy(&policy::document("base", json!({"include": ["baseline"]})));
     (probe, setup.exec_alone(&[]))
 }

@@ -15,7 +15,7 @@ class Agent:
     command: list[str]
     variables: dict[str, str]
     shell: Callable[[str], Call]
-    # Settings that the user had before, by their path under the home folder.
+    # Settings that the user had before, by their path under the home directory.
     files: dict[str, str] = field(default_factory=dict)
     has_hooks: bool = True
 
@@ -99,7 +99,7 @@ def copilot(url: str) -> Agent:
 
 
 def deepagents(url: str) -> Agent:
-    manual = (Path(__file__).parents[4] / "docs/agents.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/start/agents.md").read_text()
     example = manual.split("```python")[1].split("```")[0]
     program = f"""{example}
 from deepagents import create_deep_agent

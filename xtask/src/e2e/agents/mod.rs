@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{cache, cargo, host, incident, process::CommandExt};
+use crate::{cache, host, incident, process::CommandExt, python, workspace};
 
 pub const NAMES: &[&str] = &["claude", "codex", "gemini", "copilot", "deepagents"];
 const PACKAGES: [&str; 4] = [
@@ -18,17 +18,21 @@ const PACKAGES: [&str; 4] = [
     "@github/copilot@1.0.102",
 ];
 
-pub fn run(names: &[&str], readguard: &Path) -> Result<()> {
-    let readguard = readguard.canonicalize()?;
-    let mut folders = vec![readguard.parent().context("it is no file")?.to_owned()];
-    if names.iter().any(|&name| name != "deepagents") {
-        folders.push(install()?);
+pub fn run(names: &[String], readguard: &Path) -> Result<()> {
+    let mut dirs = vec![
+        readguard
+            .parent()
+            .context("the binary has no directory")?
+            .to_owned(),
+    ];
+    if names.iter().any(|name| name != "deepagents") {
+        dirs.push(install()?);
     }
-    let python = match names.contains(&"deepagents") {
-        true => incident::install()?,
+    let python = match names.iter().any(|name| name == "deepagents") {
+        true => python::venv(incident::PACKAGE)?.join("bin/python"),
         false => host::require("python3", "python3")?,
     };
-    folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    dirs.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
 
     let mut isolated = Command::new("unshare");
     if !host::is_root() {
@@ -38,24 +42,19 @@ pub fn run(names: &[&str], readguard: &Path) -> Result<()> {
         .args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
         .arg(python)
         .arg("-B")
-        .arg(cargo::workspace().join("xtask/src/e2e/agents/scenario.py"))
+        .arg(workspace::root().join("xtask/src/e2e/agents/scenario.py"))
         .args(names)
-        .env("PATH", env::join_paths(folders)?)
+        .env("PATH", env::join_paths(dirs)?)
         .run()
 }
 
-/// Returns the folder that has their programs.
+/// Installs the agents from npm, and returns the directory of their programs.
 fn install() -> Result<PathBuf> {
     let versions = PACKAGES.map(|package| package.rsplit('@').next().unwrap_or_default());
     let prefix = cache::entry(&format!("agents-{}", versions.join("-")), |prefix| {
         Command::new(host::require("npm", "npm")?)
-            .args([
-                "install",
-                "--no-audit",
-                "--no-fund",
-                "--loglevel=error",
-                "--prefix",
-            ])
+            .args(["install", "--no-audit", "--no-fund", "--loglevel=error"])
+            .arg("--prefix")
             .arg(prefix)
             .args(PACKAGES)
             .run()

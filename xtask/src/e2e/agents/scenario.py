@@ -72,8 +72,8 @@ class Run:
         return [turn.count(ADVICE) for turn in self.model.turns]
 
 
-def passes(name: str, folder: Path) -> bool:
-    work = folder / "work"
+def passes(name: str, root: Path) -> bool:
+    work = root / "work"
     work.mkdir()
     (work / "notes.txt").write_text("a needle\n")
 
@@ -86,8 +86,8 @@ def passes(name: str, folder: Path) -> bool:
         "echo fine",
         f"{SEARCH}; false",
     ]
-    searcher = Run(name, folder / "searcher", searches, lambda _: None)
-    bystander = Run(name, folder / "bystander", [wait_for("searched")], note_turn)
+    searcher = Run(name, root / "searcher", searches, lambda _: None)
+    bystander = Run(name, root / "bystander", [wait_for("searched")], note_turn)
     heard = searcher.heard(), bystander.heard()
     if (
         heard == ([0, 1, 1, 2], [0, 0])
@@ -110,8 +110,8 @@ def main(names: list[str]) -> int:
     failures = 0
     for name in names:
         started = time.monotonic()
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            verdict = "ok" if passes(name, Path(folder)) else "FAILED"
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
+            verdict = "ok" if passes(name, Path(root)) else "FAILED"
         failures += verdict != "ok"
         print(f"{name}: {verdict} after {time.monotonic() - started:.0f} s", flush=True)
     return failures

@@ -2,9 +2,9 @@
 # A cluster with RBAC on: etcd, the control plane, and the node `guest` with containerd and a kubelet.
 
 export KUBECONFIG=/etc/kubernetes/admin.conf
-# The `kubernetes` Service's address. The API server listens on it, which spares kube-proxy.
+# The `kubernetes` Service's address. The API server listens on it, so no kube-proxy is needed.
 API=10.96.0.1
-# The node that helpers are about.
+# The node that the functions below act on.
 NODE=guest
 
 daemon() {

@@ -5,6 +5,10 @@ cd /payload/guest || exit
 . ./checks.sh
 . ./podman.sh
 
+# The functions that run after `install`, in order.
+# shellcheck disable=SC2034 # xtask reads it.
+SCENARIOS=(refusal service rootless_engine upgrade removal)
+
 POLICIES=/etc/readguard/policies
 STREAM_PAGEMAP=(dd if=/proc/self/pagemap of=/dev/null bs=64k count=64)
 

@@ -6,6 +6,11 @@ cd /payload/guest || exit
 . ./node.sh
 . ./podman.sh
 
+# The functions that run after `install`, in order.
+# shellcheck disable=SC2034 # xtask reads it.
+SCENARIOS=(refusal harms tasks sandbox unprivileged_exec first_read incident continuity uninstall
+    rootless_podman)
+
 LABEL=(--label readguard.dev/tag=agent)
 GUARD=readguard-readguard-1
 
@@ -59,7 +64,7 @@ refusal() {
     check "the unlabelled reader is untouched" stays bystander.version allowed 1
 }
 
-everything_said() {
+all_guard_output() {
     docker logs $GUARD
     docker exec $GUARD readguard status --output json
     docker exec $GUARD readguard events --recent
@@ -77,7 +82,7 @@ tasks() {
         check "an event names the task '$task'" within 10 prints "\"task\":\"$task\"" guard_events
     done
     check "no other environment value is shown" \
-        equal "$(everything_said 2>&1 | grep -c secret-of)" 0
+        equal "$(all_guard_output 2>&1 | grep -c secret-of)" 0
 }
 
 sandbox() {
@@ -192,7 +197,7 @@ uninstall() {
     check "no program, map or pin is left" within 20 kernel_is_clean
 }
 
-# Such an engine cannot run the guard, which runs on the host instead.
+# A rootless engine cannot run the guard's container, so the guard runs on the host.
 rootless_podman() {
     ! docker container inspect $GUARD &>/dev/null || uninstall
     check "Podman starts" start_podman

@@ -11,6 +11,11 @@ cd /payload/guest || exit
 . ./rollouts.sh
 . ./worker.sh
 
+# The functions that run after `install`, in order.
+# shellcheck disable=SC2034 # xtask reads it.
+SCENARIOS=(refusal memory kinds sandbox privileges policies pausing continuity outages first_read
+    rendered preflight second_node monitoring rollout narrowing uninstall upgrade removal manifests)
+
 CHART=/payload/deploy/helm/readguard
 POLICIES=/apis/readguard.dev/v1alpha1/readpolicies
 CONTROL=/api/v1/namespaces/readguard/configmaps/readguard-control
@@ -39,7 +44,7 @@ install() {
         release install readguard $CHART --values values.yaml --wait --timeout 6m
     check "the pod that was already running is refused" turns agent.version refused
     check "the start-up taint is taken off" within 60 node_is_ready
-    ls /sys/fs/bpf/readguard >/run/pins-folder
+    ls /sys/fs/bpf/readguard >/run/pins-dir
 }
 
 # The README's commands, with the image that is at hand.
@@ -70,8 +75,8 @@ refusal() {
     note "the guard: $(grep VmRSS "/proc/$(guard_pid)/status" | xargs)"
 }
 
-# hoard NAME TAG: a pod that keeps all of /dev/zero, under a memory limit.
-hoard() {
+# fill_memory NAME TAG: a pod that keeps all of /dev/zero, under a memory limit.
+fill_memory() {
     create $PODS "$(pod "$1" "$2" 'cat /dev/zero | tail >/dev/null' |
         sed 's/name: main,/& resources: {limits: {memory: 300Mi}},/')"
 }
@@ -81,10 +86,10 @@ ended_as() {
 }
 
 memory() {
-    hoard free-hoarder ''
+    fill_memory free-hoarder ''
     check "an unlabelled pod that keeps /dev/zero is killed at its limit" \
         within 300 ended_as free-hoarder OOMKilled
-    hoard hoarder agent
+    fill_memory hoarder agent
     check "a labelled one gets EFBIG" within 300 prints 'File too large' pod_log hoarder
     check "and ends by itself" within 120 ended_as hoarder Completed
     check "the event names its cgroup" prints '"resource":"memory","place":"[^"]*kubepods' guard_log
@@ -107,7 +112,7 @@ sandbox() {
     api DELETE "$PODS/sandboxed?gracePeriodSeconds=1" >/dev/null
 }
 
-# Containers that come to a pod in other ways.
+# Sidecars, static pods and ephemeral containers.
 kinds() {
     create $PODS "$(pod with-sidecar agent 'sleep 600' 'reader sidecar' |
         sed 's/name: init,/name: sidecar, restartPolicy: Always,/')"
@@ -247,13 +252,13 @@ continuity() {
     check "the unlabelled reader was never refused" stays bystander.version allowed "$bystander"
 }
 
-# The node hears of the pod just after the guard has failed to reach the API server once more.
-# Only the guard is cut off, so that it is the one that comes late.
+# Starts a pod just after one of the guard's attempts to reach the API server has failed. Only the
+# guard is cut off, so the kubelet learns of the pod first.
 start_pod_as_the_guard_backs_off() {
     local status rule=(INPUT --source "$(guard .status.podIP)" --destination "$API" --protocol tcp
         --jump REJECT --reject-with tcp-reset)
     iptables --insert "${rule[@]}"
-    # Its next word on each connection is answered with a reset.
+    # Its next packet on each connection gets a reset.
     ss --kill dst "$(guard .status.podIP)" >/dev/null
     within 60 prints '^readguard_source_up.source="pods". 0' guard_get /metrics && sleep 10
     status=$?

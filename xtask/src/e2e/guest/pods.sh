@@ -13,7 +13,7 @@ container() {
 }
 
 # pod NAME TAG SCRIPT [INIT SCRIPT]: an empty tag leaves the pod unlabelled.
-# The host's network spares seconds of emulated set-up.
+# The host's network saves seconds of emulated set-up.
 pod() {
     echo "
 apiVersion: v1
@@ -37,7 +37,7 @@ guard() { api GET "$GUARDS&fieldSelector=spec.nodeName=$NODE" | jq -r ".items[] 
 guard_log() { api GET "/api/v1/namespaces/readguard/pods/$(guard .metadata.name)/log"; }
 guard_get() { curl -sS --max-time 20 -w '%{http_code}\n' "http://$(guard .status.podIP):9464$1"; }
 
-# As the guest numbers it, on either node.
+# The guard's pid in the guest's own pid namespace, on either node.
 guard_pid() {
     local id
     id=$(guard '.status.containerStatuses[0].containerID | sub(".*/"; "")')

@@ -31,14 +31,15 @@ panel() {
     jq -r --argjson at "$1" '.panels[$at].targets[0].expr' "$CHART/files/dashboard.json"
 }
 
-# Those of the dashboard and of the manual, one a line.
+# The queries of the dashboard and of the manual, one on each line.
 queries() {
     jq -r '.. | .expr? // empty | sub("\\$__rate_interval"; "5m"; "g")' "$CHART/files/dashboard.json"
     # shellcheck disable=SC2016
     sed -n '/^## Queries/,$ s/^|.*| `\(.*\)` |$/\1/p' /payload/metrics.md
 }
 
-# No pod here is refused a slot, so these two find nothing. The second has data under its filter.
+# No table is near full here, so the query for leakers finds nothing, and the one for filling
+# tables has data only without its threshold.
 every_query_has_data() {
     local query count=0
     while read -r query; do

@@ -31,8 +31,8 @@ upgrade() {
     check "its guard is ready" within 120 prints '200$' guard_get /readyz
     from=$(tries bystander.version)
     survives upgrade upgrade_as_the_manual_does
-    check "only the new pinned format is left" within 60 prints '^v2$' sh -c 'ls /sys/fs/bpf/readguard/* | xargs'
-    check "the virtual node has lost its pending guard" within 60 \
+    check "only one pinned format is there" within 60 prints '^v2$' sh -c 'ls /sys/fs/bpf/readguard/* | xargs'
+    check "no guard is pending on the virtual node" within 60 \
         prints '"items": ?\[\]' api GET "$GUARDS&fieldSelector=status.phase=Pending"
     check "the unlabelled reader was never refused" stays bystander.version allowed "$from"
 }
@@ -59,7 +59,7 @@ removal() {
 manifests() {
     local deploy=/payload/deploy
     ! is_installed || uninstall
-    mkdir -p "/sys/fs/bpf/readguard/$(</run/pins-folder)/v99"
+    mkdir -p "/sys/fs/bpf/readguard/$(</run/pins-dir)/v99"
     check "the plain manifests apply" kubectl apply --server-side --force-conflicts \
         -f $deploy/kubernetes/namespace.yaml -f $deploy/kubernetes/crd.yaml \
         -f $deploy/kubernetes/readguard.yaml

@@ -45,7 +45,7 @@ narrowing() {
     check "the first gets its new guard" rolled_out
     check "which is ready" within 120 prints '200$' guard_get /readyz
     check "and has let nothing through" stays agent.version refused "$from"
-    hoard narrow-hoarder agent
+    fill_memory narrow-hoarder agent
     check "it measures streams" within 300 ended_as narrow-hoarder Completed
     check "a rollback" release rollback readguard
     check "guards the second node again" turns far.version refused 300

@@ -1,5 +1,5 @@
 #!/bin/sh
-# gVisor, under a name that does not give it away.
+# gVisor, under a name from which the guard cannot tell that it is a sandbox.
 
 # runc's shim waits for the end of this command's output, which a pod's gofer would hold open.
 case " $* " in *" start "*) exec >/dev/null 2>&1 ;; esac

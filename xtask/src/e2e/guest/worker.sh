@@ -21,19 +21,20 @@ COMMANDS
     NODE=worker within 400 node_is_ready
 }
 
-# The node's first process, which makes a cgroup beside its parent's the root of its view.
+# The node's pid 1. It moves to a new cgroup beside its parent's, and makes that the root of a
+# cgroup namespace.
 enter_worker() {
     local unit=/sys/fs/cgroup/system.slice/e2e-worker.service
     mkdir $unit/node
     echo 0 >$unit/node/cgroup.procs
-    hand_down_controllers $unit
+    enable_controllers $unit
     exec unshare --cgroup bash -c '. /payload/guest/kubernetes.sh; be_worker'
 }
 
-hand_down_controllers() { sed 's/[^ ]*/+&/g' "$1/cgroup.controllers" >"$1/cgroup.subtree_control"; }
+enable_controllers() { sed 's/[^ ]*/+&/g' "$1/cgroup.controllers" >"$1/cgroup.subtree_control"; }
 
 be_worker() {
-    local folder
+    local dir
     hostname worker
     umount --lazy /sys
     mount -t sysfs sysfs /sys
@@ -41,16 +42,16 @@ be_worker() {
     mount --bind "$RESULTS" /mnt
     mount -t tmpfs tmpfs /run
     mount --mkdir --move /mnt "$RESULTS"
-    for folder in /var/{lib,log} /etc/{cni,containerd,kubernetes/manifests}; do
-        mkdir -p "/var/worker/${folder##*/}"
-        mount --bind "/var/worker/${folder##*/}" "$folder"
+    for dir in /var/{lib,log} /etc/{cni,containerd,kubernetes/manifests}; do
+        mkdir -p "/var/worker/${dir##*/}"
+        mount --bind "/var/worker/${dir##*/}" "$dir"
     done
     mount --make-rshared /
 
-    # A cgroup that hands its controllers down can hold no process.
+    # A cgroup that enables controllers for its children can hold no process.
     mkdir /sys/fs/cgroup/init
     echo 0 >/sys/fs/cgroup/init/cgroup.procs
-    hand_down_controllers /sys/fs/cgroup
+    enable_controllers /sys/fs/cgroup
 
     configure_node cgroupfs 10.244.1.0/24
     containerd &

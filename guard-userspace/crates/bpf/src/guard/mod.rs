@@ -1,4 +1,4 @@
-//! One loaded guard: its maps, its hooks and the policies in force.
+//! One loaded guard: its maps, its programs and the policies in force.
 
 mod start;
 
@@ -6,177 +6,184 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use guard_common::{
-    abi::{control::Control, record::CensusRow, share::SharedTable},
-    matcher::subject::{Marks, Selection},
+    abi::{control::Control, quota::QuotaTable, record::ProcessRow},
+    matcher::{marks::Marks, selection::Selection},
 };
 use guard_control::{
-    status::{Counters, Mechanism, TableUse},
+    status::{GuardCounters, Mechanism, TableUse},
     ticket::TicketNumber,
 };
 use guard_error::Failure;
-use guard_policy::{catalog::Catalog, tables::Compiled};
+use guard_policy::{name_table::NameTable, tables::Compiled};
+use guard_resolve::selectors;
 
 pub use self::start::Settings;
 use crate::{
-    counters::{Counter, Sample},
-    gauges::Gauges,
-    hooks::{Hooks, Visitor},
+    adopt::Adopter,
+    counters::{AttachedCounters, CounterHost, SampleCount},
+    hooks::{Hooks, TaskIterator},
     maps::MapSet,
-    meters::{Bench, Count, Meters},
-    object, pins,
+    object,
+    pause::{self, PauseStatus},
+    pins,
     pins::Pins,
-    proof::Prover,
+    quotas::Quotas,
+    read_operations::{CounterProgram, SampleRead},
     records::Records,
-    running::Adopter,
-    shares::Shares,
-    switch,
-    tables::{Header, Tables},
+    self_test::SelfTest,
+    streams::MeasuringThread,
+    tables::{PolicyTables, TableHeader},
     tickets::Tickets,
 };
 
-/// It exists only once it has proven a denial and a cap.
-pub struct Guard {
+/// A guard that has passed the self-test: it has been seen to enforce a denial and a cap.
+pub struct BpfGuard {
     maps: MapSet,
     hooks: Hooks,
-    meters: Meters,
-    tables: Tables,
-    shares: Shares,
-    prover: Prover,
-    _gauges: Gauges,
+    counters: AttachedCounters,
+    tables: PolicyTables,
+    quotas: Quotas,
+    self_test: SelfTest,
+    _streams: MeasuringThread,
     /// With `--persist`.
     pins: Option<Pins>,
 }
 
-impl Guard {
-    /// Attaches and proves the counters that caps on these meters need.
-    pub fn provide_meters(&mut self, meters: u64) -> Result<()> {
-        (self.meters).provide(meters, &mut Live(&mut self.hooks, &mut self.prover))
+impl BpfGuard {
+    /// Attaches and tests the programs for this set of `ReadCounter` bits.
+    pub fn attach_counters(&mut self, counters: u64) -> Result<()> {
+        let kernel = &mut RunningKernel(&mut self.hooks, &mut self.self_test);
+        self.counters.attach(counters, kernel)
     }
 
-    fn provide(&mut self, needs: Header) -> Result<()> {
-        if needs.follows_exec {
-            self.hooks.follow_exec()?;
+    fn attach_needed(&mut self, needs: TableHeader) -> Result<()> {
+        if needs.exec_hook {
+            self.hooks.attach_exec()?;
         }
-        self.provide_meters(needs.meters)
+        self.attach_counters(needs.counters)
     }
 
-    /// Provides for a table that an earlier guard put in force.
-    fn inherit(&mut self, needs: Header) -> Result<()> {
-        (self.meters).inherit(needs.meters, &mut Live(&mut self.hooks, &mut self.prover))?;
-        self.provide(Header { meters: 0, ..needs })
+    /// Attaches what an earlier guard's table needs.
+    fn inherit(&mut self, needs: TableHeader) -> Result<()> {
+        let kernel = &mut RunningKernel(&mut self.hooks, &mut self.self_test);
+        self.counters.inherit(needs.counters, kernel)?;
+        if needs.exec_hook {
+            self.hooks.attach_exec()?;
+        }
+        Ok(())
     }
 
     /// Detaches what the table in force does not ask for.
-    fn trim(&mut self) -> Result<()> {
+    fn detach_unneeded(&mut self) -> Result<()> {
         let needs = self.tables.in_force.unwrap_or_default();
-        if !needs.follows_exec {
-            self.hooks.ignore_exec()?;
+        if !needs.exec_hook {
+            self.hooks.detach_exec()?;
         }
-        (self.meters).withdraw(!needs.meters, &mut Live(&mut self.hooks, &mut self.prover))
+        let kernel = &mut RunningKernel(&mut self.hooks, &mut self.self_test);
+        self.counters.release(!needs.counters, kernel)
     }
 
-    /// Replaces the policies, and every selection, in one step. `facts` are
-    /// the selections that `compiled` cannot know, such as those of pods.
+    /// Replaces the policies, and every selection, in one step. `extra` are the selections that
+    /// `compiled` cannot know, such as those of pods.
     pub fn apply(
         &mut self,
         compiled: &Compiled,
-        facts: impl IntoIterator<Item = (u64, Selection)>,
+        extra: impl IntoIterator<Item = (u64, Selection)>,
     ) -> Result<()> {
-        let catalog = self
-            .pins
-            .is_some()
-            .then(|| guard_resolve::selectors::catalog(compiled));
-        let switched = self.provide(Header::of(&compiled.words)).and_then(|()| {
-            let selections = compiled.selections_with(facts);
-            (self.tables).switch(compiled.words.clone(), &selections, catalog.as_ref())
-        });
-        if let Err(error) = self.trim() {
+        let names = self.pins.is_some().then(|| selectors::name_table(compiled));
+        let switched = self
+            .attach_needed(TableHeader::of(&compiled.words))
+            .and_then(|()| {
+                let selections = compiled.selections_with(extra);
+                (self.tables).switch(compiled.words.clone(), &selections, names.as_ref())
+            });
+        if let Err(error) = self.detach_unneeded() {
             tracing::warn!("cannot detach a hook that is no longer needed: {error:#}");
         }
         switched
     }
 
     /// The names of the policies in force. If none were pinned, those that are `known` are used.
-    pub fn catalog(&self, known: &Catalog) -> Result<Catalog> {
-        self.tables.catalog(known)
+    pub fn name_table(&self, known: &NameTable) -> Result<NameTable> {
+        self.tables.name_table(known)
     }
 
-    pub fn selection(&self, fact: u64) -> Selection {
-        self.tables.selection(fact)
+    pub fn selection(&self, key: u64) -> Selection {
+        self.tables.selection(key)
     }
 
     /// Sets what one pod or container selects, at once.
-    pub fn select(&mut self, fact: u64, selection: Selection) -> Result<()> {
-        self.tables.select(fact, selection)
+    pub fn select(&mut self, key: u64, selection: Selection) -> Result<()> {
+        self.tables.select(key, selection)
     }
 
-    pub fn forget(&mut self, fact: u64) {
-        self.tables.forget(fact);
+    pub fn unselect(&mut self, key: u64) {
+        self.tables.unselect(key);
     }
 
     pub fn issue_ticket(&mut self, marks: Marks, needs_no_new_privs: bool) -> Result<TicketNumber> {
-        self.prover.tickets.issue(marks, needs_no_new_privs)
+        self.self_test.tickets.issue(marks, needs_no_new_privs)
     }
 
-    /// See [`Tickets::settle`].
-    pub fn settle_ticket(&mut self, ticket: TicketNumber) -> Result<u64, Failure> {
-        self.prover.tickets.settle(ticket)
+    /// See [`Tickets::collect`].
+    pub fn collect_ticket(&mut self, ticket: TicketNumber) -> Result<u64, Failure> {
+        self.self_test.tickets.collect(ticket)
     }
 
     pub fn adopter(&mut self) -> Result<Adopter> {
         Ok(Adopter {
             tickets: Tickets::open(&self.maps)?,
-            visitor: self.hooks.visitor("rg_adopt")?,
+            iterator: self.hooks.iterator("rg_adopt")?,
         })
     }
 
-    pub fn census(&mut self) -> Result<Census> {
-        self.hooks.visitor("rg_census").map(Census)
+    pub fn scanner(&mut self) -> Result<KernelScanner> {
+        self.hooks.iterator("rg_census").map(KernelScanner)
     }
 
-    /// The stream of findings. There must be only one reader.
+    /// The ring of findings. There must be only one reader.
     pub fn records(&self) -> Result<Records> {
-        Records::open(
-            &self.maps,
-            self.hooks.logging_program().filter(|_| object::logs()),
-        )
+        let logging_program = self.hooks.logging_program().filter(|_| object::logs());
+        Records::open(&self.maps, logging_program)
     }
 
-    /// Has the probe denied and capped once more.
+    /// Repeats the self-test.
     pub fn verify(&mut self) -> Result<()> {
-        self.prover.denial()??;
-        Ok(self.prover.cap()??)
+        self.self_test.denial()??;
+        Ok(self.self_test.cap()??)
     }
 
-    /// Why some of the counters in use could not be tried.
-    pub fn unproven(&self) -> impl Iterator<Item = &Failure> {
-        self.meters.unproven()
+    /// Why some of the counters in use could not be tested.
+    pub fn untested(&self) -> impl Iterator<Item = &Failure> {
+        self.counters.untested()
     }
 
-    /// Pins whatever should be and is not, and says whether there was any.
+    /// Pins each map and link that should be pinned and is not. Returns whether there was any.
     pub fn pin(&mut self) -> Result<bool> {
         let Some(pins) = &mut self.pins else {
             return Ok(false);
         };
-        let links = pins.links_of(self.prover.instance.into());
+        let links = pins.links_of(self.self_test.instance.into());
         let has_pinned =
             pins.pin_maps(&self.maps)? | pins::pin_missing(&links, self.hooks.links())?;
         self.hooks.pin_in(Some(links));
         Ok(has_pinned)
     }
 
-    /// The folders in which the loss of a pin would show.
-    pub fn pin_folders(&self) -> Vec<PathBuf> {
-        let instance = self.prover.instance.into();
+    /// The directories to watch for a deleted pin.
+    pub fn pin_dirs(&self) -> Vec<PathBuf> {
+        let instance = self.self_test.instance.into();
         (self.pins.iter())
-            .flat_map(|pins| pins.folders(instance))
+            .flat_map(|pins| pins.dirs(instance))
             .collect()
     }
 
-    /// Puts back what `pause` keeps in the state folder, and says whether it was gone.
+    /// Restores the files that `pause` needs in the state directory. Returns whether they were
+    /// gone.
     pub fn republish(&mut self, state_dir: &Path, paused_by_cluster: bool) -> Result<bool> {
         let id = self.maps.get("CONTROL")?.info()?.id();
-        switch::republish(state_dir, id, &mut self.prover.controls, paused_by_cluster)
+        let controls = &mut self.self_test.controls;
+        pause::republish(state_dir, id, controls, paused_by_cluster)
     }
 
     pub fn mechanism(&self) -> Mechanism {
@@ -189,16 +196,16 @@ impl Guard {
     }
 
     pub fn is_paused(&self) -> Result<bool> {
-        Ok(self.switch()?.is_paused)
+        Ok(self.pause_status()?.is_paused)
     }
 
-    pub fn switch(&self) -> Result<switch::Position> {
-        switch::Position::of(&self.prover.controls)
+    pub fn pause_status(&self) -> Result<PauseStatus> {
+        PauseStatus::of(&self.self_test.controls)
     }
 
-    pub fn counters(&self) -> Result<Counters> {
-        let get = |cell| self.prover.controls.get(cell);
-        Ok(Counters {
+    pub fn counters(&self) -> Result<GuardCounters> {
+        let get = |cell| self.self_test.controls.get(cell);
+        Ok(GuardCounters {
             refused: get(Control::Refused)?,
             audited: get(Control::Audited)?,
             lost: get(Control::Lost)?,
@@ -208,51 +215,54 @@ impl Guard {
         })
     }
 
-    pub fn shares(&self) -> &Shares {
-        &self.shares
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
-    /// How full each table is, without walking any.
+    /// How full each map is, without walking any.
     pub fn table_use(&self) -> Result<Vec<(&'static str, TableUse)>> {
         let selections = TableUse {
             used: self.tables.selections_used(),
             capacity: self.maps.capacity("SELECTIONS")?,
         };
-        let shared = SharedTable::ALL.map(|table| (table.name(), self.shares.table_use(table)));
+        let shared = QuotaTable::ALL.map(|table| (table.name(), self.quotas.table_use(table)));
         Ok([&shared[..], &[("selections", selections)]].concat())
     }
 }
 
-/// Can be sent to another thread, since it visits every thread on the host.
-pub struct Census(Visitor);
+/// Lists the selected processes. A scan visits every thread on the host, so run it on a worker.
+pub struct KernelScanner(TaskIterator);
 
-impl Census {
-    /// Every selected process in this pid namespace, as the hooks would judge it now.
-    pub fn take(&self) -> Result<Vec<CensusRow>> {
-        let rows = self.0.visit()?;
-        Ok((rows.chunks_exact(size_of::<CensusRow>()))
+impl KernelScanner {
+    /// Every selected process in this pid namespace, as the programs would judge it now.
+    pub fn scan(&self) -> Result<Vec<ProcessRow>> {
+        let rows = self.0.run()?;
+        Ok((rows.chunks_exact(size_of::<ProcessRow>()))
             .map(bytemuck::pod_read_unaligned)
             .collect())
     }
 }
 
-/// Tries counters on the running kernel.
-struct Live<'guard>(&'guard mut Hooks, &'guard mut Prover);
+/// Attaches and tests counters on the running kernel.
+struct RunningKernel<'guard>(&'guard mut Hooks, &'guard mut SelfTest);
 
-impl Bench for Live<'_> {
-    fn candidates(&self, counters: &'static [Counter]) -> Vec<(&'static Counter, u32)> {
+impl CounterHost for RunningKernel<'_> {
+    fn candidates(
+        &self,
+        counters: &'static [CounterProgram],
+    ) -> Vec<(&'static CounterProgram, u32)> {
         self.0.functions.candidates(counters)
     }
 
-    fn attach(&mut self, counter: &'static Counter, function: u32) -> Result<()> {
+    fn attach(&mut self, counter: &'static CounterProgram, function: u32) -> Result<()> {
         self.0.attach_counter(counter, function)
     }
 
-    fn detach(&mut self, counter: &'static Counter) -> Result<()> {
+    fn detach(&mut self, counter: &'static CounterProgram) -> Result<()> {
         self.0.detach(counter.function)
     }
 
-    fn count(&mut self, sample: Sample) -> Result<Count> {
+    fn count(&mut self, sample: SampleRead) -> Result<SampleCount> {
         self.1.count(sample)
     }
 }

@@ -1,31 +1,31 @@
-//! Brings a guard up, or takes over from a pinned one without a gap.
+//! Starts a guard, or takes over from a pinned one with no gap in enforcement.
 
 use std::path::Path;
 
 use anyhow::Result;
 use aya_obj::Object;
-use guard_common::abi::{control::Control, layout::Layout};
+use guard_common::abi::{control::Control, layout::KernelLayout};
 use guard_control::status::Mechanism;
 use guard_linux::process;
 use guard_policy::tables::Compiled;
 
-use super::Guard;
+use super::BpfGuard;
 use crate::{
     Capacities, bpffs,
+    counters::AttachedCounters,
     format::v1,
-    gauges::Gauges,
-    hook_points::Functions,
+    hook_points::KernelFunctions,
     hooks::Hooks,
     host, layout,
     maps::{Controls, MapSet},
-    meters::Meters,
     object,
     object::Programs,
-    pins::{Earlier, Pins},
-    proof::Prover,
-    shares::Shares,
-    switch,
-    tables::Tables,
+    pause,
+    pins::{PinnedMaps, Pins},
+    quotas::Quotas,
+    self_test::SelfTest,
+    streams::MeasuringThread,
+    tables::PolicyTables,
     tickets::Tickets,
 };
 
@@ -37,13 +37,13 @@ pub struct Settings<'a> {
     pub capacities: Capacities,
 }
 
-impl Guard {
-    /// Loads, attaches and proves the hooks. `initial` goes into force, unless
-    /// an earlier guard's policies are pinned: those stay until [`apply`](Self::apply).
+impl BpfGuard {
+    /// Loads, attaches and tests the programs. `initial` goes into force, unless an earlier guard's
+    /// policies are pinned: those stay until [`apply`](Self::apply).
     pub fn start(settings: Settings, initial: &Compiled) -> Result<Self> {
         process::raise_memlock_limit();
         let btf = host::check()?;
-        let kernel = (layout::describe(&btf)?, Functions::find(&btf));
+        let kernel = (layout::describe(&btf)?, KernelFunctions::find(&btf));
         drop(btf);
         if settings.persist {
             bpffs::check_durable()?;
@@ -56,10 +56,10 @@ impl Guard {
         let earlier = pins.earlier()?;
         pins.remove_unfinished(earlier.as_ref())?;
         let mut guard = Self::attach(settings, kernel, earlier.as_ref(), initial)?;
-        if let Some(Earlier { maps, is_v1: true }) = &earlier {
-            let old = v1::State::open(maps)?;
+        if let Some(PinnedMaps { maps, is_v1: true }) = &earlier {
+            let old = v1::PinnedState::open(maps)?;
             guard.inherit(old.header())?;
-            old.carry_over(&guard.maps, &mut guard.tables, &mut guard.shares)?;
+            old.migrate(&guard.maps, &mut guard.tables, &mut guard.quotas)?;
         }
         guard.take_over(pins, earlier, settings.persist)
     }
@@ -67,17 +67,17 @@ impl Guard {
     /// Attaches a new set of programs, which refuse but do not count yet.
     fn attach(
         settings: Settings,
-        (mut layout, functions): (Layout, Functions),
-        earlier: Option<&Earlier>,
+        (mut layout, functions): (KernelLayout, KernelFunctions),
+        earlier: Option<&PinnedMaps>,
         initial: &Compiled,
     ) -> Result<Self> {
         let object = object::parse()?;
         let (maps, capacities) = open_maps(&object, earlier, settings.capacities)?;
-        let mut tables = Tables::open(&maps)?;
-        let shares = Shares::open(&maps, capacities, settings.state_dir.is_some())?;
+        let mut tables = PolicyTables::open(&maps)?;
+        let quotas = Quotas::open(&maps, capacities, settings.state_dir.is_some())?;
         let (mut controls, mut tickets): (Controls, _) =
             (maps.view("CONTROL")?, Tickets::open(&maps)?);
-        tickets.void_all();
+        tickets.withdraw_all();
         if earlier.is_none() {
             controls.set(Control::Identity, process::random()?)?;
         }
@@ -85,54 +85,54 @@ impl Guard {
             tables.begin_with(&initial.words, &initial.selections_with([]))?;
         }
         if let Some(state_dir) = settings.state_dir {
-            switch::publish(state_dir, maps.get("CONTROL")?.info()?.id(), &mut controls)?;
+            pause::publish(state_dir, maps.get("CONTROL")?.info()?.id(), &mut controls)?;
         }
 
-        let predecessor = controls.get(Control::Owner)? as u32;
+        let predecessor = controls.get(Control::CountingInstance)? as u32;
         layout.instance = match earlier {
-            // Each version counts in its own map, so during an upgrade both must own the counting.
+            // Each format counts in its own map, so during an upgrade both instances must count.
             Some(earlier) if earlier.is_v1 => predecessor.max(1),
             _ => predecessor.checked_add(1).unwrap_or(1),
         };
-        let mut prover = Prover {
+        let mut self_test = SelfTest {
             tickets,
             controls,
             instance: layout.instance,
         };
-        let mut hooks = hooks_that_refuse(&object, &maps, &layout, &functions, &mut prover)?;
-        hooks.complete()?;
+        let mut hooks = hooks_that_refuse(&object, &maps, &layout, &functions, &mut self_test)?;
+        hooks.attach_rest()?;
         let mut guard = Self {
-            _gauges: Gauges::start(&maps)?,
+            _streams: MeasuringThread::start(&maps)?,
             maps,
             hooks,
-            meters: Meters::default(),
+            counters: AttachedCounters::default(),
             tables,
-            shares,
-            prover,
+            quotas,
+            self_test,
             pins: None,
         };
         let needs = guard.tables.in_force.unwrap_or_default();
         match earlier {
             Some(_) => guard.inherit(needs)?,
-            None => guard.provide(needs)?,
+            None => guard.attach_needed(needs)?,
         }
         Ok(guard)
     }
 
     /// Replaces the earlier guard's programs, if any. On an error, those stay.
-    fn take_over(mut self, pins: Pins, earlier: Option<Earlier>, persist: bool) -> Result<Self> {
+    fn take_over(mut self, pins: Pins, earlier: Option<PinnedMaps>, persist: bool) -> Result<Self> {
         if !persist && earlier.is_none() {
             return self.take_over_counting().map(|()| self);
         }
-        // Old and new programs both enforce from here. Wherever this process
-        // dies, the owner's are pinned, and the next guard removes the others.
+        // Old and new programs both enforce from here. Wherever this process dies, the counting
+        // instance's programs are pinned, and the next guard removes the others.
         self.pins = Some(pins);
-        let proven = self.pin().and_then(|_| self.take_over_counting());
+        let tested = self.pin().and_then(|_| self.take_over_counting());
         if let Some(pins) = &self.pins {
-            match (&proven, earlier) {
+            match (&tested, earlier) {
                 (Ok(()), _) if persist => {
                     pins.finish_upgrade()?;
-                    pins.keep_only(self.prover.instance.into())?;
+                    pins.keep_only(self.self_test.instance.into())?;
                 }
                 (Err(_), Some(earlier)) => pins.remove_unfinished(Some(&earlier))?,
                 _ => pins.remove()?,
@@ -142,36 +142,35 @@ impl Guard {
             self.pins = None;
             self.hooks.pin_in(None);
         }
-        proven.map(|()| self)
+        tested.map(|()| self)
     }
 
-    /// Makes this instance the one that counts bytes, unless it fails to prove a cap.
+    /// Makes this instance the one that counts bytes, unless it fails the self-test of a cap.
     fn take_over_counting(&mut self) -> Result<()> {
-        let prover = &mut self.prover;
-        let predecessor = prover.controls.get(Control::Owner)?;
-        prover
-            .controls
-            .set(Control::Owner, prover.instance.into())?;
-        let proven = prover.cap().and_then(|proof| Ok(proof?));
-        if proven.is_err() {
-            prover.controls.set(Control::Owner, predecessor)?;
+        const CELL: Control = Control::CountingInstance;
+        let test = &mut self.self_test;
+        let predecessor = test.controls.get(CELL)?;
+        test.controls.set(CELL, test.instance.into())?;
+        let tested = test.cap().and_then(|result| Ok(result?));
+        if tested.is_err() {
+            test.controls.set(CELL, predecessor)?;
         }
-        proven
+        tested
     }
 }
 
 fn open_maps(
     object: &Object,
-    earlier: Option<&Earlier>,
+    earlier: Option<&PinnedMaps>,
     asked: Capacities,
 ) -> Result<(MapSet, Capacities)> {
-    let Some(Earlier { maps, is_v1 }) = earlier else {
-        return Ok((MapSet::create(object, asked)?, asked));
+    let Some(PinnedMaps { maps, is_v1 }) = earlier else {
+        return Ok((MapSet::open(object, asked, |_| None)?, asked));
     };
     if *is_v1 {
-        let fitted = v1::State::open(maps)?.fit(asked);
-        let is_kept = |name: &str| v1::SHARED_MAPS.contains(&name);
-        return Ok((MapSet::reopen(object, maps, fitted, is_kept)?, fitted));
+        let fitted = v1::PinnedState::open(maps)?.fit(asked);
+        let pin_of = |name: &str| v1::SHARED_MAPS.contains(&name).then(|| maps.join(name));
+        return Ok((MapSet::open(object, fitted, pin_of)?, fitted));
     }
     let pinned = Capacities::of_pinned(maps)?;
     if pinned != asked {
@@ -181,27 +180,28 @@ fn open_maps(
             pinned.open_files
         );
     }
-    Ok((MapSet::reopen(object, maps, pinned, |_| true)?, pinned))
+    let maps = MapSet::open(object, pinned, |name| Some(maps.join(name)))?;
+    Ok((maps, pinned))
 }
 
-/// Attaches through BPF LSM, or else through the fallback, whichever denies the probe.
+/// Attaches through BPF LSM if that passes the self-test of a denial, and else through `fmod_ret`.
 fn hooks_that_refuse(
     object: &Object,
     maps: &MapSet,
-    layout: &Layout,
-    functions: &Functions,
-    prover: &mut Prover,
+    layout: &KernelLayout,
+    functions: &KernelFunctions,
+    self_test: &mut SelfTest,
 ) -> Result<Hooks> {
-    let mut try_out = |mechanism| {
+    let mut try_mechanism = |mechanism| {
         let programs = Programs::link(object.clone(), maps, layout)?;
-        let hooks = Hooks::try_out(programs, functions.clone(), mechanism)?;
-        anyhow::Ok(prover.denial()?.map(|()| hooks))
+        let hooks = Hooks::attach_for_self_test(programs, functions.clone(), mechanism)?;
+        anyhow::Ok(self_test.denial()?.map(|()| hooks))
     };
     if functions.offers_lsm()
         && !host::lists_no_bpf_lsm()
-        && let Ok(hooks) = try_out(Mechanism::Lsm)?
+        && let Ok(hooks) = try_mechanism(Mechanism::Lsm)?
     {
         return Ok(hooks);
     }
-    Ok(try_out(Mechanism::FmodRet)??)
+    Ok(try_mechanism(Mechanism::FmodRet)??)
 }

@@ -3,9 +3,12 @@
 use guard_error::Failure;
 use tokio::sync::mpsc;
 
-use crate::workloads::Update;
+use crate::workloads::WorkloadUpdate;
 
-pub fn start(_host: &str, _updates: &mpsc::Sender<impl From<Update>>) -> Result<(), Failure> {
+pub fn start(
+    _host: &str,
+    _updates: &mpsc::Sender<impl From<WorkloadUpdate>>,
+) -> Result<(), Failure> {
     Err(Failure::new(
         "docker.not-built",
         "this readguard was built without Docker support",

@@ -1,18 +1,18 @@
-//! Reads a container out of the engine's three ways to describe one.
+//! Builds a [`Workload`] from Docker's three views of a container: the list, an event, an inspection.
 
 use guard_policy::model::Labels;
 
-use super::engine::{Details, Summary};
+use super::api::{ContainerDetails, ContainerSummary};
 use crate::workloads::model::{TAG_LABEL, Workload, WorkloadKind};
 
-pub fn from_summary(summary: Summary) -> Workload {
+pub fn from_summary(summary: ContainerSummary) -> Workload {
     // A legacy link adds names such as `/web/db`.
     let name = (summary.names.iter().flatten())
         .map(|name| name.trim_start_matches('/'))
         .find(|name| !name.contains('/'));
     let mut container = new(
         summary.id,
-        name.unwrap_or_default().to_owned(),
+        name.unwrap_or_default(),
         summary.image.unwrap_or_default(),
         summary.labels.unwrap_or_default(),
     );
@@ -27,17 +27,12 @@ pub fn from_summary(summary: Summary) -> Workload {
 pub fn from_event(id: String, mut attributes: Labels) -> Workload {
     let name = attributes.remove("name").unwrap_or_default();
     let image = attributes.remove("image").unwrap_or_default();
-    new(
-        id,
-        name.trim_start_matches('/').to_owned(),
-        image,
-        attributes,
-    )
+    new(id, name.trim_start_matches('/'), image, attributes)
 }
 
-/// Only an inspection has the runtime, labels that an event's own attributes
-/// hide, and the image's name after its tag has moved on.
-pub fn refine(container: &mut Workload, details: Details) {
+/// Adds what only an inspection has: the runtime, any label called `name` or `image`, and the
+/// image's name once its tag points to a newer image.
+pub fn add_details(container: &mut Workload, details: ContainerDetails) {
     container.runtime = details.host_config.and_then(|host| host.runtime);
     let config = details.config.unwrap_or_default();
     if let Some(image) = config.image {
@@ -54,11 +49,11 @@ pub fn rename(container: &mut Workload, name: String) {
     container.name = name;
 }
 
-fn new(id: String, name: String, image: String, labels: Labels) -> Workload {
+fn new(id: String, name: &str, image: String, labels: Labels) -> Workload {
     Workload {
         id,
-        owner: owner(&labels, &name),
-        name,
+        owner: owner(&labels, name),
+        name: name.to_owned(),
         labels,
         runtime: None,
         running: false,

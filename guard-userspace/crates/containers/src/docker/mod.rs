@@ -1,7 +1,7 @@
-//! Follows the containers of a Docker engine, or of Podman's compatible socket.
+//! Follows the containers of Docker, or of Podman through its compatible socket.
 
+mod api;
 mod container;
-mod engine;
 #[cfg(test)]
 mod tests;
 
@@ -20,20 +20,20 @@ use futures_util::{
 use guard_error::Failure;
 use tokio::sync::mpsc;
 
-use self::engine::{Details, Engine, Event};
+use self::api::{ContainerDetails, DockerApi, DockerEvent};
 use crate::workloads::{
-    Update, WorkloadSource,
-    link::{Backoff, Link},
+    WorkloadSource, WorkloadUpdate,
     model::Workload,
+    source::{Backoff, SourceSender},
 };
 
-/// Containers with a restart policy start along with the engine, and a try costs little.
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// Short, because containers with a restart policy start along with Docker, and a retry is cheap.
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
 const INSPECTS_AT_ONCE: usize = 8;
 const GONE: &str = "the engine went away";
 
-/// Follows the engine at `host` for as long as `updates` has a receiver.
-pub fn start<Message: From<Update> + Send + 'static>(
+/// Follows the Docker daemon at `host` for as long as `updates` has a receiver.
+pub fn start<Message: From<WorkloadUpdate> + Send + 'static>(
     host: &str,
     updates: &mpsc::Sender<Message>,
 ) -> Result<(), Failure> {
@@ -46,12 +46,13 @@ pub fn start<Message: From<Update> + Send + 'static>(
             "name its socket, as in DOCKER_HOST=unix:///var/run/docker.sock",
         ));
     };
-    let (host, mut link) = (host.to_owned(), Link::new(WorkloadSource::Docker, updates));
+    let host = host.to_owned();
+    let mut sender = SourceSender::new(WorkloadSource::Docker, updates);
     tokio::spawn(async move {
-        let mut backoff = Backoff::up_to(LONGEST_RETRY);
-        while link.is_open() {
-            if let Err(error) = follow(Engine(&socket), &mut link).await {
-                link.down(&format!("{host}: {error:#}")).await;
+        let mut backoff = Backoff::up_to(MAX_RETRY_DELAY);
+        while sender.is_open() {
+            if let Err(error) = follow(DockerApi(&socket), &mut sender).await {
+                sender.down(&format!("{host}: {error:#}")).await;
             }
             backoff.wait().await;
         }
@@ -59,11 +60,15 @@ pub fn start<Message: From<Update> + Send + 'static>(
     Ok(())
 }
 
-async fn follow(engine: Engine<'_>, link: &mut Link<impl From<Update>>) -> anyhow::Result<()> {
-    // The engine replays what happens before it takes the subscription, but only its last 256 events.
+async fn follow(
+    api: DockerApi<'_>,
+    sender: &mut SourceSender<impl From<WorkloadUpdate>>,
+) -> anyhow::Result<()> {
+    // `since` makes Docker replay what happens before the subscription, but only its last 256
+    // events, so events are read while the list is fetched.
     let since = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-    let mut events = pin!(stream::once(engine.events(since)).try_flatten());
-    let (mut listing, mut meanwhile) = (pin!(list(&engine)), Vec::new());
+    let mut events = pin!(stream::once(api.events(since)).try_flatten());
+    let (mut listing, mut meanwhile) = (pin!(list(&api)), Vec::new());
     let mut known = loop {
         tokio::select! {
             known = &mut listing => break known.context("cannot list containers")?,
@@ -71,9 +76,10 @@ async fn follow(engine: Engine<'_>, link: &mut Link<impl From<Update>>) -> anyho
         }
     };
     let listed = known.values().cloned().collect();
-    link.send(Update::Listed(WorkloadSource::Docker, listed))
+    sender
+        .send(WorkloadUpdate::Listed(WorkloadSource::Docker, listed))
         .await;
-    link.up().await;
+    sender.up().await;
 
     let mut events = stream::iter(meanwhile).chain(events);
     let mut inspections = FuturesUnordered::new();
@@ -83,42 +89,45 @@ async fn follow(engine: Engine<'_>, link: &mut Link<impl From<Update>>) -> anyho
                 let count = known.len();
                 let update = apply(&mut known, event.context(GONE)??);
                 // The event registers a container at once. Its runtime can come later.
-                if let Some(Update::Changed(new)) = &update && known.len() > count {
-                    inspections.push(engine.inspect(new.id.clone()));
+                if let Some(WorkloadUpdate::Changed(new)) = &update && known.len() > count {
+                    inspections.push(api.inspect(new.id.clone()));
                 }
                 update
             }
             Some(details) = inspections.next() => {
-                details.and_then(|details| refine(&mut known, details)).map(Update::Changed)
+                details.and_then(|details| add_details(&mut known, details)).map(WorkloadUpdate::Changed)
             }
         };
         if let Some(update) = update {
-            link.send(update).await;
+            sender.send(update).await;
         }
     }
 }
 
-async fn list(engine: &Engine<'_>) -> anyhow::Result<HashMap<String, Workload>> {
-    let mut known: HashMap<_, _> = (engine.containers().await?.into_iter())
+async fn list(api: &DockerApi<'_>) -> anyhow::Result<HashMap<String, Workload>> {
+    let mut known: HashMap<_, _> = (api.containers().await?.into_iter())
         .map(container::from_summary)
         .map(|container| (container.id.clone(), container))
         .collect();
     let mut inspections = stream::iter(known.keys().cloned().collect::<Vec<_>>())
-        .map(|id| engine.inspect(id))
+        .map(|id| api.inspect(id))
         .buffer_unordered(INSPECTS_AT_ONCE);
     while let Some(details) = inspections.next().await {
-        details.and_then(|details| refine(&mut known, details));
+        details.and_then(|details| add_details(&mut known, details));
     }
     Ok(known)
 }
 
-fn refine(known: &mut HashMap<String, Workload>, details: Details) -> Option<Workload> {
+fn add_details(
+    known: &mut HashMap<String, Workload>,
+    details: ContainerDetails,
+) -> Option<Workload> {
     let container = known.get_mut(&details.id)?;
-    container::refine(container, details);
+    container::add_details(container, details);
     Some(container.clone())
 }
 
-fn apply(known: &mut HashMap<String, Workload>, event: Event) -> Option<Update> {
+fn apply(known: &mut HashMap<String, Workload>, event: DockerEvent) -> Option<WorkloadUpdate> {
     let actor = event.actor?;
     let seen = container::from_event(actor.id?, actor.attributes.unwrap_or_default());
     // `died` and `remove` are Podman's words.
@@ -126,7 +135,7 @@ fn apply(known: &mut HashMap<String, Workload>, event: Event) -> Option<Update> 
         "create" | "rename" => None,
         "start" => Some(true),
         "die" | "died" => Some(false),
-        "destroy" | "remove" => return known.remove(&seen.id).map(Update::Departed),
+        "destroy" | "remove" => return known.remove(&seen.id).map(WorkloadUpdate::Deleted),
         _ => return None,
     };
     let name = seen.name.clone();
@@ -135,5 +144,5 @@ fn apply(known: &mut HashMap<String, Workload>, event: Event) -> Option<Update> 
     if !name.is_empty() {
         container::rename(container, name);
     }
-    Some(Update::Changed(container.clone()))
+    Some(WorkloadUpdate::Changed(container.clone()))
 }

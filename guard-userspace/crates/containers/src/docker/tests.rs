@@ -1,9 +1,11 @@
-use guard_mock::engine::Engine;
+//! Tests the Docker source against a mock server.
+
+use guard_mock::MockDocker;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::workloads::{link::QUEUE, model::WorkloadKind};
+use crate::workloads::{model::WorkloadKind, source::QUEUE_LENGTH};
 
 fn container(name: &str, status: &str, labels: Value) -> Value {
     json!({
@@ -15,40 +17,37 @@ fn container(name: &str, status: &str, labels: Value) -> Value {
     })
 }
 
-struct Host {
-    engine: Engine,
-    folder: TempDir,
-    updates: mpsc::Receiver<Update>,
+struct DockerFixture {
+    docker: MockDocker,
+    dir: TempDir,
+    updates: mpsc::Receiver<WorkloadUpdate>,
 }
 
-impl Host {
-    /// The watcher starts first, as it does at boot.
+impl DockerFixture {
+    /// The source starts before the server, as it may at boot.
     fn new() -> Self {
-        let (folder, (sender, updates)) = (tempdir().unwrap(), mpsc::channel(QUEUE));
-        start(
-            &format!("unix://{}/socket", folder.path().display()),
-            &sender,
-        )
-        .unwrap();
+        let (dir, (sender, updates)) = (tempdir().unwrap(), mpsc::channel(QUEUE_LENGTH));
+        start(&format!("unix://{}/socket", dir.path().display()), &sender).unwrap();
         Self {
-            engine: Engine::default(),
-            folder,
+            docker: MockDocker::default(),
+            dir,
             updates,
         }
     }
 
     async fn with(containers: Vec<Value>) -> (Self, Vec<Workload>) {
         let mut host = Self::new();
-        assert_eq!(host.next().await, Update::Up(WorkloadSource::Docker, false));
-        host.engine.restart(containers);
-        host.engine
-            .listen(&host.folder.path().join("socket"))
-            .unwrap();
+        assert_eq!(
+            host.next().await,
+            WorkloadUpdate::Up(WorkloadSource::Docker, false)
+        );
+        host.docker.restart(containers);
+        host.docker.listen(&host.dir.path().join("socket")).unwrap();
         let listed = host.listed().await;
         (host, listed)
     }
 
-    async fn next(&mut self) -> Update {
+    async fn next(&mut self) -> WorkloadUpdate {
         tokio::time::timeout(Duration::from_secs(60), self.updates.recv())
             .await
             .unwrap()
@@ -56,17 +55,20 @@ impl Host {
     }
 
     async fn listed(&mut self) -> Vec<Workload> {
-        let Update::Listed(WorkloadSource::Docker, mut listed) = self.next().await else {
+        let WorkloadUpdate::Listed(WorkloadSource::Docker, mut listed) = self.next().await else {
             panic!("no list");
         };
-        assert_eq!(self.next().await, Update::Up(WorkloadSource::Docker, true));
+        assert_eq!(
+            self.next().await,
+            WorkloadUpdate::Up(WorkloadSource::Docker, true)
+        );
         listed.sort_by_key(|container| container.name.clone());
         listed
     }
 
     async fn changed(&mut self) -> Workload {
         match self.next().await {
-            Update::Changed(container) => container,
+            WorkloadUpdate::Changed(container) => container,
             other => panic!("{other:?}"),
         }
     }
@@ -80,7 +82,7 @@ async fn the_list_has_stopped_containers_and_the_image_as_it_was_named() {
         container("a", "running", compose),
         container("b", "exited", json!({})),
     ];
-    let (_host, listed) = Host::with(containers).await;
+    let (_host, listed) = DockerFixture::with(containers).await;
     let seen: Vec<_> = listed
         .iter()
         .map(|one| (&*one.name, &*one.owner, one.running))
@@ -103,7 +105,8 @@ async fn podmans_own_states_and_runtimes_are_understood() {
         container["OCIRuntime"] = "krun".into();
         container
     };
-    let (_host, listed) = Host::with(vec![podmans("a", "stopped"), podmans("b", "stopping")]).await;
+    let (_host, listed) =
+        DockerFixture::with(vec![podmans("a", "stopped"), podmans("b", "stopping")]).await;
     let seen = listed
         .iter()
         .map(|one| (one.running, one.runtime.as_deref()));
@@ -116,13 +119,13 @@ async fn podmans_own_states_and_runtimes_are_understood() {
 #[tokio::test]
 async fn a_container_is_registered_by_its_create_event_alone() {
     for (die, destroy) in [("die", "destroy"), ("died", "remove")] {
-        let (mut host, _) = Host::with(vec![]).await;
+        let (mut host, _) = DockerFixture::with(vec![]).await;
         let mut agent = container(
             "a",
             "created",
             json!({"readguard.dev/tag": "agent", "name": "ubi"}),
         );
-        host.engine.announce("create", &agent);
+        host.docker.emit("create", &agent);
         let created = host.changed().await;
         assert_eq!(
             (&*created.name, &*created.owner, created.runtime),
@@ -135,31 +138,38 @@ async fn a_container_is_registered_by_its_create_event_alone() {
         );
 
         for action in ["exec_start: sh", "start", die] {
-            host.engine.announce(action, &agent);
+            host.docker.emit(action, &agent);
         }
         assert!(host.changed().await.running && !host.changed().await.running);
         agent["Name"] = "b".into();
-        host.engine.announce("rename", &agent);
+        host.docker.emit("rename", &agent);
         assert_eq!(host.changed().await.name, "b");
-        host.engine.announce(destroy, &agent);
-        assert!(matches!(host.next().await, Update::Departed(gone) if gone.id == "id-a"));
+        host.docker.emit(destroy, &agent);
+        assert!(matches!(host.next().await, WorkloadUpdate::Deleted(gone) if gone.id == "id-a"));
     }
 }
 
 #[tokio::test]
-async fn an_engine_restart_ends_in_a_new_list() {
-    let (mut host, _) = Host::with(vec![container("old", "running", json!({}))]).await;
-    host.engine
-        .announce("die", &container("old", "exited", json!({})));
+async fn a_restart_of_docker_ends_in_a_new_list() {
+    let (mut host, _) = DockerFixture::with(vec![container("old", "running", json!({}))]).await;
+    host.docker
+        .emit("die", &container("old", "exited", json!({})));
     host.changed().await;
-    host.engine
+    host.docker
         .restart(vec![container("new", "running", json!({}))]);
-    assert_eq!(host.next().await, Update::Up(WorkloadSource::Docker, false));
+    assert_eq!(
+        host.next().await,
+        WorkloadUpdate::Up(WorkloadSource::Docker, false)
+    );
     assert_eq!(host.listed().await[0].name, "new");
 }
 
 #[test]
-fn an_engine_elsewhere_is_refused() {
-    let failure = start("tcp://engine.invalid:2375", &mpsc::channel::<Update>(1).0).unwrap_err();
+fn a_remote_docker_is_refused() {
+    let failure = start(
+        "tcp://engine.invalid:2375",
+        &mpsc::channel::<WorkloadUpdate>(1).0,
+    )
+    .unwrap_err();
     assert_eq!(failure.code, "docker.not-local");
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use guard_policy::model::Labels;
 
 use super::{
-    notices::Notice,
-    policies::{PolicyObject, Verdict},
+    policies::{PolicyObject, StatusPatch},
+    warnings::PodWarning,
 };
-use crate::{workloads, workloads::model::PodRef};
+use crate::workloads::{PodRef, WorkloadUpdate};
 
 /// Where in a cluster the guard itself runs.
 #[derive(Clone, Debug)]
@@ -17,12 +17,13 @@ pub struct GuardPod {
     pub pod: PodRef,
 }
 
+/// From the watches to the guard.
 #[derive(Debug, PartialEq)]
-pub enum Update {
-    Workloads(workloads::Update),
+pub enum ClusterUpdate {
+    Workloads(WorkloadUpdate),
     NodeLabels(Labels),
     Policies(Vec<Arc<PolicyObject>>),
-    /// `None` when the cluster has no ConfigMap for them.
+    /// `None` when the ConfigMap `readguard-control` does not exist.
     Switches(Option<Switches>),
     /// Whether the ConfigMap `readguard-pause` exists.
     Pause(bool),
@@ -30,12 +31,13 @@ pub enum Update {
     PauseHidden,
 }
 
-impl From<workloads::Update> for Update {
-    fn from(update: workloads::Update) -> Self {
+impl From<WorkloadUpdate> for ClusterUpdate {
+    fn from(update: WorkloadUpdate) -> Self {
         Self::Workloads(update)
     }
 }
 
+/// The keys of the ConfigMap `readguard-control`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Switches {
     pub paused: bool,
@@ -44,7 +46,7 @@ pub struct Switches {
 
 /// What has become of the guard's DaemonSet.
 #[derive(Debug, PartialEq)]
-pub enum Owner {
+pub enum DaemonSetState {
     Stays,
     /// It or its namespace is deleted, or it no longer covers this node.
     Gone,
@@ -54,15 +56,15 @@ pub enum Owner {
     Forbidden,
 }
 
-/// What the guard writes to a cluster.
+/// From the guard to the client.
 #[derive(Debug)]
-pub enum Report {
-    Warning(Notice),
-    /// Replaces the verdicts that are waiting to be written.
-    Verdicts(Vec<Verdict>),
-    /// Sets or clears the annotation that the uninstall hook waits for.
+pub enum ClusterRequest {
+    Warning(PodWarning),
+    /// Replaces the patches that are waiting to be written.
+    StatusPatches(Vec<StatusPatch>),
+    /// Sets or clears the annotation that Helm's uninstall hook waits for.
     Unloaded(bool),
     RemoveTaint(String),
-    /// The node has a pod that the guard has not heard of, so the API server is to be asked at once.
+    /// The node has a pod that the guard has not heard of, so list again at once.
     UnknownPod,
 }

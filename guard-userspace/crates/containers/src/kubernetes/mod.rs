@@ -1,19 +1,15 @@
 //! Everything Kubernetes: this node's view of a cluster, its ReadPolicy objects and
-//! switches, and what the guard reports back.
-
-#![cfg_attr(
-    not(feature = "kubernetes"),
-    allow(dead_code, reason = "only the client makes updates")
-)]
+//! switches, and what the guard writes back. Only `client` talks to the API server.
 
 #[cfg_attr(not(feature = "kubernetes"), path = "client/absent.rs")]
-pub mod client;
-pub mod messages;
-pub mod notices;
-pub mod policies;
+mod client;
+mod messages;
+mod policies;
+mod warnings;
 
 pub use self::{
-    client::{look_up_owner, unload_everywhere},
-    messages::{GuardPod, Owner, Report, Update},
-    notices::Notice,
+    client::{look_up_daemon_set, start, unload_everywhere},
+    messages::{ClusterRequest, ClusterUpdate, DaemonSetState, GuardPod, Switches},
+    policies::{ClusterPolicies, PolicyObject},
+    warnings::{PodWarning, WarningLimiter},
 };

@@ -1,5 +1,5 @@
-//! Finds the cgroups of pods and containers. Enforcement never waits for this:
-//! it only tells what has ended, and what the hooks cannot see.
+//! Finds the cgroups of pods and containers. Enforcement never waits for this: it only shows
+//! which workloads have ended, and which the LSM hooks cannot see.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,9 +8,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use guard_common::matcher::names::container_key;
+use guard_common::matcher::keys::container_key;
 
-/// A workload may nest cgroups of its own without end; runtimes stay well above this.
+/// A workload can nest cgroups of its own without end. No runtime nests nearly this deep.
 const DEPTH: usize = 16;
 
 /// The outermost cgroup named after each id, by the id's key.
@@ -32,7 +32,7 @@ pub fn processes(cgroup: &Path) -> io::Result<HashSet<u32>> {
 }
 
 /// The same for threads, whose processes may be elsewhere.
-pub fn threads(cgroup: &Path) -> io::Result<HashSet<u32>> {
+pub(super) fn threads(cgroup: &Path) -> io::Result<HashSet<u32>> {
     members(cgroup, "cgroup.threads")
 }
 
@@ -53,7 +53,7 @@ fn members(cgroup: &Path, list: &str) -> io::Result<HashSet<u32>> {
     Ok(pids)
 }
 
-/// A cgroup can vanish at any moment. Any other error must not pass for that.
+/// A cgroup can vanish at any moment. Any other error must not be mistaken for that.
 fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     match outcome {
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => {
@@ -66,26 +66,28 @@ fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
 fn scan_under(root: &Path) -> io::Result<HashMap<u64, PathBuf>> {
     let mut found = HashMap::new();
     visit(root, DEPTH, &mut |cgroup| {
-        if let Some(key) = cgroup
-            .file_name()
-            .and_then(|name| container_key(name.as_bytes()))
-        {
+        if let Some(key) = key_of(cgroup) {
             found.entry(key).or_insert_with(|| cgroup.to_owned());
         }
     })?;
     Ok(found)
 }
 
-fn visit(folder: &Path, depth: usize, each: &mut impl FnMut(&Path)) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
+/// The key of the pod or container that a cgroup is named after.
+pub(super) fn key_of(cgroup: &Path) -> Option<u64> {
+    container_key(cgroup.file_name()?.as_bytes())
+}
+
+fn visit(dir: &Path, depth: usize, each: &mut impl FnMut(&Path)) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if !unless_gone(entry.file_type().map(|kind| kind.is_dir()))? {
             continue;
         }
         let path = entry.path();
         each(&path);
-        // Two links mean no subfolder, which saves listing most cgroups.
-        if depth > 1 && unless_gone(entry.metadata().map(|folder| folder.nlink() != 2))? {
+        // A link count of 2 means no subdirectory, which saves listing most cgroups.
+        if depth > 1 && unless_gone(entry.metadata().map(|dir| dir.nlink() != 2))? {
             unless_gone(visit(&path, depth - 1, each))?;
         }
     }

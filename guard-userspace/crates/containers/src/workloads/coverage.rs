@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use guard_common::abi::record::CensusRow;
+use guard_common::abi::record::ProcessRow;
 use guard_error::Failure;
 
-use super::{Registry, Sandbox, model::Workload, registry::Entry};
+use super::{Sandbox, WorkloadRegistry, model::Workload, registry::TrackedWorkload};
 
-/// The shortest start of an id that names a container, as `docker ps` prints it.
+/// The shortest prefix of an id that names a container, as `docker ps` prints it.
 const SHORT_ID: usize = 12;
 
 pub struct Coverage<'a> {
@@ -20,12 +20,12 @@ pub struct Coverage<'a> {
 
 /// Counts of running workloads.
 #[derive(Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct WorkloadCounts {
     pub guarded: BTreeMap<String, u64>,
     pub unguardable: u64,
 }
 
-impl Registry {
+impl WorkloadRegistry {
     /// Finds `namespace/name`.
     pub fn find_pod(&self, name: &str) -> Option<Coverage<'_>> {
         self.find(|workload| workload.pod().is_some() && workload.full_name() == name)
@@ -46,12 +46,12 @@ impl Registry {
             .filter(|coverage| !coverage.policies.is_empty())
     }
 
-    /// A running pod or container that a policy selects counts once, and so does each other run
-    /// that it selects. The processes of one that cannot be guarded, such as a sandbox's own, never do.
-    pub fn tally(&self, processes: &[CensusRow]) -> Tally {
-        let (mut judged, mut unguardable) = (HashSet::new(), HashSet::new());
+    /// For each policy, counts the running pods and containers that it selects, plus its other runs
+    /// among `processes`. The processes of an unguardable workload, such as a sandbox's own, never count.
+    pub fn counts(&self, processes: &[ProcessRow]) -> WorkloadCounts {
+        let (mut counted, mut unguardable) = (HashSet::new(), HashSet::new());
         let names = self.selectors.policies().map(|(_, name)| name);
-        let mut tally = Tally {
+        let mut counts = WorkloadCounts {
             guarded: names.map(|name| (name.to_owned(), 0)).collect(),
             unguardable: 0,
         };
@@ -59,40 +59,40 @@ impl Registry {
             let coverage = self.coverage(entry);
             let (key, running) = (entry.workload.key(), u64::from(entry.is_running()));
             if coverage.obstacle.is_some() && !coverage.policies.is_empty() {
-                tally.unguardable += running;
+                counts.unguardable += running;
                 unguardable.insert(key);
                 continue;
             }
             for name in coverage.policies {
-                *tally.guarded.entry(name.to_owned()).or_default() += running;
-                judged.insert((key, name));
+                *counts.guarded.entry(name.to_owned()).or_default() += running;
+                counted.insert((key, name));
             }
         }
         for (index, name) in self.selectors.policies() {
-            let is_judged = |id| judged.contains(&(id, name)) || unguardable.contains(&id);
+            let is_counted = |id| counted.contains(&(id, name)) || unguardable.contains(&id);
             let others = processes.iter().filter(|row| {
-                row.subject.selected.contains(index)
-                    && !row.ids.map(Some).into_iter().any(is_judged)
+                row.policies.selected.contains(index)
+                    && !row.ids.map(Some).into_iter().any(is_counted)
             });
             let runs: HashSet<u64> = others.map(|row| row.run).collect();
-            *tally.guarded.entry(name.to_owned()).or_default() += runs.len() as u64;
+            *counts.guarded.entry(name.to_owned()).or_default() += runs.len() as u64;
         }
-        tally
+        counts
     }
 
-    /// A name is free for reuse as soon as its holder departs, so the living come first.
+    /// A deleted workload's name can be reused at once, so one that is not deleted is preferred.
     fn find(&self, wanted: impl Fn(&Workload) -> bool) -> Option<Coverage<'_>> {
         (self.entries.values())
             .filter(|entry| wanted(&entry.workload))
-            .min_by_key(|entry| entry.departed.is_some())
+            .min_by_key(|entry| entry.deleted.is_some())
             .map(|entry| self.coverage(entry))
     }
 
-    fn coverage<'a>(&'a self, entry: &'a Entry) -> Coverage<'a> {
+    fn coverage<'a>(&'a self, entry: &'a TrackedWorkload) -> Coverage<'a> {
         let wanted = self.wanted(&self.selectors, &entry.workload);
         let mut selection = wanted.unwrap_or_default();
         selection.include.remove_all(&selection.exclude);
-        let obstacle = if let Some(sandbox) = self.sandbox(entry) {
+        let obstacle = if let Some(sandbox) = self.sandbox_of(entry) {
             Some(sandbox.failure())
         } else if entry.written != wanted {
             Some(Failure::new(
@@ -115,22 +115,14 @@ impl Registry {
         }
     }
 
-    fn sandbox(
-        &self,
-        Entry {
-            workload, sandbox, ..
-        }: &Entry,
-    ) -> Option<Sandbox> {
-        let runtime = workload.runtime.as_ref();
-        let handler = workload
-            .pod()
-            .and(runtime)
-            .and_then(|class| self.runtime_handlers.get(class));
-        let named = handler
-            .into_iter()
-            .chain(runtime)
-            .find_map(|name| Sandbox::named(name));
-        named.or_else(|| sandbox.clone())
+    /// The sandbox that its runtime's name shows, or else the one that was found in its cgroup.
+    fn sandbox_of(&self, entry: &TrackedWorkload) -> Option<Sandbox> {
+        let runtime = entry.workload.runtime.as_ref();
+        let class = entry.workload.pod().and(runtime);
+        let handler = class.and_then(|class| self.runtime_handlers.get(class));
+        (handler.into_iter().chain(runtime))
+            .find_map(|name| Sandbox::named(name))
+            .or_else(|| entry.sandbox.clone())
     }
 }
 
@@ -151,15 +143,17 @@ mod tests {
 
     const AGENT: [(&str, &str); 1] = [(TAG_LABEL, "agent")];
 
-    fn registry(workloads: impl IntoIterator<Item = Workload>) -> Registry {
-        let mut registry = Registry::default();
+    fn registry(workloads: impl IntoIterator<Item = Workload>) -> WorkloadRegistry {
+        let mut registry = WorkloadRegistry::default();
         workloads.into_iter().for_each(|one| registry.insert(one));
         let selectors = selectors(&["workloads: [tag: agent]"]);
-        registry.switch(selectors, |_| Ok::<(), ()>(())).unwrap();
+        registry
+            .set_selectors(selectors, |_| Ok::<(), ()>(()))
+            .unwrap();
         registry
     }
 
-    fn obstacle(registry: &Registry, pod: &str) -> Option<String> {
+    fn obstacle(registry: &WorkloadRegistry, pod: &str) -> Option<String> {
         Some(registry.find_pod(pod).unwrap().obstacle?.code)
     }
 
@@ -175,8 +169,8 @@ mod tests {
             obstacle(&registry, "a/sandbox-2").unwrap(),
             "workload.sandboxed"
         );
-        let tally = registry.tally(&[]);
-        assert_eq!((tally.guarded["p1"], tally.unguardable), (1, 2));
+        let counts = registry.counts(&[]);
+        assert_eq!((counts.guarded["p1"], counts.unguardable), (1, 2));
     }
 
     #[test]
@@ -184,19 +178,19 @@ mod tests {
         let pods = [1, 2, 3].map(|number| pod(number, "a", &AGENT));
         let mut registry = registry(pods.clone());
         registry.set_sandbox(pods[0].key().unwrap(), Sandbox::Gvisor);
-        registry.depart(&pods[1], Instant::now());
+        registry.mark_deleted(&pods[1], Instant::now());
         let (policy, _) = registry.selectors.policies().next().unwrap();
         let process_in = |cgroup: u64| {
-            let mut row: CensusRow = bytemuck::Zeroable::zeroed();
+            let mut row: ProcessRow = bytemuck::Zeroable::zeroed();
             (row.ids[0], row.run) = (cgroup, cgroup);
-            row.subject.selected.insert(policy);
+            row.policies.selected.insert(policy);
             row
         };
         let mut processes = pods.map(|pod| process_in(pod.key().unwrap())).to_vec();
-        let tally = registry.tally(&processes);
-        assert_eq!((tally.guarded["p1"], tally.unguardable), (1, 1));
+        let counts = registry.counts(&processes);
+        assert_eq!((counts.guarded["p1"], counts.unguardable), (1, 1));
         processes.push(process_in(0));
-        assert_eq!(registry.tally(&processes).guarded["p1"], 2);
+        assert_eq!(registry.counts(&processes).guarded["p1"], 2);
     }
 
     #[test]
@@ -214,7 +208,7 @@ mod tests {
             obstacle(&registry, "a/sandbox-1").unwrap(),
             "workload.sandboxed"
         );
-        assert_eq!(registry.tally(&[]).unguardable, 1);
+        assert_eq!(registry.counts(&[]).unguardable, 1);
     }
 
     #[test]
@@ -233,7 +227,7 @@ mod tests {
         );
         assert!(!registry.needs_sweep() && obstacle(&registry, "a/sandbox-2").is_none());
         registry.check_cgroups(|_| true);
-        assert_eq!(registry.tally(&[]).guarded["p1"], 1);
+        assert_eq!(registry.counts(&[]).guarded["p1"], 1);
     }
 
     #[test]
@@ -241,7 +235,7 @@ mod tests {
         let (old, mut new) = (container(1, &AGENT), container(2, &[]));
         new.name.clone_from(&old.name);
         let mut registry = registry([old.clone(), new.clone()]);
-        registry.depart(&old, Instant::now());
+        registry.mark_deleted(&old, Instant::now());
         let found = |name| {
             registry
                 .find_container(name)

@@ -1,44 +1,47 @@
 //! Names the pod and container behind an event, from its cgroup's path.
 
-use guard_common::matcher::names::container_key;
-use guard_events::{model as event, model::Event};
+use guard_common::matcher::keys::container_key;
+use guard_events::model::{ContainerInfo, Event, PodInfo};
 
 use super::{
-    Registry,
-    model::{Pod, PodRef, Workload},
+    WorkloadRegistry,
+    model::{PodDetails, PodRef, Workload},
 };
 
 /// The length of a container id, in hexadecimal digits.
 const ID_DIGITS: usize = 64;
 
-impl Registry {
-    /// Where known workloads nest, the innermost has the last word.
+impl WorkloadRegistry {
+    /// Where known workloads nest, the innermost is named.
     pub fn describe(&self, event: &mut Event) {
         let Some(cgroup) = &event.cgroup else { return };
-        let mut around = None;
+        let mut enclosing_pod = None;
         for name in cgroup.split('/') {
             let Some(key) = container_key(name.as_bytes()) else {
                 continue;
             };
             let Some(workload) = self.known(key) else {
-                if let Some(container) = around.take().and_then(|pod| member(pod, name, key)) {
+                if let Some(container) = enclosing_pod
+                    .take()
+                    .and_then(|pod| container_in(pod, name, key))
+                {
                     event.container = Some(container);
                 }
                 continue;
             };
             event.workload = Some(workload.owner.clone());
-            around = workload.pod();
-            match around {
+            enclosing_pod = workload.pod();
+            match enclosing_pod {
                 Some(pod) => {
                     event.container = None;
-                    event.pod = Some(event::Pod {
+                    event.pod = Some(PodInfo {
                         namespace: pod.namespace.clone(),
                         name: workload.name.clone(),
                         uid: workload.id.clone(),
                     });
                 }
                 None => {
-                    event.container = Some(event::Container {
+                    event.container = Some(ContainerInfo {
                         id: workload.id.clone(),
                         name: Some(workload.name.clone()),
                     });
@@ -48,7 +51,7 @@ impl Registry {
     }
 
     /// The pod that [`describe`](Self::describe) has named, to attach a Kubernetes Event to.
-    pub fn pod_behind(&self, event: &Event) -> Option<PodRef> {
+    pub fn pod_of(&self, event: &Event) -> Option<PodRef> {
         let uid = &event.pod.as_ref()?.uid;
         let mut known = (event.cgroup.as_ref()?.split('/'))
             .filter_map(|name| self.known(container_key(name.as_bytes())?));
@@ -68,16 +71,16 @@ impl Registry {
     }
 }
 
-/// A container's first reads come before the API shows its id. Its name is then
-/// known only if the pod has no other.
-fn member(pod: &Pod, cgroup: &str, key: u64) -> Option<event::Container> {
+/// A container's first reads come before the API server shows its id. Its name is then known only
+/// if it is the pod's only container.
+fn container_in(pod: &PodDetails, cgroup: &str, key: u64) -> Option<ContainerInfo> {
     let id = (cgroup.split(|letter: char| !letter.is_ascii_hexdigit()))
         .find(|digits| digits.len() == ID_DIGITS)?;
     let container = match pod.containers.as_slice() {
         [only] => Some(only),
         several => several.iter().find(|container| container.key == Some(key)),
     };
-    Some(event::Container {
+    Some(ContainerInfo {
         id: id.to_owned(),
         name: container.map(|container| container.name.clone()),
     })
@@ -93,7 +96,7 @@ mod tests {
         model::{PodContainer, WorkloadKind},
     };
 
-    fn describe(registry: &Registry, cgroup: String) -> Event {
+    fn describe(registry: &WorkloadRegistry, cgroup: String) -> Event {
         let mut event = Event {
             cgroup: Some(cgroup),
             ..Event::default()
@@ -104,9 +107,9 @@ mod tests {
 
     #[test]
     fn a_pod_is_named_under_every_layout_and_after_it_is_gone() {
-        let (mut registry, agent) = (Registry::default(), pod(1, "agents", &[]));
+        let (mut registry, agent) = (WorkloadRegistry::default(), pod(1, "agents", &[]));
         registry.insert(agent.clone());
-        registry.depart(&agent, Instant::now());
+        registry.mark_deleted(&agent, Instant::now());
         registry.sweep(|_| false, Instant::now() + Duration::from_secs(60));
         let (uid, id, node) = (uid(1), container(7, &[]).id, container(8, &[]).id);
         let slice = format!("kubepods-pod{}.slice", uid.replace('-', "_"));
@@ -133,7 +136,7 @@ mod tests {
 
     #[test]
     fn one_of_several_containers_is_never_guessed() {
-        let (mut registry, mut agent) = (Registry::default(), pod(1, "agents", &[]));
+        let (mut registry, mut agent) = (WorkloadRegistry::default(), pod(1, "agents", &[]));
         let (sidecar, unknown) = (container(7, &[]), container(8, &[]));
         if let WorkloadKind::Pod(pod) = &mut agent.kind {
             pod.containers.push(PodContainer {
@@ -154,7 +157,7 @@ mod tests {
 
     #[test]
     fn only_known_containers_are_named() {
-        let (mut registry, known) = (Registry::default(), container(1, &[]));
+        let (mut registry, known) = (WorkloadRegistry::default(), container(1, &[]));
         registry.insert(known.clone());
         let scope = |id| describe(&registry, format!("/system.slice/docker-{id}.scope"));
         assert_eq!(

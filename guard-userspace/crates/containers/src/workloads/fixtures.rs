@@ -5,8 +5,8 @@
 use guard_policy::model::Policy;
 
 use super::{
-    Selectors,
-    model::{Pod, PodContainer, Workload, WorkloadKind},
+    WorkloadSelectors,
+    model::{PodContainer, PodDetails, Workload, WorkloadKind},
 };
 
 pub fn uid(number: u32) -> String {
@@ -17,7 +17,7 @@ pub fn pod(number: u32, namespace: &str, labels: &[(&str, &str)]) -> Workload {
     Workload {
         id: uid(number),
         owner: format!("{namespace}/sandbox"),
-        kind: WorkloadKind::Pod(Pod {
+        kind: WorkloadKind::Pod(PodDetails {
             namespace: namespace.into(),
             config_hash: None,
             containers: vec![PodContainer {
@@ -57,8 +57,8 @@ pub fn policy(name: &str, spec: &str) -> Policy {
 }
 
 /// Policies `p1`, `p2` and so on, at those indexes.
-pub fn selectors(specs: &[&str]) -> Selectors {
+pub fn selectors(specs: &[&str]) -> WorkloadSelectors {
     let named = |(index, spec): (u32, &&str)| policy(&format!("p{index}"), spec);
     let policies: Vec<_> = (1..).zip(specs).map(named).collect();
-    Selectors::new((1..).zip(&policies))
+    WorkloadSelectors::new((1..).zip(&policies))
 }

@@ -1,31 +1,27 @@
 //! Pods and containers: what their sources say, and which policies select them.
 //!
-//! The kernel finds a pod's UID or a container's id in the reader's cgroup
-//! path, so all that user space must do is keep the table of ids right, ahead
-//! of time. Sources send [`Update`]s, and one [`Registry`] turns them into
-//! writes to that table.
+//! The eBPF engine finds a pod's UID or a container's id in the reader's cgroup path, and looks up
+//! its hash, the *key*, in a table. User space only has to keep that table right, ahead of time.
+//! Sources send [`WorkloadUpdate`]s, and one [`WorkloadRegistry`] turns them into writes to the table.
 
-#![cfg_attr(
-    not(all(feature = "docker", feature = "kubernetes")),
-    allow(dead_code, reason = "only a source makes updates")
-)]
-
-pub mod arrivals;
 pub mod cgroups;
 mod coverage;
 mod describe;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
-pub mod link;
-pub mod model;
+pub(crate) mod model;
+mod pod_cgroups;
 mod registry;
 mod sandbox;
-mod selectors;
+pub(crate) mod selectors;
+pub(crate) mod source;
 
 pub use self::{
-    coverage::{Coverage, Tally, no_cgroup},
-    link::{Update, WorkloadSource},
-    registry::Registry,
+    coverage::{Coverage, WorkloadCounts, no_cgroup},
+    model::{PodRef, TAG_LABEL, Workload},
+    pod_cgroups::PodCgroupNotifier,
+    registry::WorkloadRegistry,
     sandbox::Sandbox,
-    selectors::{Selectors, has_labels},
+    selectors::WorkloadSelectors,
+    source::{QUEUE_LENGTH, WorkloadSource, WorkloadUpdate},
 };

@@ -1,6 +1,6 @@
 //! What the guard keeps of a pod or a container.
 
-use guard_common::matcher::names::{container_key, pod_key};
+use guard_common::matcher::keys::{container_key, pod_key};
 use guard_policy::model::Labels;
 
 /// The label that gives a container, a pod or a namespace its tag.
@@ -12,7 +12,7 @@ pub struct Workload {
     pub id: String,
     pub name: String,
     pub labels: Labels,
-    /// A name that stays the same from run to run.
+    /// A name that stays the same from run to run, such as a Deployment's or a Compose service's.
     pub owner: String,
     /// The runtime class or OCI runtime, where one is named.
     pub runtime: Option<String>,
@@ -22,14 +22,14 @@ pub struct Workload {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkloadKind {
-    Pod(Pod),
+    Pod(PodDetails),
     Container { image: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pod {
+pub struct PodDetails {
     pub namespace: String,
-    /// What the kubelet names a static pod's cgroup after, in place of the UID.
+    /// Set for a static pod, whose cgroup the kubelet names after this hash and not after the UID.
     pub config_hash: Option<String>,
     pub containers: Vec<PodContainer>,
 }
@@ -37,7 +37,7 @@ pub struct Pod {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodContainer {
     pub name: String,
-    /// The key of its id, which the API shows only after it has started.
+    /// The key of its id, which the API server shows only once the container has started.
     pub key: Option<u64>,
 }
 
@@ -52,7 +52,7 @@ impl Workload {
         }
     }
 
-    pub fn pod(&self) -> Option<&Pod> {
+    pub(crate) fn pod(&self) -> Option<&PodDetails> {
         match &self.kind {
             WorkloadKind::Pod(pod) => Some(pod),
             WorkloadKind::Container { .. } => None,
@@ -68,7 +68,7 @@ impl Workload {
         })
     }
 
-    pub fn config_hash(&self) -> Option<&str> {
+    pub(crate) fn config_hash(&self) -> Option<&str> {
         self.pod()?.config_hash.as_deref()
     }
 

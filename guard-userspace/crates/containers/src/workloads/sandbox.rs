@@ -1,4 +1,5 @@
-//! Tells when a workload reads another kernel's `/proc` and `/dev`, which the hooks never see.
+//! Detects sandboxes such as gVisor and Kata. A workload in one reads another kernel's `/proc` and
+//! `/dev`, which the LSM hooks never see.
 
 use std::{io::Read, path::Path};
 
@@ -15,7 +16,7 @@ const MACHINES: [&str; 2] = ["kvm-vm", "mshv_partition"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sandbox {
-    /// Its runtime's name gives it away, even before it starts.
+    /// Its runtime's name shows it, even before it starts.
     Named(String),
     Gvisor,
     VirtualMachine,
@@ -24,28 +25,26 @@ pub enum Sandbox {
 }
 
 impl Sandbox {
-    pub fn named(runtime: &str) -> Option<Self> {
+    pub(super) fn named(runtime: &str) -> Option<Self> {
         (RUNTIMES.iter().any(|known| runtime.contains(known)))
             .then(|| Self::Named(runtime.to_owned()))
     }
 
-    /// Looks at what runs in a cgroup. A process can block whoever reads its command line.
-    pub fn in_cgroup(cgroup: &Path, names_runtime: bool) -> Option<Self> {
-        let (pids, threads) = (
-            cgroups::processes(cgroup).ok()?,
-            cgroups::threads(cgroup).ok()?,
-        );
-        let folder = |id: &u32| Path::new("/proc").join(id.to_string());
-        // A hypervisor may lend the cgroup the threads of its virtual CPUs, and no more.
+    /// Looks at what runs in a cgroup. This can block: a process can stall any reader of its `cmdline`.
+    pub fn in_cgroup(cgroup: &Path, has_custom_runtime: bool) -> Option<Self> {
+        let pids = cgroups::processes(cgroup).ok()?;
+        let threads = cgroups::threads(cgroup).ok()?;
+        let dir = |id: &u32| Path::new("/proc").join(id.to_string());
+        // A hypervisor may put only the threads of its virtual CPUs in the cgroup.
         let is_empty = pids.is_empty() && cgroup.exists();
         let members = if is_empty { &threads } else { &pids };
-        (members.iter().find_map(|id| Self::run_by(&folder(id))))
-            .or((is_empty && names_runtime).then_some(Self::Elsewhere))
+        (members.iter().find_map(|id| Self::in_process(&dir(id))))
+            .or((is_empty && has_custom_runtime).then_some(Self::Elsewhere))
     }
 
-    fn run_by(folder: &Path) -> Option<Self> {
-        let process = Process::new_with_root(folder.to_owned()).ok()?;
-        // A runtime starts a sandbox beside us or as a container's first process. One that the
+    fn in_process(dir: &Path) -> Option<Self> {
+        let process = Process::new_with_root(dir.to_owned()).ok()?;
+        // A runtime starts a sandbox in our pid namespace, or as a container's pid 1. One that the
         // workload starts for itself leaves the rest of the workload guarded.
         if !matches!(process.status().ok()?.nspid?[..], [_] | [_, 1]) {
             return None;
@@ -83,18 +82,18 @@ mod tests {
 
     use super::*;
 
-    /// Judges a made-up directory of `/proc`.
-    fn judge(ids: &str, command: &str, descriptor: &str) -> Option<Sandbox> {
+    /// Looks at a made-up directory of `/proc`.
+    fn detect(ids: &str, command: &str, descriptor: &str) -> Option<Sandbox> {
         let proc = tempfile::tempdir().unwrap();
-        let folder = proc.path().join("70");
-        fs::create_dir_all(folder.join("fd")).unwrap();
+        let dir = proc.path().join("70");
+        fs::create_dir_all(dir.join("fd")).unwrap();
         let own = fs::read_to_string("/proc/self/status").unwrap();
         let others = own.lines().filter(|line| !line.starts_with("NSpid:"));
         let status = format!("{}\nNSpid:\t{ids}\n", others.collect::<Vec<_>>().join("\n"));
-        fs::write(folder.join("status"), status).unwrap();
-        fs::write(folder.join("cmdline"), command.replace(' ', "\0")).unwrap();
-        symlink(descriptor, folder.join("fd/3")).unwrap();
-        Sandbox::run_by(&folder)
+        fs::write(dir.join("status"), status).unwrap();
+        fs::write(dir.join("cmdline"), command.replace(' ', "\0")).unwrap();
+        symlink(descriptor, dir.join("fd/3")).unwrap();
+        Sandbox::in_process(&dir)
     }
 
     #[test]
@@ -115,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sandbox_is_told_by_what_it_is_and_by_who_started_it() {
+    fn a_sandbox_is_detected_by_what_it_is_and_by_who_started_it() {
         let (gvisor, machine) = (Some(Sandbox::Gvisor), Some(Sandbox::VirtualMachine));
         for (ids, command, descriptor, expected) in [
             ("70\t1", "runsc-sandbox boot", "/dev/null", &gvisor),
@@ -127,7 +126,7 @@ mod tests {
             ("70\t9\t1", "runsc-sandbox boot", "/dev/null", &None),
         ] {
             assert_eq!(
-                &judge(ids, command, descriptor),
+                &detect(ids, command, descriptor),
                 expected,
                 "{ids} {command}"
             );

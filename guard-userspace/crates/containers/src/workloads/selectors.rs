@@ -1,6 +1,6 @@
 //! Matches pods and containers against the selectors of the policies in force.
 
-use guard_common::matcher::subject::{PolicySet, Selection};
+use guard_common::matcher::{policy_set::PolicySet, selection::Selection};
 use guard_policy::model::{
     ContainerSelector, LabelExpression, Labels, Operator, PodSelector, Policy, Selector,
 };
@@ -9,37 +9,39 @@ use wildmatch::WildMatch;
 use super::model::{TAG_LABEL, Workload, WorkloadKind};
 
 #[derive(Default)]
-pub struct Selectors(Vec<Entry>);
+pub struct WorkloadSelectors(Vec<PolicySelectors>);
 
-struct Entry {
+struct PolicySelectors {
     index: u32,
     name: String,
-
     workloads: Vec<Selector>,
     exclude: Vec<Selector>,
 }
 
-impl Selectors {
+impl WorkloadSelectors {
     /// Takes each policy with its index in the kernel's table.
     pub fn new<'a>(policies: impl Iterator<Item = (u32, &'a Policy)>) -> Self {
-        let entry = |(index, policy): (u32, &Policy)| Entry {
+        let entry = |(index, policy): (u32, &Policy)| PolicySelectors {
             index,
             name: policy.name.clone(),
-
             workloads: policy.workloads.clone(),
             exclude: policy.exclude.clone(),
         };
         Self(policies.map(entry).collect())
     }
 
-    /// A pod carries both its own tag and its namespace's.
-    pub(super) fn selection(&self, workload: &Workload, namespace_tag: Option<&str>) -> Selection {
+    /// A pod has both its own tag and its namespace's.
+    pub(super) fn selection(
+        &self,
+        workload: &Workload,
+        namespace_tag: Option<&String>,
+    ) -> Selection {
         let any = |selectors: &[Selector]| {
             (selectors.iter()).any(|selector| matches(selector, workload, namespace_tag))
         };
         Selection {
-            include: self.those(|entry| any(&entry.workloads)),
-            exclude: self.those(|entry| any(&entry.exclude)),
+            include: self.policies_where(|entry| any(&entry.workloads)),
+            exclude: self.policies_where(|entry| any(&entry.exclude)),
         }
     }
 
@@ -47,7 +49,7 @@ impl Selectors {
     pub(super) fn exemption(&self) -> Selection {
         Selection {
             include: PolicySet::EMPTY,
-            exclude: self.those(|_| true),
+            exclude: self.policies_where(|_| true),
         }
     }
 
@@ -55,7 +57,7 @@ impl Selectors {
         (self.0.iter()).map(|entry| (entry.index, entry.name.as_str()))
     }
 
-    fn those(&self, wanted: impl Fn(&Entry) -> bool) -> PolicySet {
+    fn policies_where(&self, wanted: impl Fn(&PolicySelectors) -> bool) -> PolicySet {
         let mut set = PolicySet::EMPTY;
         for entry in self.0.iter().filter(|entry| wanted(entry)) {
             set.insert(entry.index);
@@ -64,7 +66,7 @@ impl Selectors {
     }
 }
 
-fn matches(selector: &Selector, workload: &Workload, namespace_tag: Option<&str>) -> bool {
+fn matches(selector: &Selector, workload: &Workload, namespace_tag: Option<&String>) -> bool {
     match (selector, &workload.kind) {
         (Selector::Tag(tag), _) => {
             workload.labels.get(TAG_LABEL) == Some(tag) || namespace_tag == Some(tag)
@@ -86,10 +88,11 @@ pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
 fn matches_pod(selector: &PodSelector, namespace: &str, labels: &Labels) -> bool {
     (selector.namespaces.is_empty() || selector.namespaces.iter().any(|name| name == namespace))
         && has_labels(labels, &selector.match_labels)
-        && (selector.match_expressions.iter()).all(|expression| holds(expression, labels))
+        && (selector.match_expressions.iter())
+            .all(|expression| matches_expression(expression, labels))
 }
 
-fn holds(expression: &LabelExpression, labels: &Labels) -> bool {
+fn matches_expression(expression: &LabelExpression, labels: &Labels) -> bool {
     let value = labels.get(&expression.key);
     let listed = value.is_some_and(|value| expression.values.contains(value));
     match expression.operator {
@@ -106,9 +109,9 @@ fn matches_container(selector: &ContainerSelector, container: &Workload, image: 
         && (selector.image.as_ref()).is_none_or(|glob| matches_image(glob, image))
 }
 
-/// Engines report an image as it was typed, so `python`, `python:latest` and
+/// Docker and Podman report an image as it was typed, so `python`, `python:latest` and
 /// `docker.io/library/python:latest` must all count as one. A glob that has no
-/// tag takes any.
+/// tag matches any.
 fn matches_image(glob: &str, image: &str) -> bool {
     let glob = WildMatch::new(glob);
     let named = image
@@ -196,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn a_selector_keeps_to_its_kind_but_a_tag_takes_both() {
+    fn only_a_tag_selects_both_pods_and_containers() {
         let labels = [("app", "a"), (TAG_LABEL, "agent")];
         let (pod, container) = (pod(1, "agents", &labels), container(1, &labels));
         assert!(!selects("container: {labels: {app: a}}", &pod));

@@ -1,7 +1,6 @@
 //! Picks events out of a log, a line at a time.
 
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     path::Path,
@@ -9,42 +8,12 @@ use std::{
 
 use guard_error::Failure;
 use guard_linux::file::require_ordinary;
-use serde::Deserialize;
 
-use super::Summary;
-use crate::model::{Action, Gap, LimitKind};
+use super::summary::{LogLine, Summary};
+use crate::model::{EventAction, LimitKind};
 
-/// No event is nearly this long; a longer line is skipped without being held.
+/// No event is nearly this long. A longer line is skipped, and never held in memory.
 const MAX_LINE_BYTES: usize = 64 << 10;
-
-/// The part of an event that a report uses, borrowed from its line.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Line<'a> {
-    #[serde(borrow)]
-    pub time: Cow<'a, str>,
-    pub action: Option<Action>,
-    pub enforced: Option<bool>,
-    #[serde(borrow)]
-    pub workload: Cow<'a, str>,
-    #[serde(borrow)]
-    pub policy: Cow<'a, str>,
-    #[serde(borrow)]
-    pub rule: Cow<'a, str>,
-    #[serde(borrow)]
-    pub path: Cow<'a, str>,
-    pub own: bool,
-    #[serde(borrow)]
-    pub comm: Cow<'a, str>,
-    pub bytes: Option<u64>,
-    pub limit: Option<u64>,
-    pub limit_kind: Option<LimitKind>,
-    pub share: Option<f64>,
-    pub room: Option<u64>,
-    pub count: Option<u64>,
-    pub calls: Option<u64>,
-    pub reason: Option<Gap>,
-}
 
 /// Adds the events of a file to `summary`. `-` is stdin.
 pub fn read(path: &Path, summary: &mut Summary) -> Result<(), Failure> {
@@ -69,6 +38,7 @@ pub fn read(path: &Path, summary: &mut Summary) -> Result<(), Failure> {
 
 fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<()> {
     let mut input = BufReader::with_capacity(MAX_LINE_BYTES, input);
+    // The magic numbers of gzip, zstd and xz, and the byte-order marks of UTF-16.
     match input.fill_buf()? {
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] => {
             return Err(io::Error::other("it is compressed"));
@@ -81,10 +51,8 @@ fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<()> {
     let mut text = Vec::new();
     loop {
         text.clear();
-        let length = input
-            .by_ref()
-            .take(MAX_LINE_BYTES as u64)
-            .read_until(b'\n', &mut text)?;
+        let mut bounded = input.by_ref().take(MAX_LINE_BYTES as u64);
+        let length = bounded.read_until(b'\n', &mut text)?;
         if length == 0 {
             return Ok(());
         }
@@ -99,15 +67,15 @@ fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<()> {
     }
 }
 
-/// An event may follow a prefix, such as `kubectl logs` and Compose add. A prefix
-/// has no quotes, which keeps an event forged inside a quoted name from counting.
-fn parse(text: &[u8]) -> Option<Line<'_>> {
+/// An event may follow a prefix, such as those that `kubectl logs` and Compose add. A prefix must
+/// have no quotes, so that an event forged inside a quoted name does not count.
+fn parse(text: &[u8]) -> Option<LogLine<'_>> {
     let start = text.iter().position(|&byte| matches!(byte, b'{' | b'"'))?;
-    let line: Line = serde_json::from_slice(&text[start..]).ok()?;
+    let line: LogLine = serde_json::from_slice(&text[start..]).ok()?;
     let is_event = match line.action? {
-        Action::Lost => line.count.is_some(),
-        Action::Unseen => line.calls.is_some(),
-        Action::Pause | Action::Resume => true,
+        EventAction::Lost => line.count.is_some(),
+        EventAction::Unseen => line.calls.is_some(),
+        EventAction::Pause | EventAction::Resume => true,
         _ if line.reason.is_some() => true,
         _ => !line.rule.is_empty() || line.limit_kind == Some(LimitKind::TableFull),
     };

@@ -2,11 +2,12 @@
 
 mod log;
 mod render;
-pub mod suggest;
+mod suggest;
 mod summary;
 
 pub use self::{
     log::read,
     render::{write_json, write_text},
+    suggest::{SuggestOptions, Suggestion},
     summary::Summary,
 };

@@ -1,13 +1,16 @@
-//! Events summed up by workload, rule and file, in bounded memory.
+//! Sums up events by workload, rule and file, in bounded memory. The types are also the JSON report.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+};
 
 use guard_policy::share;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::log::Line;
 use crate::{
-    model::{Action, Gap, LimitKind},
+    model::{EventAction, LimitKind, UnseenReason},
     path,
 };
 
@@ -16,166 +19,196 @@ const ROWS_FOR_FILES: usize = 8_000;
 /// Past this many, its further workloads do too, so a flood hides no other rule.
 const ROWS_FOR_WORKLOADS: usize = 9_000;
 const MAX_ROWS: usize = 10_000;
-/// Stands for all that share a row.
+/// The file or workload of such a shared row.
 pub const OTHERS: &str = "(others)";
-/// Stands for the rule where a thread found no room, which no rule decides.
+/// The rule of a row for threads that did not fit in the kernel table, since no rule decides that.
 const THREADS: &str = "(threads)";
-/// Besides walkers, which are always kept.
+/// How many programs a row names. Those in `TREE_WALKERS` are always added.
 const MAX_PROGRAMS: usize = 4;
-const WALKERS: [&str; 12] = [
+/// Programs that read every file that they find.
+pub const TREE_WALKERS: [&str; 12] = [
     "7z", "ack", "ag", "bsdtar", "clamscan", "cp", "grep", "rg", "rsync", "tar", "ugrep", "zip",
 ];
-/// A longer name or path is cut, and ends in [`CUT`].
+/// A longer name or path is cut, and ends in [`ELLIPSIS`].
 const MAX_TEXT_BYTES: usize = 320;
-pub const CUT: char = '…';
+pub const ELLIPSIS: char = '…';
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
+/// The part of an event that a report uses, borrowed from its line to save allocations.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LogLine<'a> {
+    #[serde(borrow)]
+    pub time: Cow<'a, str>,
+    pub action: Option<EventAction>,
+    pub enforced: Option<bool>,
+    #[serde(borrow)]
+    pub workload: Cow<'a, str>,
+    #[serde(borrow)]
+    pub policy: Cow<'a, str>,
+    #[serde(borrow)]
+    pub rule: Cow<'a, str>,
+    #[serde(borrow)]
+    pub path: Cow<'a, str>,
+    pub own: bool,
+    #[serde(borrow)]
+    pub comm: Cow<'a, str>,
+    pub bytes: Option<u64>,
+    pub limit: Option<u64>,
+    pub limit_kind: Option<LimitKind>,
+    pub share: Option<f64>,
+    pub room: Option<u64>,
+    pub count: Option<u64>,
+    pub calls: Option<u64>,
+    pub reason: Option<UnseenReason>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct RowKey {
     pub workload: String,
     pub policy: String,
     pub rule: String,
     /// With process ids replaced, so that it is the same from run to run.
-    pub file: String,
-    pub action: Action,
+    pub path: String,
+    pub action: EventAction,
     pub enforced: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct Tally {
+#[derive(Debug, Default, Serialize)]
+pub struct RowTotals {
     pub count: u64,
-    pub first: Option<Timestamp>,
-    pub last: Option<Timestamp>,
     /// The most that one open file delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// Whether the latest line is a total, so that `bytes` is more than a lower bound.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "time")]
+    pub first: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "time")]
+    pub last: Option<Timestamp>,
+    pub programs: BTreeSet<String>,
+    /// Whether the latest line is a `total`. If not, `bytes` is only a lower bound.
+    #[serde(skip)]
     pub has_total: bool,
     /// The lowest limit that was reached, of each kind.
+    #[serde(skip)]
     pub limits: Vec<(LimitKind, u64)>,
-    /// The least that was free when a stream that reached a share began.
+    /// The smallest `room` of any event.
+    #[serde(skip)]
     pub room: Option<u64>,
-    pub programs: BTreeSet<String>,
-    /// One of the paths behind the row's file, as it was logged.
+    /// One of the row's paths, as it was logged.
+    #[serde(skip)]
     pub example: String,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
-    rows: HashMap<Key, Tally>,
-    /// Reused, so that most lines allocate nothing.
-    key: Key,
-    pub events: u64,
+    pub(super) events: u64,
     /// Events that the guard counted but dropped.
-    pub lost: u64,
-    /// Calls that the seccomp engine could not watch.
-    pub unseen: u64,
-    /// Events for which the table had no room.
-    pub unlisted: u64,
-    pub skipped_lines: u64,
+    pub(super) lost: u64,
+    /// Calls that an engine without eBPF could not watch.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) unseen: u64,
+    /// Events for which there was no row left.
+    pub(super) unlisted: u64,
+    pub(super) skipped_lines: u64,
+    #[serde(skip)]
+    rows: HashMap<RowKey, RowTotals>,
+    /// Reused, so that most lines allocate nothing.
+    #[serde(skip)]
+    key: RowKey,
 }
 
 impl Summary {
-    pub fn rows(&self) -> Vec<(&Key, &Tally)> {
+    pub(super) fn rows(&self) -> Vec<(&RowKey, &RowTotals)> {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_unstable_by_key(|&(key, _)| key);
         rows
     }
 
-    pub(super) fn add(&mut self, line: &Line) {
-        if line.action.is_some_and(Action::is_switch) {
-            return;
-        }
-        if line.action == Some(Action::Unseen) {
-            self.unseen = self.unseen.saturating_add(line.calls.unwrap_or(0));
-            return;
-        }
-        // What an engine has refused by itself is about no rule.
-        if line.reason.and_then(Gap::withheld).is_some() {
-            return;
-        }
-        let is_total = line.action == Some(Action::Total);
-        let count = if is_total { 0 } else { line.count.unwrap_or(1) };
-        if line.action == Some(Action::Lost) {
-            self.lost = self.lost.saturating_add(count);
-            return;
-        }
+    pub(super) fn add(&mut self, line: &LogLine) {
+        let count = match line.action {
+            Some(EventAction::Pause | EventAction::Resume) => return,
+            Some(EventAction::Unseen) => {
+                self.unseen = self.unseen.saturating_add(line.calls.unwrap_or(0));
+                return;
+            }
+            // The engine itself refused a feature, so the event is about no rule.
+            _ if line
+                .reason
+                .and_then(UnseenReason::refused_feature)
+                .is_some() =>
+            {
+                return;
+            }
+            Some(EventAction::Lost) => {
+                self.lost = self.lost.saturating_add(line.count.unwrap_or(1));
+                return;
+            }
+            Some(EventAction::Total) => 0,
+            _ => line.count.unwrap_or(1),
+        };
         self.events = self.events.saturating_add(count);
         self.key.fill(line);
-        for (rows, step) in [
-            (ROWS_FOR_FILES, Step::Files),
-            (ROWS_FOR_WORKLOADS, Step::Workloads),
-            (MAX_ROWS, Step::Full),
-        ] {
-            if let Some(tally) = self.rows.get_mut(&self.key) {
-                return tally.add(line, count);
-            }
-            if self.rows.len() < rows {
-                return self
-                    .rows
-                    .entry(self.key.clone())
-                    .or_default()
-                    .add(line, count);
-            }
-            match step {
-                Step::Files => assign(&mut self.key.file, OTHERS),
-                Step::Workloads => assign(&mut self.key.workload, OTHERS),
-                Step::Full => self.unlisted = self.unlisted.saturating_add(count),
+        if !self.fits_in(ROWS_FOR_FILES) {
+            assign(&mut self.key.path, OTHERS);
+            if !self.fits_in(ROWS_FOR_WORKLOADS) {
+                assign(&mut self.key.workload, OTHERS);
             }
         }
+        if let Some(totals) = self.rows.get_mut(&self.key) {
+            totals.add(line, count);
+        } else if self.rows.len() < MAX_ROWS {
+            let totals = self.rows.entry(self.key.clone()).or_default();
+            totals.add(line, count);
+        } else {
+            self.unlisted = self.unlisted.saturating_add(count);
+        }
+    }
+
+    /// Whether `self.key` has a row, or can have one without passing `max_rows`.
+    fn fits_in(&self, max_rows: usize) -> bool {
+        self.rows.len() < max_rows || self.rows.contains_key(&self.key)
     }
 }
 
-/// What gives way when there is no room for another row.
-enum Step {
-    Files,
-    Workloads,
-    Full,
-}
-
-impl Key {
-    fn fill(&mut self, line: &Line) {
+impl RowKey {
+    fn fill(&mut self, line: &LogLine) {
         assign(&mut self.workload, &line.workload);
         assign(&mut self.policy, &line.policy);
         let is_thread = line.rule.is_empty();
         assign(&mut self.rule, if is_thread { THREADS } else { &line.rule });
-        self.file.clear();
-        for part in path::lasting(&line.path, line.own) {
-            append(&mut self.file, part);
+        self.path.clear();
+        for part in path::stable(&line.path, line.own) {
+            append(&mut self.path, part);
         }
-        let is_total = line.action == Some(Action::Total);
-        self.action = if is_total {
-            Action::Cap
-        } else {
-            line.action.unwrap_or_default()
+        (self.action, self.enforced) = match line.action.unwrap_or_default() {
+            // A total belongs to the audited cap that came before it.
+            EventAction::Total => (EventAction::Cap, false),
+            action => (action, line.enforced.unwrap_or(true)),
         };
-        self.enforced = !is_total && line.enforced.unwrap_or(true);
     }
 }
 
-impl Tally {
-    /// Whether it tells only of a leak, and so nothing about a rule.
+impl RowTotals {
+    /// Whether the row shows only that a run filled a kernel table, and so nothing about a rule.
     pub fn is_leak(&self) -> bool {
         matches!(self.limits[..], [(LimitKind::TableFull, _)])
     }
 
-    fn add(&mut self, line: &Line, count: u64) {
+    fn add(&mut self, line: &LogLine, count: u64) {
         self.count = self.count.saturating_add(count);
         self.bytes = self.bytes.max(line.bytes);
-
         self.room = self.room.into_iter().chain(line.room).min();
         let time = line.time.parse().ok();
         self.first = self.first.into_iter().chain(time).min();
-        let is_total = line.action == Some(Action::Total);
+        let is_total = line.action == Some(EventAction::Total);
         if time == self.last {
             self.has_total |= is_total;
         } else if time > self.last {
             (self.has_total, self.last) = (is_total, time);
         }
         if let Some(kind) = line.limit_kind {
-            let limit = line
-                .share
-                .map(share::of_per_cent)
-                .or(line.limit)
-                .unwrap_or(0);
+            let share = line.share.map(share::of_per_cent);
+            let limit = share.or(line.limit).unwrap_or(0);
             match self.limits.iter_mut().find(|(known, _)| *known == kind) {
                 Some((_, lowest)) => *lowest = limit.min(*lowest),
                 None => self.limits.push((kind, limit)),
@@ -183,7 +216,7 @@ impl Tally {
         }
         let program = &line.comm[..line.comm.floor_char_boundary(64)];
         if !program.is_empty()
-            && (self.programs.len() < MAX_PROGRAMS || is_walker(program))
+            && (self.programs.len() < MAX_PROGRAMS || TREE_WALKERS.contains(&program))
             && !self.programs.contains(program)
         {
             self.programs.insert(program.to_owned());
@@ -194,9 +227,16 @@ impl Tally {
     }
 }
 
-/// Whether a program reads whatever it finds.
-pub fn is_walker(program: &str) -> bool {
-    WALKERS.contains(&program)
+pub fn event_time(time: Timestamp) -> String {
+    format!("{time:.3}")
+}
+
+fn time<S: Serializer>(time: &Option<Timestamp>, out: S) -> Result<S::Ok, S::Error> {
+    time.map(event_time).serialize(out)
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn assign(target: &mut String, text: &str) {
@@ -207,6 +247,6 @@ fn assign(target: &mut String, text: &str) {
 fn append(target: &mut String, text: &str) {
     target.push_str(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
     if text.len() > MAX_TEXT_BYTES {
-        target.push(CUT);
+        target.push(ELLIPSIS);
     }
 }

@@ -1,11 +1,11 @@
 //! Follows a stream from its reader, through pipes, sockets and terminals, to the processes and
 //! files that its bytes reach.
 //!
-//! The kernel counts what a whole process reads and writes, and not where. So each [`Stage`]'s
-//! output is set against what its files gain and what the processes at its far ends read.
+//! The kernel counts I/O by process, and not by descriptor. So we compare each [`FlowStage`]'s
+//! output with the growth of its files, and with what the consumers of its channels read.
 
 mod counters;
-mod outlets;
+mod outputs;
 mod search;
 mod sockets;
 
@@ -13,96 +13,98 @@ use std::io;
 
 use guard_linux::thread::Thread;
 
-pub use self::{counters::Counters, outlets::Store};
+pub use self::{counters::IoCounters, outputs::FilesystemWrites};
 use self::{
-    outlets::{Conduit, Outlets},
-    search::Search,
-    sockets::Traffic,
+    outputs::{Channel, Outputs, PIPE_SLACK},
+    search::ConsumerSearch,
+    sockets::NetTraffic,
 };
 
-/// Less than this may just be lying in a pipe.
-const BUFFERED: u64 = 128 << 10;
-/// A dump in binary, with its addresses and spaces, is ten times what it was made from.
-const MOST_OUTPUT: u64 = 16;
-/// How many processes one stream is followed to.
+/// A dump in binary digits, with addresses and spaces, is ten times the size of its input.
+const MAX_OUTPUT_RATIO: u64 = 16;
+/// Bounds the work of a measurement, at far more processes than a shell pipeline has.
 const MAX_STAGES: usize = 64;
 
-/// A process that the stream reaches, or may.
-pub struct Stage {
+/// A process that the stream reaches, or may reach. The byte counts are running totals.
+#[derive(Default)]
+pub struct FlowStage {
     pub process: Thread,
-    /// How the stream comes to it. The reader has it from the file.
-    inlet: Option<Conduit>,
+    /// The channel that brings the stream. `None` for the reader, which reads the file itself.
+    input: Option<Channel>,
     pub is_ancestor: bool,
-    pub counters: Counters,
-    /// How much has reached it, and how much of that in a way that lets it keep the bytes.
+    pub counters: IoCounters,
+    /// Bytes that have reached the stage.
     intake: u64,
+    /// The part of the intake that entered its memory, which spliced bytes do not.
     pub keepable: u64,
-    /// What it has passed on to no end that can be seen.
+    /// Bytes passed on to a consumer that we cannot find.
     pub unseen: u64,
-    /// What it has passed on by `send`, or by leaving holes, which count as no writing.
+    /// Bytes passed on by `send`, or as holes in a file. The kernel counts neither as written.
     pub passed_uncounted: u64,
-    /// What it has written towards disks.
-    pub flushed: u64,
-    outlets: Outlets,
-    traffic: Option<Traffic>,
-    search: Search,
-    consumers: Vec<Stage>,
+    /// Bytes written to disk-backed files.
+    pub to_disk: u64,
+    outputs: Outputs,
+    traffic: Option<NetTraffic>,
+    search: ConsumerSearch,
+    consumers: Vec<FlowStage>,
 }
 
 /// What a stage has done since the last measurement.
-#[derive(Clone, Copy)]
-struct Step {
-    taken: u64,
-    /// It splices, or there is no telling, so its counters miss what it passes on.
+struct StageProgress {
+    received: u64,
+    /// The stage splices, or may, so its counters miss what it passes on.
     is_uncounted: bool,
-    done: Counters,
+    delta: IoCounters,
 }
 
+#[derive(Default)]
 pub struct Flow {
-    reader: Stage,
+    reader: FlowStage,
     streamed: u64,
 }
 
 impl Flow {
     pub fn new(reader: Thread) -> Self {
-        Self {
-            reader: Stage::new(reader, None, Counters::default()),
-            streamed: 0,
-        }
+        let mut flow = Self::default();
+        flow.reader.process = reader;
+        flow
     }
 
-    pub fn reader(&self) -> &Stage {
+    pub fn reader(&self) -> &FlowStage {
         &self.reader
     }
 
-    /// It is an error if the reader cannot be seen, though the rest is still followed.
+    /// Updates every stage. Fails if the reader cannot be seen, but still updates the others.
     pub fn advance(&mut self, reader: Thread, streamed: u64) -> io::Result<()> {
-        let taken = streamed.saturating_sub(std::mem::replace(&mut self.streamed, streamed));
-        let is_another = std::mem::replace(&mut self.reader.process, reader) != reader;
-        if is_another {
-            self.reader.outlets.expire();
+        let received = streamed.saturating_sub(std::mem::replace(&mut self.streamed, streamed));
+        let is_new_reader = std::mem::replace(&mut self.reader.process, reader) != reader;
+        if is_new_reader {
+            self.reader.outputs.expire();
         }
-        let counters = Counters::of(reader);
+        let counters = IoCounters::of(reader);
         let now = counters.as_ref().copied().unwrap_or_default();
-        let done = now.since(std::mem::replace(&mut self.reader.counters, now));
-        let done = match is_another {
-            true => Counters::default(),
-            // The rest is its other work, or was done before the stream began.
-            false => done.writing_at_most(taken.saturating_mul(MOST_OUTPUT)),
+        let delta = now.since(std::mem::replace(&mut self.reader.counters, now));
+        let delta = match is_new_reader {
+            true => IoCounters::default(),
+            // Any further output is other work, or was written before the stream began.
+            false => IoCounters {
+                written: delta.written.min(received.saturating_mul(MAX_OUTPUT_RATIO)),
+                ..delta
+            },
         };
         let mut known = self.stages().iter().map(|it| it.process).collect();
-        self.reader.keepable += taken;
-        let step = Step {
-            taken,
-            is_uncounted: done.read < taken / 16,
-            done,
+        self.reader.keepable += received;
+        let progress = StageProgress {
+            received,
+            is_uncounted: delta.misses(received),
+            delta,
         };
-        self.reader.advance(step, &mut known);
+        self.reader.advance(progress, &mut known);
         counters.map(drop)
     }
 
     /// The reader comes first.
-    pub fn stages(&self) -> Vec<&Stage> {
+    pub fn stages(&self) -> Vec<&FlowStage> {
         let (mut stages, mut next) = (vec![&self.reader], 0);
         while let Some(&stage) = stages.get(next) {
             stages.extend(&stage.consumers);
@@ -112,157 +114,151 @@ impl Flow {
     }
 }
 
-impl Stage {
-    fn new(process: Thread, inlet: Option<Conduit>, counters: Counters) -> Self {
-        Self {
-            process,
-            inlet,
-            is_ancestor: false,
-            counters,
-            intake: 0,
-            keepable: 0,
-            unseen: 0,
-            passed_uncounted: 0,
-            flushed: 0,
-            outlets: Outlets::default(),
-            traffic: None,
-            search: Search::default(),
-            consumers: Vec::new(),
-        }
-    }
-
+impl FlowStage {
     pub fn is_reader(&self) -> bool {
-        self.inlet.is_none()
+        self.input.is_none()
     }
 
-    /// The filesystems that it writes to.
-    pub fn stores(&self) -> &[Store] {
-        &self.outlets.stores
+    /// Identifies the stage's outputs as holders. All readers share id 0, because processes may
+    /// take turns on one descriptor and write to the same place.
+    pub fn output_id(&self) -> u32 {
+        if self.is_reader() { 0 } else { self.process.0 }
     }
 
-    fn advance(&mut self, step: Step, known: &mut Vec<Thread>) {
-        self.intake += step.taken;
-        // Its own output is not the stream's, until some of that has reached it.
-        if self.intake < BUFFERED || self.counters.is_hidden {
+    pub fn filesystems(&self) -> &[FilesystemWrites] {
+        &self.outputs.filesystems
+    }
+
+    fn advance(&mut self, progress: StageProgress, known: &mut Vec<Thread>) {
+        self.intake += progress.received;
+        // Until the stream has reached this stage, its output is unrelated.
+        if self.intake < PIPE_SLACK || self.counters.is_hidden {
             return;
         }
-        self.flushed += step.done.flushed;
-        let output = match step.is_uncounted {
-            true => step.done.written.max(step.taken),
-            false => step.done.written,
+        self.to_disk += progress.delta.to_disk;
+        let output = match progress.is_uncounted {
+            true => progress.delta.written.max(progress.received),
+            false => progress.delta.written,
         };
-        let steps = self.sample_consumers();
-        let read: u64 = steps.iter().map(|it| it.read.min(output)).sum();
-        let stored = (self.outlets).follow(self.process, self.intake, output, read);
+        let deltas = self.sample_consumers();
+        let read: u64 = deltas.iter().map(|it| it.read.min(output)).sum();
+        let stored = (self.outputs).follow(self.process, self.intake, output, read);
+        // Output that no file and no known consumer accounts for.
         let mut missing = output.saturating_sub(stored + read);
-        // What it has neither written nor stored, it may have sent, or skipped over in a file.
-        let unwritten = Some(step.taken).filter(|&it| output < it / 2).unwrap_or(0);
-        if unwritten != 0 && self.outlets.skipped(self.process) >= unwritten / 2 {
+        // Input that the stage did not write may have been sent, or left as a hole in a file.
+        let unwritten = Some(progress.received)
+            .filter(|&it| output < it / 2)
+            .unwrap_or(0);
+        if unwritten != 0 && self.outputs.skipped(self.process) >= unwritten / 2 {
             self.passed_uncounted += unwritten;
         }
-        let mut unsent = if self.outlets.may_send { unwritten } else { 0 };
-        if missing.max(unsent) >= BUFFERED {
+        // Input that may have left by `send`, and that no receiver accounts for yet.
+        let mut unsent = if self.outputs.may_send { unwritten } else { 0 };
+        if missing.max(unsent) >= PIPE_SLACK {
             let sent = self.follow_network(missing.max(unsent));
             self.passed_uncounted += sent.all.min(unsent);
-            missing = missing.saturating_sub(sent.away);
-            unsent = unsent.saturating_sub(sent.away);
+            missing = missing.saturating_sub(sent.remote);
+            unsent = unsent.saturating_sub(sent.remote);
         }
 
-        let has_sink = self.outlets.has_sink;
+        // What a consumer may have received without its counters showing it.
+        let has_sink = self.outputs.has_sink;
         let (offered, offered_to_peers) = (if has_sink { 0 } else { missing }, unsent);
-        for (consumer, done) in self.consumers.iter_mut().zip(steps) {
-            let is_socket = matches!(consumer.inlet, Some(Conduit::Socket(_)));
+        for (consumer, delta) in self.consumers.iter_mut().zip(deltas) {
+            let is_socket = matches!(consumer.input, Some(Channel::Socket(_)));
             let sent = if is_socket { offered_to_peers } else { 0 };
             let offered = offered.max(sent);
-            // Neither `recv` nor `splice` is counted, but both take time.
-            let is_silent =
-                offered >= BUFFERED && done.read < offered / 16 && done.could_move(offered);
-            let taken = match is_silent {
+            // Neither `recv` nor `splice` is counted, but both take CPU time.
+            let is_implied =
+                offered >= PIPE_SLACK && delta.misses(offered) && delta.could_move(offered);
+            let received = match is_implied {
                 true => offered,
-                false => done.read.min(output.max(sent)),
+                false => delta.read.min(output.max(sent)),
             };
-            // One that is only likely to be at the far end does not end the search for it.
+            // A consumer that is only a guess leaves the bytes missing, so the search goes on.
             let is_guess =
-                consumer.counters.is_hidden || consumer.inlet == Some(Conduit::Socket(0));
-            if is_silent && !is_guess {
-                missing = missing.saturating_sub(taken);
+                consumer.counters.is_hidden || consumer.input == Some(Channel::Socket(0));
+            if is_implied && !is_guess {
+                missing = missing.saturating_sub(received);
             }
             if !is_guess {
-                self.passed_uncounted += taken.min(sent).min(unsent);
-                unsent = unsent.saturating_sub(taken.min(sent));
+                self.passed_uncounted += received.min(sent).min(unsent);
+                unsent = unsent.saturating_sub(received.min(sent));
             }
             // Out of a pipe, only `read` brings bytes into memory.
-            let is_spliced = is_silent && !is_socket && !consumer.counters.is_hidden;
-            consumer.keepable += if is_spliced { 0 } else { taken };
-            let step = Step {
-                taken,
+            let is_spliced = is_implied && !is_socket && !consumer.counters.is_hidden;
+            consumer.keepable += if is_spliced { 0 } else { received };
+            let progress = StageProgress {
+                received,
                 is_uncounted: is_spliced,
-                done,
+                delta,
             };
-            consumer.advance(step, known);
+            consumer.advance(progress, known);
         }
 
-        let is_missing = missing >= BUFFERED.max(output / 2);
-        if is_missing || unsent >= BUFFERED.max(step.taken / 2) {
-            self.seek_consumers(known);
+        let is_missing = missing >= PIPE_SLACK.max(output / 2);
+        if is_missing || unsent >= PIPE_SLACK.max(progress.received / 2) {
+            self.find_consumers(known);
         }
-        if is_missing && !has_sink && !self.outlets.conduits.is_empty() {
+        if is_missing && !has_sink && !self.outputs.channels.is_empty() {
             self.unseen += missing;
         }
-        if self.outlets.reads_memory {
-            self.unseen += step.taken;
+        if self.outputs.reads_memory {
+            self.unseen += progress.received;
         }
-        // A peer that cannot be seen may well be getting it.
+        // A peer that we cannot see may be receiving the rest.
         if self.has_unseen_peer() {
             self.passed_uncounted += unsent;
         }
     }
 
-    /// What each has done. Those that have ended are dropped.
-    fn sample_consumers(&mut self) -> Vec<Counters> {
-        let mut steps = Vec::new();
+    /// Returns the change in each consumer's counters, and drops the consumers that have exited.
+    fn sample_consumers(&mut self) -> Vec<IoCounters> {
+        let mut deltas = Vec::new();
         self.consumers.retain_mut(|consumer| {
-            let now =
-                Counters::of(consumer.process).or_else(|_| Counters::hidden(consumer.process));
-            now.map(|now| steps.push(now.since(std::mem::replace(&mut consumer.counters, now))))
-                .is_ok()
+            let now = IoCounters::of_consumer(consumer.process);
+            deltas.extend(now.map(|now| now.since(std::mem::replace(&mut consumer.counters, now))));
+            now.is_some()
         });
-        steps
+        deltas
     }
 
     /// How much of `amount` has gone over a network, by the counters of the whole namespace.
-    fn follow_network(&mut self, amount: u64) -> Traffic {
-        let now = (self.outlets.has_network()).then(|| Traffic::of(self.process).ok());
+    fn follow_network(&mut self, amount: u64) -> NetTraffic {
+        let now = (self.outputs.has_network()).then(|| NetTraffic::of(self.process).ok());
         let before = std::mem::replace(&mut self.traffic, now.flatten());
         let sent = (self.traffic.zip(before)).map(|(now, before)| now.since(before));
         let sent = sent.filter(|it| it.all >= amount / 2).unwrap_or_default();
-        if sent.all - sent.away >= amount / 2 {
-            self.outlets.find_local_peers(self.process);
+        if sent.all - sent.remote >= amount / 2 {
+            self.outputs.find_local_peers(self.process);
         }
         sent
     }
 
-    /// An event loop wakes itself through a pair of sockets, and holds both ends.
+    /// A socket pair with both ends in this process does not count: event loops use one to wake up.
     fn has_unseen_peer(&self) -> bool {
-        let is_followed = |conduit| self.consumers.iter().any(|it| it.inlet == Some(conduit));
-        self.outlets.conduits.iter().any(|&conduit| match conduit {
-            Conduit::Socket(0) => true,
-            Conduit::Socket(peer) => !is_followed(conduit) && !self.outlets.has_socket(peer),
+        let is_followed = |channel| self.consumers.iter().any(|it| it.input == Some(channel));
+        self.outputs.channels.iter().any(|&channel| match channel {
+            Channel::Socket(0) => true,
+            Channel::Socket(peer) => !is_followed(channel) && !self.outputs.has_socket(peer),
             _ => false,
         })
     }
 
-    fn seek_consumers(&mut self, known: &mut Vec<Thread>) {
-        let conduits = &self.outlets.conduits;
-        if conduits.is_empty() || known.len() >= MAX_STAGES {
+    fn find_consumers(&mut self, known: &mut Vec<Thread>) {
+        let channels = &self.outputs.channels;
+        if channels.is_empty() || known.len() >= MAX_STAGES {
             return;
         }
-        for found in (self.search).resume(self.process, conduits, self.intake, known) {
-            let counters = Counters::of(found.process).or_else(|_| Counters::hidden(found.process));
+        for found in (self.search).resume(self.process, channels, self.intake, known) {
+            let counters = IoCounters::of_consumer(found.process);
             known.push(found.process);
             self.consumers.extend(counters.map(|counters| Self {
+                process: found.process,
+                input: Some(found.channel),
                 is_ancestor: found.is_ancestor,
-                ..Self::new(found.process, Some(found.conduit), counters)
+                counters,
+                ..Self::default()
             }));
         }
     }

@@ -1,4 +1,4 @@
-//! Where a process's sockets lead.
+//! Finds the peers of a process's sockets, and the traffic of its network namespace.
 
 use std::{
     fs::File,
@@ -16,54 +16,46 @@ use rustix::{
 /// About 28,000 connections. On a busier host, a peer that is listed later is not found.
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
-/// Whether it is a Unix socket.
-pub fn is_local(process: Thread, number: u32) -> bool {
-    let (path, mut name) = (process.folder().join(format!("fd/{number}")), [0; 32]);
+/// Also true if the kernel does not name the socket's protocol.
+pub fn is_unix(process: Thread, fd: u32) -> bool {
+    let (path, mut name) = (process.proc_dir().join(format!("fd/{fd}")), [0; 32]);
     rustix::fs::getxattr(path, "system.sockprotoname", &mut name[..]).is_err()
         || name.starts_with(b"UNIX")
 }
 
 /// The inode of a Unix socket's peer.
-pub fn local_peer(process: Thread, inode: u64) -> io::Result<u64> {
+pub fn unix_peer(process: Thread, inode: u64) -> io::Result<u64> {
     if process.shares_namespace("net") {
-        return ask_for_peer(inode);
+        return query_peer(inode);
     }
-    let namespace = File::open(process.folder().join("ns/net"))?;
+    let namespace = File::open(process.proc_dir().join("ns/net"))?;
     let inside = move || {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-        ask_for_peer(inode)
+        query_peer(inode)
     };
-    let answer = thread::Builder::new().spawn(inside)?.join();
-    answer.map_err(|_| io::ErrorKind::Other)?
+    let reply = thread::Builder::new().spawn(inside)?.join();
+    reply.map_err(|_| io::ErrorKind::Other)?
 }
 
-/// See sock_diag(7). Both messages are whole words, on a little-endian machine.
-fn ask_for_peer(inode: u64) -> io::Result<u64> {
+/// See sock_diag(7). The messages are handled as 32-bit words, which assumes little-endian.
+fn query_peer(inode: u64) -> io::Result<u64> {
     const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;
     const UNIX_DIAG_PEER: u32 = 2;
     const ANY: u32 = u32::MAX;
     let kind = SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16;
     let (family, inode) = (libc::AF_UNIX as u32, inode as u32);
-    let request = [
-        40,
-        kind,
-        0,
-        0,
-        family,
-        ANY,
-        inode,
-        UDIAG_SHOW_PEER,
-        ANY,
-        ANY,
-    ];
+    // `nlmsghdr` (length, type and flags, sequence, port), then `unix_diag_req`.
+    let header = [40, kind, 0, 0];
+    let body = [family, ANY, inode, UDIAG_SHOW_PEER, ANY, ANY];
+    let request = [&header[..], &body].concat();
     let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
     let socket = net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
-    net::send(&socket, bytemuck::bytes_of(&request), SendFlags::empty())?;
-    let mut answer = [0_u32; 32];
-    let room: &mut [u8] = bytemuck::bytes_of_mut(&mut answer);
-    net::recv(&socket, room, RecvFlags::DONTWAIT)?;
-    match answer[..10] {
+    net::send(&socket, bytemuck::cast_slice(&request), SendFlags::empty())?;
+    let mut reply = [0_u32; 32];
+    let buffer: &mut [u8] = bytemuck::bytes_of_mut(&mut reply);
+    net::recv(&socket, buffer, RecvFlags::DONTWAIT)?;
+    match reply[..10] {
         [_, kind, .., attribute, peer]
             if kind & 0xffff == SOCK_DIAG_BY_FAMILY && attribute >> 16 == UNIX_DIAG_PEER =>
         {
@@ -74,12 +66,12 @@ fn ask_for_peer(inode: u64) -> io::Result<u64> {
 }
 
 /// The TCP connections of a network namespace: the two ports of each, and its inode.
-pub struct Connections(Vec<([u16; 2], u64)>);
+pub struct TcpTable(Vec<([u16; 2], u64)>);
 
-impl Connections {
-    /// The `procfs` crate would read a table whole, and it can take 150 MB.
+impl TcpTable {
+    /// `procfs` would read the whole table, which can be 150 MB.
     pub fn of(process: Thread) -> Self {
-        let tables = ["net/tcp", "net/tcp6"].map(|name| File::open(process.folder().join(name)));
+        let tables = ["net/tcp", "net/tcp6"].map(|name| File::open(process.proc_dir().join(name)));
         let lines = (tables.into_iter().flatten()).flat_map(|table| {
             BufReader::new(table.take(MAX_TABLE_BYTES))
                 .lines()
@@ -95,7 +87,7 @@ impl Connections {
         Self(lines.filter_map(connection).collect())
     }
 
-    /// By ports alone, since one end may spell the addresses as IPv6.
+    /// Matches by ports alone, since one end may show the addresses as IPv6.
     pub fn peer_of(&self, inode: u64) -> Option<u64> {
         let &([ours, theirs], _) = self.0.iter().find(|it| it.1 == inode)?;
         let peer = self.0.iter().find(|it| it.0 == [theirs, ours] && it.1 != 0);
@@ -103,20 +95,20 @@ impl Connections {
     }
 }
 
-/// What a network namespace has sent: in all, and by other ways than loopback.
+/// What a network namespace has sent: in total, and through interfaces other than loopback.
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub struct NetTraffic {
     pub all: u64,
-    pub away: u64,
+    pub remote: u64,
 }
 
-impl Traffic {
+impl NetTraffic {
     pub fn of(process: Thread) -> procfs::ProcResult<Self> {
         let devices = procfs::process::Process::new(process.0.cast_signed())?.dev_status()?;
         let all = devices.values().map(|it| it.sent_bytes).sum();
         Ok(Self {
             all,
-            away: all - devices.get("lo").map_or(0, |it| it.sent_bytes),
+            remote: all - devices.get("lo").map_or(0, |it| it.sent_bytes),
         })
     }
 
@@ -124,7 +116,7 @@ impl Traffic {
         let all = self.all.saturating_sub(before.all);
         Self {
             all,
-            away: self.away.saturating_sub(before.away).min(all),
+            remote: self.remote.saturating_sub(before.remote).min(all),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Real processes pass on a fixed amount, one step at a time.
+//! Follows real pipelines, which pass on a fixed amount one step at a time.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -31,8 +31,8 @@ for _ in sys.stdin:
     print(file=sys.stderr, flush=True)
 "#;
 
-struct Seen {
-    /// The programs that have had at least half of it.
+struct FlowSummary {
+    /// The programs that have had at least half of the stream.
     holders: Vec<String>,
     stored: u64,
     passed_uncounted: u64,
@@ -40,8 +40,8 @@ struct Seen {
 }
 
 /// `setup` is Python, and `rest` is the rest of the reader's pipeline.
-fn follow(setup: &str, rest: &str) -> Seen {
-    let folder = tempfile::tempdir().unwrap();
+fn follow(setup: &str, rest: &str) -> FlowSummary {
+    let dir = tempfile::tempdir().unwrap();
     let mut shell = Command::new("sh")
         .args([
             "-c",
@@ -49,33 +49,33 @@ fn follow(setup: &str, rest: &str) -> Seen {
             READER,
             setup,
         ])
-        .current_dir(&folder)
+        .current_dir(&dir)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut answers = BufReader::new(shell.stderr.take().unwrap()).lines();
-    let reader = Thread(answers.next().unwrap().unwrap().parse().unwrap());
-    let (mut flow, mut orders) = (Flow::new(reader), shell.stdin.take().unwrap());
+    let mut replies = BufReader::new(shell.stderr.take().unwrap()).lines();
+    let reader = Thread(replies.next().unwrap().unwrap().parse().unwrap());
+    let (mut flow, mut commands) = (Flow::new(reader), shell.stdin.take().unwrap());
     for step in 1..=STEPS {
-        writeln!(orders).unwrap();
-        answers.next().unwrap().unwrap();
+        writeln!(commands).unwrap();
+        replies.next().unwrap().unwrap();
         flow.advance(reader, step * STEP).unwrap();
     }
     let stages = flow.stages();
     let holders = stages[1..]
         .iter()
         .filter(|it| it.keepable >= STEPS * STEP / 2);
-    let seen = Seen {
+    let seen = FlowSummary {
         holders: holders.map(|it| it.process.comm().unwrap()).collect(),
-        stored: (stages.iter().flat_map(|it| it.stores()))
+        stored: (stages.iter().flat_map(|it| it.filesystems()))
             .map(|it| it.grown / STEP)
             .sum(),
         passed_uncounted: flow.reader().passed_uncounted / STEP,
         unseen: flow.reader().unseen / STEP,
     };
-    drop(orders);
+    drop(commands);
     shell.wait().unwrap();
     seen
 }
@@ -88,7 +88,7 @@ fn a_pipeline_is_followed_as_far_as_the_bytes_go() {
 }
 
 #[test]
-fn a_shell_that_only_holds_the_pipe_is_passed_over() {
+fn a_shell_that_only_holds_the_pipe_is_skipped() {
     assert_eq!(follow("", "| (wc -c; :)").holders, ["wc"]);
 }
 

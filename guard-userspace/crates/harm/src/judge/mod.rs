@@ -1,9 +1,10 @@
-//! Decides how much more a stream may take, from measurements alone. It needs no kernel.
+//! Decides how much more a stream may take from a pool. It does no I/O, so tests can simulate it.
 //!
-//! A stream is to blame only while something that [holds](Holding) its bytes is growing.
-//! Such a stream is a runaway once no more than a margin is left of a [`Pool`] that it draws on.
+//! A stream is to blame only while one of its holders is growing. It is then a runaway once only
+//! the margin is left: a cushion, plus room for copies, plus what others take before a refusal.
 
 mod crowd;
+mod cushion;
 mod growth;
 #[cfg(test)]
 mod simulation;
@@ -16,91 +17,92 @@ use std::{
 
 use guard_common::limits::stream::{BULK, NOISE, PAUSE_NS};
 
-pub use self::growth::{Holding, Role, Size};
-use self::{crowd::Crowd, growth::Growth};
+use self::{
+    crowd::CrowdDetector,
+    cushion::{CUSHION_DIVISOR, MIN_CUSHION},
+    growth::HolderGrowth,
+};
+pub use self::{
+    cushion::cushion,
+    growth::{HolderRole, HolderSample, HolderSize},
+};
 
-/// How long a refusal may take: the hooks ask for a measurement every 5 ms at most, the watcher
-/// looks every 4 ms, and the answer may have to wait for the next turn.
-const REACTION: Duration = Duration::from_millis(10);
-/// A stream is seen to grow by its second MiB, and the kernel's counters lag by as much again.
-const LEAST_CUSHION: u64 = 4 * BULK;
-/// Logs, databases and page cache need some room, in proportion to what the machine was given.
-/// This is about what ext4 keeps for root, and less than a build or an update takes.
-const CUSHION_PARTS: u64 = 16;
-const MOST_CUSHION: u64 = 1 << 30;
-/// On a large host, a runaway would push out everyone's page cache long before memory ran out.
-/// So streams may hold this much, or this part of the room if that is more.
+/// How long a refusal may take: the BPF programs request a measurement at most every 5 ms, the
+/// watcher polls every 4 ms, and the result may have to wait for the next round.
+const REACTION_TIME: Duration = Duration::from_millis(10);
+/// On a large host, a runaway would evict everyone's page cache long before memory ran out.
+/// So streams may hold this much, or this percentage of the room if that is more.
 const CEILING: u64 = 4 << 30;
-const CEILING_PER_CENT: u64 = 30;
-/// Streams of other runs are in no ledger of ours. This many may be taking what one does.
-const MOST_RIVALS: f64 = 8.0;
-/// Some readers skip or drop the start of a stream, and then keep the rest.
-const LONGEST_STRIDE: u64 = 256 << 20;
+const CEILING_PERCENT: u64 = 30;
+/// We cannot see the streams of other runs. Assume that at most this many match this one's rate.
+const MAX_COMPETITORS: f64 = 8.0;
+/// A stride is the bytes between two measurements. The kernel's counters show nothing finer.
+pub const MIN_STRIDE: u64 = NOISE;
+/// Even a harmless stream is measured this often: some readers drop the start and keep the rest.
+pub const MAX_STRIDE: u64 = 256 << 20;
 
-/// What can run out.
+/// Something that can run out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Pool {
+pub enum ResourcePool {
     HostMemory,
     Cgroup(PathBuf),
     /// By its device number.
     Filesystem(u64),
 }
 
-/// One pool, as one stream finds it.
+/// One pool, at one measurement of one stream.
 #[derive(Debug)]
-pub struct Supply {
-    pub pool: Pool,
+pub struct PoolSample {
+    pub pool: ResourcePool,
     pub left: u64,
     /// With less than this left, something else goes wrong, as when a kubelet evicts pods.
     pub threshold: u64,
-    /// Whoever takes from it for the stream's bytes.
-    pub holdings: Vec<Holding>,
+    pub holders: Vec<HolderSample>,
 }
 
 /// What all streams together have taken from each pool.
 #[derive(Default)]
-pub struct Ledger {
-    pools: HashMap<Pool, Page>,
-    accounts: u64,
+pub struct SharedUsage {
+    pools: HashMap<ResourcePool, PoolUsage>,
+    last_stream_id: u64,
 }
 
-struct Page {
-    used: Instant,
-    draw: Draw,
-    /// By account: when it was last measured, and what it had taken since the time before.
+struct PoolUsage {
+    used_at: Instant,
+    totals: UsageTotals,
+    /// By stream: when it was last measured, and what it took in the interval before that.
     steps: HashMap<u64, (Instant, u64)>,
-    crowd: Crowd,
+    crowd: CrowdDetector,
 }
 
 /// Running totals, of which only differences mean anything.
 #[derive(Clone, Copy, Default)]
-struct Draw {
+struct UsageTotals {
     taken: u64,
     /// What the holders will need besides, to copy what they have.
     copies: u64,
-    /// What holders that can be seen have taken, and how much has gone to ends that cannot.
+    /// What visible holders have taken, and how many bytes have gone to unseen consumers.
     seen: u64,
     to_unseen: u64,
 }
 
-/// One stream's standing with one pool.
-pub struct Account {
-    number: u64,
-    holders: HashMap<(Role, u32), Growth>,
+/// What one stream has taken from one pool.
+pub struct StreamUsage {
+    id: u64,
+    holders: HashMap<(HolderRole, u32), HolderGrowth>,
     /// The most that has been left since the stream began.
     most_left: u64,
-    first_draw: Draw,
-    last: Last,
+    totals_at_start: UsageTotals,
+    previous: PreviousSample,
     /// What its holders take for each byte that it delivers.
     slope: f64,
-    /// What others may take before a refusal bites.
+    /// What others may take before a refusal takes effect.
     in_flight: u64,
-    /// What others took in the last interval: each second, and for each byte that it delivered.
+    /// What others took in the last interval: per second, and per byte of this stream.
     others: (f64, f64),
 }
 
-/// The previous measurement.
-struct Last {
+struct PreviousSample {
     at: Instant,
     streamed: u64,
     left: u64,
@@ -108,8 +110,8 @@ struct Last {
     to_unseen: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Verdict {
+#[derive(Debug)]
+pub struct PoolVerdict {
     /// `None` while nothing that holds the stream's bytes is growing.
     pub blame: Option<Blame>,
     pub left: u64,
@@ -119,67 +121,65 @@ pub struct Verdict {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Blame {
-    /// What it and the other streams on the pool have taken since it began.
+    /// What this stream and the others on the pool have taken since it began.
     pub used: u64,
-    /// How many more bytes it may deliver before it is a runaway.
+    /// How many more bytes the stream may deliver before it is a runaway.
     pub allowance: u64,
-    /// What leaves the pool for each of its bytes, by its own doing and in all.
+    /// What the pool loses for each byte of the stream: to its own holders, and in total.
     pub slope: f64,
     pub joint_slope: f64,
-    /// The pool will be gone before a later refusal could bite.
+    /// The pool will be gone before a later refusal could take effect.
     pub is_last_chance: bool,
 }
 
 impl Blame {
-    /// The hooks can only count a byte for a byte, which would overstate a filter.
+    /// Whether an engine may count each byte read as a byte taken. That would overstate a filter.
     pub fn is_countable(&self) -> bool {
         self.slope >= 0.5 || self.allowance == 0
     }
 }
 
-impl Ledger {
+impl SharedUsage {
     /// Whether a crowd had taken this pool down to its margin, at the last measurement.
-    pub fn is_overrun(&self, pool: &Pool) -> bool {
-        self.pools
-            .get(pool)
-            .is_some_and(|it| it.crowd.is_at_margin())
+    pub fn is_crowd_at_margin(&self, pool: &ResourcePool) -> bool {
+        (self.pools.get(pool)).is_some_and(|it| it.crowd.is_at_margin())
     }
 
-    fn page(&mut self, pool: &Pool, now: Instant) -> &mut Page {
+    fn pool_usage(&mut self, pool: &ResourcePool, now: Instant) -> &mut PoolUsage {
         if !self.pools.contains_key(pool) {
-            self.pools.retain(|_, page| is_recent(page.used, now));
+            self.pools.retain(|_, it| is_recent(it.used_at, now));
         }
-        let page = self.pools.entry(pool.clone()).or_insert_with(|| Page {
-            used: now,
-            draw: Draw::default(),
+        let usage = self.pools.entry(pool.clone()).or_insert_with(|| PoolUsage {
+            used_at: now,
+            totals: UsageTotals::default(),
             steps: HashMap::new(),
-            crowd: Crowd::default(),
+            crowd: CrowdDetector::default(),
         });
-        page.used = now;
-        page
+        usage.used_at = now;
+        usage
     }
 }
 
-/// Whether a stream that was measured `then` may still live.
+/// Whether a stream that was measured `then` may still be live, allowing for several pauses.
 fn is_recent(then: Instant, now: Instant) -> bool {
     now < then + 6 * Duration::from_nanos(PAUSE_NS)
 }
 
-impl Account {
-    pub fn open(supply: &Supply, streamed: u64, now: Instant, ledger: &mut Ledger) -> Self {
-        let page = ledger.page(&supply.pool, now);
-        page.steps.retain(|_, step| is_recent(step.0, now));
-        let draw = page.draw;
-        ledger.accounts += 1;
+impl StreamUsage {
+    pub fn new(sample: &PoolSample, streamed: u64, now: Instant, shared: &mut SharedUsage) -> Self {
+        let pool = shared.pool_usage(&sample.pool, now);
+        pool.steps.retain(|_, step| is_recent(step.0, now));
+        let totals_at_start = pool.totals;
+        shared.last_stream_id += 1;
         Self {
-            number: ledger.accounts,
+            id: shared.last_stream_id,
             holders: HashMap::new(),
-            most_left: supply.left,
-            first_draw: draw,
-            last: Last {
+            most_left: sample.left,
+            totals_at_start,
+            previous: PreviousSample {
                 at: now,
                 streamed,
-                left: supply.left,
+                left: sample.left,
                 copies: 0,
                 to_unseen: 0,
             },
@@ -191,152 +191,156 @@ impl Account {
 
     pub fn judge(
         &mut self,
-        supply: &Supply,
+        sample: &PoolSample,
         streamed: u64,
         now: Instant,
-        ledger: &mut Ledger,
-    ) -> Verdict {
-        let left = supply.left;
+        shared: &mut SharedUsage,
+    ) -> PoolVerdict {
+        let left = sample.left;
         self.most_left = self.most_left.max(left);
         let fall = self.most_left - left;
-        let page = ledger.page(&supply.pool, now);
-        page.crowd.note(self.number, self.most_left, left, now);
-        let Page { draw, steps, .. } = page;
-        let own = self.follow_holders(&supply.holdings, streamed, fall, draw);
-        draw.taken += own.rise;
-        draw.copies += own.copies.saturating_sub(self.last.copies);
-        let last = Last {
+        let pool = shared.pool_usage(&sample.pool, now);
+        pool.crowd.record(self.id, self.most_left, left, now);
+        let PoolUsage { totals, steps, .. } = pool;
+        let own = self.update_holders(&sample.holders, streamed, fall, totals);
+        totals.taken += own.rise;
+        totals.copies += own.copies.saturating_sub(self.previous.copies);
+        let current = PreviousSample {
             at: now,
             streamed,
             left,
-            copies: own.copies.max(self.last.copies),
+            copies: own.copies.max(self.previous.copies),
             to_unseen: own.to_unseen,
         };
-        let (before, draw) = (std::mem::replace(&mut self.last, last), *draw);
+        let before = std::mem::replace(&mut self.previous, current);
 
         let delivered = streamed.saturating_sub(before.streamed).max(1) as f64;
         let elapsed = now.saturating_duration_since(before.at);
         if own.rise != 0 {
-            // One interval may hold a leap, which says nothing of the next byte.
+            // One large allocation does not predict the next byte, so cap by the overall slope.
             let overall = own.held as f64 / streamed.max(1) as f64;
             self.slope = (own.rise as f64 / delivered).min(overall.max(1.0));
         }
         let lost = before.left.saturating_sub(left);
-        steps.remove(&self.number);
-        let rivals = steps.values().filter(|step| step.0 >= before.at);
-        let crowd = lost.min(rivals.map(|step| step.1).sum());
-        steps.insert(self.number, (now, own.rise));
+        steps.remove(&self.id);
+        let competitors = steps.values().filter(|step| step.0 >= before.at);
+        let crowd = lost.min(competitors.map(|step| step.1).sum());
+        steps.insert(self.id, (now, own.rise));
         let others_slope =
-            self.note_others(lost.saturating_sub(own.rise), crowd, elapsed, delivered);
+            self.record_others(lost.saturating_sub(own.rise), crowd, elapsed, delivered);
 
         if !own.is_growing {
-            let stride = (streamed / 2).min(left / CUSHION_PARTS);
-            return Verdict {
+            let stride = (streamed / 2).min(left / CUSHION_DIVISOR);
+            return PoolVerdict {
                 blame: None,
                 left,
-                stride: stride.clamp(2 * NOISE, LONGEST_STRIDE),
+                stride: stride.clamp(2 * MIN_STRIDE, MAX_STRIDE),
             };
         }
-        // The other streams may have ended, and given it all back.
-        let taken = draw.taken.saturating_sub(self.first_draw.taken);
+        // Other streams may have ended and freed what they took, so cap it by the pool's fall.
+        let taken = totals.taken.saturating_sub(self.totals_at_start.taken);
         let used = own.held.max(taken.min(fall));
-        let copies = draw.copies.saturating_sub(self.first_draw.copies);
-        let copies = own.copies.max(part(copies, used.min(taken), taken));
+        let copies = totals.copies.saturating_sub(self.totals_at_start.copies);
+        let copies = own.copies.max(scale(copies, used.min(taken), taken));
 
-        let spare = self.spare(supply, used, copies);
+        let spare = self.spare(sample, used, copies);
         // The room for copies grows with what is held.
-        let burden = 1.0 + copies as f64 / used.max(1) as f64;
+        let copy_factor = 1.0 + copies as f64 / used.max(1) as f64;
         let joint_slope = self.slope.max(lost as f64 / delivered);
-        let steady_slope = self.slope + others_slope.min(MOST_RIVALS * self.slope);
-        let each_reaction = delivered * REACTION.div_duration_f64(elapsed.max(REACTION / 8));
-        let stride = (spare as f64 / (4.0 * burden * joint_slope))
+        let steady_slope = self.slope + others_slope.min(MAX_COMPETITORS * self.slope);
+        // Measure again after a quarter of what is spare, or sooner: after what the stream reads in
+        // half a reaction time, counted as a MiB at least.
+        let each_reaction =
+            delivered * REACTION_TIME.div_duration_f64(elapsed.max(REACTION_TIME / 8));
+        let stride = (spare as f64 / (4.0 * copy_factor * joint_slope))
             .min((each_reaction / 2.0).max(BULK as f64));
-        Verdict {
+        PoolVerdict {
             blame: Some(Blame {
                 used,
-                allowance: (spare as f64 / (burden * steady_slope)) as u64,
+                allowance: (spare as f64 / (copy_factor * steady_slope)) as u64,
                 slope: self.slope,
                 joint_slope,
-                is_last_chance: left <= self.in_flight + LEAST_CUSHION,
+                is_last_chance: left <= self.in_flight + MIN_CUSHION,
             }),
             left,
-            stride: (stride as u64).clamp(NOISE, LONGEST_STRIDE),
+            stride: (stride as u64).clamp(MIN_STRIDE, MAX_STRIDE),
         }
     }
 
-    fn follow_holders(
+    /// `fall` is how far the pool is below its highest level during this stream.
+    fn update_holders(
         &mut self,
-        holdings: &[Holding],
+        holders: &[HolderSample],
         streamed: u64,
         fall: u64,
-        draw: &mut Draw,
-    ) -> Totals {
-        /// Processes may take turns on one descriptor for ever.
-        const MOST_HOLDERS: usize = 1024;
-        if self.holders.len() > MOST_HOLDERS {
+        totals: &mut UsageTotals,
+    ) -> HolderTotals {
+        /// Only bounds memory: new processes may keep taking turns on one descriptor.
+        const MAX_HOLDERS: usize = 1024;
+        if self.holders.len() > MAX_HOLDERS {
             self.holders.clear();
         }
-        let mut totals = Totals::default();
-        let mut follow = |totals: &mut Totals, holding: &Holding, fall: u64| {
-            let growth = (self.holders.entry((holding.role, holding.process)))
-                .or_insert_with(|| Growth::new(holding));
-            totals.rise += growth.follow(holding, streamed, fall);
-            totals.held += growth.held();
-            totals.copies += growth.copies();
-            totals.is_growing |= growth.is_growing(streamed);
+        let mut own = HolderTotals::default();
+        let mut update = |own: &mut HolderTotals, holder: &HolderSample, fall: u64| {
+            let growth = (self.holders.entry((holder.role, holder.id)))
+                .or_insert_with(|| HolderGrowth::new(holder));
+            own.rise += growth.update(holder, streamed, fall);
+            own.held += growth.held;
+            own.copies += growth.copies();
+            own.is_growing |= growth.is_growing(streamed);
         };
-        let (unseen, seen): (Vec<&Holding>, _) =
-            holdings.iter().partition(|it| it.role == Role::Unseen);
-        for holding in seen {
-            let rest = fall.saturating_sub(totals.held);
-            follow(&mut totals, holding, rest);
+        let (unseen, seen): (Vec<&HolderSample>, _) =
+            holders.iter().partition(|it| it.role == HolderRole::Unseen);
+        for holder in seen {
+            let rest = fall.saturating_sub(own.held);
+            update(&mut own, holder, rest);
         }
-        draw.seen += totals.rise;
+        totals.seen += own.rise;
 
-        // The unseen ends of all streams share the rest, by how much each was sent.
-        totals.to_unseen = unseen.iter().map(|it| it.intake).sum();
-        draw.to_unseen += totals.to_unseen.saturating_sub(self.last.to_unseen);
-        let seen = draw.seen.saturating_sub(self.first_draw.seen);
-        let rest = fall.saturating_sub(totals.held.max(seen));
-        let sent = (draw.to_unseen.saturating_sub(self.first_draw.to_unseen)).max(totals.to_unseen);
-        for holding in unseen {
-            follow(&mut totals, holding, part(rest, holding.intake, sent));
+        // Split the rest of the fall among all streams' unseen consumers, by what each was sent.
+        own.to_unseen = unseen.iter().map(|it| it.intake).sum();
+        totals.to_unseen += own.to_unseen.saturating_sub(self.previous.to_unseen);
+        let start = self.totals_at_start;
+        let rest = fall.saturating_sub(own.held.max(totals.seen.saturating_sub(start.seen)));
+        let sent = (totals.to_unseen.saturating_sub(start.to_unseen)).max(own.to_unseen);
+        for holder in unseen {
+            update(&mut own, holder, scale(rest, holder.intake, sent));
         }
-        totals
+        own
     }
 
-    /// Others have taken `lost` since the last measurement, and the other streams `crowd` in their
-    /// last steps. Returns what others go on taking for each of this stream's bytes.
-    fn note_others(&mut self, lost: u64, crowd: u64, elapsed: Duration, delivered: f64) -> f64 {
+    /// `lost` is what others took since the last measurement, and `crowd` what the other streams
+    /// took in their last intervals. Returns what others steadily take per byte of this stream.
+    fn record_others(&mut self, lost: u64, crowd: u64, elapsed: Duration, delivered: f64) -> f64 {
         let now = (
-            lost as f64 / elapsed.max(REACTION).as_secs_f64(),
+            lost as f64 / elapsed.max(REACTION_TIME).as_secs_f64(),
             lost as f64 / delivered,
         );
-        // One leap, as by `fallocate`, says nothing of the next moment.
+        // Use the lower of two intervals, so that one `fallocate` does not look like a trend.
         let before = std::mem::replace(&mut self.others, now);
-        let drift = now.0.min(before.0) * REACTION.as_secs_f64();
-        // Each of a crowd reads on until its own next measurement, and turns are not even.
+        let drift = now.0.min(before.0) * REACTION_TIME.as_secs_f64();
+        // Each other stream reads on until its next measurement. Double that for uneven scheduling.
         self.in_flight = (2 * crowd).max(drift as u64).max(self.in_flight / 2);
         now.1.min(before.1)
     }
 
     /// What streams may still take from the pool.
-    fn spare(&self, supply: &Supply, used: u64, copies: u64) -> u64 {
-        // A threshold that had been passed already is not the one in force.
-        let threshold = Some(supply.threshold).filter(|&it| it < self.most_left);
-        let left = supply.left.saturating_sub(threshold.unwrap_or(0));
+    fn spare(&self, sample: &PoolSample, used: u64, copies: u64) -> u64 {
+        // If free space was always below the threshold, the kubelet must use another one.
+        let threshold = Some(sample.threshold).filter(|&it| it < self.most_left);
+        let left = sample.left.saturating_sub(threshold.unwrap_or(0));
         let room = left + used;
         let spare = left.saturating_sub(cushion(room) + copies + self.in_flight);
-        match supply.pool {
-            Pool::Filesystem(_) => spare,
-            _ => spare.min((CEILING.max(room / 100 * CEILING_PER_CENT)).saturating_sub(used)),
+        match sample.pool {
+            ResourcePool::Filesystem(_) => spare,
+            _ => spare.min((CEILING.max(room / 100 * CEILING_PERCENT)).saturating_sub(used)),
         }
     }
 }
 
-/// Of all of one stream's holders.
+/// Sums over one stream's holders.
 #[derive(Default)]
-struct Totals {
+struct HolderTotals {
     held: u64,
     /// Since the last measurement.
     rise: u64,
@@ -345,12 +349,7 @@ struct Totals {
     is_growing: bool,
 }
 
-/// `room` is what would be left without the streams.
-pub fn cushion(room: u64) -> u64 {
-    (room / CUSHION_PARTS).clamp(LEAST_CUSHION, MOST_CUSHION)
-}
-
 /// `amount * some / all`.
-fn part(amount: u64, some: u64, all: u64) -> u64 {
+fn scale(amount: u64, some: u64, all: u64) -> u64 {
     (u128::from(amount) * u128::from(some) / u128::from(all.max(1))) as u64
 }

@@ -1,73 +1,22 @@
-//! From the names of character devices to their numbers, by which the kernel side knows them.
+//! Maps the names of character devices to their numbers, by which the table matches them.
 
-mod catalogue;
+mod fixed;
 mod inventory;
+mod range;
 
-use guard_common::matcher::identity::Device;
-
-pub use self::{
-    catalogue::{
-        CONTROLLING_TERMINAL, Core, FAMILIES, FOUND_ON_SOME_HOSTS, core, core_named,
-        may_be_terminal,
-    },
-    inventory::Inventory,
+pub(crate) use self::fixed::{
+    CoreDevice, FAMILIES, FOUND_ON_SOME_HOSTS, core, core_named, fixed_number, may_be_terminal,
 };
-
-const MINORS: u32 = 1 << 20;
-
-/// Devices of one major whose minors follow each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Numbers {
-    pub first: Device,
-    pub count: u32,
-}
-
-impl Numbers {
-    pub fn one(first: Device) -> Self {
-        Self { first, count: 1 }
-    }
-
-    /// From `MAJOR:MINOR` or `MAJOR:*`, as in `/dev/char`.
-    pub fn parse(name: &str) -> Option<Self> {
-        let (major, minor) = name.split_once(':')?;
-        let major = (major.parse().ok()).filter(|major| (1..1 << 12).contains(major))?;
-        if minor != "*" {
-            let minor = minor.parse().ok().filter(|&minor| minor < MINORS)?;
-            return Some(Self::one(Device::new(major, minor)));
-        }
-        let skipped = u32::from(major == CONTROLLING_TERMINAL.major());
-        Some(Self {
-            first: Device::new(major, skipped),
-            count: MINORS - skipped,
-        })
-    }
-
-    pub fn contains(self, device: Device) -> bool {
-        device.0.wrapping_sub(self.first.0) < self.count
-    }
-}
-
-/// The device that has this name under `/dev` on every host.
-pub fn fixed_number(name: &str) -> Option<Device> {
-    match (core_named(name.as_bytes()), name.strip_prefix("char/")) {
-        (Some(core), _) => core.number(None),
-        (_, Some(number)) => (Numbers::parse(number).filter(|it| it.count == 1)).map(|it| it.first),
-        _ => FAMILIES.iter().find_map(|family| family.number_of(name)),
-    }
-}
-
-/// The name under `/dev` that a device has on every host.
-pub fn fixed_name(device: Device) -> Option<String> {
-    if device == CONTROLLING_TERMINAL {
-        return Some("tty".into());
-    }
-    let core = core().iter().find(|it| it.number(None) == Some(device));
-    (core.map(|core| core.name.clone()))
-        .or_else(|| FAMILIES.iter().find_map(|family| family.name_of(device)))
-}
+pub use self::{
+    fixed::fixed_name,
+    inventory::Inventory,
+    range::{CONTROLLING_TERMINAL, DeviceRange},
+};
 
 #[cfg(test)]
 mod tests {
+    use guard_common::matcher::identity::Device;
+
     use super::*;
 
     #[test]
@@ -92,8 +41,8 @@ mod tests {
     }
 
     #[test]
-    fn no_range_takes_in_the_controlling_terminal() {
-        let range = Numbers::parse("5:*").unwrap();
+    fn no_range_includes_the_controlling_terminal() {
+        let range = DeviceRange::parse("5:*").unwrap();
         assert!(range.contains(Device::new(5, 1)) && !range.contains(CONTROLLING_TERMINAL));
         assert!(!range.contains(Device::new(6, 0)));
     }

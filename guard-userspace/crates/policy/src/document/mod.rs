@@ -1,20 +1,19 @@
-//! A policy in the shape that it is written in. These types give the JSON Schema,
-//! where their doc comments become descriptions, and write policies back out.
+//! A policy in the shape that it is written in. These types write policies back out, and
+//! generate the JSON Schema, in which their doc comments become descriptions.
 
 mod write;
 
 use std::borrow::Cow;
 
-use guard_common::matcher::names::MAX_VARIABLE_BYTES;
+use guard_common::matcher::keys::MAX_VARIABLE_BYTES;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
 pub use self::write::{from_json, to_json};
 use crate::{
-    API_VERSION, KIND,
     builtin::SET_NAMES,
-    limits::{MAX_MESSAGE_CHARS, MAX_PATTERNS, MAX_SELECTORS, MAX_TASK_ENV_BYTES},
-    model::Labels,
+    input_limits::{MAX_MESSAGE_CHARS, MAX_PATTERNS, MAX_SELECTORS, MAX_TASK_ENV_BYTES},
+    model::{API_VERSION, ContainerSelector, KIND, Labels, Mode, PodSelector, When},
 };
 
 const WORD: &str = "^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$";
@@ -28,12 +27,12 @@ pub struct ReadPolicy {
     api_version: &'static str,
     #[schemars(extend("enum" = [KIND]))]
     kind: &'static str,
-    metadata: Metadata,
-    pub spec: Spec,
+    metadata: MetadataDocument,
+    pub spec: SpecDocument,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Metadata {
+struct MetadataDocument {
     /// Names the policy in events. Unique among the policies that are loaded.
     #[schemars(length(max = 253), pattern("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
     name: String,
@@ -41,18 +40,18 @@ struct Metadata {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Spec {
+pub struct SpecDocument {
     /// `enforce` refuses reads; `audit` only reports them.
-    #[schemars(default = "enforce", extend("enum" = ["enforce", "audit"]))]
+    #[schemars(default = "enforce", extend("enum" = Mode::ALL.map(Mode::name)))]
     mode: &'static str,
     /// Any one of these selects a process. Only `readguard exec --policy` can do without.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = MAX_SELECTORS))]
-    workloads: Vec<Selector>,
+    workloads: Vec<SelectorDocument>,
     /// Processes that are taken out again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_SELECTORS))]
-    exclude: Vec<Selector>,
+    exclude: Vec<SelectorDocument>,
     /// In a cluster, the labels that a node must have for the policy to apply on it.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     node_selector: Labels,
@@ -63,7 +62,7 @@ pub struct Spec {
     /// The first rule that matches a file decides.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS))]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RuleDocument>,
     /// Built-in rule sets, for files that none of `rules` matches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("items" = { "type": "string", "enum": SET_NAMES }))]
@@ -71,14 +70,14 @@ pub struct Spec {
 }
 
 fn enforce() -> &'static str {
-    "enforce"
+    Mode::Enforce.name()
 }
 
 /// Exactly one way to select processes.
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
-struct Selector {
+struct SelectorDocument {
     /// Given by `readguard exec --tag`, or by the label `readguard.dev/tag`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(WORD))]
@@ -97,67 +96,20 @@ struct Selector {
     env: Option<String>,
     /// A user's name or id: every process with that real user id. `workloads` may not have root.
     #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<User>,
+    user: Option<UserValue>,
     /// A systemd service or scope, in whichever slice; `*` and `?` are wildcards.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[^/ ]+$"))]
     unit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    container: Option<Container>,
+    container: Option<ContainerSelector>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<Pod>,
-}
-
-/// Docker or Podman containers. Every part that is given must match.
-#[derive(Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(extend("minProperties" = 1))]
-struct Container {
-    /// The container's name; `*` and `?` are wildcards.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1))]
-    name: Option<String>,
-    /// The image's name; `*` and `?` are wildcards.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1))]
-    image: Option<String>,
-    /// Labels that the container must have.
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    #[schemars(extend("minProperties" = 1))]
-    labels: Labels,
-}
-
-/// Kubernetes pods. Every part that is given must match.
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(extend("minProperties" = 1))]
-struct Pod {
-    /// The pod must be in one of these.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(min = 1))]
-    namespaces: Vec<String>,
-    /// Labels that the pod must have.
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    match_labels: Labels,
-    /// Conditions on the pod's labels.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    match_expressions: Vec<Expression>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Expression {
-    key: String,
-    #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
-    operator: &'static str,
-    /// For `In` and `NotIn`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    values: Vec<String>,
+    pod: Option<PodSelector>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Rule {
+pub struct RuleDocument {
     /// Names the rule in events. Unique within the policy.
     #[schemars(length(max = 63), pattern(WORD))]
     name: String,
@@ -169,16 +121,16 @@ pub struct Rule {
     action: &'static str,
     /// The most that one open file may deliver.
     #[serde(skip_serializing_if = "Option::is_none")]
-    max_bytes: Option<Size>,
+    max_bytes: Option<SizeValue>,
     /// The longest unbroken run from offset 0. A reader that skips ahead is not counted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    max_sequential: Option<Size>,
+    max_sequential: Option<SizeValue>,
     /// Trips once this much was delivered and the reader's memory has grown by as much.
     #[serde(skip_serializing_if = "Option::is_none")]
-    max_retained: Option<Size>,
+    max_retained: Option<SizeValue>,
     /// The most that one run may read sequentially from all the files of one name.
     #[serde(skip_serializing_if = "Option::is_none")]
-    max_walked: Option<Size>,
+    max_walked: Option<SizeValue>,
     /// Trips when a stream has used up this share of the memory that was left; with `auto`, all that fits.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(SHARE))]
@@ -189,10 +141,10 @@ pub struct Rule {
     max_disk_share: Option<String>,
     /// Trips when a stream has delivered this much, and its reader has written next to none of it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    max_discarded: Option<Size>,
+    max_discarded: Option<SizeValue>,
     /// Denies only a read-only descriptor without O_NONBLOCK. `blockingRead` still lets it be opened.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["blocking", "blockingRead"]))]
+    #[schemars(extend("enum" = When::ALL.map(When::name)))]
     when: Option<&'static str>,
     /// A program that a denial spares, by its name as `ps -c` shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -206,7 +158,7 @@ pub struct Rule {
     quiet: Option<bool>,
     /// With `audit` this rule only reports, and the rules after it decide.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("enum" = ["enforce", "audit"]))]
+    #[schemars(extend("enum" = Mode::ALL.map(Mode::name)))]
     mode: Option<&'static str>,
     /// Shown with each event: why the files are dangerous, and what to do instead.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -215,11 +167,11 @@ pub struct Rule {
 }
 
 #[derive(Serialize)]
-struct Size(String);
+struct SizeValue(String);
 
-impl JsonSchema for Size {
+impl JsonSchema for SizeValue {
     fn schema_name() -> Cow<'static, str> {
-        "Size".into()
+        "SizeValue".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -233,14 +185,14 @@ impl JsonSchema for Size {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum User {
+enum UserValue {
     Id(u32),
     Name(String),
 }
 
-impl JsonSchema for User {
+impl JsonSchema for UserValue {
     fn schema_name() -> Cow<'static, str> {
-        "User".into()
+        "UserValue".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {

@@ -1,15 +1,19 @@
-//! From the model back to the written shape.
+//! Converts the model back to the written shape.
 
-use guard_common::limits::verdict::Kind;
+use guard_common::limits::usage::Kind;
 use guard_error::Failure;
 
-use super::{Container, Expression, Metadata, Pod, ReadPolicy, Rule, Selector, Size, Spec, User};
+use super::{
+    MetadataDocument, ReadPolicy, RuleDocument, SelectorDocument, SizeValue, SpecDocument,
+    UserValue,
+};
 use crate::{
-    API_VERSION, KIND, caps, model,
-    model::{Mode, Operator, When},
+    caps, model,
+    model::{API_VERSION, KIND, Mode, When},
 };
 
-/// A policy as it is sent to another run, which may be of another version.
+/// A policy as it is sent to another run. That may be another version of readguard, so
+/// the public format is used.
 pub fn to_json(policy: &model::Policy) -> String {
     guard_text::json(&ReadPolicy::from(policy))
 }
@@ -28,23 +32,27 @@ impl From<&model::Policy> for ReadPolicy {
         Self {
             api_version: API_VERSION,
             kind: KIND,
-            metadata: Metadata {
+            metadata: MetadataDocument {
                 name: policy.name.clone(),
             },
-            spec: Spec {
+            spec: SpecDocument {
                 mode: policy.mode.name(),
-                workloads: policy.workloads.iter().map(Selector::from).collect(),
-                exclude: policy.exclude.iter().map(Selector::from).collect(),
+                workloads: policy
+                    .workloads
+                    .iter()
+                    .map(SelectorDocument::from)
+                    .collect(),
+                exclude: policy.exclude.iter().map(SelectorDocument::from).collect(),
                 node_selector: policy.node_selector.clone(),
                 task_env: policy.task_env.clone(),
-                rules: policy.rules.iter().map(Rule::from).collect(),
+                rules: policy.rules.iter().map(RuleDocument::from).collect(),
                 include: policy.include.iter().map(|set| set.name.clone()).collect(),
             },
         }
     }
 }
 
-impl From<&model::Selector> for Selector {
+impl From<&model::Selector> for SelectorDocument {
     fn from(selector: &model::Selector) -> Self {
         let mut written = Self::default();
         match selector.clone() {
@@ -54,82 +62,40 @@ impl From<&model::Selector> for Selector {
             }
             model::Selector::Env(variable) => written.env = Some(variable),
             model::Selector::User(user) => {
-                written.user = Some(user.parse().map_or(User::Name(user), User::Id))
+                written.user = Some(user.parse().map_or(UserValue::Name(user), UserValue::Id))
             }
             model::Selector::Cgroup(pattern) => written.cgroup = Some(pattern.to_string()),
             model::Selector::Executable(name) => written.executable = Some(name),
-            model::Selector::Container(model::ContainerSelector {
-                name,
-                image,
-                labels,
-            }) => {
-                written.container = Some(Container {
-                    name,
-                    image,
-                    labels,
-                });
-            }
-            model::Selector::Pod(pod) => {
-                written.pod = Some(Pod {
-                    namespaces: pod.namespaces,
-                    match_labels: pod.match_labels,
-                    match_expressions: pod
-                        .match_expressions
-                        .into_iter()
-                        .map(Expression::from)
-                        .collect(),
-                });
-            }
+            model::Selector::Container(container) => written.container = Some(container),
+            model::Selector::Pod(pod) => written.pod = Some(pod),
         }
         written
     }
 }
 
-impl From<model::LabelExpression> for Expression {
-    fn from(
-        model::LabelExpression {
-            key,
-            operator,
-            values,
-        }: model::LabelExpression,
-    ) -> Self {
-        let operator = match operator {
-            Operator::In => "In",
-            Operator::NotIn => "NotIn",
-            Operator::Exists => "Exists",
-            Operator::DoesNotExist => "DoesNotExist",
-        };
-        Self {
-            key,
-            operator,
-            values,
-        }
-    }
-}
-
-impl From<&model::Rule> for Rule {
+impl From<&model::Rule> for RuleDocument {
     fn from(rule: &model::Rule) -> Self {
-        let spell = |wanted| {
-            let (kind, limit) = rule.action.limits().find(|limit| limit.0 == wanted)?;
-            Some(caps::spell(kind, limit))
+        let limit = |wanted| {
+            let (kind, value) = rule.action.limits().find(|it| it.0 == wanted)?;
+            Some(caps::format(kind, value))
         };
-        let manner = rule.manner;
+        let options = rule.options;
         Self {
             name: rule.name.clone(),
             paths: rule.paths.iter().map(ToString::to_string).collect(),
             action: rule.action.name(),
-            max_bytes: spell(Kind::Bytes).map(Size),
-            max_sequential: spell(Kind::Sequential).map(Size),
-            max_retained: spell(Kind::Retained).map(Size),
-            max_walked: spell(Kind::Walked).map(Size),
-            max_memory_share: spell(Kind::Memory),
-            max_disk_share: spell(Kind::Disk),
-            max_discarded: spell(Kind::Discarded).map(Size),
-            when: manner.when.map(When::name),
-            except: manner.except.map(|it| it.to_string()),
-            kill: manner.kill.then_some(true),
-            quiet: manner.quiet.then_some(true),
-            mode: (manner.mode == Mode::Audit).then(|| manner.mode.name()),
+            max_bytes: limit(Kind::Bytes).map(SizeValue),
+            max_sequential: limit(Kind::Sequential).map(SizeValue),
+            max_retained: limit(Kind::Retained).map(SizeValue),
+            max_walked: limit(Kind::Walked).map(SizeValue),
+            max_memory_share: limit(Kind::Memory),
+            max_disk_share: limit(Kind::Disk),
+            max_discarded: limit(Kind::Discarded).map(SizeValue),
+            when: options.when.map(When::name),
+            except: options.except.map(|it| it.to_string()),
+            kill: options.kill.then_some(true),
+            quiet: options.quiet.then_some(true),
+            mode: (options.mode == Mode::Audit).then(|| options.mode.name()),
             message: rule.message.clone(),
         }
     }

@@ -1,78 +1,101 @@
-//! Which rules decide a file.
+//! Says which rules decide a file, for `readguard explain`.
 
-mod outcome;
+mod explanation;
 #[cfg(test)]
 mod tests;
 
-use guard_common::limits::decision::Blocking;
+use guard_common::limits::{access::Blocking, usage::Kind};
 use guard_error::Failure;
+use serde_json::Number;
 
-pub use self::outcome::Outcome;
+use self::explanation::RuleDetails;
+pub use self::explanation::RuleExplanation;
 use crate::{
-    model::{Mode, Policy},
-    precedence::Decider,
+    caps,
+    model::{Action, Mode, Policy},
+    precedence::MatchedRule,
     pseudo_file::PseudoFile,
-    tables,
-    tables::Options,
+    share, tables,
+    tables::CompileOptions,
 };
 
 pub struct Explainer<'a>(&'a [Policy]);
 
-/// What one rule of one policy does to a file.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Decision<'a> {
-    pub policy: &'a Policy,
-    pub decider: Decider<'a>,
-}
-
-impl Decision<'_> {
-    pub fn is_enforced(&self) -> bool {
-        (self.policy.mode, self.decider.rule.manner.mode) == (Mode::Enforce, Mode::Enforce)
-    }
-}
-
 impl<'a> Explainer<'a> {
     /// Refuses policies that could not be put in force.
     pub fn new(policies: &'a [Policy]) -> Result<Self, Failure> {
-        tables::compile(policies, &Options::default()).map(|_| Self(policies))
+        tables::compile(policies, &CompileOptions::default()).map(|_| Self(policies))
     }
 
+    /// For policies that are known to compile.
     pub fn in_force(policies: &'a [Policy]) -> Self {
         Self(policies)
     }
 
-    pub fn outcomes(&self, file: &PseudoFile) -> Vec<Outcome> {
-        let decisions = self.decisions(file).into_iter();
-        decisions
-            .map(|decision| outcome::of(decision, file))
+    pub fn explain(&self, file: &PseudoFile) -> Vec<RuleExplanation> {
+        let rules = self.rules_for(file).into_iter();
+        rules
+            .map(|(policy, it)| describe(policy, it, file))
             .collect()
     }
 
     /// The deciding rules of every policy, strictest first: refusals, then
     /// what is only audited, then `allow`. Empty when no rule matches.
-    pub fn decisions(&self, file: &PseudoFile) -> Vec<Decision<'a>> {
-        let mut decisions = Vec::new();
+    fn rules_for(&self, file: &PseudoFile) -> Vec<(&'a Policy, MatchedRule<'a>)> {
+        let mut found = Vec::new();
         for policy in self.0 {
             for blocking in Blocking::ALL.into_iter().rev() {
-                for decider in policy.deciders(blocking, |pattern| file.is_matched_by(pattern)) {
-                    let decision = Decision { policy, decider };
-                    if !decisions.contains(&decision) {
-                        decisions.push(decision);
+                for deciding in
+                    policy.deciding_rules(blocking, |pattern| file.is_matched_by(pattern))
+                {
+                    if !found.contains(&(policy, deciding)) {
+                        found.push((policy, deciding));
                     }
                 }
             }
         }
-        decisions.sort_by_key(|decision| {
-            let limits = || decision.decider.action.limits();
-            let sizes = limits()
-                .filter(|(kind, _)| !kind.is_share())
-                .map(|(_, bytes)| bytes);
-            (
-                limits().next().is_none(),
-                !decision.is_enforced(),
-                sizes.min().unwrap_or(u64::MAX),
-            )
+        found.sort_by_key(|&(policy, deciding)| {
+            let sizes = deciding
+                .action
+                .limits()
+                .filter(|(kind, _)| !kind.is_share());
+            let lowest = sizes.map(|(_, bytes)| bytes).min().unwrap_or(u64::MAX);
+            let allows = deciding.action == Action::Allow;
+            (allows, !is_enforced(policy, deciding), lowest)
         });
-        decisions
+        found
+    }
+}
+
+fn is_enforced(policy: &Policy, deciding: MatchedRule) -> bool {
+    policy.mode == Mode::Enforce && deciding.rule.options.mode == Mode::Enforce
+}
+
+fn describe(policy: &Policy, deciding: MatchedRule, file: &PseudoFile) -> RuleExplanation {
+    let MatchedRule { rule, action, .. } = deciding;
+    let keyed = |(kind, limit): (Kind, u64)| {
+        let value = match kind.is_share() {
+            true => Number::from_f64(share::per_cent(limit))?,
+            false => limit.into(),
+        };
+        Some((caps::key(kind)?.to_owned(), value))
+    };
+    RuleExplanation {
+        action: action.name().into(),
+        policy: Some(policy.name.clone()),
+        rule: Some(rule.name.clone()),
+        details: Some(RuleDetails {
+            enforced: is_enforced(policy, deciding),
+            limits: action.limits().filter_map(keyed).collect(),
+            when: rule.options.when.map(|when| when.name().into()),
+            except: rule.options.except.map(|it| it.to_string()),
+            kill: rule.options.kill,
+            quiet: rule.options.quiet,
+            counted: matches!(action, Action::Cap(_)).then(|| file.is_counted()),
+            set: deciding.set.map(Into::into),
+            pattern: deciding.pattern.to_string(),
+            place: rule.place.to_string(),
+            message: rule.message.clone(),
+        }),
     }
 }

@@ -1,72 +1,68 @@
 //! The syntax that file and cgroup patterns share, and how two globs relate.
 
 use guard_common::matcher::identity::MAX_DEPTH;
+use guard_error::Failure;
 
-use super::PatternError;
-
-/// The component that stands for any number of folders.
+pub const INVALID: &str = "policy.invalid-pattern";
+/// The component that stands for any number of directories.
 pub const DEEP: &str = "**";
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Checks the syntax of a pattern and returns its components.
-pub fn split(pattern: &str) -> Result<Vec<&str>, PatternError> {
+pub fn split(pattern: &str) -> Result<Vec<&str>, Failure> {
     let names: Vec<&str> = pattern
         .split('/')
         .filter(|name| !matches!(*name, "" | "."))
         .collect();
-    let refuse = |cause: &str, cure: &str| {
-        Err(PatternError::invalid(
-            format_args!("`{}` {cause}", guard_text::printable(pattern)),
-            cure,
-        ))
-    };
     if pattern.len() > MAX_PATTERN_BYTES
         || names.len() > MAX_DEPTH as usize
         || names.iter().any(|name| name.len() > MAX_NAME_BYTES)
     {
-        Err(PatternError::invalid(
-            "this pattern is too long",
-            format_args!(
-                "keep to {MAX_PATTERN_BYTES} bytes and {MAX_DEPTH} components, \
-                 of {MAX_NAME_BYTES} bytes each"
-            ),
-        ))
-    } else if pattern.contains(guard_text::is_active) || pattern.trim() != pattern {
-        refuse(
+        let cure = format!(
+            "keep to {MAX_PATTERN_BYTES} bytes and {MAX_DEPTH} components, \
+             of {MAX_NAME_BYTES} bytes each"
+        );
+        return Err(Failure::new(INVALID, "this pattern is too long", cure));
+    }
+    let (cause, cure) = if pattern.contains(guard_text::needs_escaping) || pattern.trim() != pattern
+    {
+        (
             "holds a control character, or starts or ends with a space",
             "remove it; `?` matches any one byte",
         )
     } else if pattern.starts_with('~') {
-        refuse(
+        (
             "is in a home directory, but rules cover only pseudo-files",
             "name a file under /proc, /sys or /dev; use file permissions or a sandbox for others",
         )
     } else if !pattern.starts_with('/') {
-        refuse("is not an absolute path", "start it with `/`")
+        ("is not an absolute path", "start it with `/`")
     } else if pattern.contains(['[', ']', '{', '}']) {
-        refuse(
+        (
             "uses brackets or braces, which patterns do not have",
             "use `*`, `?` or `**`, or write one pattern for each alternative",
         )
     } else if names.contains(&"..") {
-        refuse("goes through `..`", "write the path that it leads to")
+        ("goes through `..`", "write the path that it leads to")
     } else if names.iter().any(|it| *it != DEEP && it.contains(DEEP)) {
-        refuse(
+        (
             "has `**` inside a name",
             "use `*` within a name, and `/**/` for any number of directories",
         )
     } else if names.iter().filter(|name| **name == DEEP).count() > 1 {
-        refuse(
+        (
             "has more than one `**`",
             "keep one, and write `*` for each directory that the other stood for",
         )
     } else {
-        Ok(names)
-    }
+        return Ok(names);
+    };
+    let cause = format!("`{}` {cause}", guard_text::printable(pattern));
+    Err(Failure::new(INVALID, cause, cure))
 }
 
-/// Whether a component can stand for the folder of a process or thread.
+/// Whether a component can stand for the directory of a process or thread.
 pub fn may_be_pid(name: &str) -> bool {
     name.bytes()
         .all(|byte| matches!(byte, b'0'..=b'9' | b'*' | b'?'))
@@ -104,6 +100,7 @@ impl Glob {
         })
     }
 
+    /// Whether this is sure to match every path that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         fits(&self.0, &other.0, is_deep, |name, other| {
             !is_deep(other)
@@ -117,8 +114,8 @@ impl Glob {
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        meet(&self.0, &other.0, is_deep, |name, other| {
-            meet(name.as_bytes(), other.as_bytes(), is_star, |one, two| {
+        intersect(&self.0, &other.0, is_deep, |name, other| {
+            intersect(name.as_bytes(), other.as_bytes(), is_star, |one, two| {
                 one == two || *one == b'?' || *two == b'?'
             })
         })
@@ -130,8 +127,8 @@ impl Glob {
             return None;
         };
         (&**proc == "proc" && may_be_pid(pid) && !rest.is_empty()).then(|| {
-            let folder = [proc.clone(), pid.clone(), "task".into(), "*".into()];
-            Self([&folder, rest].concat().into())
+            let dir = [proc.clone(), pid.clone(), "task".into(), "*".into()];
+            Self([&dir, rest].concat().into())
         })
     }
 
@@ -153,37 +150,42 @@ fn is_star(byte: &u8) -> bool {
     *byte == b'*'
 }
 
-/// Whether `items` fit `pattern`, where a gap takes any run of items and
-/// everything else takes one item that `accepts` it.
+/// Wildcard matching, for both the bytes of a name and the components of a path. A gap (`*` or
+/// `**`) matches any number of items. Any other element matches one item, if `accepts` says so.
 fn fits<P, I>(
     pattern: &[P],
     items: &[I],
     is_gap: impl Fn(&P) -> bool,
     accepts: impl Fn(&P, &I) -> bool,
 ) -> bool {
-    let aligned = |run: &[P], items: &[I]| run.iter().zip(items).all(|(p, i)| accepts(p, i));
-    let mut runs = pattern.split(is_gap);
-    let head = runs.next().unwrap_or_default();
-    let Some(tail) = runs.next_back() else {
+    let aligned =
+        |segment: &[P], items: &[I]| segment.iter().zip(items).all(|(p, i)| accepts(p, i));
+    let mut segments = pattern.split(is_gap);
+    let head = segments.next().unwrap_or_default();
+    let Some(tail) = segments.next_back() else {
         return head.len() == items.len() && aligned(head, items);
     };
     if head.len() + tail.len() > items.len() {
         return false;
     }
     let (mut between, end) = items[head.len()..].split_at(items.len() - head.len() - tail.len());
-    // Taking the earliest place for each run leaves the most room for the next.
+    // Matching each segment as early as possible leaves the most room for the next.
     aligned(head, items)
         && aligned(tail, end)
-        && runs.filter(|run| !run.is_empty()).all(|run| {
-            let place = between.windows(run.len()).position(|it| aligned(run, it));
-            place
-                .inspect(|at| between = &between[at + run.len()..])
-                .is_some()
-        })
+        && segments
+            .filter(|segment| !segment.is_empty())
+            .all(|segment| {
+                let place = between
+                    .windows(segment.len())
+                    .position(|it| aligned(segment, it));
+                place
+                    .inspect(|at| between = &between[at + segment.len()..])
+                    .is_some()
+            })
 }
 
-/// Whether some sequence fits both patterns.
-fn meet<P>(
+/// Whether some sequence matches both patterns.
+fn intersect<P>(
     one: &[P],
     two: &[P],
     is_gap: impl Fn(&P) -> bool,
@@ -192,7 +194,7 @@ fn meet<P>(
     match (one.iter().any(&is_gap), two.iter().any(&is_gap)) {
         (_, false) => fits(one, two, is_gap, agree),
         (false, true) => fits(two, one, is_gap, agree),
-        // Each one's gap can swallow the other's middle, so only the ends matter.
+        // A gap in each pattern can match the middle of the other, so only their ends must agree.
         (true, true) => {
             let fixed = |(a, b): &(&P, &P)| !is_gap(a) && !is_gap(b);
             let heads = one.iter().zip(two).take_while(fixed);

@@ -1,7 +1,10 @@
+//! What patterns are refused, how they relate, and which counters they need.
+
 use guard_common::{
-    limits::verdict::Kind,
-    matcher::identity::{Meter, Root},
+    limits::usage::Kind,
+    matcher::{identity::PathRoot, read_counter::ReadCounter},
 };
+use guard_error::Failure;
 
 use super::*;
 use crate::model::Limits;
@@ -10,7 +13,7 @@ fn pattern(text: &str) -> Pattern {
     Pattern::parse(text).unwrap_or_else(|error| panic!("{text}: {error:?}"))
 }
 
-fn refusal(text: &str) -> PatternError {
+fn refusal(text: &str) -> Failure {
     Pattern::parse(text).expect_err(text)
 }
 
@@ -132,38 +135,38 @@ fn a_cap_must_be_able_to_trip() {
 }
 
 #[test]
-fn a_narrow_cap_needs_only_its_own_meter() {
-    for (text, meter) in [
-        ("/proc/self/pagemap", Meter::Pagemap),
-        ("/proc/kpageflags", Meter::PageFrames),
-        ("/proc/cmdline", Meter::Seq),
-        ("/proc/self/status", Meter::Seq),
-        ("/proc/*/task/*/cmdline", Meter::ProcessMemory),
-        ("/proc/sys/vm/*", Meter::Sysctl),
-        ("/sys/fs/cgroup/**", Meter::Kernfs),
-        ("/sys/kernel/tracing/trace", Meter::Tracing),
-        ("/dev/full", Meter::Zero),
-        ("/dev/*random", Meter::Random),
+fn a_narrow_cap_needs_only_its_own_counter() {
+    for (text, counter) in [
+        ("/proc/self/pagemap", ReadCounter::Pagemap),
+        ("/proc/kpageflags", ReadCounter::PageFrames),
+        ("/proc/cmdline", ReadCounter::Seq),
+        ("/proc/self/status", ReadCounter::Seq),
+        ("/proc/*/task/*/cmdline", ReadCounter::ProcessMemory),
+        ("/proc/sys/vm/*", ReadCounter::Sysctl),
+        ("/sys/fs/cgroup/**", ReadCounter::Kernfs),
+        ("/sys/kernel/tracing/trace", ReadCounter::Tracing),
+        ("/dev/full", ReadCounter::Zero),
+        ("/dev/*random", ReadCounter::Random),
     ] {
-        assert_eq!(pattern(text).meters(), meter.bit(), "{text}");
+        assert_eq!(pattern(text).read_counters(), counter.bit(), "{text}");
     }
-    assert_eq!(pattern("/proc/**").meters().count_ones(), 5);
+    assert_eq!(pattern("/proc/**").read_counters().count_ones(), 5);
 }
 
 #[test]
 fn a_pattern_reaches_the_filesystems_mounted_beneath_it() {
     let roots = |text| pattern(text).roots().collect::<Vec<_>>();
-    assert_eq!(roots("/sys/kernel/debug/**"), [Root::Debug]);
-    assert_eq!(roots("/sys/devices/**/rom"), [Root::Sys]);
+    assert_eq!(roots("/sys/kernel/debug/**"), [PathRoot::Debug]);
+    assert_eq!(roots("/sys/devices/**/rom"), [PathRoot::Sys]);
     assert_eq!(
         roots("/sys/kernel/security/**/revision"),
-        [Root::Security, Root::AppArmor]
+        [PathRoot::Security, PathRoot::AppArmor]
     );
     assert_eq!(roots("/sys/**").len(), 6);
 }
 
 #[test]
-fn a_cgroup_pattern_may_not_take_in_the_host() {
+fn a_cgroup_pattern_may_not_select_the_whole_host() {
     for text in ["/", "/.", "/*", "/**", "/*/*", "/**/?*", "/*.slice"] {
         let error = CgroupPattern::parse(text).expect_err(text);
         assert_eq!(error.code, "policy.whole-host", "{text}");

@@ -1,36 +1,37 @@
 //! Typed access to YAML values, with a message for each way to get one wrong.
 
+use std::fmt::Display;
+
+use super::yaml::{MapEntry, Value, YamlNode};
 use crate::{
-    diagnostic::{Problem, Span, quote},
+    diagnostic::{Diagnostic, Span, quote},
     model::Labels,
     names::Form,
-    yaml::{Entry, Node, Value},
 };
 
-/// A value, and the key that it stands under.
+/// A value and its key, by which messages name it.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub key: &'a str,
     pub key_span: Span,
-    pub node: &'a Node,
-}
-
-impl<'a> From<&'a Entry> for Field<'a> {
-    fn from(entry: &'a Entry) -> Self {
-        Self {
-            key: &entry.key,
-            key_span: entry.key_span,
-            node: &entry.node,
-        }
-    }
+    pub node: &'a YamlNode,
 }
 
 impl<'a> Field<'a> {
+    /// A document or a list item. It has no key of its own, so messages call it `key`.
+    pub fn unkeyed(key: &'a str, node: &'a YamlNode) -> Self {
+        Self {
+            key,
+            key_span: node.span,
+            node,
+        }
+    }
+
     pub fn is_null(self) -> bool {
         matches!(self.node.value, Value::Null)
     }
 
-    /// Where to point: at the value if it is short enough to mark, else at its key.
+    /// Where a message points: at a scalar, or at the key of a value that may span lines.
     pub fn span(self) -> Span {
         match self.node.value {
             Value::Scalar(_) => self.node.span,
@@ -38,140 +39,147 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn text(self) -> Result<&'a str, Problem> {
+    pub fn diagnose(
+        self,
+        code: &'static str,
+        cause: impl Display,
+        cure: impl Display,
+    ) -> Diagnostic {
+        self.span().diagnose(code, cause, cure)
+    }
+
+    pub fn diagnose_key(self, code: &'static str, cause: String, cure: &str) -> Diagnostic {
+        self.key_span.diagnose(code, cause, cure)
+    }
+
+    pub fn text(self) -> Result<&'a str, Diagnostic> {
         match &self.node.value {
             Value::Scalar(text) => Ok(text),
             _ => Err(self.wrong_type("one value", format_args!("write `{}: VALUE`", self.key))),
         }
     }
 
-    pub fn name(self, form: &Form) -> Result<String, Problem> {
-        let text = self.text()?;
-        check_name(text, self.key, form, self.span())
+    pub fn name(self, form: &Form) -> Result<String, Diagnostic> {
+        check_name(self.text()?, self.key, form, self.span())
     }
 
-    pub fn one_of<T: Copy>(self, code: &'static str, choices: &[(&str, T)]) -> Result<T, Problem> {
+    pub fn one_of<T: Copy>(
+        self,
+        code: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<T, Diagnostic> {
         let text = self.text()?;
-        choices
-            .iter()
-            .find(|(name, _)| *name == text)
-            .map(|&(_, value)| value)
-            .ok_or_else(|| {
-                let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-                let cause = format!("`{}` cannot be {}", self.key, quote(text));
-                self.span().problem(code, cause, suggest(text, &names))
-            })
+        if let Some(&(_, value)) = choices.iter().find(|(name, _)| *name == text) {
+            return Ok(value);
+        }
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        let cause = format!("`{}` cannot be {}", self.key, quote(text));
+        Err(self.diagnose(code, cause, suggest(text, &names)))
     }
 
-    /// The items of a list. A key with nothing after it holds an empty one.
-    pub fn items(self) -> Result<impl ExactSizeIterator<Item = Self>, Problem> {
-        let items: &[Node] = match &self.node.value {
+    /// The items of a list. A key with no value counts as an empty list.
+    pub fn items(self) -> Result<impl ExactSizeIterator<Item = Self>, Diagnostic> {
+        let items: &[YamlNode] = match &self.node.value {
             Value::List(items) => items,
             Value::Null => &[],
             _ => {
-                let cure = format!(
-                    "write `{}: [...]`, or start each item's line with `- `",
-                    self.key
-                );
+                let key = self.key;
+                let cure = format!("write `{key}: [...]`, or start each item's line with `- `");
                 return Err(self.wrong_type("a list", cure));
             }
         };
-        Ok(items.iter().map(move |node| Self {
-            key: self.key,
-            key_span: node.span,
-            node,
+        Ok(items.iter().map(move |node| Self::unkeyed(self.key, node)))
+    }
+
+    /// The entries of a mapping. A key with no value counts as an empty mapping.
+    pub fn entries(self) -> Result<impl Iterator<Item = Self>, Diagnostic> {
+        let entries: &[MapEntry] = match &self.node.value {
+            Value::Map(entries) => entries,
+            Value::Null => &[],
+            _ => {
+                let cure = "write `key: value`, with a space after the colon";
+                return Err(self.wrong_type("`key: value` pairs", cure));
+            }
+        };
+        Ok(entries.iter().map(|entry| Self {
+            key: &entry.key,
+            key_span: entry.key_span,
+            node: &entry.node,
         }))
     }
 
-    pub fn entries(self) -> Result<&'a [Entry], Problem> {
-        match &self.node.value {
-            Value::Map(entries) => Ok(entries),
-            Value::Null => Ok(&[]),
-            _ => Err(self.wrong_type(
-                "`key: value` pairs",
-                "write `key: value`, with a space after the colon",
-            )),
-        }
-    }
-
-    /// A mapping that may hold only `keys`.
-    pub fn mapping(self, keys: &[&str]) -> Result<Mapping<'a>, Problem> {
-        let entries = self.entries()?;
-        match entries.iter().find(|entry| !keys.contains(&&*entry.key)) {
-            None => Ok(Mapping {
-                parent: self,
-                entries,
-            }),
-            Some(Entry { key, key_span, .. }) => {
-                let cause = format!("unknown key {} in `{}`", quote(key), self.key);
-                Err(key_span.problem("policy.unknown-key", cause, suggest(key, keys)))
-            }
-        }
-    }
-
-    pub fn labels(self, keys: &Form, values: &Form) -> Result<Labels, Problem> {
-        let label = |field: Self| {
-            let key = check_name(field.key, self.key, keys, field.key_span)?;
-            Ok((key, field.name(values)?))
+    /// Requires a mapping that holds no key but `keys`.
+    pub fn check_keys(self, keys: &[&str]) -> Result<(), Diagnostic> {
+        let Some(unknown) = self.entries()?.find(|entry| !keys.contains(&entry.key)) else {
+            return Ok(());
         };
-        self.entries()?.iter().map(Self::from).map(label).collect()
+        let cause = format!("unknown key {} in `{}`", quote(unknown.key), self.key);
+        Err(unknown.diagnose_key("policy.unknown-key", cause, &suggest(unknown.key, keys)))
     }
 
-    fn wrong_type(self, wanted: &str, cure: impl std::fmt::Display) -> Problem {
+    /// `None` if the key is missing, or this is not a mapping.
+    pub fn get(self, key: &str) -> Option<Self> {
+        self.entries().ok()?.find(|entry| entry.key == key)
+    }
+
+    pub fn required(self, key: &str, example: &str) -> Result<Self, Diagnostic> {
+        self.get(key).ok_or_else(|| {
+            let cause = format!("`{key}` is missing from `{}`", self.key);
+            let cure = format!("add a line such as `{key}: {example}`");
+            self.diagnose_key("policy.missing-key", cause, &cure)
+        })
+    }
+
+    pub fn optional_name(self, key: &str, form: &Form) -> Result<Option<String>, Diagnostic> {
+        self.get(key).map(|it| it.name(form)).transpose()
+    }
+
+    pub fn optional_choice<T: Copy>(
+        self,
+        key: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, Diagnostic> {
+        let read = |it: Self| it.one_of("policy.invalid-value", choices);
+        self.get(key).map(read).transpose()
+    }
+
+    /// The items under `key`, or none if it is missing.
+    pub fn list(self, key: &str) -> Result<Vec<Self>, Diagnostic> {
+        let items = self.get(key).map(Self::items).transpose()?;
+        Ok(items.into_iter().flatten().collect())
+    }
+
+    /// The labels under `key`, or none if it is missing.
+    pub fn labels(self, key: &str, keys: &Form, values: &Form) -> Result<Labels, Diagnostic> {
+        let label = |it: Self| {
+            Ok((
+                check_name(it.key, key, keys, it.key_span)?,
+                it.name(values)?,
+            ))
+        };
+        let entries = self.get(key).map(Self::entries).transpose()?;
+        entries.into_iter().flatten().map(label).collect()
+    }
+
+    fn wrong_type(self, wanted: &str, cure: impl Display) -> Diagnostic {
         let found = match &self.node.value {
             Value::Null => "nothing".to_owned(),
             Value::Scalar(text) => quote(text),
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a mapping".to_owned(),
         };
-        let cause = format!(
-            "expected {wanted} in {}, but found {found}",
-            quote(self.key)
-        );
-        self.span().problem("policy.wrong-type", cause, cure)
+        let key = quote(self.key);
+        let cause = format!("expected {wanted} in {key}, but found {found}");
+        self.diagnose("policy.wrong-type", cause, cure)
     }
 }
 
-/// A mapping with no unknown key.
-pub struct Mapping<'a> {
-    parent: Field<'a>,
-    pub entries: &'a [Entry],
-}
-
-impl<'a> Mapping<'a> {
-    pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        self.entries
-            .iter()
-            .find(|entry| &*entry.key == key)
-            .map(Field::from)
-    }
-
-    pub fn optional<T>(
-        &self,
-        key: &str,
-        read: impl FnOnce(Field<'a>) -> Result<T, Problem>,
-    ) -> Result<Option<T>, Problem> {
-        self.get(key).map(read).transpose()
-    }
-
-    pub fn required(&self, key: &str, example: &str) -> Result<Field<'a>, Problem> {
-        self.get(key).ok_or_else(|| {
-            let cause = format!("`{key}` is missing from `{}`", self.parent.key);
-            self.parent.key_span.problem(
-                "policy.missing-key",
-                cause,
-                format_args!("add a line such as `{key}: {example}`"),
-            )
-        })
-    }
-}
-
-fn check_name(name: &str, key: &str, form: &Form, span: Span) -> Result<String, Problem> {
+fn check_name(name: &str, key: &str, form: &Form, span: Span) -> Result<String, Diagnostic> {
     if (form.accepts)(name) {
         return Ok(name.to_owned());
     }
     let cause = format!("{} is not valid in {}", quote(name), quote(key));
-    Err(span.problem("policy.invalid-name", cause, form.cure))
+    Err(span.diagnose("policy.invalid-name", cause, form.cure))
 }
 
 /// The cure for a word that is not one of `known`.

@@ -1,36 +1,14 @@
 //! Reads one of a policy's `rules`.
 
-use super::{
-    field::{Field, Mapping},
-    limit,
-};
+use super::{field::Field, limit};
 use crate::{
     caps,
-    diagnostic::{Problem, Source, Span},
-    limits::MAX_MESSAGE_CHARS,
-    model::{Action, Limits, Manner, Mode, Program, Rule, When},
+    diagnostic::{Diagnostic, Span},
+    input_limits::MAX_MESSAGE_CHARS,
+    model::{Action, Limits, Mode, ProgramName, Rule, RuleOptions, SourcePlace, When},
     names,
-    pattern::{Pattern, PatternError},
+    pattern::Pattern,
 };
-
-pub const KEYS: &[&str] = &[
-    "name",
-    "paths",
-    "action",
-    "maxBytes",
-    "maxSequential",
-    "maxRetained",
-    "maxWalked",
-    "maxMemoryShare",
-    "maxDiskShare",
-    "maxDiscarded",
-    "when",
-    "except",
-    "kill",
-    "quiet",
-    "mode",
-    "message",
-];
 
 /// A rule, and where its parts were written.
 pub struct WrittenRule {
@@ -39,165 +17,116 @@ pub struct WrittenRule {
     pub path_spans: Vec<Span>,
 }
 
-/// How many paths a rule lists, so that too many are refused before any is parsed.
-pub fn count_paths(field: Field) -> usize {
-    let paths = field
-        .entries()
-        .unwrap_or_default()
-        .iter()
-        .find(|entry| &*entry.key == "paths");
-    paths
-        .and_then(|entry| Field::from(entry).items().ok())
-        .map_or(0, |items| items.len())
+pub fn keys() -> Vec<&'static str> {
+    let limits = caps::KEYS.map(|(_, key)| key);
+    let options = ["when", "except", "kill", "quiet", "mode", "message"];
+    [&["name", "paths", "action"][..], &limits, &options].concat()
 }
 
-/// Every bad path is an error of its own.
-pub fn read(source: &Source, field: Field) -> Result<WrittenRule, Vec<Problem>> {
-    let (mut written, paths) = without_paths(source, field).map_err(|problem| vec![problem])?;
-    let mut problems = Vec::new();
-    for path in paths {
-        match pattern(path, &written.rule) {
-            Ok(pattern) => written.rule.paths.push(pattern),
-            Err(problem) => problems.push(problem),
-        }
-    }
-    if problems.is_empty() {
-        Ok(written)
-    } else {
-        Err(problems)
-    }
-}
-
-fn without_paths<'a>(
-    source: &Source,
-    field: Field<'a>,
-) -> Result<(WrittenRule, Vec<Field<'a>>), Problem> {
-    let fields = field.mapping(KEYS)?;
-    let name = fields.required("name", "no-pagemap")?;
-    let paths = fields.required("paths", "[/proc/*/pagemap]")?;
-    let action = action(&fields)?;
-    let rule = Rule {
+/// Stops at the first error, except that every bad path is an error of its own.
+pub(super) fn read(field: Field, place: SourcePlace) -> Result<WrittenRule, Vec<Diagnostic>> {
+    field.check_keys(&keys())?;
+    let name = field.required("name", "no-pagemap")?;
+    let paths = field.required("paths", "[/proc/*/pagemap]")?;
+    let action = action(field)?;
+    let mut rule = Rule {
         name: name.name(&names::WORD)?,
         paths: Vec::new(),
         action,
-        manner: manner(&fields, action)?,
-        message: fields
-            .optional("message", message)?
-            .filter(|message| !message.is_empty()),
-        place: source.place(field.span()),
+        options: options(field, action)?,
+        message: field.get("message").map_or(Ok(None), message)?,
+        place,
     };
+    let mut errors = Vec::new();
     if paths.items()?.len() == 0 {
-        return Err(paths.span().problem(
-            "policy.no-paths",
-            "this rule names no file",
-            "list at least one, such as `/dev/zero`",
-        ));
+        let cure = "list at least one, such as `/dev/zero`";
+        errors.push(paths.diagnose("policy.no-paths", "this rule names no file", cure));
     }
-    let written = WrittenRule {
+    for path in paths.items()? {
+        match pattern(path, &rule) {
+            Ok(pattern) => rule.paths.push(pattern),
+            Err(error) => errors.push(error),
+        }
+    }
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    Ok(WrittenRule {
         rule,
         name_span: name.span(),
         path_spans: paths.items()?.map(Field::span).collect(),
-    };
-    Ok((written, paths.items()?.collect()))
+    })
 }
 
-fn action(fields: &Mapping) -> Result<Action, Problem> {
-    let mut limits = Limits::default();
-    for (kind, key) in caps::KEYS {
-        limits.extend(fields.optional(key, |field| Ok((kind, limit::read(kind, field)?)))?);
-    }
-    let field = fields.required("action", "deny")?;
-    let choices = [
-        ("allow", Action::Allow),
-        ("deny", Action::Deny),
-        ("cap", Action::Cap(limits)),
-    ];
+fn action(rule: Field) -> Result<Action, Diagnostic> {
+    let mut given = (caps::KEYS.into_iter()).filter_map(|(kind, key)| Some((kind, rule.get(key)?)));
+    let read = |(kind, field)| Ok((kind, limit::read(kind, field)?));
+    let limits: Result<Limits, Diagnostic> = given.clone().map(read).collect();
+    let choices = [Action::Allow, Action::Deny, Action::Cap(limits?)].map(|it| (it.name(), it));
+    let field = rule.required("action", "deny")?;
     let action = field.one_of("policy.invalid-value", &choices)?;
-    match (
-        action,
-        caps::KEYS.iter().find_map(|(_, key)| fields.get(key)),
-    ) {
-        (Action::Cap(_), None) => Err(field.span().problem(
+    match (action, given.next()) {
+        (Action::Cap(_), None) => Err(field.diagnose(
             "policy.missing-limit",
             "`action: cap` needs a limit",
             "add one, such as `maxBytes: 1MiB` or `maxMemoryShare: 30%`",
         )),
-        (Action::Allow | Action::Deny, Some(limit)) => Err(limit.key_span.problem(
-            "policy.unexpected-limit",
-            format_args!(
-                "`{}` has no effect with `action: {}`",
-                limit.key,
-                field.text()?
-            ),
-            "use `action: cap`, or remove the limit",
-        )),
+        (Action::Allow | Action::Deny, Some((_, limit))) => {
+            let cure = "use `action: cap`, or remove the limit";
+            Err(limit.diagnose_key("policy.unexpected-limit", no_effect(limit, action), cure))
+        }
         _ => Ok(action),
     }
 }
 
-fn manner(fields: &Mapping, action: Action) -> Result<Manner, Problem> {
-    const CODE: &str = "policy.invalid-value";
-    let misplaced = match action {
-        Action::Allow => &["when", "except", "kill", "quiet"][..],
-        Action::Cap(_) => &["when", "except"],
-        Action::Deny => &[],
-    };
-    if let Some(field) = misplaced.iter().find_map(|key| fields.get(key)) {
-        let cause = format!(
-            "`{}` has no effect with `action: {}`",
-            field.key,
-            action.name()
-        );
+fn options(rule: Field, action: Action) -> Result<RuleOptions, Diagnostic> {
+    if let Some(field) = action.refused_keys().iter().find_map(|key| rule.get(key)) {
         let cure = "use `action: deny`, or remove it";
-        return Err(field.key_span.problem("policy.unexpected-key", cause, cure));
+        return Err(field.diagnose_key("policy.unexpected-key", no_effect(field, action), cure));
     }
-    let whens = [When::Blocking, When::BlockingRead].map(|when| (when.name(), when));
-    let switch = |key| {
-        fields.optional(key, |it| {
-            it.one_of(CODE, &[("true", true), ("false", false)])
-        })
-    };
-    Ok(Manner {
-        when: fields.optional("when", |when| when.one_of(CODE, &whens))?,
-        except: fields.optional("except", |it| {
-            Ok(Program::new(it.name(&names::PROGRAM)?.as_bytes()))
-        })?,
-        mode: mode(fields)?,
-        kill: switch("kill")? == Some(true),
-        quiet: switch("quiet")? == Some(true),
+    let boolean = |key| rule.optional_choice(key, &[("true", true), ("false", false)]);
+    Ok(RuleOptions {
+        when: rule.optional_choice("when", &When::ALL.map(|it| (it.name(), it)))?,
+        except: (rule.optional_name("except", &names::PROGRAM)?)
+            .map(|it| ProgramName::new(it.as_bytes())),
+        mode: mode(rule)?,
+        kill: boolean("kill")? == Some(true),
+        quiet: boolean("quiet")? == Some(true),
     })
 }
 
+fn no_effect(field: Field, action: Action) -> String {
+    let (key, action) = (field.key, action.name());
+    format!("`{key}` has no effect with `action: {action}`")
+}
+
 /// The `mode` of a rule or of a policy.
-pub fn mode(fields: &Mapping) -> Result<Mode, Problem> {
-    let modes = [Mode::Enforce, Mode::Audit].map(|mode| (mode.name(), mode));
-    let mode = fields.optional("mode", |mode| mode.one_of("policy.invalid-value", &modes))?;
+pub(super) fn mode(parent: Field) -> Result<Mode, Diagnostic> {
+    let mode = parent.optional_choice("mode", &Mode::ALL.map(|it| (it.name(), it)))?;
     Ok(mode.unwrap_or_default())
 }
 
-fn pattern(field: Field, rule: &Rule) -> Result<Pattern, Problem> {
-    let at_field = |error: PatternError| field.span().problem(error.code, error.cause, error.cure);
+fn pattern(field: Field, rule: &Rule) -> Result<Pattern, Diagnostic> {
+    let at_field = |failure| field.span().attach(failure);
     let mut pattern = Pattern::parse(field.text()?).map_err(at_field)?;
     if let Action::Cap(limits) = rule.action {
         pattern.check_limits(&limits).map_err(at_field)?;
     }
-    // Any other rule would take GPUs, FUSE and terminals from those who need them.
-    if rule.action == Action::Allow || rule.manner.when.is_some() {
+    // In any other rule, a `/dev/*` that matched every device would break GPUs, FUSE and terminals.
+    if rule.action == Action::Allow || rule.options.when.is_some() {
         pattern.widen();
     }
     Ok(pattern)
 }
 
-/// Joins the lines of a message, since an event is one line.
-fn message(field: Field) -> Result<String, Problem> {
+/// Joins the lines of a message, since an event is one line. A blank message is `None`.
+fn message(field: Field) -> Result<Option<String>, Diagnostic> {
     let text = field.text()?;
     if text.chars().count() > MAX_MESSAGE_CHARS {
         let cause = format!("`message` is longer than {MAX_MESSAGE_CHARS} characters");
-        return Err(field.span().problem(
-            "policy.invalid-value",
-            cause,
-            "shorten it: every event repeats it",
-        ));
+        let cure = "shorten it: every event repeats it";
+        return Err(field.diagnose("policy.invalid-value", cause, cure));
     }
-    Ok(text.split_whitespace().collect::<Vec<_>>().join(" "))
+    let words: Vec<_> = text.split_whitespace().collect();
+    Ok((!words.is_empty()).then(|| words.join(" ")))
 }

@@ -1,26 +1,28 @@
 //! Reads one entry of `workloads` or `exclude`.
 
-use guard_common::matcher::names::MAX_VARIABLE_BYTES;
+use guard_common::matcher::keys::MAX_VARIABLE_BYTES;
 
-use super::field::Field;
+use super::{field::Field, lint::options::LintOptions};
 use crate::{
-    checks::Checks,
-    diagnostic::{Problem, quote},
+    diagnostic::{Diagnostic, quote},
     model::{ContainerSelector, LabelExpression, Operator, PodSelector, Selector},
     names,
     names::Form,
-    pattern::{CgroupPattern, PatternError},
+    pattern::CgroupPattern,
 };
 
-pub const KEYS: &[&str] = &[
-    "tag",
-    "cgroup",
-    "executable",
-    "env",
-    "user",
-    "unit",
-    "container",
-    "pod",
+pub(super) type ReadSelector = fn(Field) -> Result<Selector, Diagnostic>;
+
+/// Each kind of selector: its key, and the function that reads its value.
+const KINDS: [(&str, ReadSelector); 8] = [
+    ("tag", |it| it.name(&names::WORD).map(Selector::Tag)),
+    ("cgroup", cgroup),
+    ("executable", executable),
+    ("env", env),
+    ("user", |it| it.name(&names::USER).map(Selector::User)),
+    ("unit", unit),
+    ("container", container),
+    ("pod", pod),
 ];
 pub const CONTAINER_KEYS: &[&str] = &["name", "image", "labels"];
 pub const POD_KEYS: &[&str] = &["namespaces", "matchLabels", "matchExpressions"];
@@ -52,8 +54,12 @@ const COMMON_VARIABLES: [&str; 11] = [
     "INVOCATION_ID",
 ];
 
-/// An entry of `workloads`. To exclude a selector that would take in the whole host is harmless.
-pub fn read_workload(item: Field) -> Result<Selector, Problem> {
+pub fn keys() -> [&'static str; KINDS.len()] {
+    KINDS.map(|(key, _)| key)
+}
+
+/// Like [`read`], but refuses more selectors that match the whole host. Those are harmless in `exclude`.
+pub(super) fn read_workload(item: Field) -> Result<Selector, Diagnostic> {
     let (cause, cure) = match read(item)? {
         Selector::User(user) if user == "root" || user.parse() == Ok(0) => (
             "the host's own services run as root".to_owned(),
@@ -70,238 +76,184 @@ pub fn read_workload(item: Field) -> Result<Selector, Problem> {
         selector => return Ok(selector),
     };
     let cause = format!("{cause}, so this selects the whole host");
-    Err(item.span().problem("policy.whole-host", cause, cure))
+    Err(item.diagnose("policy.whole-host", cause, cure))
 }
 
 fn is_common(variable: &str) -> bool {
     match variable.split_once('=') {
         Some(("USER" | "LOGNAME", user)) => user == "root",
-        Some(("HOME", folder)) => matches!(folder, "/" | "/root"),
+        Some(("HOME", dir)) => matches!(dir, "/" | "/root"),
         Some((name, _)) => COMMON_VARIABLES.contains(&name),
         None => COMMON_VARIABLES.contains(&variable),
     }
 }
 
-pub fn read(item: Field) -> Result<Selector, Problem> {
+pub(super) fn read(item: Field) -> Result<Selector, Diagnostic> {
     if let Ok(text) = item.text()
         && !text.contains(':')
     {
         let cause = format!("{} does not say what kind of selector it is", quote(text));
         let cure = "put its kind first, as in `tag: agent` or `executable: my-agent`";
-        return Err(item.span().problem("policy.wrong-type", cause, cure));
+        return Err(item.diagnose("policy.wrong-type", cause, cure));
     }
-    let field = match item.mapping(KEYS)?.entries {
-        [] => return Err(empty(item, "write a selector, such as `tag: agent`")),
-        [only] => Field::from(only),
-        [first, second, ..] => {
-            let cause = format!(
-                "one selector cannot have both `{}` and `{}`",
-                first.key, second.key
-            );
-            let cure = "give each its own `- ` item; a process is selected if any one matches";
-            return Err(second
-                .key_span
-                .problem("policy.invalid-selector", cause, cure));
-        }
-    };
+    item.check_keys(&keys())?;
+    let mut entries = item.entries()?;
+    if let (Some(Field { key, .. }), Some(second)) = (entries.next(), entries.next()) {
+        let cause = format!("one selector cannot have both `{key}` and `{}`", second.key);
+        let cure = "give each its own `- ` item; a process is selected if any one matches";
+        return Err(second.diagnose_key("policy.invalid-selector", cause, cure));
+    }
+    let given = KINDS.iter().find_map(|it| Some((item.get(it.0)?, it.1)));
+    let (field, read) =
+        given.ok_or_else(|| empty(item, "write a selector, such as `tag: agent`"))?;
     if field.is_null() || field.text().is_ok_and(|text| text.trim().is_empty()) {
         return Err(empty(field, "say what it selects, or remove it"));
     }
-    let cgroup = |parsed: Result<_, PatternError>| {
-        (parsed.map(Selector::Cgroup))
-            .map_err(|error| field.span().problem(error.code, error.cause, error.cure))
-    };
-    match field.key {
-        "tag" => field.name(&names::WORD).map(Selector::Tag),
-        "cgroup" => cgroup(CgroupPattern::parse(field.text()?)),
-        "unit" => cgroup(CgroupPattern::of_unit(&field.name(&names::UNIT)?)),
-        "executable" => executable(field).map(Selector::Executable),
-        "env" => variable(field).map(Selector::Env),
-        "user" => field.name(&names::USER).map(Selector::User),
-        "container" => container(field).map(Selector::Container),
-        _ => pod(field).map(Selector::Pod),
+    read(field)
+}
+
+/// Warns of a selector that is valid, but likely to select nothing.
+pub(super) fn lint(item: Field, selector: &Selector, options: LintOptions) -> Option<Diagnostic> {
+    match selector {
+        Selector::User(name) if !(options.host?.has_user)(name) => {
+            let cause = format!("this host has no user `{name}`, so here that selects nobody");
+            let cure = "check the name, or write the id that `id -u` prints";
+            Some(item.diagnose("policy.unknown-user", cause, cure))
+        }
+        Selector::Executable(program) => {
+            let (name, _) = program.rsplit('/').next()?.split_once(' ')?;
+            let (whole, name) = (quote(program), quote(name));
+            let cause =
+                format!("{whole} is taken as one program's name, and not as {name} with arguments");
+            let cure =
+                "name the script itself and start it by its `#!` line, or use `readguard exec`";
+            Some(item.diagnose("policy.executable-arguments", cause, cure))
+        }
+        _ => None,
     }
 }
 
-/// A selector that is valid, but likely to select nothing.
-pub fn doubt(item: Field, selector: &Selector, checks: Checks) -> Option<Problem> {
-    if let Selector::User(name) = selector
-        && checks.host.is_some_and(|host| !(host.has_user)(name))
-    {
-        return Some(item.span().problem(
-            "policy.unknown-user",
-            format_args!("this host has no user `{name}`, so here that selects nobody"),
-            "check the name, or write the id that `id -u` prints",
-        ));
-    }
-    let Selector::Executable(program) = selector else {
-        return None;
-    };
-    let (name, _) = program.rsplit('/').next()?.split_once(' ')?;
-    let cause = format!(
-        "{} is taken as one program's name, and not as {} with arguments",
-        quote(program),
-        quote(name)
-    );
-    let cure = "name the script itself and start it by its `#!` line, or use `readguard exec`";
-    Some(
-        item.span()
-            .problem("policy.executable-arguments", cause, cure),
-    )
+pub(super) fn empty(field: Field, cure: &str) -> Diagnostic {
+    let cause = format!("`{}` is empty here", field.key);
+    field.diagnose("policy.empty-selector", cause, cure)
 }
 
-pub fn empty(field: Field, cure: &str) -> Problem {
-    field.span().problem(
-        "policy.empty-selector",
-        format_args!("`{}` is empty here", field.key),
-        cure,
-    )
+fn invalid(field: Field, value: &str, cause: &str, cure: &str) -> Diagnostic {
+    let cause = format!("{} {cause}", quote(value));
+    field.diagnose("policy.invalid-selector", cause, cure)
 }
 
-fn executable(field: Field) -> Result<String, Problem> {
+fn cgroup(field: Field) -> Result<Selector, Diagnostic> {
+    let selector = CgroupPattern::parse(field.text()?).map(Selector::Cgroup);
+    selector.map_err(|failure| field.span().attach(failure))
+}
+
+fn unit(field: Field) -> Result<Selector, Diagnostic> {
+    let selector = CgroupPattern::of_unit(&field.name(&names::UNIT)?).map(Selector::Cgroup);
+    selector.map_err(|failure| field.span().attach(failure))
+}
+
+fn executable(field: Field) -> Result<Selector, Diagnostic> {
     let text = field.text()?;
     if INIT_PROGRAMS.contains(&text) {
         let cause = format!("every process descends from `{text}`, so this selects the whole host");
-        return Err(field.span().problem(
-            "policy.whole-host",
-            cause,
-            "name the agent's own program",
-        ));
+        return Err(field.diagnose("policy.whole-host", cause, "name the agent's own program"));
     }
     let is_file_name = |name: &str| !matches!(name, "" | "." | "..") && name.len() <= 255;
     let is_well_formed = match text.strip_prefix('/') {
         Some(path) => text.len() < 4096 && path.split('/').all(is_file_name),
         None => !text.contains('/') && is_file_name(text),
     };
-    let fault = if text.contains(['*', '?']) {
+    let cause = if text.contains(['*', '?']) {
         "has a wildcard, which `executable` does not support"
     } else if !is_well_formed || text.trim() != text || text.contains(char::is_control) {
         "is neither a program's name nor a plain absolute path"
     } else {
-        return Ok(text.to_owned());
+        return Ok(Selector::Executable(text.to_owned()));
     };
     let cure = "write a name such as `my-agent`, or a path such as `/opt/bin/my-agent`";
-    Err(field.span().problem(
-        "policy.invalid-selector",
-        format_args!("{} {fault}", quote(text)),
-        cure,
-    ))
+    Err(invalid(field, text, cause, cure))
 }
 
-fn variable(field: Field) -> Result<String, Problem> {
+fn env(field: Field) -> Result<Selector, Diagnostic> {
     let text = field.text()?;
     let (name, value) = text.split_once('=').unwrap_or((text, ""));
-    let fault = if !(names::VARIABLE.accepts)(name) {
-        "does not start with a variable's name".to_owned()
+    let cause = if !(names::VARIABLE.accepts)(name) {
+        "does not start with a variable's name"
     } else if value.contains(['*', '?']) {
-        "has a wildcard, which `env` does not support".to_owned()
+        "has a wildcard, which `env` does not support"
     } else if value.starts_with(['"', '\'']) || value.contains(char::is_control) {
-        "has quotes or control characters in its value".to_owned()
+        "has quotes or control characters in its value"
     } else if text.len() > MAX_VARIABLE_BYTES {
-        format!("is longer than {MAX_VARIABLE_BYTES} bytes")
+        &format!("is longer than {MAX_VARIABLE_BYTES} bytes")
     } else {
-        return Ok(text.to_owned());
+        return Ok(Selector::Env(text.to_owned()));
     };
-    Err(field.span().problem(
-        "policy.invalid-selector",
-        format_args!("{} {fault}", quote(text)),
-        "write `NAME` for any value, or `NAME=value` for just that one",
-    ))
+    let cure = "write `NAME` for any value, or `NAME=value` for just that one";
+    Err(invalid(field, text, cause, cure))
 }
 
-fn container(field: Field) -> Result<ContainerSelector, Problem> {
-    let fields = field.mapping(CONTAINER_KEYS)?;
-    let glob = |key| fields.optional(key, |glob| glob.name(&names::CONTAINER_GLOB));
-    let labels = fields.optional("labels", |labels| {
-        labels.labels(&names::ENGINE_LABEL, &names::ENGINE_LABEL)
-    })?;
-    if let (Some(labels), Some(field)) = (&labels, fields.get("labels"))
-        && labels.is_empty()
-    {
+fn container(field: Field) -> Result<Selector, Diagnostic> {
+    field.check_keys(CONTAINER_KEYS)?;
+    let labels = field.labels("labels", &names::CONTAINER_LABEL, &names::CONTAINER_LABEL)?;
+    if let Some(field) = field.get("labels").filter(|_| labels.is_empty()) {
         return Err(empty(field, "list a label, or remove the key"));
     }
-    if fields.entries.is_empty() {
+    if field.entries()?.next().is_none() {
         return Err(empty(field, "give `name`, `image` or `labels`"));
     }
-    Ok(ContainerSelector {
-        name: glob("name")?,
-        image: glob("image")?,
-        labels: labels.unwrap_or_default(),
-    })
+    Ok(Selector::Container(ContainerSelector {
+        name: field.optional_name("name", &names::CONTAINER_GLOB)?,
+        image: field.optional_name("image", &names::CONTAINER_GLOB)?,
+        labels,
+    }))
 }
 
-fn pod(field: Field) -> Result<PodSelector, Problem> {
-    let fields = field.mapping(POD_KEYS)?;
-    let selector = PodSelector {
-        namespaces: fields
-            .optional("namespaces", |list| name_list(list, &names::NAMESPACE))?
-            .unwrap_or_default(),
-        match_labels: fields
-            .optional("matchLabels", |labels| {
-                labels.labels(&names::LABEL_KEY, &names::LABEL_VALUE)
-            })?
-            .unwrap_or_default(),
-        match_expressions: fields
-            .optional("matchExpressions", |list| {
-                list.items()?.map(expression).collect()
-            })?
-            .unwrap_or_default(),
+fn pod(field: Field) -> Result<Selector, Diagnostic> {
+    field.check_keys(POD_KEYS)?;
+    let pod = PodSelector {
+        namespaces: name_list(field, "namespaces", &names::NAMESPACE)?,
+        match_labels: field.labels("matchLabels", &names::LABEL_KEY, &names::LABEL_VALUE)?,
+        match_expressions: (field.list("matchExpressions")?.into_iter().map(expression))
+            .collect::<Result<_, _>>()?,
     };
-    if selector == PodSelector::default() {
-        return Err(empty(
-            field,
-            "give `namespaces`, `matchLabels` or `matchExpressions`",
-        ));
+    if pod == PodSelector::default() {
+        let cure = "give `namespaces`, `matchLabels` or `matchExpressions`";
+        return Err(empty(field, cure));
     }
-    // An empty list could mean no namespace or every one.
-    match fields.get("namespaces") {
-        Some(list) if selector.namespaces.is_empty() => Err(empty(
-            list,
-            "list a namespace, or remove the key to mean all",
-        )),
-        _ => Ok(selector),
+    // An empty list is ambiguous: it could mean no namespace, or every one.
+    if let Some(list) = field
+        .get("namespaces")
+        .filter(|_| pod.namespaces.is_empty())
+    {
+        let cure = "list a namespace, or remove the key to mean all";
+        return Err(empty(list, cure));
     }
+    Ok(Selector::Pod(pod))
 }
 
-fn expression(field: Field) -> Result<LabelExpression, Problem> {
-    use Operator::{DoesNotExist, Exists, In, NotIn};
-
-    let fields = field.mapping(EXPRESSION_KEYS)?;
-    let key = fields.required("key", "app")?.name(&names::LABEL_KEY)?;
-    let written = fields.required("operator", "In")?;
-    let choices = [
-        ("In", In),
-        ("NotIn", NotIn),
-        ("Exists", Exists),
-        ("DoesNotExist", DoesNotExist),
-    ];
-    let operator = written.one_of("policy.invalid-value", &choices)?;
-    let values = fields
-        .optional("values", |list| name_list(list, &names::LABEL_VALUE))?
-        .unwrap_or_default();
-    let (fault, cure) = match (operator, values.is_empty()) {
-        (In | NotIn, true) => (
+fn expression(field: Field) -> Result<LabelExpression, Diagnostic> {
+    field.check_keys(EXPRESSION_KEYS)?;
+    let key = field.required("key", "app")?.name(&names::LABEL_KEY)?;
+    let operator = field.required("operator", "In")?;
+    let expression = LabelExpression {
+        key,
+        operator: operator.one_of("policy.invalid-value", &Operator::NAMES)?,
+        values: name_list(field, "values", &names::LABEL_VALUE)?,
+    };
+    let (cause, cure) = match (expression.operator, expression.values.is_empty()) {
+        (Operator::In | Operator::NotIn, true) => (
             "needs `values`",
             "list them, or use `Exists` or `DoesNotExist`",
         ),
-        (Exists | DoesNotExist, false) => {
+        (Operator::Exists | Operator::DoesNotExist, false) => {
             ("takes no `values`", "remove them, or use `In` or `NotIn`")
         }
-        _ => {
-            return Ok(LabelExpression {
-                key,
-                operator,
-                values,
-            });
-        }
+        _ => return Ok(expression),
     };
-    Err(written.span().problem(
-        "policy.invalid-selector",
-        format_args!("`{}` {fault}", written.text()?),
-        cure,
-    ))
+    Err(invalid(operator, operator.text()?, cause, cure))
 }
 
-fn name_list(list: Field, form: &Form) -> Result<Vec<String>, Problem> {
-    list.items()?.map(|item| item.name(form)).collect()
+fn name_list(parent: Field, key: &str, form: &Form) -> Result<Vec<String>, Diagnostic> {
+    parent.list(key)?.iter().map(|it| it.name(form)).collect()
 }

@@ -3,17 +3,16 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Reader, count,
-    field::{Field, Mapping, suggest},
+    field::{Field, suggest},
     rule,
     rule::WrittenRule,
     selector,
+    selector::ReadSelector,
+    state::{Counted, IncludableSets, ParseState},
 };
 use crate::{
-    builtin,
-    diagnostic::{Problem, Source, quote},
-    limits::{MAX_PATTERNS, MAX_SELECTORS},
-    model::{Place, Policy, RuleSet, Selector},
+    diagnostic::{Diagnostic, quote},
+    model::{Policy, RuleSet, Selector, SourcePlace},
     names,
 };
 
@@ -27,159 +26,120 @@ pub const KEYS: &[&str] = &[
     "include",
 ];
 
-impl Reader {
-    pub(super) fn spec(
-        &mut self,
-        source: &Source,
-        spec: Field,
-        name: String,
-        place: Place,
-    ) -> Result<Policy, Problem> {
-        let fields = spec.mapping(KEYS)?;
-        let mode = rule::mode(&fields)?;
-        let node_selector = fields.optional("nodeSelector", |labels| {
-            labels.labels(&names::LABEL_KEY, &names::LABEL_VALUE)
-        })?;
-        let task_env = fields.optional("taskEnv", |name| name.name(&names::VARIABLE))?;
-        let workloads = self.workloads(source, spec, &fields)?;
-        let exclude = self.selectors(source, items(&fields, "exclude")?, selector::read)?;
+/// A bad selector or rule is recorded in `state` and skipped, so that later ones are checked too.
+pub(super) fn read(
+    state: &mut ParseState,
+    spec: Field,
+    name: String,
+    place: SourcePlace,
+) -> Result<Policy, Diagnostic> {
+    spec.check_keys(KEYS)?;
+    let mode = rule::mode(spec)?;
+    let node_selector = spec.labels("nodeSelector", &names::LABEL_KEY, &names::LABEL_VALUE)?;
+    let task_env = spec.optional_name("taskEnv", &names::VARIABLE)?;
+    let workloads = workloads(state, spec)?;
+    let exclude = selectors(state, spec.list("exclude")?, selector::read)?;
 
-        let (rules, include) = (items(&fields, "rules")?, items(&fields, "include")?);
-        if rules.is_empty() && include.is_empty() {
-            let cure = "add `include: [baseline]`, or `rules` of your own";
-            return Err(spec
-                .span()
-                .problem("policy.no-rules", "this policy has no rules", cure));
-        }
-        let rules = self.rules(source, rules)?;
-        let include = sets(include)?;
-        for warning in self.lint.warnings(&rules, &include, self.checks.host) {
-            self.diagnostics.warn(source, warning);
-        }
-        Ok(Policy {
-            name,
-            mode,
-            workloads,
-            exclude,
-            node_selector: node_selector.unwrap_or_default(),
-            task_env,
-            rules: rules.into_iter().map(|written| written.rule).collect(),
-            include,
-            place,
-        })
+    let (rule_items, include) = (spec.list("rules")?, spec.list("include")?);
+    if rule_items.is_empty() && include.is_empty() {
+        let cure = "add `include: [baseline]`, or `rules` of your own";
+        return Err(spec.diagnose("policy.no-rules", "this policy has no rules", cure));
     }
-
-    fn workloads(
-        &mut self,
-        source: &Source,
-        spec: Field,
-        fields: &Mapping,
-    ) -> Result<Vec<Selector>, Problem> {
-        let listed = items(fields, "workloads")?;
-        match fields.get("workloads") {
-            Some(field) if listed.is_empty() => {
-                return Err(selector::empty(
-                    field,
-                    "list a selector, such as `- tag: agent`",
-                ));
-            }
-            None if self.checks.expects_workloads => {
-                let cause =
-                    "this policy has no `workloads`, so only `readguard exec --policy` can use it";
-                let cure = "for `readguard run`, add `workloads: [{ tag: agent }]`";
-                self.diagnostics.warn(
-                    source,
-                    spec.span().problem("policy.no-workloads", cause, cure),
-                );
-            }
-            _ => {}
-        }
-        self.selectors(source, listed, selector::read_workload)
+    let rules = rules(state, rule_items)?;
+    let include = included_sets(state.sets, include)?;
+    for warning in state.linter.warnings(&rules, &include) {
+        state.warn(warning);
     }
+    Ok(Policy {
+        name,
+        mode,
+        workloads,
+        exclude,
+        node_selector,
+        task_env,
+        rules: rules.into_iter().map(|written| written.rule).collect(),
+        include,
+        place,
+    })
+}
 
-    fn selectors(
-        &mut self,
-        source: &Source,
-        items: Vec<Field>,
-        read: fn(Field) -> Result<Selector, Problem>,
-    ) -> Result<Vec<Selector>, Problem> {
-        let mut selectors = Vec::new();
-        for item in items {
-            count(
-                &mut self.totals.selectors,
-                1,
-                MAX_SELECTORS,
-                item.span(),
-                ("policy.too-many-selectors", "selectors"),
-            )?;
-            let selector = self.accept(source, read(item));
-            if let Some(warning) = selector
-                .as_ref()
-                .and_then(|read| selector::doubt(item, read, self.checks))
-            {
-                self.diagnostics.warn(source, warning);
-            }
-            selectors.extend(selector);
+fn workloads(state: &mut ParseState, spec: Field) -> Result<Vec<Selector>, Diagnostic> {
+    let items = spec.list("workloads")?;
+    match spec.get("workloads") {
+        Some(field) if items.is_empty() => {
+            let cure = "list a selector, such as `- tag: agent`";
+            return Err(selector::empty(field, cure));
         }
-        Ok(selectors)
+        None if state.linter.options.expects_workloads => {
+            let cause =
+                "this policy has no `workloads`, so only `readguard exec --policy` can use it";
+            let cure = "for `readguard run`, add `workloads: [{ tag: agent }]`";
+            state.warn(spec.diagnose("policy.no-workloads", cause, cure));
+        }
+        _ => {}
     }
+    selectors(state, items, selector::read_workload)
+}
 
-    fn rules(&mut self, source: &Source, items: Vec<Field>) -> Result<Vec<WrittenRule>, Problem> {
-        let (mut rules, mut lines) = (Vec::new(), HashMap::new());
-        for item in items {
-            let paths = rule::count_paths(item).max(1);
-            count(
-                &mut self.totals.patterns,
-                paths,
-                MAX_PATTERNS,
-                item.span(),
-                ("policy.too-many-patterns", "path patterns"),
-            )?;
-            let written = match rule::read(source, item) {
-                Ok(written) => written,
-                Err(problems) => {
-                    (problems.into_iter()).for_each(|it| self.diagnostics.error(source, it));
-                    continue;
+fn selectors(
+    state: &mut ParseState,
+    items: Vec<Field>,
+    read: ReadSelector,
+) -> Result<Vec<Selector>, Diagnostic> {
+    let mut selectors = Vec::new();
+    for item in items {
+        state.count(Counted::Selectors, 1, item)?;
+        match read(item) {
+            Ok(selector) => {
+                if let Some(warning) = selector::lint(item, &selector, state.linter.options) {
+                    state.warn(warning);
                 }
-            };
-            let name = &written.rule.name;
-            if let Some(line) = lines.insert(name.clone(), written.name_span.line) {
-                let cause = format!("there is already a rule named `{name}`, on line {line}");
-                let problem = written.name_span.problem(
-                    "policy.duplicate-rule",
-                    cause,
-                    "rename one: events tell rules apart by name",
-                );
-                self.diagnostics.error(source, problem);
+                selectors.push(selector);
             }
-            rules.push(written);
+            Err(error) => state.error(error),
         }
-        Ok(rules)
     }
+    Ok(selectors)
 }
 
-fn items<'a>(fields: &Mapping<'a>, key: &str) -> Result<Vec<Field<'a>>, Problem> {
-    Ok(fields
-        .optional(key, Field::items)?
-        .into_iter()
-        .flatten()
-        .collect())
+fn rules(state: &mut ParseState, items: Vec<Field>) -> Result<Vec<WrittenRule>, Diagnostic> {
+    let (mut rules, mut lines) = (Vec::new(), HashMap::new());
+    for item in items {
+        // Counted first, so that too many paths are refused before any is parsed.
+        let paths = item.list("paths").map_or(0, |paths| paths.len());
+        state.count(Counted::Patterns, paths.max(1), item)?;
+        let written = match rule::read(item, state.source.place(item.span())) {
+            Ok(written) => written,
+            Err(errors) => {
+                errors.into_iter().for_each(|error| state.error(error));
+                continue;
+            }
+        };
+        let (name, span) = (&written.rule.name, written.name_span);
+        if let Some(line) = lines.insert(name.clone(), span.line) {
+            let cause = format!("there is already a rule named `{name}`, on line {line}");
+            let cure = "rename one: events tell rules apart by name";
+            state.error(span.diagnose("policy.duplicate-rule", cause, cure));
+        }
+        rules.push(written);
+    }
+    Ok(rules)
 }
 
-fn sets(items: Vec<Field>) -> Result<Vec<Arc<RuleSet>>, Problem> {
+fn included_sets(
+    known: IncludableSets,
+    items: Vec<Field>,
+) -> Result<Vec<Arc<RuleSet>>, Diagnostic> {
     let mut sets: Vec<Arc<RuleSet>> = Vec::new();
     for item in items {
         let name = item.text()?;
-        let set = builtin::set(name).ok_or_else(|| {
+        let Some((_, set)) = known.iter().find(|it| it.0 == name) else {
+            let names: Vec<_> = known.iter().map(|it| it.0).collect();
             let cause = format!("there is no built-in rule set named {}", quote(name));
-            item.span().problem(
-                "policy.unknown-include",
-                cause,
-                suggest(name, &builtin::SET_NAMES),
-            )
-        })?;
+            return Err(item.diagnose("policy.unknown-include", cause, suggest(name, &names)));
+        };
         if sets.iter().all(|earlier| earlier.name != name) {
-            sets.push(set);
+            sets.push(set());
         }
     }
     Ok(sets)

@@ -4,20 +4,22 @@ use std::fmt::Display;
 
 use guard_error::Failure;
 
-use crate::model::Place;
+use crate::model::SourcePlace;
 
-/// In the trie, and again in the deterministic automaton.
+/// The most nodes in the trie, and the most states in the deterministic automaton.
 pub const MAX_STATES: usize = 250_000;
-/// Trie nodes, rules and limits handled. No step keeps more than a few bytes.
+/// Trie nodes, rules and limits handled. Each step keeps only a few bytes, so this bounds memory too.
 pub const MAX_STEPS: usize = 10_000_000;
+/// The longest table: 8 MiB.
+pub const MAX_WORDS: usize = 1 << 20;
 
-pub fn too_complex(place: &Place, subject: &dyn Display) -> Failure {
+pub fn too_complex(place: &SourcePlace, culprit: &dyn Display) -> Failure {
     Failure::new(
         "policy.too-complex",
         format_args!(
-            "{place}: with `{subject}`, the policies need more than the matcher's \
+            "{place}: with `{culprit}`, the policies need more than the matcher's \
              {MAX_STATES} states or {} MiB",
-            (super::MAX_WORDS * 8) >> 20
+            (MAX_WORDS * 8) >> 20
         ),
         "patterns with several wildcards in one name, such as `*a*`, multiply one another: \
          spell out the start or the end of the name. Patterns whose last name is `*word*` \

@@ -1,4 +1,5 @@
-//! The subset construction, over only the bytes that some pattern spells out.
+//! Makes the trie deterministic by subset construction. Only a byte that some pattern has as a
+//! literal gets an edge, and every other byte shares a default.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -6,19 +7,18 @@ use guard_error::Failure;
 use indexmap::IndexSet;
 
 use super::{
-    MAX_WORDS,
-    budget::{MAX_STATES, MAX_STEPS},
+    budget::{MAX_STATES, MAX_STEPS, MAX_WORDS},
     nfa::{Nfa, NodeId},
-    words::Words,
+    records::TableRecords,
 };
 
 /// An index into [`Dfa::states`].
 pub type StateId = u32;
-/// The state that matches nothing, for good.
+/// The state from which nothing can match.
 const DEAD: StateId = 0;
 
 #[derive(Default)]
-pub struct State {
+pub struct DfaState {
     pub payload: u32,
     /// Where a byte without an edge leads.
     pub default: StateId,
@@ -26,39 +26,34 @@ pub struct State {
 }
 
 pub struct Dfa {
-    pub states: Vec<State>,
+    pub states: Vec<DfaState>,
     edges: Vec<(u8, StateId)>,
     steps: usize,
-}
-
-/// Turns the marks of the patterns that end in a state into its payload.
-pub trait Judge<M> {
-    /// Adds the work that it did to `steps`.
-    fn payload(&mut self, marks: &mut [M], records: &mut Words, steps: &mut usize) -> u32;
 }
 
 impl Dfa {
     pub fn new() -> Self {
         Self {
-            states: vec![State::default()],
+            states: vec![DfaState::default()],
             edges: Vec::new(),
             steps: 0,
         }
     }
 
     /// In rising order of byte.
-    pub fn edges(&self, state: &State) -> &[(u8, StateId)] {
+    pub fn edges(&self, state: &DfaState) -> &[(u8, StateId)] {
         &self.edges[state.edges.start as usize..state.edges.end as usize]
     }
 
     /// Adds all that can be reached from `starts`, each a root of the trie and
-    /// the text already read from it, and returns their states.
-    pub fn add<M: Copy, const N: usize>(
+    /// the text already read from it, and returns their states. `payload_of` turns the outputs of
+    /// the patterns that end in a state into its payload, and adds its work to the count of steps.
+    pub fn add<O: Copy, const N: usize>(
         &mut self,
-        nfa: &Nfa<M>,
+        nfa: &Nfa<O>,
         starts: [(NodeId, &str); N],
-        judge: &mut impl Judge<M>,
-        records: &mut Words,
+        mut payload_of: impl FnMut(&mut [O], &mut TableRecords, &mut usize) -> u32,
+        records: &mut TableRecords,
     ) -> Result<[StateId; N], Failure> {
         let mut subsets = Subsets {
             first: self.states.len() as StateId,
@@ -66,24 +61,24 @@ impl Dfa {
         };
         let starts = starts.map(|(root, text)| subsets.state_of(&mut after(nfa, root, text)));
         let mut payloads = HashMap::new();
-        let (mut set, mut ends, mut scratch) = (Vec::new(), Vec::new(), Scratch::default());
+        let (mut set, mut ends, mut buffers) = (Vec::new(), Vec::new(), ExpandBuffers::default());
         while let Some(pending) = subsets
             .known
             .get_index(self.states.len() - subsets.first as usize)
         {
             set.clear();
             set.extend_from_slice(pending);
-            let mut state = self.expand(nfa, &set, &mut subsets, &mut scratch);
+            let mut state = self.expand(nfa, &set, &mut subsets, &mut buffers);
 
             ends.clear();
-            ends.extend(set.iter().filter(|&&node| !nfa.marks(node).is_empty()));
+            ends.extend(set.iter().filter(|&&node| !nfa.outputs(node).is_empty()));
             if let Some(&payload) = payloads.get(&ends) {
                 state.payload = payload;
             } else if !ends.is_empty() {
-                let marks = ends.iter().flat_map(|&node: &NodeId| nfa.marks(node));
-                let mut marks: Vec<M> = marks.copied().collect();
-                self.steps += marks.len() + ends.len();
-                state.payload = judge.payload(&mut marks, records, &mut self.steps);
+                let outputs = ends.iter().flat_map(|&node: &NodeId| nfa.outputs(node));
+                let mut outputs: Vec<O> = outputs.copied().collect();
+                self.steps += outputs.len() + ends.len();
+                state.payload = payload_of(&mut outputs, records, &mut self.steps);
                 payloads.insert(ends.clone(), state.payload);
             }
             self.states.push(state);
@@ -100,34 +95,38 @@ impl Dfa {
     }
 
     /// Works out where each byte leads from the nodes in `set`.
-    fn expand<M: Copy>(
+    fn expand<O: Copy>(
         &mut self,
-        nfa: &Nfa<M>,
+        nfa: &Nfa<O>,
         set: &[NodeId],
         subsets: &mut Subsets,
-        scratch: &mut Scratch,
-    ) -> State {
-        let Scratch { wild, moves, next } = scratch;
-        wild.clear();
+        buffers: &mut ExpandBuffers,
+    ) -> DfaState {
+        let ExpandBuffers {
+            by_wildcard,
+            moves,
+            next,
+        } = buffers;
+        by_wildcard.clear();
         moves.clear();
         for &node in set {
-            nfa.follow_wildcards(node, wild);
+            nfa.follow_wildcards(node, by_wildcard);
             moves.extend(nfa.edges(node));
         }
-        let default = subsets.state_of(wild);
+        let default = subsets.state_of(by_wildcard);
         if default != DEAD {
-            // No wildcard takes a slash, so it may never fall to the default.
+            // No wildcard matches a slash, so a slash needs its own edge to keep it from the default.
             moves.push((b'/', 0));
         }
         moves.sort_unstable();
-        self.steps += set.len() + wild.len() + moves.len();
+        self.steps += set.len() + by_wildcard.len() + moves.len();
 
         let first_edge = self.edges.len() as u32;
         for same_byte in moves.chunk_by(|one, two| one.0 == two.0) {
             let byte = same_byte[0].0;
             next.clear();
             if byte != b'/' {
-                next.extend_from_slice(wild);
+                next.extend_from_slice(by_wildcard);
             }
             same_byte.iter().for_each(|&(_, to)| nfa.enter(to, next));
             self.steps += next.len();
@@ -136,7 +135,7 @@ impl Dfa {
                 self.edges.push((byte, target));
             }
         }
-        State {
+        DfaState {
             payload: 0,
             default,
             edges: first_edge..self.edges.len() as u32,
@@ -144,10 +143,10 @@ impl Dfa {
     }
 }
 
-/// Buffers that outlive one state, to spare the allocator.
+/// Buffers that are reused from state to state, to save allocations.
 #[derive(Default)]
-struct Scratch {
-    wild: Vec<NodeId>,
+struct ExpandBuffers {
+    by_wildcard: Vec<NodeId>,
     moves: Vec<(u8, NodeId)>,
     next: Vec<NodeId>,
 }
@@ -172,7 +171,7 @@ impl Subsets {
 }
 
 /// The nodes that `text` leads to from `root`.
-fn after<M: Copy>(nfa: &Nfa<M>, root: NodeId, text: &str) -> Vec<NodeId> {
+fn after<O: Copy>(nfa: &Nfa<O>, root: NodeId, text: &str) -> Vec<NodeId> {
     let mut set = Vec::new();
     nfa.enter(root, &mut set);
     for byte in text.bytes() {

@@ -1,39 +1,39 @@
 //! Compiles policies into the table that the kernel reads, whose format is
 //! described in [`guard_common::matcher::table`].
 //!
-//! Patterns go into a trie ([`nfa`]), which is made deterministic ([`dfa`]) and
-//! packed ([`pack`]). What all policies say about each final state is worked
-//! out here ([`rulings`]), so no hook ever loops over rules.
+//! Patterns go into a trie ([`nfa`]), which is made deterministic ([`dfa`]) and packed
+//! ([`pack`]). The limits that all policies put on the files of each final state are merged
+//! in advance ([`file_rules`]), so that no LSM hook ever loops over rules.
 
 mod budget;
+mod compiled;
 mod dfa;
+mod file_rules;
 mod files;
 mod ids;
 mod internal;
-mod lists;
-mod lookup;
+mod limit_lists;
 mod nfa;
 mod pack;
-mod rulings;
+mod records;
 mod selectors;
 #[cfg(test)]
 pub mod tests;
-mod words;
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use guard_common::matcher::{
-    identity::Root,
-    subject::{MAX_POLICIES, PolicySet, Selection},
+    identity::PathRoot,
+    policy_set::{MAX_POLICIES, PolicySet},
     table::{TASK_ENV_WORDS, header},
 };
 use guard_error::Failure;
 
-use self::{dfa::Dfa, words::Words};
+pub(crate) use self::ids::{policy_id, rule_id};
+use self::{budget::MAX_WORDS, dfa::Dfa, records::TableRecords};
 pub use self::{
-    ids::{policy_id, rule_id},
+    compiled::{Compiled, FileKey},
     internal::probe,
-    lookup::FileKey,
 };
 use crate::{
     devices::Inventory,
@@ -42,55 +42,23 @@ use crate::{
 
 /// What the table depends on besides the policies.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct CompileOptions {
     pub devices: Inventory,
     pub audit_all: bool,
-    /// How long an unknown container is held to `baseline`.
+    /// How long `baseline` applies to a container whose labels are not yet known.
     pub hold: Option<Duration>,
-    /// Pods or containers are followed, and a label can give one any tag.
+    /// The guard follows pods or containers. A label can give them any tag, so cgroups always matter.
     pub containers: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Compiled {
-    pub words: Vec<u64>,
-    /// What each tag and executable key, and the probe's, selects.
-    pub selections: Vec<(u64, Selection)>,
-    /// By index and in their effective mode: the probe's, the operator's, and
-    /// then the hold's.
-    pub policies: Vec<Policy>,
-    /// The host's devices, as the table knows them.
-    pub devices: Inventory,
-    loaded: usize,
-}
-
-impl Compiled {
-    /// The operator's policies, with their indexes.
-    pub fn loaded(&self) -> impl Iterator<Item = (u32, &Policy)> {
-        (0..).zip(&self.policies).skip(1).take(self.loaded)
-    }
-
-    /// Its own selections merged with `facts`, which only the host knows.
-    pub fn selections_with(
-        &self,
-        facts: impl IntoIterator<Item = (u64, Selection)>,
-    ) -> HashMap<u64, Selection> {
-        let mut merged = HashMap::<u64, Selection>::new();
-        for (fact, selection) in self.selections.iter().copied().chain(facts) {
-            merged.entry(fact).or_default().add_all(&selection);
-        }
-        merged
-    }
-}
-
-pub fn compile(loaded: &[Policy], options: &Options) -> Result<Compiled, Failure> {
-    let policies = indexed(loaded, options)?;
+pub fn compile(loaded: &[Policy], options: &CompileOptions) -> Result<Compiled, Failure> {
+    let policies = with_internal(loaded, options)?;
     ids::check_distinct(&policies)?;
 
-    let (mut records, mut dfa) = (Words::new(), Dfa::new());
+    let (mut records, mut dfa) = (TableRecords::new(), Dfa::new());
     let mut starts = files::add(&policies, &options.devices, &mut dfa, &mut records)?;
-    starts[Root::Cgroup as usize] = selectors::add_cgroups(&policies, &mut dfa, &mut records)?;
-    describe(&policies, &mut records)?;
+    starts[PathRoot::Cgroup as usize] = selectors::add_cgroups(&policies, &mut dfa, &mut records)?;
+    write_policies(&policies, &mut records);
     records.set(header::SELECTS, selectors::kinds(&policies));
     if options.containers {
         records.set(header::SELECTS, header::SELECTS_CGROUPS);
@@ -119,10 +87,8 @@ pub fn compile(loaded: &[Policy], options: &Options) -> Result<Compiled, Failure
     })
 }
 
-/// The longest table: 8 MiB.
-pub const MAX_WORDS: usize = 1 << 20;
-
-fn indexed(loaded: &[Policy], options: &Options) -> Result<Vec<Policy>, Failure> {
+/// The operator's policies between the guard's own, each at its index in the table.
+fn with_internal(loaded: &[Policy], options: &CompileOptions) -> Result<Vec<Policy>, Failure> {
     if let Some(extra) = loaded.get(MAX_POLICIES) {
         return Err(Failure::new(
             "policy.too-many-policies",
@@ -144,7 +110,7 @@ fn indexed(loaded: &[Policy], options: &Options) -> Result<Vec<Policy>, Failure>
 }
 
 /// Writes each policy's id, mode and `taskEnv`.
-fn describe(policies: &[Policy], records: &mut Words) -> Result<(), Failure> {
+fn write_policies(policies: &[Policy], records: &mut TableRecords) {
     let mut audited = PolicySet::EMPTY;
     let mut descriptions = Vec::with_capacity(policies.len());
     for (index, policy) in (0..).zip(policies) {
@@ -152,7 +118,7 @@ fn describe(policies: &[Policy], records: &mut Words) -> Result<(), Failure> {
             audited.insert(index);
         }
         let task_env = match &policy.task_env {
-            Some(name) => records.intern(&spell_task_env(name, policy)?),
+            Some(name) => records.intern(&encode_task_env(name)),
             None => 0,
         };
         descriptions.push(u64::from(task_env) << 32 | u64::from(policy_id(policy)));
@@ -162,20 +128,12 @@ fn describe(policies: &[Policy], records: &mut Words) -> Result<(), Failure> {
     for (offset, group) in (header::AUDITED..).zip(audited.0) {
         records.set(offset, group);
     }
-    Ok(())
 }
 
-fn spell_task_env(name: &str, policy: &Policy) -> Result<Vec<u64>, Failure> {
-    let mut bytes = [0; 8 * TASK_ENV_WORDS as usize];
-    if name.len() >= bytes.len() {
-        return Err(Failure::new(
-            "policy.invalid-value",
-            format_args!("{}: the name in `taskEnv` is too long", policy.place),
-            format_args!("keep it under {} bytes", bytes.len()),
-        ));
-    }
-    bytes[..name.len()].copy_from_slice(name.as_bytes());
-    bytes[name.len()] = b'=';
+/// `NAME=`, padded with zeros. The parser has refused any name that would not fit.
+fn encode_task_env(name: &str) -> Vec<u64> {
+    let mut bytes = format!("{name}=").into_bytes();
+    bytes.resize(8 * TASK_ENV_WORDS as usize, 0);
     let (words, _) = bytes.as_chunks();
-    Ok(words.iter().copied().map(u64::from_le_bytes).collect())
+    words.iter().copied().map(u64::from_le_bytes).collect()
 }

@@ -7,7 +7,7 @@ use guard_error::Failure;
 
 use super::{budget, budget::MAX_STATES};
 use crate::{
-    model::Place,
+    model::SourcePlace,
     pattern::{DEEP, may_be_pid},
 };
 
@@ -17,7 +17,7 @@ pub type NodeId = u32;
 const NONE: NodeId = 0;
 
 #[derive(Clone, Copy, Default)]
-struct Node {
+struct NfaNode {
     /// The children that a byte leads to, as a list through `sibling`.
     literal: NodeId,
     sibling: NodeId,
@@ -28,37 +28,41 @@ struct Node {
     star: NodeId,
     /// The child after `**/`, entered likewise.
     deep: NodeId,
-    /// Where a detour through skipped folders comes back to, entered likewise.
+    /// The node to go back to after a directory that `**` or `task/TID` skipped, entered likewise.
     rejoin: NodeId,
     is_star: bool,
-    /// An index into [`Nfa::marks`], or 0 when no pattern ends here.
-    marks: u32,
+    /// An index into [`Nfa::outputs`], or 0 when no pattern ends here.
+    outputs: u32,
     /// The pattern that made this node, in [`Nfa::origins`].
     origin: u32,
 }
 
-/// An automaton whose patterns each end in a mark of type `M`.
-pub struct Nfa<'a, M> {
-    nodes: Vec<Node>,
-    marks: Vec<Vec<M>>,
-    origins: Vec<(&'a Place, &'a dyn Display)>,
+/// An automaton in which each pattern ends in an output of type `O`, which says what matched.
+pub struct Nfa<'a, O> {
+    nodes: Vec<NfaNode>,
+    outputs: Vec<Vec<O>>,
+    origins: Vec<(&'a SourcePlace, &'a dyn Display)>,
 }
 
-impl<'a, M: Copy> Nfa<'a, M> {
+impl<'a, O: Copy> Nfa<'a, O> {
     pub fn new() -> Self {
         Self {
-            nodes: vec![Node::default()],
-            marks: vec![Vec::new()],
+            nodes: vec![NfaNode::default()],
+            outputs: vec![Vec::new()],
             origins: Vec::new(),
         }
     }
 
     pub fn add_root(&mut self) -> NodeId {
-        self.push(Node::default())
+        self.push(NfaNode::default())
     }
 
-    /// Says which pattern is added next, unless the trie is already too large.
-    pub fn begin(&mut self, place: &'a Place, pattern: &'a dyn Display) -> Result<(), Failure> {
+    /// Records which pattern is added next, for error messages. Fails if the trie is too large.
+    pub fn begin(
+        &mut self,
+        place: &'a SourcePlace,
+        pattern: &'a dyn Display,
+    ) -> Result<(), Failure> {
         if self.nodes.len() > MAX_STATES {
             return Err(budget::too_complex(place, pattern));
         }
@@ -66,20 +70,20 @@ impl<'a, M: Copy> Nfa<'a, M> {
         Ok(())
     }
 
-    pub fn add_name(&mut self, root: NodeId, name: &str, mark: M) {
+    pub fn add_name(&mut self, root: NodeId, name: &str, output: O) {
         let end = self.name(root, name);
-        self.mark(end, mark);
+        self.add_output(end, output);
     }
 
-    pub fn add_path(&mut self, root: NodeId, names: &[impl AsRef<str>], mark: M) {
+    pub fn add_path(&mut self, root: NodeId, names: &[impl AsRef<str>], output: O) {
         let top = self.literal(root, b'/');
-        self.add_beneath(top, names, mark);
+        self.add_beneath(top, names, output);
     }
 
-    /// Like [`add_path`](Self::add_path), but `/proc/PID/rest` also takes in
+    /// Like [`add_path`](Self::add_path), but `/proc/PID/rest` also matches
     /// `/proc/PID/task/TID/rest`.
-    pub fn add_file(&mut self, root: NodeId, names: &[Box<str>], mark: M) {
-        self.add_path(root, names, mark);
+    pub fn add_file(&mut self, root: NodeId, names: &[Box<str>], output: O) {
+        self.add_path(root, names, output);
         let [proc, inside @ ..] = names else { return };
         // `**` may stand for nothing, which leaves the next name as the process.
         let inside = inside.strip_prefix(&[DEEP.into()]).unwrap_or(inside);
@@ -89,47 +93,45 @@ impl<'a, M: Copy> Nfa<'a, M> {
             && !rest.is_empty()
         {
             let top = self.literal(root, b'/');
-            let process = [proc, pid].iter().fold(top, |at, it| self.folder(at, it));
+            let process = [proc, pid].iter().fold(top, |at, it| self.dir(at, it));
             let thread = ["task", "*"]
                 .iter()
-                .fold(process, |at, it| self.folder(at, it));
+                .fold(process, |at, it| self.dir(at, it));
             self.node(thread).rejoin = process;
-            self.add_beneath(process, rest, mark);
+            self.add_beneath(process, rest, output);
         }
     }
 
-    /// Lets patterns that end in `*` and have the same marks share that last node. Otherwise
-    /// a state would tell apart which of a rule's `*word*` have been met. Nothing may be added after.
+    /// Makes patterns that end in `*` and have the same outputs share that last node. Otherwise a
+    /// rule with many `*word*` would need a state for each subset of its words. Call this last.
     pub fn share_last_stars(&mut self)
     where
-        M: Eq + Hash,
+        O: Eq + Hash,
     {
         let mut shared = HashMap::new();
         for parent in 0..self.nodes.len() {
             let id = self.nodes[parent].star;
             let star = self.nodes[id as usize];
             if id != NONE && [star.literal, star.any, star.star, star.deep] == [NONE; 4] {
-                let marks = &self.marks[star.marks as usize];
-                self.nodes[parent].star = *shared.entry(marks).or_insert(id);
+                let outputs = &self.outputs[star.outputs as usize];
+                self.nodes[parent].star = *shared.entry(outputs).or_insert(id);
             }
         }
     }
 
-    fn add_beneath(&mut self, folder: NodeId, names: &[impl AsRef<str>], mark: M) {
-        if let [folders @ .., leaf] = names {
-            let parent = folders
-                .iter()
-                .fold(folder, |at, it| self.folder(at, it.as_ref()));
+    fn add_beneath(&mut self, dir: NodeId, names: &[impl AsRef<str>], output: O) {
+        if let [dirs @ .., leaf] = names {
+            let parent = dirs.iter().fold(dir, |at, it| self.dir(at, it.as_ref()));
             let end = self.name(parent, leaf.as_ref());
-            self.mark(end, mark);
+            self.add_output(end, output);
         }
     }
 
     /// The node after `name` and its slash.
-    fn folder(&mut self, from: NodeId, name: &str) -> NodeId {
+    fn dir(&mut self, from: NodeId, name: &str) -> NodeId {
         if name == DEEP {
             let deep = self.wildcard(from, |node| &mut node.deep);
-            let skipped = self.folder(deep, "*");
+            let skipped = self.dir(deep, "*");
             self.node(skipped).rejoin = deep;
             return deep;
         }
@@ -149,9 +151,9 @@ impl<'a, M: Copy> Nfa<'a, M> {
         })
     }
 
-    fn wildcard(&mut self, parent: NodeId, link: fn(&mut Node) -> &mut NodeId) -> NodeId {
+    fn wildcard(&mut self, parent: NodeId, link: fn(&mut NfaNode) -> &mut NodeId) -> NodeId {
         if *link(self.node(parent)) == NONE {
-            let child = self.push(Node::default());
+            let child = self.push(NfaNode::default());
             *link(self.node(parent)) = child;
         }
         *link(self.node(parent))
@@ -161,31 +163,31 @@ impl<'a, M: Copy> Nfa<'a, M> {
         if let Some((_, child)) = self.edges(parent).find(|edge| edge.0 == byte) {
             return child;
         }
-        let child = self.push(Node {
+        let child = self.push(NfaNode {
             byte,
             sibling: self.nodes[parent as usize].literal,
-            ..Node::default()
+            ..NfaNode::default()
         });
         self.node(parent).literal = child;
         child
     }
 
-    fn mark(&mut self, end: NodeId, mark: M) {
+    fn add_output(&mut self, end: NodeId, output: O) {
         let node = &mut self.nodes[end as usize];
-        if node.marks == 0 {
-            node.marks = self.marks.len() as u32;
-            self.marks.push(Vec::new());
+        if node.outputs == 0 {
+            node.outputs = self.outputs.len() as u32;
+            self.outputs.push(Vec::new());
         }
-        self.marks[node.marks as usize].push(mark);
+        self.outputs[node.outputs as usize].push(output);
     }
 
-    fn push(&mut self, node: Node) -> NodeId {
+    fn push(&mut self, node: NfaNode) -> NodeId {
         let origin = self.origins.len().saturating_sub(1) as u32;
-        self.nodes.push(Node { origin, ..node });
+        self.nodes.push(NfaNode { origin, ..node });
         self.nodes.len() as NodeId - 1
     }
 
-    fn node(&mut self, id: NodeId) -> &mut Node {
+    fn node(&mut self, id: NodeId) -> &mut NfaNode {
         &mut self.nodes[id as usize]
     }
 
@@ -195,8 +197,8 @@ impl<'a, M: Copy> Nfa<'a, M> {
             return;
         }
         let node = &self.nodes[id as usize];
-        // Leaving out nodes that only pass on lets equal states look equal.
-        if node.is_star || node.literal != NONE || node.any != NONE || node.marks != 0 {
+        // A node that only leads to others is left out, so that equivalent sets compare equal.
+        if node.is_star || node.literal != NONE || node.any != NONE || node.outputs != 0 {
             set.push(id);
         }
         for next in [node.star, node.deep, node.rejoin] {
@@ -214,20 +216,20 @@ impl<'a, M: Copy> Nfa<'a, M> {
     }
 
     /// The children that a particular byte leads to.
-    pub fn edges(&self, id: NodeId) -> impl Iterator<Item = (u8, NodeId)> + use<'_, 'a, M> {
+    pub fn edges(&self, id: NodeId) -> impl Iterator<Item = (u8, NodeId)> + use<'_, 'a, O> {
         let linked = |id: NodeId| (id != NONE).then_some(id);
         let first = linked(self.nodes[id as usize].literal);
         iter::successors(first, move |&at| linked(self.nodes[at as usize].sibling))
             .map(|child| (self.nodes[child as usize].byte, child))
     }
 
-    /// The marks of the patterns that end at `id`.
-    pub fn marks(&self, id: NodeId) -> &[M] {
-        &self.marks[self.nodes[id as usize].marks as usize]
+    /// The outputs of the patterns that end at `id`.
+    pub fn outputs(&self, id: NodeId) -> &[O] {
+        &self.outputs[self.nodes[id as usize].outputs as usize]
     }
 
-    /// Blames a spent budget on a pattern in `set`: one that the user can change, and in
-    /// the middle of a wildcard if there is any, since those are what multiply states.
+    /// The error for an exhausted budget, which names a pattern in `set`. It prefers a pattern that
+    /// the user can change, and then one that is inside a `*`, since those multiply states.
     pub fn too_complex(&self, set: &[NodeId]) -> Option<Failure> {
         let suspects = set.iter().filter_map(|&id| {
             let node = &self.nodes[id as usize];

@@ -1,4 +1,4 @@
-//! Interleaves the automaton's states so that each fills the others' gaps.
+//! Packs the automaton by row displacement: states overlap, each in the others' unused words.
 
 use std::iter;
 
@@ -14,17 +14,17 @@ const LOOK_BACK: usize = 2 * SPAN;
 
 /// Appends the states to `words`, and returns the offset of each.
 ///
-/// They come last, followed by zeros: a step reads whichever word its byte
-/// points at, and a record there could pass for an edge.
+/// States come last in the table, followed by zeros. A step reads whichever word its byte
+/// points at, and a record there could be misused for an edge.
 pub fn append(dfa: &Dfa, words: &mut Vec<u64>) -> Vec<u32> {
     let base = words.len();
-    let (mut taken, mut furthest) = (Taken::default(), 0_usize);
+    let (mut used, mut furthest) = (UsedWords::default(), 0_usize);
     let mut offsets = vec![0; dfa.states.len()];
     for (state, offset) in dfa.states.iter().zip(&mut offsets).skip(1) {
         let edges = dfa.edges(state).iter();
         let shape = iter::once(0).chain(edges.map(|edge| 1 + usize::from(edge.0)));
-        let at = taken.first_fit(furthest.saturating_sub(LOOK_BACK), &shape);
-        shape.for_each(|word| taken.insert(at + word));
+        let at = used.first_fit(furthest.saturating_sub(LOOK_BACK), &shape);
+        shape.for_each(|word| used.insert(at + word));
         furthest = furthest.max(at);
         *offset = (base + at) as u32;
     }
@@ -42,9 +42,9 @@ pub fn append(dfa: &Dfa, words: &mut Vec<u64>) -> Vec<u32> {
 
 /// One bit for each word that is in use.
 #[derive(Default)]
-struct Taken(Vec<u64>);
+struct UsedWords(Vec<u64>);
 
-impl Taken {
+impl UsedWords {
     fn insert(&mut self, word: usize) {
         self.0.resize(self.0.len().max(word / 64 + 1), 0);
         self.0[word / 64] |= 1 << (word % 64);

@@ -1,15 +1,14 @@
-//! What the engines without eBPF share: a run's policies, the count of an open file,
-//! and the system calls that read it.
+//! What both engines use: a run's policies, the meter of an open file, and decoded system calls.
 
-mod calls;
-mod harms;
-mod interruption;
-mod journal;
+mod event_queue;
+mod fds;
+mod harm;
 mod meter;
-mod reading;
+mod read_args;
+mod restart;
 mod retention;
 mod run;
-mod sources;
+mod syscall;
 
 use std::{
     fs,
@@ -19,20 +18,20 @@ use std::{
 use guard_error::Failure;
 
 pub use self::{
-    calls::{Abi, Call, Syscall},
-    interruption::{Repair, Repeats, undo_interruption},
-    meter::{Means, Meter, Refusal},
-    reading::Reading,
-    run::{Interest, Run},
-    sources::{is_endless, sources},
+    fds::{FdInfo, has_io_uring, is_endless_device, streamable_fds},
+    meter::{CallRefusal, FileMeter, RefuseBy},
+    read_args::ReadArgs,
+    restart::{Restart, RestartedReads, undo_interruption},
+    run::{CompiledRun, MatchedRules},
+    syscall::{Abi, Syscall, SyscallKind},
 };
 
-/// Poison needs no handling: in a release build, a panic ends the process.
+/// Ignores poisoning, since a panic aborts a release build.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The kernel names a process by its id in our pid namespace, which is then looked up in `/proc`.
+/// The kernel gives us pids of our own pid namespace, so `/proc` must be of that namespace too.
 pub fn check_proc() -> Result<(), Failure> {
     if fs::read_link("/proc/self").is_ok_and(|id| id == *std::process::id().to_string()) {
         return Ok(());

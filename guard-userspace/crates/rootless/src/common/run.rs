@@ -1,98 +1,107 @@
-//! One `exec`: its policies, and what they say about a reader and a file.
+//! A run's compiled policies: which of their rules apply to a reader and a file, and the event
+//! for a decision. A run is one `exec` or `attach`, with all its descendants.
 
 use std::{
     collections::HashMap,
     io,
+    os::fd::OwnedFd,
     sync::{Arc, Mutex},
     time::SystemTime,
 };
 
 use anyhow::Result;
 use guard_common::{
-    abi::record::{NAME_BYTES, flag},
+    abi::record::NAME_BYTES,
+    decision::Decision,
+    evaluate::{self, MatchFacts},
     limits::{
-        decision::{Blocking, Decision},
-        stream::Gauge,
-        verdict,
-        verdict::{Kind, Usage},
+        access::Blocking,
+        stream::Measurement,
+        usage::{Kind, Usage},
         walk::Walk,
     },
     matcher::{
-        gather::Gathered,
-        identity::Root,
-        names::PROBE_KEY,
-        subject::{Marks, Selection, Subject},
-        table::{Table, header},
+        flag,
+        identity::PathRoot,
+        keys::PROBE_KEY,
+        lookup::PolicyTable,
+        marks::Marks,
+        selection::{ApplicablePolicies, PolicyAccumulator, Selection},
+        table::{file_rules, header},
     },
 };
 use guard_engine::Scope;
 use guard_events::{
-    Describer, Reader, RunEvent, Sighting, model,
-    model::{Event, Gap},
+    Describer, RawEvent, ReaderInfo, RunEvent, model,
+    model::{Event, UnseenReason},
 };
 use guard_linux::thread::Thread;
 use guard_policy::{
     devices::Inventory,
-    model::{Mode, Program},
+    model::{Mode, ProgramName},
     tables,
-    tables::{Compiled, Options},
+    tables::{CompileOptions, Compiled},
 };
-use guard_resolve::{Target, selectors};
+use guard_resolve::{ResolvedFile, selectors};
 
-use super::{Repeats, journal::Journal, lock};
+use super::{RestartedReads, event_queue::EventQueue, lock};
 
-pub struct Run {
+pub struct CompiledRun {
     compiled: Compiled,
     selections: HashMap<u64, Selection>,
     marks: Marks,
     describer: Describer,
-    /// By the name of their files.
+    /// By file name.
+    /// A walk counts the run's reads of all files of one name, such as every `pagemap`.
     walks: Mutex<HashMap<Vec<u8>, Arc<Mutex<Walk>>>>,
-    pub journal: Journal,
-    pub repeats: Repeats,
+    pub events: EventQueue,
+    pub restarted_reads: RestartedReads,
 }
 
-impl PartialEq for Run {
+impl PartialEq for CompiledRun {
     fn eq(&self, other: &Self) -> bool {
         self.marks == other.marks
     }
 }
 
-/// A run whose policies deny or cap a file, for one reader.
+/// The rules of one run that deny or cap a file, for one reader.
 #[derive(PartialEq)]
-pub struct Interest {
-    pub run: Arc<Run>,
-    pub ruling: u32,
-    subject: Subject,
+pub struct MatchedRules {
+    pub run: Arc<CompiledRun>,
+    /// Their offset in the run's table.
+    file_rules: u32,
+    /// The policies that apply to the reader.
+    policies: ApplicablePolicies,
     reader: Thread,
 }
 
-impl Run {
+impl CompiledRun {
     pub fn new(scope: Scope, id: u64) -> io::Result<Self> {
-        Self::with_marks(scope.compiled, selectors::of_run(&scope.tag, false, id))
+        Self::with_marks(
+            scope.compiled,
+            selectors::marks_of_run(&scope.tag, false, id),
+        )
     }
 
-    /// The run of a process that proves an engine.
-    pub fn of_probe() -> Result<Self> {
+    /// The run of a self-test's probe process, which has only the probe's built-in rules.
+    pub fn for_probe() -> Result<Self> {
         let mut marks = Marks::default();
-        marks.facts[0] = PROBE_KEY;
-        Ok(Self::with_marks(
-            tables::compile(&[], &Options::default())?,
-            marks,
-        )?)
+        marks.keys[0] = PROBE_KEY;
+        let compiled = tables::compile(&[], &CompileOptions::default())?;
+        Ok(Self::with_marks(compiled, marks)?)
     }
 
     fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
-        let mut describer = Describer::new();
-        describer.learn(selectors::catalog(&compiled));
+        let mut describer = Describer::default();
+        describer.set_names(selectors::name_table(&compiled));
         Ok(Self {
             selections: compiled.selections_with(selectors::programs(&compiled)),
             compiled,
             marks,
             describer,
             walks: Mutex::default(),
-            journal: Journal::new()?,
-            repeats: Repeats::default(),
+            events: EventQueue::new()?,
+            restarted_reads: RestartedReads::default(),
         })
     }
 
@@ -108,84 +117,86 @@ impl Run {
         Arc::clone(lock(&self.walks).entry(name.to_vec()).or_default())
     }
 
-    /// Whether its policies have this kind of selector, one of the `SELECTS_*` bits.
-    pub fn selects(&self, kind: u64) -> bool {
-        self.table().word(header::SELECTS) & kind != 0
+    /// Whether a policy has an `executable` selector.
+    pub fn selects_executables(&self) -> bool {
+        self.table().word(header::SELECTS) & header::SELECTS_EXECUTABLES != 0
     }
 
     pub fn enforces(&self) -> bool {
         (self.compiled.loaded()).any(|(_, it)| it.mode == Mode::Enforce)
     }
 
-    /// The keys of its selectors.
-    pub fn selectors(&self) -> impl Iterator<Item = u64> {
+    pub fn selector_keys(&self) -> impl Iterator<Item = u64> {
         self.selections.keys().copied()
     }
 
-    pub fn may_match(&self, root: Root, bit: u8) -> bool {
+    /// The prefilter: false if no pattern can match a file with this root and filter bit.
+    pub fn may_match(&self, root: PathRoot, bit: u8) -> bool {
         self.table().may_match(root as u32, bit)
     }
 
-    /// Whether it has a rule for the file, for some reader and some way of opening it.
-    pub fn may_rule(&self, target: &Target) -> bool {
-        let rules = |own, blocking| self.compiled.ruling(&target.identity, own, blocking) != 0;
-        (Blocking::ALL.into_iter()).any(|it| rules(true, it) || rules(false, it))
+    /// Which pseudo-file `thread` has open. `None` if no pattern of this run can match it.
+    pub fn identify(&self, file: &OwnedFd, thread: Thread) -> io::Result<Option<ResolvedFile>> {
+        let may_match = |root, bit| self.may_match(root, bit);
+        ResolvedFile::of(file, thread, b"", self.devices(), may_match)
     }
 
-    /// `executables` are the keys of the programs that `reader` has run, and `is_own`
-    /// says whether the file is in its own `/proc` folder, or is its terminal.
-    pub fn interest(
+    /// Whether any rule names the file, for any reader and any open flags.
+    pub fn has_rule_for(&self, target: &ResolvedFile) -> bool {
+        let has_rule =
+            |own, blocking| self.compiled.file_rules(&target.identity, own, blocking) != 0;
+        (Blocking::ALL.into_iter()).any(|it| has_rule(true, it) || has_rule(false, it))
+    }
+
+    /// `None` unless a rule denies or caps the file for `reader`. `executables` are the selector
+    /// keys of the programs that it has run. `is_own` is true of its own `/proc/PID` and terminal.
+    pub fn match_rules(
         self: &Arc<Self>,
-        target: &Target,
+        target: &ResolvedFile,
         reader: Thread,
         executables: &[u64],
         blocking: Blocking,
         is_own: impl FnOnce() -> bool,
-    ) -> Option<Interest> {
+    ) -> Option<MatchedRules> {
         let [own, other] =
-            [true, false].map(|own| self.compiled.ruling(&target.identity, own, blocking));
+            [true, false].map(|own| self.compiled.file_rules(&target.identity, own, blocking));
         let is_own = own != other && is_own();
-        let ruling = Some(if is_own { own } else { other }).filter(|&ruling| ruling != 0)?;
-        let mut gathered = Gathered::default();
-        gathered.add_marks(self.marks.facts, |key| self.selections.get(&key));
-        for selection in executables
-            .iter()
-            .filter_map(|key| self.selections.get(key))
-        {
-            gathered.add(selection);
-        }
-        if self.selects(header::SELECTS_CGROUPS)
-            && let Some(cgroup) = reader.cgroup("")
-        {
-            gathered.add(&self.compiled.cgroup_selection(&cgroup));
-        }
-        let subject = *gathered.settle(self.table(), false)?;
-        verdict::is_watched(self.table(), ruling, &subject.selected).then(|| Interest {
+        let file_rules = Some(if is_own { own } else { other }).filter(|&it| it != 0)?;
+        let mut facts = ReaderFacts {
+            run: self,
+            reader,
+            executables,
+            file_rules,
+        };
+        let mut scratch = PolicyAccumulator::default();
+        let (_, &policies) = evaluate::match_rules(self.table(), &mut facts, &mut scratch)?;
+        Some(MatchedRules {
             run: Arc::clone(self),
-            ruling,
-            subject,
+            file_rules,
+            policies,
             reader,
         })
     }
 
-    /// Says that the engine itself, and no rule, has refused something to a caller.
-    pub fn describe_withheld(&self, what: Gap, caller: Thread) -> RunEvent {
+    /// The event for a call that no rule refuses, but that cannot work under this engine.
+    pub fn describe_unsupported(&self, reason: UnseenReason, caller: Thread) -> RunEvent {
         let event = Event {
-            pid: caller.process().ok(),
-            uid: caller.user().ok(),
+            pid: caller.tgid().ok(),
+            uid: caller.real_uid().ok(),
             comm: caller.comm(),
             exe: caller.exe(),
             run: Some(model::run_name(self.marks.run)),
-            ..Event::withheld(what)
+            ..Event::feature_refused(reason)
         };
         event.into()
     }
 
+    /// The event for a decision of this run. `innermost` is the reader's innermost run.
     pub fn describe(
         &self,
         decision: Decision,
-        target: &Target,
-        (bytes, gauge): (u64, Gauge),
+        target: &ResolvedFile,
+        (bytes, measurement): (u64, Measurement),
         reader: Thread,
         innermost: &Self,
     ) -> RunEvent {
@@ -193,24 +204,22 @@ impl Run {
         let status = reader.status().ok();
         let id = |name| status.as_ref()?.first(name).ok();
         let policy = self.compiled.policies.get(finding.policy as usize);
-        self.describer.describe(Sighting {
+        self.describer.describe(RawEvent {
             time: SystemTime::now(),
             policy_id: finding.policy_id(table),
             rule_id: finding.rule_id(table),
             flags: decision.flags(table) | if target.own { flag::OWN } else { 0 },
             limit: finding.limit(table),
             bytes,
-            gauge,
+            measurement,
             path: target.file.to_string(),
-            reader: Reader {
+            reader: ReaderInfo {
                 pid: id("Tgid"),
                 uid: id("Uid"),
                 comm: reader.comm(),
                 exe: reader.exe(),
-                cgroup: reader
-                    .cgroup("")
-                    .map_or_else(|| "/".into(), |path| guard_text::decode(&path)),
-                task: policy.and_then(|policy| variable(reader, policy.task_env.as_ref()?)),
+                cgroup: guard_text::decode(reader.cgroup("").as_deref().unwrap_or(b"/")),
+                task: policy.and_then(|it| env_var(reader, it.task_env.as_ref()?)),
                 marks: self.marks,
                 run: innermost.marks.run,
             },
@@ -218,38 +227,78 @@ impl Run {
     }
 }
 
-impl Table for Interest {
+/// A reader, and the rules of a file that has some.
+struct ReaderFacts<'a> {
+    run: &'a CompiledRun,
+    reader: Thread,
+    executables: &'a [u64],
+    file_rules: u32,
+}
+
+impl MatchFacts for ReaderFacts<'_> {
+    fn select_policies(&mut self, policies: &mut PolicyAccumulator) -> Option<()> {
+        let run = self.run;
+        policies.add_marks(run.marks.keys, |key| run.selections.get(&key));
+        for selection in self
+            .executables
+            .iter()
+            .filter_map(|it| run.selections.get(it))
+        {
+            policies.add(selection);
+        }
+        if run.table().word(header::SELECTS) & header::SELECTS_CGROUPS != 0
+            && let Some(cgroup) = self.reader.cgroup("")
+        {
+            policies.add(&run.compiled.cgroup_selection(&cgroup));
+        }
+        Some(())
+    }
+
+    /// Only the running guard can be paused.
+    fn is_paused(&self) -> bool {
+        false
+    }
+
+    fn file_rules(&mut self) -> u32 {
+        self.file_rules
+    }
+}
+
+impl PolicyTable for MatchedRules {
     fn word(&self, offset: u32) -> u64 {
         self.run.table().word(offset)
     }
 
     fn readers_program(&self) -> u32 {
-        let name = self.reader.read_own("comm").unwrap_or_default();
-        Program::new(name.strip_suffix(b"\n").unwrap_or_default()).flags()
+        let name = self.reader.read_task_file("comm").unwrap_or_default();
+        ProgramName::new(name.strip_suffix(b"\n").unwrap_or_default()).flags()
     }
 }
 
-impl Interest {
+impl MatchedRules {
     pub fn decide(&self, usage: Usage) -> Option<Decision> {
-        Decision::of(self, self.ruling, &self.subject, Some(usage))
+        Decision::of(self, self.file_rules, &self.policies, Some(usage))
     }
 
-    /// One of the lowest limits in the ruling's [`annex`](guard_common::matcher::table::annex).
-    pub fn lowest(&self, field: u32) -> u64 {
-        self.run.table().lowest(self.ruling, field)
+    /// The lowest limit in this field of the file rules' extension, or `u64::MAX` for none.
+    pub fn lowest_limit(&self, field: u32) -> u64 {
+        self.run.table().lowest(self.file_rules, field)
     }
 
-    /// Whether reading could reach a limit, beyond a denial that was met at the open.
+    pub fn max_retained(&self) -> u64 {
+        self.word(self.file_rules + file_rules::LOWEST_RETAINED)
+    }
+
+    /// Whether reading could reach a limit other than a denial, which is judged at the open.
     pub fn has_cap(&self) -> bool {
         let strictest = self.decide(Usage::EXHAUSTED);
         strictest.is_some_and(|decision| decision.finding().kind(self.run.table()) != Kind::Deny)
     }
 }
 
-fn variable(reader: Thread, name: &str) -> Option<String> {
+fn env_var(reader: Thread, name: &str) -> Option<String> {
     let environment = reader.read("environ").ok()?;
     let mut variables = environment.split(|&byte| byte == 0);
-    let value = variables
-        .find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
     (!value.is_empty()).then(|| guard_text::decode(&value[..value.len().min(NAME_BYTES - 1)]))
 }

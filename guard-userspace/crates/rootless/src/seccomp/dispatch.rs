@@ -1,79 +1,94 @@
-//! Finds the answer to a call that the filter has stopped.
+//! Routes a seccomp notification to the handler of its system call.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    thread,
+    time::Duration,
+};
 
-use guard_events::model::Gap;
+use guard_events::model::UnseenReason;
 
 use super::{
-    debugging, executing,
-    listener::{Answer, Trap},
-    nesting, opening, reading, request,
-    supervisor::{Supervisor, Unseen},
+    listener::{Notification, Response, Unwatched},
+    nesting, on_exec, on_open, on_read, prctl, signal_tracer,
+    supervisor::Supervisor,
 };
-use crate::common::Call;
+use crate::common::SyscallKind::*;
 
-pub fn answer(supervisor: &Arc<Supervisor>, trap: &Trap) -> Answer {
-    // A program opens its libraries first, and must not get on to a `fork` before it is shielded.
-    if trap.call == Call::OpenAt {
-        supervisor.await_start(trap.thread);
+/// A call that cannot be judged goes ahead, and is reported as unwatched.
+pub fn handle(supervisor: &Arc<Supervisor>, call: &Notification) -> Response {
+    if call.kind == OpenAt {
+        wait_until_traced(supervisor, call);
     }
-    judge(supervisor, trap).unwrap_or_else(|Unseen { gap, path }| {
-        let lineage = supervisor.lineages.of(trap.thread);
-        // A caller that has been killed makes no call, and explains most errors.
-        if trap.is_waiting() && !lineage.is_probe {
-            for run in &lineage.runs {
-                run.journal.record_gap(gap, trap.thread, path.as_deref());
+    route(supervisor, call).unwrap_or_else(|Unwatched(reason, path)| {
+        let state = supervisor.states.of(call.thread);
+        // Most errors only mean that the caller was killed, and then no call goes ahead.
+        if call.is_valid() && state.probe.is_none() {
+            for run in &state.runs {
+                (run.events).push_unwatched(reason, call.thread, path.as_deref());
             }
         }
-        Answer::Proceed
+        Response::Continue
     })
 }
 
-fn judge(supervisor: &Arc<Supervisor>, trap: &Trap) -> Result<Answer, Unseen> {
-    let (lineages, [_, second, third, fourth, ..]) = (&supervisor.lineages, trap.arguments);
-    if let Some(number) = trap.descriptor() {
-        return reading::read(supervisor, trap, number);
+/// Delays the command for at most about 100 ms, until the signal tracer has attached. A program
+/// opens its libraries first, so this keeps it from forking a child that would not be traced.
+fn wait_until_traced(supervisor: &Supervisor, call: &Notification) {
+    let must_wait = || {
+        supervisor.is_starting.load(Ordering::Relaxed)
+            && call.thread.tgid().ok() != Some(std::process::id())
+    };
+    for _ in (0..1000).take_while(|_| must_wait()) {
+        thread::sleep(Duration::from_micros(50));
     }
-    Ok(match trap.call {
-        Call::Open | Call::OpenAt | Call::OpenAt2 => opening::open(supervisor, trap)?,
-        Call::Dup | Call::DupTo | Call::Fcntl => reading::duplicate(supervisor, trap)?,
-        Call::Exec | Call::ExecAt => {
-            executing::mark_if_selected(supervisor, trap);
-            Answer::Proceed
+}
+
+fn route(supervisor: &Arc<Supervisor>, call: &Notification) -> Result<Response, Unwatched> {
+    let (states, args) = (&supervisor.states, call.args);
+    if let Some(fd) = call.read_fd() {
+        return on_read::read(supervisor, call, fd);
+    }
+    Ok(match call.kind {
+        Open | OpenAt | OpenAt2 => on_open::open(supervisor, call)?,
+        Dup | DupTo | Fcntl => on_read::dup(supervisor, call)?,
+        Exec | ExecAt => on_exec::exec(states, call),
+        LandlockRestrict => states.on_landlock(call),
+        // Without a new limit, it only reads the old one.
+        Prlimit if args[2] == 0 => Response::Continue,
+        Prlimit => states.on_setrlimit(call, args[3] != 0),
+        Setrlimit => states.on_setrlimit(call, false),
+        AioSetup => return Err(UnseenReason::Aio.into()),
+        // io_uring's reads bypass the filter. Runtimes fall back without it, as under Docker.
+        UringSetup => {
+            report_unsupported(supervisor, call, UnseenReason::IoUring);
+            Response::Fail(libc::ENOSYS)
         }
-        Call::Landlock => {
-            lineages.note_landlock(trap);
-            Answer::Proceed
+        // The kernel refuses a second listener. A call with no program only tests for the flag.
+        Seccomp if args[2] != 0 => {
+            report_unsupported(supervisor, call, UnseenReason::Listener);
+            Response::Continue
         }
-        Call::Prlimit if third == 0 => Answer::Proceed,
-        Call::Prlimit => lineages.keep_mark(trap, fourth != 0),
-        Call::SetLimit => lineages.keep_mark(trap, false),
-        Call::AioSetup => return Err(Gap::Aio.into()),
-        // Its reads would pass no filter. Runtimes fall back, as they do under Docker.
-        Call::UringSetup => withhold(supervisor, trap, Gap::IoUring, Answer::Fail(libc::ENOSYS)),
-        // The kernel refuses a second listener. One that only asks whether it knows the flag gives no program.
-        Call::Seccomp if third != 0 => withhold(supervisor, trap, Gap::Listener, Answer::Proceed),
-        Call::Ptrace => debugging::give_way(supervisor, trap),
-        Call::Prctl => match second {
-            request::CONNECT => nesting::accept(supervisor, trap),
-            request::ENTER => granted(nesting::enter(supervisor, trap, third)),
-            request::PROBE => granted(lineages.amend(trap, |lineage| lineage.is_probe = true)),
-            _ => Answer::Proceed,
+        Ptrace => signal_tracer::make_way_for_debugger(&supervisor.detach_requests, call),
+        Prctl => match args[1] {
+            prctl::CONNECT => nesting::accept(supervisor, call),
+            prctl::ENTER => ok_or_eperm(nesting::enter(supervisor, call, args[2])),
+            prctl::PROBE => ok_or_eperm(states.make_probe(call)),
+            _ => Response::Continue,
         },
-        _ => Answer::Proceed,
+        _ => Response::Continue,
     })
 }
 
-fn withhold(supervisor: &Supervisor, trap: &Trap, what: Gap, answer: Answer) -> Answer {
-    let runs = &supervisor.lineages.of(trap.thread).runs;
+fn report_unsupported(supervisor: &Supervisor, call: &Notification, reason: UnseenReason) {
+    let runs = &supervisor.states.of(call.thread).runs;
     if let Some(innermost) = runs.last() {
-        let event = innermost.describe_withheld(what, trap.thread);
-        runs.iter()
-            .for_each(|run| run.journal.record_once(event.clone()));
+        let event = innermost.describe_unsupported(reason, call.thread);
+        (runs.iter()).for_each(|run| run.events.push_once(event.clone()));
     }
-    answer
 }
 
-fn granted(outcome: io::Result<()>) -> Answer {
-    outcome.map_or(Answer::Fail(libc::EPERM), |()| Answer::Succeed)
+fn ok_or_eperm(outcome: io::Result<()>) -> Response {
+    outcome.map_or(Response::Fail(libc::EPERM), |()| Response::Succeed)
 }

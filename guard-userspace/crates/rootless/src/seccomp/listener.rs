@@ -1,4 +1,4 @@
-//! The kernel's interface: install a filter, receive a stopped call, and answer it.
+//! The kernel's seccomp_unotify(2) interface: install a filter, receive a notification, respond.
 
 use std::{
     io,
@@ -6,32 +6,35 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
+use guard_events::model::UnseenReason;
 use guard_linux::thread::Thread;
 use libc::{seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp, sock_filter};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    ioctl::{IntegerSetter, Opcode, ioctl, opcode},
+    ioctl::{IntegerSetter, Opcode, Updater, ioctl, opcode},
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
 };
 
-use crate::common::Syscall;
+use crate::common::{CallRefusal, Syscall};
 
-const RECEIVE: Opcode = opcode::read_write::<seccomp_notif>(b'!', 0);
+// The `SECCOMP_IOCTL_NOTIF_*` requests.
+const RECV: Opcode = opcode::read_write::<seccomp_notif>(b'!', 0);
 const SEND: Opcode = opcode::read_write::<seccomp_notif_resp>(b'!', 1);
-const IS_WAITING: Opcode = opcode::write::<u64>(b'!', 2);
-const ADD_DESCRIPTOR: Opcode = opcode::write::<seccomp_notif_addfd>(b'!', 3);
+const ID_VALID: Opcode = opcode::write::<u64>(b'!', 2);
+const ADDFD: Opcode = opcode::write::<seccomp_notif_addfd>(b'!', 3);
 const SET_FLAGS: Opcode = opcode::write::<u64>(b'!', 4);
 
-pub struct Listener(OwnedFd);
+pub struct SeccompListener(OwnedFd);
 
-/// A call whose thread waits for an answer.
-pub struct Trap<'a> {
-    listener: &'a Listener,
+/// A system call whose thread is waiting for a response.
+pub struct Notification<'a> {
+    listener: &'a SeccompListener,
     id: u64,
     syscall: Syscall,
 }
 
-impl Deref for Trap<'_> {
+impl Deref for Notification<'_> {
     type Target = Syscall;
 
     fn deref(&self) -> &Syscall {
@@ -40,139 +43,120 @@ impl Deref for Trap<'_> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Answer {
-    /// The kernel carries the call out.
-    Proceed,
+pub enum Response {
+    /// The kernel carries out the call.
+    Continue,
     Fail(i32),
+    /// The call returns 0 without being carried out.
     Succeed,
-    /// It has had its answer.
-    Given,
+    AlreadySent,
 }
 
-impl Listener {
-    /// Filters the calling thread, and all that it goes on to start.
+/// Why a notification could not be judged, and the path of its file if that is known.
+pub struct Unwatched(pub UnseenReason, pub Option<String>);
+
+impl From<UnseenReason> for Unwatched {
+    fn from(reason: UnseenReason) -> Self {
+        Self(reason, None)
+    }
+}
+
+impl SeccompListener {
+    /// Filters the calling thread, and every thread and process that it starts from now on.
     pub fn install(filter: &[sock_filter]) -> io::Result<Self> {
         let program = libc::sock_fprog {
             len: filter.len() as u16,
             filter: filter.as_ptr().cast_mut(),
         };
-        let install = |optional: libc::c_ulong| {
-            // Without SPEC_ALLOW, older kernels slow a filtered process down.
-            let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
-                | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW
-                | optional;
-            // SAFETY: the kernel copies the program, and returns a descriptor that nobody owns.
-            unsafe {
-                match libc::syscall(
-                    libc::SYS_seccomp,
-                    libc::SECCOMP_SET_MODE_FILTER,
-                    flags,
-                    &raw const program,
-                ) {
-                    -1 => Err(io::Error::last_os_error()),
-                    number => Ok(OwnedFd::from_raw_fd(number as i32)),
-                }
+        // Without SPEC_ALLOW, older kernels slow a filtered process down with Spectre mitigations.
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        let operation = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: the kernel copies the program, and returns a descriptor that nobody owns.
+        let install_with = |flags: libc::c_ulong| unsafe {
+            match libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(OwnedFd::from_raw_fd(fd as i32))),
             }
         };
-        let install = || match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => install(0),
+        let install = || match install_with(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => install_with(flags),
             installed => installed,
         };
-        let listener = match install() {
+        match install() {
             Err(error) if error.raw_os_error() == Some(libc::EACCES) => {
                 rustix::thread::set_no_new_privs(true)?;
-                install()?
+                install()
             }
-            installed => installed?,
-        };
-        Ok(Self(listener))
+            installed => installed,
+        }
     }
 
-    /// Whether the CPU passes straight from a caller to the supervisor and back. From Linux 6.6.
-    pub fn set_wakes_in_place(&self, in_place: bool) {
+    /// Whether a caller and the supervisor wake each other on the same CPU. From Linux 6.6.
+    pub fn set_sync_wake_up(&self, is_on: bool) {
         // SAFETY: this request takes its one flag as the argument itself.
-        let _ = unsafe {
-            ioctl(
-                &self.0,
-                IntegerSetter::<SET_FLAGS>::new_usize(in_place.into()),
-            )
-        };
+        let _ = unsafe { ioctl(&self.0, IntegerSetter::<SET_FLAGS>::new_usize(is_on.into())) };
     }
 
-    /// From Linux 5.14. Asked about no call, an older kernel objects to the flag instead.
-    pub fn can_answer_with_files(&self) -> bool {
-        let flags = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
-        let mut addition = seccomp_notif_addfd {
-            id: 0,
-            flags,
-            srcfd: 0,
-            newfd: 0,
-            newfd_flags: 0,
-        };
-        // SAFETY: that is the request's type.
-        unsafe { self.request(ADD_DESCRIPTOR, &mut addition) != Err(Errno::INVAL) }
+    /// Linux 5.14 added `SECCOMP_ADDFD_FLAG_SEND`. An older kernel rejects the flag with `EINVAL`
+    /// before it finds that there is no such notification.
+    pub fn can_respond_with_fd(&self) -> bool {
+        self.add_fd(0, 0, None, false) != Err(Errno::INVAL)
     }
 
-    /// Waits for a call. `None` once no thread has the filter.
-    pub fn receive(&self) -> Option<Trap<'_>> {
+    /// Waits for a notification. `None` once no thread has the filter.
+    pub fn receive(&self) -> Option<Notification<'_>> {
         loop {
-            // SAFETY: it is plain integers, and the kernel insists on zeros.
+            // SAFETY: it is plain integers, and the kernel requires zeros.
             let mut received: seccomp_notif = unsafe { std::mem::zeroed() };
-            // SAFETY: that is the request's type.
-            if unsafe { self.request(RECEIVE, &mut received) }.is_err() {
-                // Either the caller was interrupted first, or it was the last.
-                if self.is_deserted() {
-                    return None;
-                }
-                continue;
+            // SAFETY: the argument has the type that the opcode was made from.
+            if unsafe { ioctl(&self.0, Updater::<RECV, _>::new(&mut received)) }.is_ok() {
+                let (thread, data) = (Thread(received.pid), received.data);
+                return Some(Notification {
+                    listener: self,
+                    id: received.id,
+                    // The filter intercepts only calls that this knows.
+                    syscall: Syscall::new(thread, data.arch, data.nr as u32, data.args)?,
+                });
             }
-            let (thread, data) = (Thread(received.pid), received.data);
-            return Some(Trap {
-                listener: self,
-                id: received.id,
-                // The filter stops no other call.
-                syscall: Syscall::new(thread, data.arch, data.nr as u32, data.args)?,
-            });
+            // Either a signal interrupted the caller first, or the last filtered thread has ended.
+            let mut polled = [PollFd::new(&self.0, PollFlags::empty())];
+            if poll(&mut polled, Some(&Timespec::default())).is_ok()
+                && polled[0].revents().contains(PollFlags::HUP)
+            {
+                return None;
+            }
         }
     }
 
-    fn is_deserted(&self) -> bool {
-        let mut polled = [PollFd::new(&self.0, PollFlags::empty())];
-        poll(&mut polled, Some(&Timespec::default())).is_ok()
-            && polled[0].revents().contains(PollFlags::HUP)
-    }
-
-    /// # Safety
-    /// `T` must be the type that `opcode` was made from.
-    unsafe fn request<T>(&self, opcode: Opcode, argument: &mut T) -> Result<(), Errno> {
-        // SAFETY: the kernel touches only the argument, whose type the caller vouches for.
-        match unsafe {
-            libc::ioctl(
-                self.0.as_raw_fd(),
-                opcode as _,
-                std::ptr::from_mut(argument),
-            )
-        } {
-            -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-            _ => Ok(()),
-        }
+    fn add_fd(&self, id: u64, file: u32, fd: Option<u32>, is_cloexec: bool) -> Result<(), Errno> {
+        let set_fd = fd.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
+        let mut request = seccomp_notif_addfd {
+            id,
+            flags: (libc::SECCOMP_ADDFD_FLAG_SEND | set_fd) as u32,
+            srcfd: file,
+            newfd: fd.unwrap_or(0),
+            newfd_flags: if is_cloexec { libc::O_CLOEXEC } else { 0 } as u32,
+        };
+        // SAFETY: the argument has the type that the opcode was made from.
+        unsafe { ioctl(&self.0, Updater::<ADDFD, _>::new(&mut request)) }
     }
 }
 
-impl Trap<'_> {
-    /// Whether its thread is still waiting, and so its id has not passed to another.
-    pub fn is_waiting(&self) -> bool {
-        // SAFETY: that is the request's type.
-        unsafe { self.listener.request(IS_WAITING, &mut { self.id }) }.is_ok()
+impl Notification<'_> {
+    /// Whether the caller is still waiting, which shows that its thread id has not been reused.
+    pub fn is_valid(&self) -> bool {
+        let mut id = self.id;
+        // SAFETY: the argument has the type that the opcode was made from.
+        unsafe { ioctl(&self.listener.0, Updater::<ID_VALID, _>::new(&mut id)) }.is_ok()
     }
 
-    /// False if the call was interrupted first. It may then be made again.
-    pub fn answer(&self, answer: Answer) -> bool {
-        let (error, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Fail(errno) => (-errno, 0),
-            Answer::Succeed => (0, 0),
-            Answer::Given => return true,
+    /// Returns false if a signal interrupted the call first. The call may then be restarted.
+    pub fn respond(&self, response: Response) -> bool {
+        let (error, flags) = match response {
+            Response::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Response::Fail(errno) => (-errno, 0),
+            Response::Succeed => (0, 0),
+            Response::AlreadySent => return true,
         };
         let mut response = seccomp_notif_resp {
             id: self.id,
@@ -180,33 +164,33 @@ impl Trap<'_> {
             error,
             flags,
         };
-        // SAFETY: that is the request's type.
-        unsafe { self.listener.request(SEND, &mut response) }.is_ok()
+        // SAFETY: the argument has the type that the opcode was made from.
+        unsafe { ioctl(&self.listener.0, Updater::<SEND, _>::new(&mut response)) }.is_ok()
     }
 
-    /// Answers with a new descriptor for `file`, at `number` or else the lowest that is free.
-    pub fn answer_with(
+    /// Makes the call return a new descriptor for `file`: `fd`, or else the lowest that is free.
+    pub fn respond_with_fd(
         &self,
         file: BorrowedFd,
-        number: Option<u32>,
-        closes_on_exec: bool,
-    ) -> Result<Answer, Errno> {
-        let placed = number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
-        let mut addition = seccomp_notif_addfd {
-            id: self.id,
-            flags: (libc::SECCOMP_ADDFD_FLAG_SEND | placed) as u32,
-            srcfd: file.as_raw_fd() as u32,
-            newfd: number.unwrap_or(0),
-            newfd_flags: if closes_on_exec {
-                libc::O_CLOEXEC as u32
-            } else {
-                0
-            },
-        };
-        // SAFETY: that is the request's type.
-        match unsafe { self.listener.request(ADD_DESCRIPTOR, &mut addition) } {
-            Ok(()) | Err(Errno::NOENT | Errno::SRCH) => Ok(Answer::Given),
+        fd: Option<u32>,
+        is_cloexec: bool,
+    ) -> Result<Response, Errno> {
+        match (self.listener).add_fd(self.id, file.as_raw_fd() as u32, fd, is_cloexec) {
+            Ok(()) | Err(Errno::NOENT | Errno::SRCH) => Ok(Response::AlreadySent),
             Err(errno) => Err(errno),
         }
+    }
+
+    /// Kills the calling process if the rule says so, and returns the response that fails the call.
+    pub fn refuse(&self, refusal: &CallRefusal) -> Response {
+        if refusal.kills
+            && let Some(pid) = (self.thread.tgid().ok()).and_then(|it| Pid::from_raw(it as i32))
+            && let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty())
+            // Checked once the pidfd is open, so that the pidfd cannot be of a reused pid.
+            && self.is_valid()
+        {
+            let _ = pidfd_send_signal(pidfd, Signal::KILL);
+        }
+        Response::Fail(refusal.errno)
     }
 }

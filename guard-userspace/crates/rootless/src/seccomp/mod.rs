@@ -1,30 +1,35 @@
 //! The seccomp engine: a supervisor for one command, which needs no privilege.
 //!
-//! A [`filter`] stops the command's opens, and its reads of a [`window`] of
-//! descriptors, until a thread of the keeper has answered. An ordinary file is
-//! opened by the kernel as usual, and its reads are never stopped. A capped one
-//! is opened by a [`stand_in`] and placed in the window. What cannot be put there
-//! is left to a watcher. A [`shield`] keeps signals from failing the stopped calls.
+//! A seccomp `filter` makes the command's opens wait for the supervisor, a `pool` of threads in
+//! the keeper (the child of `exec` that holds the engine). A call goes one way:
+//!
+//! ```text
+//! listener ─► pool ─► dispatch ─► on_open, on_read, on_exec or nesting ─► a Response
+//! ```
+//!
+//! The kernel opens an ordinary file as usual, and its reads never wait. A capped file is opened
+//! by `open_as_caller`, and gets a descriptor in the `fd_window`, whose reads the filter also
+//! intercepts. A watch engine covers the files that miss the window. The `signal_tracer` keeps
+//! signals from failing the waiting calls, and `engine` starts all of these.
 
-mod debugging;
+mod concurrency;
 mod dispatch;
-mod executing;
+mod engine;
+mod fd_window;
 mod filter;
-mod ledger;
-mod lineage;
 mod listener;
+mod metered_files;
 mod nesting;
-mod opening;
+mod on_exec;
+mod on_open;
+mod on_read;
+mod open_args;
+mod open_as_caller;
 mod pool;
-mod proof;
-mod reading;
-mod refusal;
-mod request;
-mod shield;
-mod stand_in;
-mod start;
+mod prctl;
+mod process_state;
+mod self_test;
+mod signal_tracer;
 mod supervisor;
-mod traffic;
-mod window;
 
-pub use self::{request::is_supervised, start::guard_this_thread};
+pub use self::{engine::guard_this_thread, prctl::is_supervised};

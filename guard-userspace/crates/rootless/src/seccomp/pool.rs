@@ -1,5 +1,5 @@
-//! The supervisor's threads. One is always kept waiting, because an answer can
-//! take as long as a hung filesystem does, or need the answer to another call.
+//! The supervisor's threads. One is always kept free to receive, because handling a call can block
+//! on a hung filesystem, or on one that the command serves and whose own calls need a response.
 
 use std::{
     io,
@@ -10,47 +10,48 @@ use std::{
 
 use guard_linux::thread::Thread;
 
-use super::{dispatch, listener::Listener, supervisor::Supervisor, traffic::Traffic};
+use super::{
+    concurrency::Concurrency, dispatch, listener::SeccompListener, supervisor::Supervisor,
+};
 use crate::common::lock;
 
 const MAX_THREADS: usize = 256;
-/// Every waiting thread is woken for each call, so a lone caller is kept to these.
-const MAX_WAITING: usize = 2;
+/// The kernel wakes every receiving thread for each call, so a lone caller gets no more than this.
+const MAX_RECEIVING: usize = 2;
 
-struct Pool {
-    listener: Listener,
+struct SupervisorPool {
+    listener: SeccompListener,
     supervisor: Arc<Supervisor>,
-    roster: Mutex<Roster>,
+    threads: Mutex<PoolThreads>,
 }
 
-struct Roster {
-    threads: usize,
-    waiting: usize,
-    /// Dropping one wakes a thread that is not needed now. None ends, because a
-    /// search of `/proc` may give up when a folder vanishes beneath it.
-    resting: Vec<mpsc::Sender<()>>,
-    traffic: Traffic,
+struct PoolThreads {
+    total: usize,
+    receiving: usize,
+    /// Dropping one of these wakes a spare thread. Threads are parked and never end, because a
+    /// command that searches `/proc` may give up when a directory vanishes beneath it.
+    parked: Vec<mpsc::Sender<()>>,
+    concurrency: Concurrency,
 }
 
-/// Serves the listener that is sent. Call this before the filter is installed,
-/// or the threads would inherit it.
-pub fn start(supervisor: Arc<Supervisor>) -> io::Result<mpsc::Sender<Listener>> {
-    let (sender, listener) = mpsc::channel::<Listener>();
+/// Serves the listener that is sent to the result. Call this before the filter is installed, or
+/// the threads would inherit the filter.
+pub fn start(supervisor: Arc<Supervisor>) -> io::Result<mpsc::Sender<SeccompListener>> {
+    let (sender, receiver) = mpsc::channel::<SeccompListener>();
     builder().spawn(move || {
-        if let Ok(listener) = listener.recv() {
-            listener.set_wakes_in_place(true);
-            let roster = Roster {
-                threads: 1,
-                waiting: 1,
-                resting: Vec::new(),
-                traffic: Traffic::new(Instant::now()),
-            };
-            Arc::new(Pool {
+        if let Ok(listener) = receiver.recv() {
+            listener.set_sync_wake_up(true);
+            let threads = Mutex::new(PoolThreads {
+                total: 1,
+                receiving: 1,
+                parked: Vec::new(),
+                concurrency: Concurrency::new(Instant::now()),
+            });
+            SupervisorPool::serve(Arc::new(SupervisorPool {
                 listener,
                 supervisor,
-                roster: Mutex::new(roster),
-            })
-            .serve();
+                threads,
+            }));
         }
     })?;
     Ok(sender)
@@ -60,47 +61,47 @@ fn builder() -> thread::Builder {
     thread::Builder::new().name("supervisor".into())
 }
 
-impl Pool {
+impl SupervisorPool {
     fn serve(self: Arc<Self>) {
-        while let Some(trap) = self.listener.receive() {
-            self.begin(trap.thread);
-            let answer = dispatch::answer(&self.supervisor, &trap);
-            // Before the answer, which may give the CPU to the caller's next call.
-            let rest = self.end();
-            trap.answer(answer);
-            if let Some(rest) = rest {
-                let _ = rest.recv();
+        while let Some(call) = self.listener.receive() {
+            self.become_busy(call.thread);
+            let response = dispatch::handle(&self.supervisor, &call);
+            // Before responding, which may give the CPU straight to the caller's next call.
+            let parking = self.become_free();
+            call.respond(response);
+            if let Some(parking) = parking {
+                let _ = parking.recv();
             }
         }
     }
 
-    fn begin(self: &Arc<Self>, caller: Thread) {
-        let mut roster = lock(&self.roster);
-        if roster.traffic.note(caller, Instant::now()) {
-            self.listener
-                .set_wakes_in_place(!roster.traffic.is_parallel);
+    /// If this was the last receiving thread, wakes or starts another to take its place.
+    fn become_busy(self: &Arc<Self>, caller: Thread) {
+        let mut threads = lock(&self.threads);
+        if let Some(is_parallel) = threads.concurrency.note_call(caller, Instant::now()) {
+            self.listener.set_sync_wake_up(!is_parallel);
         }
-        let is_relieved =
-            roster.waiting == 1 && (roster.resting.pop().is_some() || self.add_thread(&mut roster));
-        roster.waiting -= usize::from(!is_relieved);
+        let is_replaced = threads.receiving == 1
+            && (threads.parked.pop().is_some() || self.add_thread(&mut threads));
+        threads.receiving -= usize::from(!is_replaced);
     }
 
-    fn add_thread(self: &Arc<Self>, roster: &mut Roster) -> bool {
+    fn add_thread(self: &Arc<Self>, threads: &mut PoolThreads) -> bool {
         let pool = Arc::clone(self);
-        let is_added = roster.threads < MAX_THREADS && builder().spawn(|| pool.serve()).is_ok();
-        roster.threads += usize::from(is_added);
+        let is_added = threads.total < MAX_THREADS && builder().spawn(|| pool.serve()).is_ok();
+        threads.total += usize::from(is_added);
         is_added
     }
 
-    /// What to sleep on, if enough others are waiting.
-    fn end(&self) -> Option<mpsc::Receiver<()>> {
-        let mut roster = lock(&self.roster);
-        if roster.traffic.is_parallel || roster.waiting < MAX_WAITING {
-            roster.waiting += 1;
+    /// Returns a channel to park on, if enough other threads are receiving.
+    fn become_free(&self) -> Option<mpsc::Receiver<()>> {
+        let mut threads = lock(&self.threads);
+        if threads.concurrency.is_parallel || threads.receiving < MAX_RECEIVING {
+            threads.receiving += 1;
             return None;
         }
-        let (alarm, rest) = mpsc::channel();
-        roster.resting.push(alarm);
-        Some(rest)
+        let (waker, parking) = mpsc::channel();
+        threads.parked.push(waker);
+        Some(parking)
     }
 }

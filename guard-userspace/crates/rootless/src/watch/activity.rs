@@ -1,4 +1,4 @@
-//! The two counters that show, for microseconds, whether a process has done anything.
+//! Samples a process's CPU clock and `/proc/PID/io`, which show in microseconds whether it is busy.
 
 use std::{
     fs::File,
@@ -6,83 +6,78 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_linux::{
-    cpu_clock,
-    cpu_clock::Timer,
-    thread::{Fields, Thread},
-};
+use guard_linux::{cpu_clock, cpu_clock::CpuTimer, proc_fields::ProcFields, thread::Thread};
 
-/// Longer than any scheduler tick, at which a running process's clock moves.
-const FALLS_ASLEEP: Duration = Duration::from_millis(12);
+/// Longer than any scheduler tick, which is when a running process's CPU clock advances.
+const IDLE_AFTER: Duration = Duration::from_millis(12);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counters {
+pub struct ActivityCounters {
     pub cpu: Duration,
-    /// What its calls of `read` and `sendfile` have returned, and how many there were.
-    /// Those of its children are added when it reaps them.
+    /// `rchar` and `syscr`: the bytes that calls such as `read` and `sendfile` have returned, and
+    /// the number of calls. The kernel adds a child's counts to these when the child is reaped.
     pub bytes: u64,
     pub calls: u64,
 }
 
-pub struct Activity {
+pub struct ProcessActivity {
     pid: u32,
-    pub counters: Counters,
-    state: State,
+    pub counters: ActivityCounters,
+    state: Sampling,
 }
 
-enum State {
-    /// With `/proc/PID/io`, unless we may not look.
+enum Sampling {
+    /// With `/proc/PID/io`, unless we may not open it, and when the counters last changed.
     Awake { io: Option<File>, changed: Instant },
-    /// With the timer that will wake it, if one could be had.
-    Asleep(Option<Timer>),
+    /// With the CPU timer that will wake the watcher, if one could be made.
+    Asleep(Option<CpuTimer>),
 }
 
-impl Activity {
+impl ProcessActivity {
     pub fn new(pid: u32, now: Instant) -> Self {
         Self {
             pid,
-            counters: Counters::default(),
-            state: State::awake(Thread(pid), now),
+            counters: ActivityCounters::default(),
+            state: Sampling::awake(Thread(pid), now),
         }
     }
 
     pub fn is_awake(&self) -> bool {
-        matches!(self.state, State::Awake { .. })
+        matches!(self.state, Sampling::Awake { .. })
     }
 
     pub fn has_timer(&self) -> bool {
-        matches!(self.state, State::Asleep(Some(_)))
+        matches!(self.state, Sampling::Asleep(Some(_)))
     }
 
-    /// Whether it has run since the last sample, or has ended.
-    pub fn has_stirred(&self) -> bool {
+    /// Whether the process has run or exited since the last sample.
+    pub fn has_run(&self) -> bool {
         cpu_clock::of_process(self.pid) != Some(self.counters.cpu)
     }
 
-    /// `view` is one of its threads that has not ended.
-    pub fn wake(&mut self, view: Thread, now: Instant) {
-        self.state = State::awake(view, now);
+    /// `thread` is any of its threads that has not exited.
+    pub fn wake(&mut self, thread: Thread, now: Instant) {
+        self.state = Sampling::awake(thread, now);
     }
 
-    pub fn is_drowsy(&self, now: Instant) -> bool {
-        matches!(self.state, State::Awake { changed, .. } if now >= changed + FALLS_ASLEEP)
+    pub fn is_idle(&self, now: Instant) -> bool {
+        matches!(self.state, Sampling::Awake { changed, .. } if now >= changed + IDLE_AFTER)
     }
 
     pub fn sleep(&mut self, with_timer: bool) {
-        self.state = State::Asleep(with_timer.then(|| Timer::on(self.pid).ok()).flatten());
+        self.state = Sampling::Asleep(with_timer.then(|| CpuTimer::on(self.pid).ok()).flatten());
     }
 
-    /// Brings the counters up to date, and says whether they are whole. `None` once it is gone.
+    /// Updates the counters.
+    /// Returns whether `/proc/PID/io` could be read, or `None` once it has exited.
     pub fn sample(&mut self, now: Instant) -> Option<bool> {
-        let State::Awake { io, changed } = &mut self.state else {
+        let Sampling::Awake { io, changed } = &mut self.state else {
             return Some(false);
         };
-        let (cpu, read) = (
-            cpu_clock::of_process(self.pid)?,
-            io.as_ref().and_then(reads),
-        );
+        let cpu = cpu_clock::of_process(self.pid)?;
+        let read = io.as_ref().and_then(read_counts);
         let (bytes, calls) = read.unwrap_or((self.counters.bytes, self.counters.calls));
-        let counters = Counters { cpu, bytes, calls };
+        let counters = ActivityCounters { cpu, bytes, calls };
         if std::mem::replace(&mut self.counters, counters) != counters {
             *changed = now;
         }
@@ -90,19 +85,19 @@ impl Activity {
     }
 }
 
-impl State {
-    fn awake(view: Thread, now: Instant) -> Self {
+impl Sampling {
+    fn awake(thread: Thread, now: Instant) -> Self {
         Self::Awake {
-            io: File::open(view.folder().join("io")).ok(),
+            io: File::open(thread.proc_dir().join("io")).ok(),
             changed: now,
         }
     }
 }
 
-fn reads(io: &File) -> Option<(u64, u64)> {
+fn read_counts(io: &File) -> Option<(u64, u64)> {
     let mut text = vec![0; 256];
     let len = io.read_at(&mut text, 0).ok()?;
     text.truncate(len);
-    let io = Fields(text);
+    let io = ProcFields(text);
     Some((io.bytes_read().ok()?, io.first("syscr").ok()?))
 }

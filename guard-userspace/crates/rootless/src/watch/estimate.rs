@@ -1,47 +1,46 @@
-//! Works out how much of what a process has read came from one of its files.
+//! Estimates how much of what a process has read came from one of its files.
 //!
-//! The kernel counts bytes for the whole process. A file's position shows its part, but
-//! devices have none, and `pread` leaves it alone. Those bytes are put down to the file if
-//! somebody has read it meanwhile, and stay unproven until a probation.
+//! The kernel counts bytes only for the whole process. A file's position shows its part, but
+//! devices have no position, and `pread` does not move it. Then the bytes are attributed to the
+//! file if inotify says that it was read meanwhile, and they stay unverified until a trace check.
 
 use std::time::Duration;
 
-/// Fewer bytes than this are not worth asking the witness about.
-const WORTH_ASKING: u64 = 64 << 10;
-/// `splice` is in no count. It moves at most about this many bytes in a nanosecond of CPU time.
+/// Fewer bytes than this are not worth checking the read notifier for.
+const MIN_BYTES_TO_CHECK: u64 = 64 << 10;
+/// `splice` is not counted in `/proc/PID/io`. It moves at most about this many bytes per ns of CPU.
 const SPLICE_SPEED: u64 = 8;
+/// A process that uses `read` can also spend a tick in the kernel with no byte counted, in a long
+/// call or a write. Only after this much such time is it taken to have switched to `splice`.
+const SWITCH_TO_SPLICE: Duration = Duration::from_millis(200);
 
-/// A reader by `read` is silent too, for a tick in a long call or a write. It takes this much to
-/// show that it has changed its way.
-const LONG_SILENCE: Duration = Duration::from_millis(200);
-
-/// What a process has done between two looks.
+/// What a process has done between two scans.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interval {
     pub bytes: u64,
     pub calls: u64,
-    /// Time in the kernel, if that is all there is to show for it.
-    pub silent: Duration,
+    /// Time in the kernel that no counted byte explains, which suggests `splice`.
+    pub kernel_time: Duration,
 }
 
 /// What a file is found to have delivered.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Progress {
     None,
-    /// Its position has moved on, from this offset.
-    Proven {
+    /// The position has advanced from `offset`.
+    Verified {
         offset: u64,
         bytes: u64,
     },
-    Unproven {
+    Unverified {
         bytes: u64,
     },
 }
 
-/// What the witness says of the time since it was last asked.
+/// Whether the file has been read since the read notifier was armed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Testimony {
-    NotAskedYet,
+pub enum NotifierState {
+    JustArmed,
     Read,
     NotRead,
 }
@@ -49,38 +48,39 @@ pub enum Testimony {
 #[derive(Debug, Default)]
 pub struct Estimate {
     pub position: u64,
-    /// The counter is read after the position, and so may have been ahead by this much.
+    /// The process's counter is read after the position, so it may have been ahead by this much.
     lead: u64,
-    /// What the process read just before the file was seen. It is reason to ask the witness, but is
-    /// never counted, or a file could be refused short of its limit.
-    before_sight: u64,
-    /// What was read just before the witness was asked, and so is unknown to it.
-    unwitnessed: u64,
-    /// The witness has been asked anew since it last found the file unread.
-    is_asked_anew: bool,
-    /// What may be the file's, and awaits the witness.
+    /// Bytes that the process read just before we found the file. They are a reason to arm the
+    /// notifier, but are never counted, or the file could be refused short of its limit.
+    before_found: u64,
+    /// Bytes read just before the notifier was armed, which it could not report.
+    before_armed: u64,
+    /// The notifier has been armed again since it last found the file unread.
+    is_newly_armed: bool,
+    /// Reads that may be of this file, until the notifier has been checked.
     pending: Interval,
-    /// What has been put down to it without proof, and in how many calls.
-    pub unproven: u64,
+    /// Bytes attributed to the file that its position does not confirm, and their number of calls.
+    pub unverified: u64,
     calls: u64,
-    /// How much of that was inferred from CPU time.
+    /// How many of the unverified bytes were guessed from kernel time.
     pub guessed: u64,
-    /// Once the counter has shown it to be streamed: the silent time since it last did.
-    silence: Option<Duration>,
+    /// The unexplained kernel time since counted bytes were last attributed to the
+    /// file, if any were.
+    time_since_read: Option<Duration>,
 }
 
 impl Estimate {
-    /// For a file that was not open at the start of `interval`. Also returns how much it has delivered from offset 0.
-    pub fn at_first_sight(position: u64, interval: Interval) -> (Self, u64) {
-        let mut estimate = Self {
+    /// The file was opened during `interval`. Also returns how much it has delivered from offset 0.
+    pub fn for_new_file(position: u64, interval: Interval) -> (Self, u64) {
+        // A position beyond what the process has read was reached by seeking.
+        let lead = interval.bytes.checked_sub(position);
+        let estimate = Self {
             position,
+            lead: lead.unwrap_or(0),
+            before_found: if position == 0 { interval.bytes } else { 0 },
+            is_newly_armed: true,
             ..Self::default()
         };
-        estimate.before_sight = if position == 0 { interval.bytes } else { 0 };
-        estimate.is_asked_anew = true;
-        // Where it is further than the process has read, it has been moved there.
-        let lead = interval.bytes.checked_sub(position);
-        estimate.lead = lead.unwrap_or(0);
         (estimate, lead.map_or(0, |_| position))
     }
 
@@ -88,7 +88,7 @@ impl Estimate {
         &mut self,
         position: u64,
         interval: Interval,
-        witness: impl FnOnce() -> Testimony,
+        check_notifier: impl FnOnce() -> NotifierState,
     ) -> Progress {
         let offset = std::mem::replace(&mut self.position, position);
         let most = interval.bytes + self.lead;
@@ -98,93 +98,86 @@ impl Estimate {
         if position != offset {
             self.pending = Interval::default();
             return match position.checked_sub(offset) {
-                Some(bytes) if bytes <= most => Progress::Proven { offset, bytes },
-                _ => Progress::Unproven {
-                    bytes: self.suspect(interval.bytes, interval.calls),
-                },
+                Some(bytes) if bytes <= most => Progress::Verified { offset, bytes },
+                _ => self.add_unverified(interval.bytes, interval.calls),
             };
         }
         self.pending.bytes += interval.bytes;
         self.pending.calls += interval.calls;
-        let guessed = self.guess(interval);
-        let is_new = interval.bytes == 0 && self.unproven == 0 && self.awaits_witness();
-        if self.pending.bytes + guessed < WORTH_ASKING && !is_new {
+        let guessed = self.guess_spliced(interval);
+        let is_first_check =
+            interval.bytes == 0 && self.unverified == 0 && self.has_pending_bytes();
+        if self.pending.bytes + guessed < MIN_BYTES_TO_CHECK && !is_first_check {
             return Progress::None;
         }
-        let testimony = witness();
-        self.is_asked_anew |= testimony != Testimony::NotRead;
-        match testimony {
-            Testimony::Read if interval.bytes + guessed != 0 => {
+        let state = check_notifier();
+        self.is_newly_armed |= state != NotifierState::NotRead;
+        match state {
+            NotifierState::Read if interval.bytes + guessed != 0 => {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
                 self.guessed += guessed;
                 if guessed == 0 {
-                    self.silence = Some(Duration::ZERO);
+                    self.time_since_read = Some(Duration::ZERO);
                 }
-                Progress::Unproven {
-                    bytes: self.suspect(bytes + guessed, calls),
-                }
+                self.add_unverified(bytes + guessed, calls)
             }
-            Testimony::NotRead if interval.bytes != 0 => {
-                if std::mem::take(&mut self.is_asked_anew) {
-                    self.unwitnessed += self.before_sight + self.pending.bytes;
+            NotifierState::NotRead if interval.bytes != 0 => {
+                if std::mem::take(&mut self.is_newly_armed) {
+                    self.before_armed += self.before_found + self.pending.bytes;
                 }
-                (self.pending, self.before_sight) = (Interval::default(), 0);
+                (self.pending, self.before_found) = (Interval::default(), 0);
                 Progress::None
             }
             _ => Progress::None,
         }
     }
 
-    /// What it may have spliced.
-    fn guess(&mut self, interval: Interval) -> u64 {
-        let silence = self.silence.as_mut().map(|silence| {
-            *silence += interval.silent;
-            *silence
-        });
-        match silence {
-            Some(silence) if silence < LONG_SILENCE => 0,
-            _ => interval.silent.as_nanos() as u64 * SPLICE_SPEED,
+    fn guess_spliced(&mut self, interval: Interval) -> u64 {
+        self.time_since_read = self.time_since_read.map(|it| it + interval.kernel_time);
+        match self.time_since_read {
+            Some(time) if time < SWITCH_TO_SPLICE => 0,
+            _ => interval.kernel_time.as_nanos() as u64 * SPLICE_SPEED,
         }
     }
 
-    fn suspect(&mut self, bytes: u64, calls: u64) -> u64 {
-        self.unproven += bytes;
+    fn add_unverified(&mut self, bytes: u64, calls: u64) -> Progress {
+        self.unverified += bytes;
         self.calls += calls;
-        bytes
+        Progress::Unverified { bytes }
     }
 
     pub fn is_guess(&self) -> bool {
         self.guessed != 0
     }
 
-    /// One silent tick makes a guess, which only a probation takes back. Counted bytes can outweigh it.
+    /// Unlike `is_guess`, which one tick in the kernel sets until the next trace check, this turns
+    /// false again once counted bytes outweigh the guess.
     pub fn is_mostly_guess(&self) -> bool {
-        self.guessed > self.unproven / 2
+        self.guessed > self.unverified / 2
     }
 
-    /// How much the file may have delivered that is in no count.
+    /// Bytes that the file may have delivered, but that were never attributed to it.
     pub fn uncounted(&self) -> u64 {
-        self.before_sight + self.unwitnessed
+        self.before_found + self.before_armed
     }
 
-    /// Whether there are bytes that the next look may put down to the file.
-    pub fn awaits_witness(&self) -> bool {
-        self.pending.bytes + self.before_sight >= WORTH_ASKING
+    /// Whether there are bytes that the next scan may attribute to the file.
+    pub fn has_pending_bytes(&self) -> bool {
+        self.pending.bytes + self.before_found >= MIN_BYTES_TO_CHECK
     }
 
-    /// The largest part of the unproven bytes that reads of this size can account for.
-    pub fn share_in_reads_of(&self, size: u64) -> f64 {
-        match self.is_guess() || self.unproven == 0 {
+    /// The largest fraction of the unverified bytes that reads of this size can account for.
+    pub fn fraction_in_reads_of(&self, size: u64) -> f64 {
+        match self.is_guess() || self.unverified == 0 {
             true => 1.0,
-            false => (size.saturating_mul(self.calls) as f64 / self.unproven as f64).min(1.0),
+            false => (size.saturating_mul(self.calls) as f64 / self.unverified as f64).min(1.0),
         }
     }
 
-    /// Leaves nothing unproven.
-    pub fn settle(&mut self) {
+    pub fn clear_unverified(&mut self) {
         *self = Self {
             position: self.position,
-            silence: self.silence,
+            time_since_read: self.time_since_read,
             ..Self::default()
         };
     }
@@ -192,22 +185,22 @@ impl Estimate {
 
 #[cfg(test)]
 mod tests {
-    use super::{Testimony::*, *};
+    use super::{NotifierState::*, *};
 
     const MIB: u64 = 1 << 20;
 
     #[test]
-    fn counted_bytes_outweigh_a_silent_tick() {
-        let (mut estimate, _) = Estimate::at_first_sight(0, Interval::default());
+    fn counted_bytes_outweigh_one_tick_in_the_kernel() {
+        let (mut estimate, _) = Estimate::for_new_file(0, Interval::default());
         let tick = Interval {
-            silent: Duration::from_millis(10),
+            kernel_time: Duration::from_millis(10),
             ..Interval::default()
         };
         estimate.update(0, tick, || Read);
         assert!(estimate.is_mostly_guess());
         estimate.update(0, read(100 * MIB), || Read);
         assert!(estimate.is_guess() && !estimate.is_mostly_guess());
-        assert_eq!(estimate.unproven - estimate.guessed, 100 * MIB);
+        assert_eq!(estimate.unverified - estimate.guessed, 100 * MIB);
     }
 
     fn read(bytes: u64) -> Interval {
@@ -219,30 +212,30 @@ mod tests {
     }
 
     #[test]
-    fn a_position_is_proof_unless_it_has_leapt() {
-        let (mut estimate, streamed) = Estimate::at_first_sight(3 * MIB, read(4 * MIB));
+    fn a_position_verifies_bytes_unless_it_has_jumped() {
+        let (mut estimate, streamed) = Estimate::for_new_file(3 * MIB, read(4 * MIB));
         assert_eq!(streamed, 3 * MIB);
         let step = estimate.update(5 * MIB, read(90 * MIB), || unreachable!());
         assert_eq!(
             step,
-            Progress::Proven {
+            Progress::Verified {
                 offset: 3 * MIB,
                 bytes: 2 * MIB
             }
         );
-        let leap = estimate.update(1 << 38, read(4096), || unreachable!());
-        assert_eq!(leap, Progress::Unproven { bytes: 4096 });
-        assert_eq!(Estimate::at_first_sight(1 << 38, read(4 * MIB)).1, 0);
+        let jump = estimate.update(1 << 38, read(4096), || unreachable!());
+        assert_eq!(jump, Progress::Unverified { bytes: 4096 });
+        assert_eq!(Estimate::for_new_file(1 << 38, read(4 * MIB)).1, 0);
     }
 
     #[test]
     fn a_counter_that_was_ahead_of_the_position_breaks_no_stream() {
-        let (mut estimate, _) = Estimate::at_first_sight(3 * MIB, read(5 * MIB));
+        let (mut estimate, _) = Estimate::for_new_file(3 * MIB, read(5 * MIB));
         estimate.update(3 * MIB, read(0), || unreachable!());
         let step = estimate.update(6 * MIB, read(MIB), || unreachable!());
         assert_eq!(
             step,
-            Progress::Proven {
+            Progress::Verified {
                 offset: 3 * MIB,
                 bytes: 3 * MIB
             }
@@ -251,31 +244,31 @@ mod tests {
 
     #[test]
     fn a_file_that_nobody_reads_is_blamed_for_nothing() {
-        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
-        for testimony in [NotAskedYet, NotRead, NotRead] {
+        let (mut estimate, _) = Estimate::for_new_file(0, read(9 * MIB));
+        for state in [JustArmed, NotRead, NotRead] {
             assert_eq!(
-                estimate.update(0, read(900 * MIB), || testimony),
+                estimate.update(0, read(900 * MIB), || state),
                 Progress::None
             );
         }
         assert_eq!(
             estimate.update(0, read(MIB), || Read),
-            Progress::Unproven { bytes: MIB }
+            Progress::Unverified { bytes: MIB }
         );
     }
 
     #[test]
-    fn a_reader_that_is_off_its_cpu_for_one_look_may_still_have_streamed_from_the_start() {
-        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
+    fn a_reader_that_is_off_its_cpu_for_one_scan_may_still_have_streamed_from_the_start() {
+        let (mut estimate, _) = Estimate::for_new_file(0, read(9 * MIB));
         estimate.update(0, read(MIB), || NotRead);
         estimate.update(0, read(900 * MIB), || NotRead);
-        assert_eq!((estimate.uncounted(), estimate.unproven), (10 * MIB, 0));
+        assert_eq!((estimate.uncounted(), estimate.unverified), (10 * MIB, 0));
     }
 
     #[test]
     fn a_stream_is_charged_from_when_it_was_seen_and_however_slow() {
-        let (mut estimate, _) = Estimate::at_first_sight(0, read(9 * MIB));
-        assert_eq!(estimate.update(0, read(0), || NotAskedYet), Progress::None);
+        let (mut estimate, _) = Estimate::for_new_file(0, read(9 * MIB));
+        assert_eq!(estimate.update(0, read(0), || JustArmed), Progress::None);
         assert_eq!(
             estimate.update(0, read(0), || Read),
             Progress::None,
@@ -283,32 +276,32 @@ mod tests {
         );
         assert_eq!(
             estimate.update(0, read(MIB), || Read),
-            Progress::Unproven { bytes: MIB }
+            Progress::Unverified { bytes: MIB }
         );
         (0..64).for_each(|_| _ = estimate.update(0, read(1024), || Read));
-        assert_eq!(estimate.unproven, MIB + 64 * 1024);
+        assert_eq!(estimate.unverified, MIB + 64 * 1024);
     }
 
     #[test]
-    fn a_reader_by_read_is_not_taken_to_splice_for_a_moment_of_silence() {
-        let silent = |milliseconds| Interval {
-            silent: Duration::from_millis(milliseconds),
+    fn a_moment_in_the_kernel_is_not_taken_for_a_switch_to_splice() {
+        let kernel_time = |milliseconds| Interval {
+            kernel_time: Duration::from_millis(milliseconds),
             ..Interval::default()
         };
-        let (mut estimate, _) = Estimate::at_first_sight(0, read(0));
-        for interval in [read(MIB), silent(150), read(MIB), silent(150)] {
+        let (mut estimate, _) = Estimate::for_new_file(0, read(0));
+        for interval in [read(MIB), kernel_time(150), read(MIB), kernel_time(150)] {
             estimate.update(0, interval, || Read);
         }
-        assert_eq!((estimate.unproven, estimate.is_guess()), (2 * MIB, false));
-        estimate.update(0, silent(50), || Read);
+        assert_eq!((estimate.unverified, estimate.is_guess()), (2 * MIB, false));
+        estimate.update(0, kernel_time(50), || Read);
         assert!(estimate.is_guess());
     }
 
     #[test]
     fn small_reads_cannot_account_for_many_bytes_in_few_calls() {
-        let (mut estimate, _) = Estimate::at_first_sight(0, read(0));
+        let (mut estimate, _) = Estimate::for_new_file(0, read(0));
         estimate.update(0, read(4096 * MIB), || Read);
-        assert!(estimate.share_in_reads_of(32) < 0.001);
-        assert_eq!(estimate.share_in_reads_of(MIB), 1.0);
+        assert!(estimate.fraction_in_reads_of(32) < 0.001);
+        assert_eq!(estimate.fraction_in_reads_of(MIB), 1.0);
     }
 }

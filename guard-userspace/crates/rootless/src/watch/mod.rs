@@ -1,53 +1,53 @@
-//! The watch engine: it looks at a run's processes through `/proc`, and touches only a suspect.
+//! The watch engine: it polls a run's processes in `/proc`, and traces only a suspect.
 //!
-//! An accident takes gigabytes or minutes to do harm, so it need not be caught at its
-//! first byte. The [`watcher`] takes a [`census`] of the run, and follows each [`member`]'s
-//! [`activity`]. When one reads much, it lists its [`descriptors`] and makes an [`estimate`]
-//! for each [`ruled_file`]. Past a limit, the [`tracer`] takes hold of the reading thread,
-//! checks the estimate during a short [`probation`], and then fails the reads. A reader that
-//! is [`untraceable`] can only be killed. In a [`stampede`], all are held before they are looked at.
+//! An accident takes gigabytes or minutes to do harm, so it need not be caught at its first byte.
+//! The `engine` takes these steps, each only when the one before gives it reason to:
+//!
+//! 1. `process_scan` finds the run's new processes, and `activity` shows which of them read.
+//! 2. `fd_scan` lists a reader's descriptors, and updates the `estimate` of each `restricted_file`,
+//!    which is one that a rule denies or caps.
+//! 3. When an estimate reaches a limit, `suspect` has the `tracer` seize the reading thread. A
+//!    reader that is `untraceable` can only be killed.
+//! 4. `traced_calls` tests the estimate in a short `trace_check`, and then fails the reads.
+//!
+//! A `crowd` that would use up memory before steps 2 and 3 reach it is seized in advance.
 
 mod activity;
-mod alarms;
-mod census;
-mod descriptors;
+mod context;
+mod crowd;
+mod engine;
 mod estimate;
-mod lateness;
-mod member;
-mod probation;
-mod proof;
-mod readers;
-mod roots;
-mod ruled_file;
-mod stampede;
+mod fd_scan;
+mod late_rules;
+mod process;
+mod process_fds;
+mod process_scan;
+mod read_notifier;
+mod reader_threads;
+mod restricted_file;
+mod root;
+mod self_test;
 mod suspect;
+mod suspicion;
+mod trace_check;
+mod traced_calls;
 mod tracer;
 mod untraceable;
-mod watcher;
-mod witness;
+mod wakeups;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use guard_engine::{Engine, Scope};
 
-use self::{alarms::Alarms, proof::prove, witness::Witness};
-pub use self::{lateness::late_rules, roots::Root, watcher::Watcher};
-use crate::common::Run;
+pub(crate) use self::{engine::WatchEngine, wakeups::Wakeups};
+pub use self::{late_rules::late_rules, root::RunRoot};
+use crate::common::CompiledRun;
 
-/// Returns once the engine has proven itself. The caller must have blocked all signals in
-/// every thread, and must then drive the engine from one thread.
-pub fn start(scope: Scope, id: u64, root: Root) -> Result<Box<dyn Engine>> {
-    prove()?;
-    Ok(Box::new(unproven(Arc::new(Run::new(scope, id)?), root)?))
-}
-
-/// A watcher for the descriptors that another engine cannot see.
-pub fn unproven(run: Arc<Run>, root: Root) -> io::Result<Watcher> {
-    Ok(Watcher::new(
-        run,
-        root,
-        Some(Alarms::new()?),
-        Witness::default(),
-    ))
+/// Returns once the self-test has passed. The caller must have blocked all signals in every
+/// thread, and must then drive the engine from one thread.
+pub fn start(scope: Scope, id: u64, root: RunRoot) -> Result<Box<dyn Engine>> {
+    self_test::run()?;
+    let run = Arc::new(CompiledRun::new(scope, id)?);
+    Ok(Box::new(WatchEngine::new(run, root, Some(Wakeups::new()?))))
 }

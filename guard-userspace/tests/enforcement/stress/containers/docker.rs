@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use guard_mock::engine::Engine;
+use guard_mock::MockDocker;
 use serde_json::{Value, json};
 
 use crate::{
@@ -30,7 +30,7 @@ fn container(number: u32, tag: &str) -> Value {
 }
 
 fn a_labelled_container_is_guarded_across_engine_restarts() {
-    let (setup, engine) = (Setup::new(), Engine::default());
+    let (setup, engine) = (Setup::new(), MockDocker::default());
     let socket = setup.scratch.path("docker.sock");
     // As at boot, where the engine waits for the guard.
     let process = setup

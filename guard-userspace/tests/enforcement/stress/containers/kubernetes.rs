@@ -50,7 +50,7 @@ fn a_labelled_pod_is_guarded_and_named_everywhere() {
         json!({"pod": named, "node": "n1", "workload": "agents/p1"}),
     );
     assert_eq!(
-        node.await_notice("ReadRefused")["involvedObject"]["name"],
+        node.await_cluster_event("ReadRefused")["involvedObject"]["name"],
         "p1"
     );
     let series =
@@ -83,7 +83,7 @@ fn a_pod_that_cannot_be_guarded_is_reported() {
     node.start(&[]);
     await_metric("unguardable_workloads", 2);
     assert_eq!(metric(SELECTED), Some(0));
-    node.await_notice("NotGuarded");
+    node.await_cluster_event("NotGuarded");
     status_of(&node, "agents/p1").exits(1).says("gvisor");
     status_of(&node, "agents/p2").exits(1).says("cgroup");
 }

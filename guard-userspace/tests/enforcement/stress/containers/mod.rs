@@ -4,7 +4,6 @@
 mod docker;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
-#[allow(dead_code, reason = "the unit tests use the rest")]
 #[cfg(feature = "kubernetes")]
 mod node;
 #[cfg(feature = "kubernetes")]

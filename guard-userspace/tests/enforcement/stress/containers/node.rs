@@ -2,20 +2,20 @@
 
 use std::process::Command;
 
-use guard_mock::cluster::Cluster;
+use guard_mock::MockApiServer;
 use serde_json::{Value, json};
 
 use crate::{
     probe::{Outcome, Probe},
     support::{
-        Cgroup, Launch, PATIENCE, Process, Setup,
+        Cgroup, Launch, Process, STEP_TIMEOUT, Setup,
         metrics::{ADDRESS, get},
         policy, poll, wait_for, wait_until,
     },
 };
 
 pub struct Node {
-    pub cluster: Cluster,
+    pub cluster: MockApiServer,
     pub setup: Setup,
     guard: Option<Process>,
 }
@@ -61,7 +61,7 @@ pub fn await_outcome(probe: &Probe, outcome: Outcome) {
 impl Node {
     /// The cluster has the guard's own pod, and [`policy::rules`] for the tag `agent`.
     pub fn new() -> Self {
-        let (cluster, setup) = (Cluster::start().unwrap(), Setup::new());
+        let (cluster, setup) = (MockApiServer::start().unwrap(), Setup::new());
         cluster.put("nodes", json!({"metadata": {"name": "n1"}}));
         cluster.put(
             "pods",
@@ -120,7 +120,7 @@ impl Node {
     pub fn start(&mut self, flags: &[&str]) {
         self.launch(self.run(flags));
         // Under emulation, a list of 500 pods can take a minute.
-        let ready = poll(5 * PATIENCE, || {
+        let ready = poll(5 * STEP_TIMEOUT, || {
             get("/readyz").filter(|&(status, _)| status == 200)
         });
         assert!(ready.is_some(), "the guard did not become ready");
@@ -138,7 +138,7 @@ impl Node {
     }
 
     #[track_caller]
-    pub fn await_notice(&self, reason: &str) -> Value {
+    pub fn await_cluster_event(&self, reason: &str) -> Value {
         wait_for(reason, || {
             self.cluster
                 .all("events")

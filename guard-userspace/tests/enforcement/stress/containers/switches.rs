@@ -55,7 +55,7 @@ fn the_cluster_undoes_its_own_pause_and_no_other() {
     node.set_control(json!({"paused": "true"}));
     await_outcome(&probe, Outcome::SAMPLED);
     await_metric("paused", 1);
-    node.await_notice("ReadAudited");
+    node.await_cluster_event("ReadAudited");
 
     node.guard().signal(rustix::process::Signal::KILL);
     node.guard().wait();
@@ -96,7 +96,7 @@ fn the_uninstall_hook_leaves_nothing_in_the_kernel() {
     drop(outage);
     await_metric(control_up, 1);
 
-    // Called off: the guard ends, for the kubelet to start it again.
+    // The uninstall is cancelled: the guard exits, for the kubelet to start it again.
     node.set_control(json!({}));
     node.guard().wait().succeeds();
     node.start(&["--persist"]);
@@ -118,7 +118,7 @@ fn a_node_that_cannot_enforce_stays_up_and_stays_tainted() {
     node.launch(unprivileged(&["--stay-up", "--remove-taint", "starting"]));
 
     assert_eq!(
-        node.await_notice("CannotEnforce")["involvedObject"]["name"],
+        node.await_cluster_event("CannotEnforce")["involvedObject"]["name"],
         "p0"
     );
     assert_eq!(

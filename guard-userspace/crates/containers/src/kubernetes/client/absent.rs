@@ -5,12 +5,12 @@ use std::time::Duration;
 use guard_error::Failure;
 use tokio::sync::mpsc;
 
-use super::{GuardPod, Owner, Report, Update};
+use super::{ClusterRequest, ClusterUpdate, DaemonSetState, GuardPod};
 
 pub async fn start(
     _identity: &GuardPod,
-    _updates: &mpsc::Sender<Update>,
-) -> Result<mpsc::UnboundedSender<Report>, Failure> {
+    _updates: &mpsc::Sender<ClusterUpdate>,
+) -> Result<mpsc::UnboundedSender<ClusterRequest>, Failure> {
     Err(not_built())
 }
 
@@ -22,8 +22,8 @@ pub async fn unload_everywhere(
     Err(not_built())
 }
 
-pub async fn look_up_owner(_own: &GuardPod, _name: &str) -> Owner {
-    Owner::Stays
+pub async fn look_up_daemon_set(_own: &GuardPod, _name: &str) -> DaemonSetState {
+    DaemonSetState::Stays
 }
 
 fn not_built() -> Failure {

@@ -1,4 +1,4 @@
-//! Requests to the API server, on slim types and with a time limit.
+//! Requests to the API server, bounded in time and in size.
 
 use std::{future::ready, io, time::Duration};
 
@@ -19,29 +19,67 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{refusal::Refusal, watch::Query};
+use super::error::ApiError;
 
-/// Holds the kubelet's default of 110 pods.
-const PAGE: u32 = 250;
+/// One page holds the kubelet's default of 110 pods.
+const PAGE_SIZE: u32 = 250;
 /// Bounds the memory that a list takes. One object can have 1.5 MiB, and more as JSON.
-const ANSWER_BYTES: usize = 8 << 20;
-const SILENT: &str = "the API server did not answer";
+const MAX_RESPONSE_BYTES: usize = 8 << 20;
+const TIMED_OUT: &str = "the API server did not answer";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(16);
 
 #[derive(Clone)]
 pub struct Api(Client);
 
 #[derive(Deserialize)]
-struct Page<T> {
-    metadata: PageMetadata,
+struct ListPage<T> {
+    metadata: ListMeta,
     items: Option<Vec<T>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
+struct ListMeta {
     resource_version: String,
     r#continue: String,
+}
+
+/// Which objects to list or watch.
+#[derive(Default)]
+pub struct ListQuery {
+    path: String,
+    fields: Option<String>,
+    labels: Option<String>,
+    metadata_only: bool,
+}
+
+impl ListQuery {
+    pub fn all(path: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn named(path: &str, name: &str) -> Self {
+        Self::all(path).fields(format!("metadata.name={name}"))
+    }
+
+    pub fn fields(mut self, selector: String) -> Self {
+        self.fields = Some(selector);
+        self
+    }
+
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.labels = Some(selector.to_owned());
+        self
+    }
+
+    pub fn metadata_only(mut self) -> Self {
+        self.metadata_only = true;
+        self
+    }
 }
 
 impl Api {
@@ -50,18 +88,18 @@ impl Api {
         Self::new(Config::infer().await.map_err(no_config)?)
     }
 
-    pub(super) fn new(mut config: Config) -> Result<Self, Failure> {
+    pub fn new(mut config: Config) -> Result<Self, Failure> {
         // Callers retry, and say so in the log and the metrics meanwhile.
         config.default_retry = false;
         Client::try_from(config).map(Self).map_err(no_config)
     }
 
     /// Every object, and the version from which to watch them.
-    pub(super) async fn list<T: DeserializeOwned>(
+    pub async fn list<T: DeserializeOwned>(
         &self,
-        query: &Query,
+        query: &ListQuery,
     ) -> anyhow::Result<(Vec<T>, String)> {
-        let mut params = ListParams::default().limit(PAGE);
+        let mut params = ListParams::default().limit(PAGE_SIZE);
         params.field_selector.clone_from(&query.fields);
         params.label_selector.clone_from(&query.labels);
         let (resource, mut objects) = (Request::new(&query.path), Vec::new());
@@ -72,7 +110,7 @@ impl Api {
                 resource.list(&params)?
             };
             let body = self.send(request).await?;
-            if body.len() > ANSWER_BYTES {
+            if body.len() > MAX_RESPONSE_BYTES {
                 ensure!(
                     params.limit != Some(1),
                     "the API server's smallest page is too large"
@@ -80,7 +118,7 @@ impl Api {
                 params.limit = params.limit.map(|limit| limit.div_ceil(4));
                 continue;
             }
-            let page: Page<T> = serde_json::from_slice(&body)?;
+            let page: ListPage<T> = serde_json::from_slice(&body)?;
             objects.extend(page.items.into_iter().flatten());
             if page.metadata.r#continue.is_empty() {
                 return Ok((objects, page.metadata.resource_version));
@@ -89,9 +127,9 @@ impl Api {
         }
     }
 
-    pub(super) async fn watch<T: Clone + DeserializeOwned>(
+    pub async fn watch<T: Clone + DeserializeOwned>(
         &self,
-        query: &Query,
+        query: &ListQuery,
         version: &str,
         seconds: u32,
     ) -> anyhow::Result<impl Stream<Item = serde_json::Result<WatchEvent<T>>> + use<T>> {
@@ -106,43 +144,44 @@ impl Api {
         };
         let body = timeout(REQUEST_TIMEOUT, self.open(request))
             .await
-            .context(SILENT)??;
+            .context(TIMED_OUT)??;
         // Proxies cut idle connections. Whether the server is still there shows at the next try.
         let lines = body.lines().scan((), |(), line| ready(line.ok()));
         Ok(lines.map(|line| serde_json::from_str(&line)))
     }
 
-    pub(super) async fn create(&self, path: &str, object: &Value) -> anyhow::Result<()> {
+    pub async fn create(&self, path: &str, object: &Value) -> anyhow::Result<()> {
         let body = serde_json::to_vec(object)?;
         let request = Request::new(path).create(&PostParams::default(), body)?;
         self.send(request).await.map(drop)
     }
 
+    /// The object that a [`ListQuery::named`] finds. It is a list, so it needs no right to `get`.
+    pub async fn find<T: DeserializeOwned>(&self, query: ListQuery) -> anyhow::Result<Option<T>> {
+        Ok(self.list(&query).await?.0.pop())
+    }
+
     /// A `resourceVersion` in the patch makes it fail if the object has changed since.
-    pub(super) async fn merge(&self, path: &str, name: &str, patch: &Value) -> anyhow::Result<()> {
+    pub async fn merge(&self, path: &str, name: &str, patch: &Value) -> anyhow::Result<()> {
         let request =
             Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
         self.send(request).await.map(drop)
     }
 
-    pub(super) async fn merge_status(
-        &self,
-        path: &str,
-        name: &str,
-        patch: &Value,
-    ) -> anyhow::Result<()> {
+    pub async fn merge_status(&self, path: &str, name: &str, patch: &Value) -> anyhow::Result<()> {
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         let request = Request::new(path).patch_subresource("status", name, &params, &patch)?;
         self.send(request).await.map(drop)
     }
 
-    /// An answer that is too long is cut one byte past the limit.
+    /// A response that is too long is cut one byte past the limit.
     async fn send(&self, request: HttpRequest<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
         let exchange = async { Ok(read_bounded(self.open(request).await?).await?) };
-        (timeout(REQUEST_TIMEOUT, exchange).await).context(SILENT)?
+        (timeout(REQUEST_TIMEOUT, exchange).await).context(TIMED_OUT)?
     }
 
-    /// kube's own requests drop `Retry-After`, and log a body that they cannot parse, environment and all.
+    /// Bypasses kube's own request methods. They drop `Retry-After`, and log any body that they cannot
+    /// parse, which may hold a pod's environment.
     async fn open(
         &self,
         request: HttpRequest<Vec<u8>>,
@@ -155,14 +194,14 @@ impl Api {
         if head.status.is_success() {
             return Ok(body);
         }
-        Err(Refusal::of_answer(&head, &read_bounded(body).await?).into())
+        Err(ApiError::of_response(&head, &read_bounded(body).await?).into())
     }
 }
 
 async fn read_bounded(body: impl AsyncBufRead) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // `read_to_end` would zero its whole buffer again after each wait.
-    copy_buf(body.take(ANSWER_BYTES as u64 + 1), &mut bytes).await?;
+    copy_buf(body.take(MAX_RESPONSE_BYTES as u64 + 1), &mut bytes).await?;
     Ok(bytes)
 }
 

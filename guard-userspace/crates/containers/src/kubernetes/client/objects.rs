@@ -1,34 +1,51 @@
-//! The few fields that the guard reads. The rest of an object is never stored.
+//! Kubernetes objects, cut down to the few fields that the guard reads. The rest is never stored.
 
 use guard_policy::model::Labels;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
-use super::LAST_VALID;
+use super::names::LAST_VALID;
 use crate::kubernetes::{
     messages::Switches,
-    policies::{Condition, PolicyObject},
+    policies::{PolicyObject, ValidCondition},
 };
 
-pub trait Object: Clone + DeserializeOwned {
-    fn metadata(&self) -> &Metadata;
+/// Any object. By default only its metadata is kept.
+#[derive(Clone, Deserialize)]
+pub struct ApiObject<Spec = IgnoredAny, Status = IgnoredAny> {
+    pub metadata: ObjectMeta,
+    /// In its place, a ConfigMap has `data`, and a RuntimeClass has `handler`.
+    #[serde(default, alias = "data", alias = "handler")]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
 }
 
-macro_rules! objects {
-    ($($kind:ty),*) => {$(
-        impl Object for $kind {
-            fn metadata(&self) -> &Metadata {
-                &self.metadata
-            }
-        }
-    )*};
+pub type ApiNode = ApiObject<NodeSpec>;
+/// Untyped, so that one malformed ReadPolicy cannot make a whole list fail to parse.
+pub type ApiPolicy = ApiObject<Value, Value>;
+pub type ConfigMap = ApiObject<Labels>;
+pub type RuntimeClass = ApiObject<String>;
+
+pub trait WatchedObject: Clone + DeserializeOwned + Send + 'static {
+    fn metadata(&self) -> &ObjectMeta;
 }
 
-objects!(Named, ConfigMap, ReadPolicy, RuntimeClass, super::pod::Pod);
+impl<Spec, Status> WatchedObject for ApiObject<Spec, Status>
+where
+    Self: Clone + DeserializeOwned + Send + 'static,
+{
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+}
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
+pub struct ObjectMeta {
     pub name: String,
     pub namespace: String,
     pub uid: String,
@@ -38,12 +55,12 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
     pub labels: Labels,
     pub annotations: Annotations,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Annotations {
-    /// On the API's copy of a static pod: the hash that the kubelet uses as its UID.
+    /// On a mirror pod, which is the API server's copy of a static pod: the hash that the kubelet uses as its UID.
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror: Option<String>,
     #[serde(rename = "readguard.dev/unloaded")]
@@ -52,23 +69,10 @@ pub struct Annotations {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Owner {
+pub struct OwnerReference {
     pub kind: String,
     pub name: String,
     pub controller: bool,
-}
-
-/// Any object, for its metadata alone.
-#[derive(Clone, Deserialize)]
-pub struct Named {
-    pub metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-pub struct Node {
-    pub metadata: Metadata,
-    #[serde(default)]
-    pub spec: NodeSpec,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,24 +81,10 @@ pub struct NodeSpec {
     pub taints: Vec<Value>,
 }
 
-#[derive(Clone, Deserialize)]
-pub struct RuntimeClass {
-    metadata: Metadata,
-    #[serde(default)]
-    pub handler: String,
-}
-
-#[derive(Clone, Deserialize)]
-pub struct ConfigMap {
-    metadata: Metadata,
-    #[serde(default)]
-    data: Labels,
-}
-
 impl ConfigMap {
-    pub fn control(&self) -> Switches {
+    pub fn switches(&self) -> Switches {
         let is_on = |key| {
-            (self.data.get(key)).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+            (self.spec.get(key)).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
         };
         Switches {
             paused: is_on("paused"),
@@ -103,35 +93,20 @@ impl ConfigMap {
     }
 }
 
-/// `spec` and `status` stay untyped, so that no one object can spoil a list.
-#[derive(Clone, Deserialize)]
-pub struct ReadPolicy {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Value,
-    #[serde(default)]
-    status: Value,
-}
-
-impl From<ReadPolicy> for PolicyObject {
-    fn from(
-        ReadPolicy {
-            metadata,
-            spec,
-            status,
-        }: ReadPolicy,
-    ) -> Self {
+impl From<ApiPolicy> for PolicyObject {
+    fn from(object: ApiPolicy) -> Self {
+        let (metadata, status) = (object.metadata, object.status);
         Self {
             name: metadata.name,
             uid: metadata.uid,
             created: metadata.creation_timestamp.unwrap_or_default(),
             generation: metadata.generation,
             resource_version: metadata.resource_version,
-            spec: spec.to_string(),
+            spec: object.spec.to_string(),
             last_valid_spec: status[LAST_VALID].as_str().map(str::to_owned),
             condition: (status["conditions"].as_array().into_iter().flatten())
                 .find(|condition| condition["type"] == "Valid")
-                .map(|condition| Condition {
+                .map(|condition| ValidCondition {
                     valid: condition["status"] == "True",
                     generation: condition["observedGeneration"].as_i64().unwrap_or_default(),
                     since: condition["lastTransitionTime"].as_str().map(str::to_owned),

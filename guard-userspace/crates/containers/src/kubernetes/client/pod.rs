@@ -1,63 +1,45 @@
-//! A pod, without its commands, environment or volumes.
+//! Turns the API server's pod into a [`Workload`]. Its commands, environment and volumes are not read.
 
-use guard_common::matcher::names::container_key;
+use guard_common::matcher::keys::container_key;
 use serde::Deserialize;
 
-use super::objects::Metadata;
-use crate::workloads::{
-    model,
-    model::{PodContainer, Workload, WorkloadKind},
-};
+use super::objects::ApiObject;
+use crate::workloads::model::{PodContainer, PodDetails, Workload, WorkloadKind};
 
 /// A CronJob names each Job after its time, in minutes since 1970.
 const CRON_DIGITS: usize = 8;
 
-#[derive(Clone, Deserialize)]
-pub struct Pod {
-    pub metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
+pub type ApiPod = ApiObject<PodSpec, PodStatus>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
+pub struct PodSpec {
+    pub node_name: String,
     runtime_class_name: Option<String>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    ephemeral_containers: Vec<Container>,
+    containers: Vec<ContainerEntry>,
+    init_containers: Vec<ContainerEntry>,
+    ephemeral_containers: Vec<ContainerEntry>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+pub struct PodStatus {
     phase: String,
-    container_statuses: Vec<Container>,
-    init_container_statuses: Vec<Container>,
-    ephemeral_container_statuses: Vec<Container>,
+    container_statuses: Vec<ContainerEntry>,
+    init_container_statuses: Vec<ContainerEntry>,
+    ephemeral_container_statuses: Vec<ContainerEntry>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Container {
+struct ContainerEntry {
     name: String,
     /// As in `containerd://<id>`.
     #[serde(rename = "containerID")]
     id: String,
 }
 
-impl Pod {
-    pub fn node(&self) -> &str {
-        &self.spec.node_name
-    }
-
-    fn is_running(&self) -> bool {
-        self.status.phase == "Running"
-    }
-
+impl ApiPod {
     fn containers(&self) -> Vec<PodContainer> {
         let Self { spec, status, .. } = self;
         [
@@ -82,37 +64,27 @@ impl Pod {
 
     /// The Deployment or CronJob is read from the owner's name, which saves a request.
     fn owner(&self) -> &str {
-        let Metadata {
-            name,
-            labels,
-            owner_references,
-            ..
-        } = &self.metadata;
-        let Some(owner) = owner_references.iter().find(|owner| owner.controller) else {
-            return name;
+        let metadata = &self.metadata;
+        let Some(owner) = metadata.owner_references.iter().find(|it| it.controller) else {
+            return &metadata.name;
         };
         let (stem, suffix) = owner.name.rsplit_once('-').unwrap_or_default();
+        let hash = metadata.labels.get("pod-template-hash");
         match owner.kind.as_str() {
-            "Node" => name,
-            "ReplicaSet"
-                if labels
-                    .get("pod-template-hash")
-                    .is_some_and(|hash| hash == suffix) =>
-            {
-                stem
-            }
+            "Node" => &metadata.name,
+            "ReplicaSet" if hash.is_some_and(|hash| hash == suffix) => stem,
             "Job" if suffix.len() == CRON_DIGITS && suffix.parse::<u32>().is_ok() => stem,
             _ => &owner.name,
         }
     }
 }
 
-impl From<Pod> for Workload {
-    fn from(pod: Pod) -> Self {
+impl From<ApiPod> for Workload {
+    fn from(pod: ApiPod) -> Self {
         Self {
             owner: format!("{}/{}", pod.metadata.namespace, pod.owner()),
-            running: pod.is_running(),
-            kind: WorkloadKind::Pod(model::Pod {
+            running: pod.status.phase == "Running",
+            kind: WorkloadKind::Pod(PodDetails {
                 containers: pod.containers(),
                 namespace: pod.metadata.namespace,
                 // Not `config.hash`, which an ordinary pod could carry to hide its cgroup.
@@ -128,7 +100,7 @@ impl From<Pod> for Workload {
 
 #[cfg(test)]
 mod tests {
-    use guard_common::matcher::names::pod_key;
+    use guard_common::matcher::keys::pod_key;
     use serde_json::{Value, json};
 
     use super::*;
@@ -137,7 +109,7 @@ mod tests {
     const HASH: &str = "5d41402abc4b2a76b9719d911017c592";
 
     fn workload(pod: Value) -> Workload {
-        serde_json::from_value::<Pod>(pod).unwrap().into()
+        serde_json::from_value::<ApiPod>(pod).unwrap().into()
     }
 
     #[test]

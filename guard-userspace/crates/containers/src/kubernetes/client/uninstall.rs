@@ -1,16 +1,21 @@
-//! Asks every guard to leave the kernel, and waits until each says that it has.
+//! Helm's uninstall hook: asks every guard to unload its eBPF programs, and waits until each has.
 
 use std::time::Duration;
 
 use guard_error::Failure;
+use hyper::StatusCode;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::{CONTROL, api::Api, namespaced, pod::Pod, refusal, watch::Query};
+use super::{
+    api::{Api, ListQuery},
+    error,
+    names::{CONTROL, namespaced},
+    pod::ApiPod,
+};
 
-const POLL: Duration = Duration::from_secs(1);
-const NOT_FOUND: u16 = 404;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAN_UP: &str = "apply the clean-up manifest, or run `readguard unload` on those nodes";
 
 /// `selector` picks the guards' pods in `namespace`.
@@ -28,13 +33,13 @@ pub(super) async fn unload(
     selector: &str,
     limit: Duration,
 ) -> Result<(), Failure> {
-    let guards = Query::all(&namespaced(namespace, "pods")).labels(selector);
+    let guards = ListQuery::all(&namespaced(namespace, "pods")).labels(selector);
     let mut failure = unreachable("it did not answer");
     let wait = async {
         let mut asked = false;
         loop {
             match poll(api, namespace, &guards, &mut asked).await {
-                // A pod that is not running may have a predecessor whose programs are.
+                // Even a pod that is not running counts: its predecessor's programs may be pinned.
                 Ok(pods) if pods.iter().all(has_unloaded) => return pods.len(),
                 Ok(pods) => {
                     let nodes = nodes(pods.iter().filter(|pod| !has_unloaded(pod)));
@@ -42,11 +47,11 @@ pub(super) async fn unload(
                     failure = Failure::new("kubernetes.unload-timeout", cause, CLEAN_UP);
                 }
                 Err(error) => {
-                    failure = unreachable(&refusal::explain(&error));
-                    refusal::heed(&error).await;
+                    failure = unreachable(&error::cause(&error));
+                    error::wait_retry_after(&error).await;
                 }
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     let Ok(count) = timeout(limit, wait).await else {
@@ -59,9 +64,9 @@ pub(super) async fn unload(
 async fn poll(
     api: &Api,
     namespace: &str,
-    guards: &Query,
+    guards: &ListQuery,
     asked: &mut bool,
-) -> anyhow::Result<Vec<Pod>> {
+) -> anyhow::Result<Vec<ApiPod>> {
     if !*asked {
         let maps = namespaced(namespace, "configmaps");
         let control = json!({
@@ -71,7 +76,7 @@ async fn poll(
             "data": {"unload": "true"},
         });
         match api.merge(&maps, CONTROL, &control).await {
-            Err(error) if refusal::status_of(&error) == Some(NOT_FOUND) => {
+            Err(error) if error::has_status(&error, StatusCode::NOT_FOUND) => {
                 api.create(&maps, &control).await?
             }
             outcome => outcome?,
@@ -81,13 +86,13 @@ async fn poll(
     Ok(api.list(guards).await?.0)
 }
 
-fn has_unloaded(pod: &Pod) -> bool {
+fn has_unloaded(pod: &ApiPod) -> bool {
     pod.metadata.annotations.unloaded.as_deref() == Some("true")
 }
 
 /// A pod that has no node yet goes by its own name.
-fn nodes<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> String {
-    let name = |pod: &'a Pod| match pod.node() {
+fn nodes<'a>(pods: impl IntoIterator<Item = &'a ApiPod>) -> String {
+    let name = |pod: &'a ApiPod| match pod.spec.node_name.as_str() {
         "" => pod.metadata.name.as_str(),
         node => node,
     };

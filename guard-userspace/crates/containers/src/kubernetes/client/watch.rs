@@ -1,219 +1,200 @@
-//! Lists a resource and then watches it, for ever.
+//! Lists a resource and then watches it, for ever, as client-go's reflector does.
 //!
-//! kube's own `watcher` does not say when a watch is back, which the metrics
-//! need, and wants a whole `ObjectMeta` for every object.
+//! kube's own `watcher` does not say when a watch has reconnected, which the metrics need, and it
+//! keeps a whole `ObjectMeta` for every object.
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use anyhow::Context;
 use futures_util::StreamExt;
+use hyper::StatusCode;
 use kube::api::WatchEvent;
 use tokio::{
-    sync::watch::Receiver,
+    sync::{mpsc, watch},
     time::{Instant, timeout_at},
 };
 
-use super::{api::Api, objects::Object, refusal, refusal::Refusal};
+use super::{
+    api::{Api, ListQuery, MAX_RETRY_DELAY},
+    error::{self, ApiError},
+    objects::WatchedObject,
+};
 use crate::{
-    kubernetes::Update,
-    workloads::{
-        WorkloadSource,
-        link::{Backoff, Link},
-    },
+    kubernetes::ClusterUpdate,
+    workloads::source::{Backoff, SourceSender, WorkloadSource},
 };
 
-pub const LONGEST_RETRY: Duration = Duration::from_secs(16);
-/// The server ends each watch after a time in this range, so that nodes drift apart.
+/// The server ends each watch after a time in this range, so that nodes do not reconnect in step.
 const WATCH_SECONDS: std::ops::Range<u32> = 240..290;
 /// A watch that outlasts its time by this much has lost its connection.
 const OVERDUE: Duration = Duration::from_secs(15);
-/// A watch that ends sooner than this is not reopened without a pause.
-const HEALTHY: Duration = Duration::from_secs(1);
-const FORBIDDEN: u16 = 403;
-const GONE: u16 = 410;
+/// A watch that ends sooner than this is reopened only after a backoff.
+const MIN_HEALTHY: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct Query {
-    pub path: String,
-    pub fields: Option<String>,
-    pub labels: Option<String>,
-    pub metadata_only: bool,
-}
-
-impl Query {
-    pub fn all(path: &str) -> Self {
-        Self {
-            path: path.to_owned(),
-            ..Self::default()
-        }
-    }
-
-    pub fn named(path: &str, name: &str) -> Self {
-        Self::all(path).fields(format!("metadata.name={name}"))
-    }
-
-    pub fn fields(mut self, selector: String) -> Self {
-        self.fields = Some(selector);
-        self
-    }
-
-    pub fn labels(mut self, selector: &str) -> Self {
-        self.labels = Some(selector.to_owned());
-        self
-    }
-
-    pub fn metadata_only(mut self) -> Self {
-        self.metadata_only = true;
-        self
-    }
-}
-
-pub enum Change<T> {
+pub enum WatchChange<T> {
     Listed(Vec<T>),
     Applied(T),
     Deleted(T),
 }
 
-/// Keeps a value for each object of a small collection, and tells all of them at each change.
-pub fn mirror<T: Object, V>(
+/// Keeps a value for each object of a small collection, and makes an update from all of them at
+/// each change.
+pub fn cached<T: WatchedObject, V>(
     value: impl Fn(T) -> Option<V>,
-    update: impl Fn(&BTreeMap<String, V>) -> Update,
-) -> impl FnMut(Change<T>) -> Option<Update> {
+    update: impl Fn(&BTreeMap<String, V>) -> ClusterUpdate,
+) -> impl FnMut(WatchChange<T>) -> Option<ClusterUpdate> {
     let mut values = BTreeMap::new();
     move |change| {
         let entry = |object: T| Some((object.metadata().name.clone(), value(object)?));
         match change {
-            Change::Listed(objects) => values = objects.into_iter().filter_map(entry).collect(),
-            Change::Applied(object) => {
+            WatchChange::Listed(all) => values = all.into_iter().filter_map(entry).collect(),
+            WatchChange::Applied(object) => {
                 values.remove(&object.metadata().name);
                 values.extend(entry(object));
             }
-            Change::Deleted(object) => _ = values.remove(&object.metadata().name),
+            WatchChange::Deleted(object) => _ = values.remove(&object.metadata().name),
         }
         Some(update(&values))
     }
 }
 
-/// `hurry` says that the kubelet has heard of a pod, so the API server is there.
-pub async fn follow<T: Object>(
+/// What all the watches share.
+pub struct Watches {
+    pub api: Api,
+    updates: mpsc::Sender<ClusterUpdate>,
+    /// Ends every backoff. It is sent when the kubelet starts a pod that the guard has not heard
+    /// of, which shows that the API server is up.
+    pub relist: watch::Sender<()>,
+}
+
+impl Watches {
+    pub fn new(api: Api, updates: &mpsc::Sender<ClusterUpdate>) -> Self {
+        Self {
+            api,
+            updates: updates.clone(),
+            relist: watch::Sender::default(),
+        }
+    }
+
+    pub fn spawn<T: WatchedObject>(
+        &self,
+        source: WorkloadSource,
+        query: ListQuery,
+        to_update: impl FnMut(WatchChange<T>) -> Option<ClusterUpdate> + Send + 'static,
+    ) {
+        let reflector = Reflector {
+            api: self.api.clone(),
+            query,
+            version: None,
+            to_update: Box::new(to_update),
+            sender: SourceSender::new(source, &self.updates),
+        };
+        tokio::spawn(reflector.run(self.relist.subscribe()));
+    }
+}
+
+struct Reflector<T> {
     api: Api,
-    query: Query,
-    (mut link, mut hurry): (Link<Update>, Receiver<()>),
-    mut update: impl FnMut(Change<T>) -> Option<Update>,
-) {
-    let mut backoff = Backoff::up_to(LONGEST_RETRY);
-    let mut version = None;
-    let source = link.source();
-    while link.is_open() {
-        let started = Instant::now();
-        // A list is never cut short, or a burst of pods would let none end.
-        let outcome = match list_if_due(&api, &query, &mut version, &mut link, &mut update).await {
-            Ok(from) => {
-                tokio::select! {
-                    outcome = watch_once(&api, &query, &from, &mut version, &mut link, &mut update) => outcome,
-                    // Only the watch of pods is known to lag, or to have died without a word.
-                    Ok(()) = hurry.changed(), if source == WorkloadSource::Pods => {
-                        version = None;
+    query: ListQuery,
+    /// The `resourceVersion` to watch from. `None` asks for a new list.
+    version: Option<String>,
+    to_update: Box<dyn FnMut(WatchChange<T>) -> Option<ClusterUpdate> + Send>,
+    sender: SourceSender<ClusterUpdate>,
+}
+
+impl<T: WatchedObject> Reflector<T> {
+    async fn run(mut self, mut relist: watch::Receiver<()>) {
+        let (source, mut backoff) = (self.sender.source, Backoff::up_to(MAX_RETRY_DELAY));
+        while self.sender.is_open() {
+            let started = Instant::now();
+            // `relist` never interrupts a list, or during a burst of pods none would finish.
+            let outcome = match self.list_if_needed().await {
+                Ok(from) => tokio::select! {
+                    outcome = self.watch(&from) => outcome,
+                    // An unknown pod shows only that the watch of pods lags, or has silently died.
+                    Ok(()) = relist.changed(), if source == WorkloadSource::Pods => {
+                        self.version = None;
                         continue;
                     }
-                }
-            }
-            Err(error) => Err(error),
-        };
-        let (lasted, mut refusal) = (started.elapsed() >= HEALTHY, None);
-        match outcome {
-            Ok(()) if lasted => {
-                backoff.reset();
-                continue;
-            }
-            Ok(()) => {}
-            Err(error) if refusal::status_of(&error) == Some(GONE) => version = None,
-            Err(error) => {
-                if lasted && link.is_up() {
+                },
+                Err(error) => Err(error),
+            };
+            let (was_healthy, mut failed) = (started.elapsed() >= MIN_HEALTHY, None);
+            match outcome {
+                Ok(()) if was_healthy => {
                     backoff.reset();
-                    hurry.mark_unchanged();
+                    continue;
                 }
-                if source == WorkloadSource::Pause && refusal::status_of(&error) == Some(FORBIDDEN)
-                {
-                    link.send(Update::PauseHidden).await;
+                Ok(()) => {}
+                Err(error) if error::has_status(&error, StatusCode::GONE) => self.version = None,
+                Err(error) => {
+                    if was_healthy && self.sender.is_up() {
+                        backoff.reset();
+                        relist.mark_unchanged();
+                    }
+                    if source == WorkloadSource::Pause
+                        && error::has_status(&error, StatusCode::FORBIDDEN)
+                    {
+                        self.sender.send(ClusterUpdate::PauseHidden).await;
+                    }
+                    self.sender.down(&error::cause(&error)).await;
+                    failed = Some(error);
                 }
-                link.down(&refusal::explain(&error)).await;
-                refusal = Some(error);
             }
-        }
-        let pause = async {
-            if let Some(error) = &refusal {
-                refusal::heed(error).await;
-            }
-            backoff.wait().await;
-        };
-        tokio::select! {
-            () = pause => {}
-            // A server that has restarted would not resume from the old version.
-            Ok(()) = hurry.changed() => {
-                backoff.reset();
-                version = None;
+            let delay = async {
+                if let Some(error) = &failed {
+                    error::wait_retry_after(error).await;
+                }
+                backoff.wait().await;
+            };
+            tokio::select! {
+                () = delay => {}
+                // A server that has restarted would not resume from the old version.
+                Ok(()) = relist.changed() => {
+                    backoff.reset();
+                    self.version = None;
+                }
             }
         }
     }
-}
 
-/// Returns the version to watch from, and lists first if there is none.
-async fn list_if_due<T: Object>(
-    api: &Api,
-    query: &Query,
-    version: &mut Option<String>,
-    link: &mut Link<Update>,
-    update: &mut impl FnMut(Change<T>) -> Option<Update>,
-) -> anyhow::Result<String> {
-    if let Some(from) = version {
-        return Ok(from.clone());
+    /// Returns the version to watch from.
+    async fn list_if_needed(&mut self) -> anyhow::Result<String> {
+        if let Some(version) = &self.version {
+            return Ok(version.clone());
+        }
+        let (objects, version) = self.api.list(&self.query).await?;
+        self.publish(WatchChange::Listed(objects)).await;
+        Ok(self.version.insert(version).clone())
     }
-    let (objects, listed) = api.list(query).await?;
-    if let Some(update) = update(Change::Listed(objects)) {
-        link.send(update).await;
-    }
-    Ok(version.insert(listed).clone())
-}
 
-/// Keeps `version` up to date, and clears it to ask for a new list.
-async fn watch_once<T: Object>(
-    api: &Api,
-    query: &Query,
-    from: &str,
-    version: &mut Option<String>,
-    link: &mut Link<Update>,
-    update: &mut impl FnMut(Change<T>) -> Option<Update>,
-) -> anyhow::Result<()> {
-    let seconds = fastrand::u32(WATCH_SECONDS);
-    let deadline = Instant::now() + Duration::from_secs(seconds.into()) + OVERDUE;
-    let mut events = pin!(api.watch::<T>(query, from, seconds).await?);
-    link.up().await;
-    let silent = "the API server went silent";
-    while let Some(event) = timeout_at(deadline, events.next()).await.context(silent)? {
-        let (change, object): (fn(T) -> Change<T>, T) = match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                (Change::Applied, object)
-            }
-            Ok(WatchEvent::Deleted(object)) => (Change::Deleted, object),
-            Ok(WatchEvent::Bookmark(bookmark)) => {
-                *version = Some(bookmark.metadata.resource_version);
-                continue;
-            }
-            // Resuming would only meet the same event again.
-            Ok(WatchEvent::Error(status)) => {
-                *version = None;
-                return Err(Refusal::of_watch(*status).into());
-            }
-            Err(error) => {
-                *version = None;
-                return Err(error.into());
-            }
-        };
-        *version = Some(object.metadata().resource_version.clone());
-        if let Some(update) = update(change(object)) {
-            link.send(update).await;
+    async fn watch(&mut self, from: &str) -> anyhow::Result<()> {
+        let seconds = fastrand::u32(WATCH_SECONDS);
+        let deadline = Instant::now() + Duration::from_secs(seconds.into()) + OVERDUE;
+        let mut events = pin!(self.api.watch::<T>(&self.query, from, seconds).await?);
+        self.sender.up().await;
+        let silent = "the API server went silent";
+        while let Some(event) = timeout_at(deadline, events.next()).await.context(silent)? {
+            // After an error event, or one that cannot be parsed, resuming would meet it again.
+            self.version = None;
+            let (change, object): (fn(T) -> WatchChange<T>, T) = match event? {
+                WatchEvent::Added(it) | WatchEvent::Modified(it) => (WatchChange::Applied, it),
+                WatchEvent::Deleted(it) => (WatchChange::Deleted, it),
+                WatchEvent::Bookmark(bookmark) => {
+                    self.version = Some(bookmark.metadata.resource_version);
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(ApiError::of_watch(*status).into()),
+            };
+            self.version = Some(object.metadata().resource_version.clone());
+            self.publish(change(object)).await;
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, change: WatchChange<T>) {
+        if let Some(update) = (self.to_update)(change) {
+            self.sender.send(update).await;
         }
     }
-    Ok(())
 }

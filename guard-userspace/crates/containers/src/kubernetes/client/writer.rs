@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use hyper::StatusCode;
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, watch},
@@ -11,45 +12,44 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use super::{
-    LAST_VALID, NODES, POLICIES, UNLOADED,
-    api::Api,
-    namespaced,
-    objects::Node,
-    refusal,
-    watch::{LONGEST_RETRY, Query},
+    api::{Api, ListQuery, MAX_RETRY_DELAY},
+    error,
+    names::{LAST_VALID, NODES, POLICIES, UNLOADED, namespaced},
+    objects::ApiNode,
 };
 use crate::{
-    kubernetes::{GuardPod, Notice, Report, policies::Verdict},
-    workloads::{link::Backoff, model::PodRef},
+    kubernetes::{ClusterRequest, GuardPod, PodWarning, policies::StatusPatch},
+    workloads::{model::PodRef, source::Backoff},
 };
 
-const CONFLICT: u16 = 409;
-/// With its copy, a longer spec could take the object past etcd's limit.
+/// A copy of a longer spec in the status could take the object past etcd's size limit.
 const MAX_KEPT_SPEC_BYTES: usize = 256 << 10;
-/// The longest that a verdict waits for another guard to write it.
-const TURN: Duration = Duration::from_secs(2);
-/// In this much time, the number of guards whose turn has come grows e-fold.
-const TURN_SPREAD: Duration = Duration::from_millis(200);
+/// The longest that a guard waits for another to write a status first.
+const MAX_STATUS_DELAY: Duration = Duration::from_secs(2);
+/// In this much time, the number of guards whose delay is over grows by a factor of e.
+const STATUS_DELAY_SCALE: Duration = Duration::from_millis(200);
 
-/// The channel is unbounded, but notices are rate-limited and all else is merged on arrival.
+/// The channel is unbounded, but warnings are rate-limited, and all else is merged as it arrives.
 pub fn start(
     api: Api,
     identity: GuardPod,
-    hurry: watch::Sender<()>,
-) -> mpsc::UnboundedSender<Report> {
+    relist: watch::Sender<()>,
+) -> mpsc::UnboundedSender<ClusterRequest> {
     let (sender, mut requests) = mpsc::unbounded_channel();
-    let (verdicts, unloaded) = (watch::Sender::default(), watch::Sender::default());
-    tokio::spawn(report(api.clone(), verdicts.subscribe()));
+    let (patches, unloaded) = (watch::Sender::default(), watch::Sender::default());
+    tokio::spawn(keep_statuses_written(api.clone(), patches.subscribe()));
     tokio::spawn(annotate(api.clone(), identity.pod, unloaded.subscribe()));
     tokio::spawn(async move {
         while let Some(request) = requests.recv().await {
             let (api, node) = (api.clone(), identity.node.clone());
             match request {
-                Report::Warning(notice) => _ = tokio::spawn(post(api, node, notice)),
-                Report::RemoveTaint(key) => _ = tokio::spawn(remove_taint(api, node, key)),
-                Report::UnknownPod => hurry.send_replace(()),
-                Report::Verdicts(pending) => _ = verdicts.send_replace(pending),
-                Report::Unloaded(state) => _ = unloaded.send_replace(state),
+                ClusterRequest::Warning(warning) => {
+                    _ = tokio::spawn(post_event(api, node, warning))
+                }
+                ClusterRequest::RemoveTaint(key) => _ = tokio::spawn(remove_taint(api, node, key)),
+                ClusterRequest::UnknownPod => relist.send_replace(()),
+                ClusterRequest::StatusPatches(pending) => _ = patches.send_replace(pending),
+                ClusterRequest::Unloaded(state) => _ = unloaded.send_replace(state),
             }
         }
     });
@@ -61,62 +61,46 @@ fn now() -> String {
 }
 
 /// Tries until it works, and logs only the first failure.
-async fn persist<F: Future<Output = anyhow::Result<()>>>(
-    task: &str,
-    mut attempt: impl FnMut() -> F,
-) {
-    let (mut backoff, mut logged) = (Backoff::up_to(LONGEST_RETRY), false);
+async fn retry<F: Future<Output = anyhow::Result<()>>>(task: &str, mut attempt: impl FnMut() -> F) {
+    let (mut backoff, mut logged) = (Backoff::up_to(MAX_RETRY_DELAY), false);
     while let Err(error) = attempt().await {
-        if !logged && refusal::status_of(&error) != Some(CONFLICT) {
-            warn!(
-                "cannot {task}: {}; retrying",
-                guard_text::printable(&refusal::explain(&error))
-            );
+        if !logged && !error::has_status(&error, StatusCode::CONFLICT) {
+            warn!("cannot {task}: {}; retrying", error::cause(&error));
             logged = true;
         }
-        refusal::heed(&error).await;
+        error::wait_retry_after(&error).await;
         backoff.wait().await;
     }
 }
 
-async fn post(api: Api, node: String, notice: Notice) {
-    let (
-        PodRef {
-            namespace,
-            name,
-            uid,
-        },
-        time,
-    ) = (&notice.pod, now());
+async fn post_event(api: Api, node: String, warning: PodWarning) {
+    let (namespace, name, time) = (&warning.pod.namespace, &warning.pod.name, now());
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": "readguard-"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": warning.pod.uid},
         "type": "Warning",
-        "reason": notice.reason,
-        "message": notice.message,
+        "reason": warning.reason,
+        "message": warning.message,
         "source": {"component": "readguard", "host": node},
         "firstTimestamp": time,
         "lastTimestamp": time,
         "count": 1,
     });
     if let Err(error) = api.create(&namespaced(namespace, "events"), &event).await {
-        let cause = refusal::explain(&error);
-        warn!(
-            "cannot post an Event on {namespace}/{name}: {}",
-            guard_text::printable(&cause)
-        );
+        let cause = error::cause(&error);
+        warn!("cannot post an Event on {namespace}/{name}: {cause}");
     }
 }
 
 async fn annotate(api: Api, pod: PodRef, mut unloaded: watch::Receiver<bool>) {
     let pods = namespaced(&pod.namespace, "pods");
     while unloaded.changed().await.is_ok() {
-        persist("annotate the guard's pod", || async {
+        retry("annotate the guard's pod", || async {
             let value = unloaded.borrow().then_some("true");
             let patch = json!({"metadata": {"annotations": {UNLOADED: value}}});
-            // The right to patch a pod itself would let one node change another's image.
+            // It goes through `status`, since the right to patch pods would let a node change any guard's image.
             api.merge_status(&pods, &pod.name, &patch).await
         })
         .await;
@@ -124,14 +108,10 @@ async fn annotate(api: Api, pod: PodRef, mut unloaded: watch::Receiver<bool>) {
 }
 
 async fn remove_taint(api: Api, node: String, key: String) {
-    persist("remove the start-up taint", || async {
-        let (mut nodes, _) = api.list::<Node>(&Query::named(NODES, &node)).await?;
-        let Node { metadata, spec } = nodes.pop().context("the node is not registered")?;
-        let kept: Vec<&Value> = spec
-            .taints
-            .iter()
-            .filter(|taint| taint["key"] != key)
-            .collect();
+    retry("remove the start-up taint", || async {
+        let found = api.find(ListQuery::named(NODES, &node)).await?;
+        let ApiNode { metadata, spec, .. } = found.context("the node is not registered")?;
+        let kept = Vec::from_iter(spec.taints.iter().filter(|taint| taint["key"] != key));
         if kept.len() < spec.taints.len() {
             let patch = json!({
                 "metadata": {"resourceVersion": metadata.resource_version},
@@ -145,45 +125,40 @@ async fn remove_taint(api: Api, node: String, key: String) {
     .await;
 }
 
-/// Few guards draw an early turn, however many there are, so the first one's
-/// write usually reaches the others before theirs comes.
-fn turn(draw: f64) -> Duration {
-    TURN.saturating_sub(TURN_SPREAD.mul_f64(-draw.max(f64::MIN_POSITIVE).ln()))
+/// Every guard wants to write the same status. Short delays are exponentially rare, so however many
+/// guards there are, the first write usually reaches the others before their delays end.
+fn status_delay(draw: f64) -> Duration {
+    MAX_STATUS_DELAY.saturating_sub(STATUS_DELAY_SCALE.mul_f64(-draw.max(f64::MIN_POSITIVE).ln()))
 }
 
-async fn report(api: Api, mut verdicts: watch::Receiver<Vec<Verdict>>) {
-    while verdicts
+async fn keep_statuses_written(api: Api, mut patches: watch::Receiver<Vec<StatusPatch>>) {
+    while patches
         .wait_for(|pending| !pending.is_empty())
         .await
         .is_ok()
     {
-        sleep(turn(fastrand::f64())).await;
-        persist("write a ReadPolicy's status", || {
-            write_verdicts(&api, &verdicts)
+        sleep(status_delay(fastrand::f64())).await;
+        retry("write a ReadPolicy's status", || {
+            write_statuses(&api, &patches)
         })
         .await;
-        if verdicts.changed().await.is_err() {
+        if patches.changed().await.is_err() {
             return;
         }
     }
 }
 
-async fn write_verdicts(api: &Api, verdicts: &watch::Receiver<Vec<Verdict>>) -> anyhow::Result<()> {
-    let names: Vec<_> = verdicts
-        .borrow()
-        .iter()
-        .map(|verdict| verdict.name.clone())
-        .collect();
+async fn write_statuses(
+    api: &Api,
+    patches: &watch::Receiver<Vec<StatusPatch>>,
+) -> anyhow::Result<()> {
+    let names = Vec::from_iter(patches.borrow().iter().map(|it| it.name.clone()));
     for name in names {
         // Look again each time: another guard may have got there first.
-        let pending = verdicts
-            .borrow()
-            .iter()
-            .find(|verdict| verdict.name == name)
-            .map(status);
+        let pending = (patches.borrow().iter().find(|it| it.name == name)).map(patch_body);
         let Some(patch) = pending else { continue };
         match api.merge_status(POLICIES, &name, &patch).await {
-            Err(error) if refusal::status_of(&error) == Some(CONFLICT) => {
+            Err(error) if error::has_status(&error, StatusCode::CONFLICT) => {
                 debug!("{name} changed meanwhile")
             }
             outcome => outcome?,
@@ -192,23 +167,23 @@ async fn write_verdicts(api: &Api, verdicts: &watch::Receiver<Vec<Verdict>>) -> 
     Ok(())
 }
 
-fn status(verdict: &Verdict) -> Value {
-    let (status, reason) = match verdict.problem {
+fn patch_body(wanted: &StatusPatch) -> Value {
+    let (status, reason) = match wanted.problem {
         None => ("True", "Accepted"),
         Some(_) => ("False", "Invalid"),
     };
     let mut patch = json!({
-        "metadata": {"resourceVersion": verdict.resource_version},
-        "status": {"observedGeneration": verdict.generation, "conditions": [{
+        "metadata": {"resourceVersion": wanted.resource_version},
+        "status": {"observedGeneration": wanted.generation, "conditions": [{
             "type": "Valid",
             "status": status,
             "reason": reason,
-            "message": verdict.problem.as_deref().unwrap_or_default(),
-            "observedGeneration": verdict.generation,
-            "lastTransitionTime": verdict.since.clone().unwrap_or_else(now),
+            "message": wanted.problem.as_deref().unwrap_or_default(),
+            "observedGeneration": wanted.generation,
+            "lastTransitionTime": wanted.since.clone().unwrap_or_else(now),
         }]},
     });
-    if let Some(spec) = &verdict.valid_spec {
+    if let Some(spec) = &wanted.valid_spec {
         patch["status"][LAST_VALID] = (spec.len() <= MAX_KEPT_SPEC_BYTES)
             .then_some(spec.as_str())
             .into();
@@ -224,11 +199,14 @@ mod tests {
     fn of_5000_guards_about_two_write() {
         let mut random = fastrand::Rng::with_seed(4);
         let writers = |_| {
-            let turns: Vec<_> = (0..5000).map(|_| turn(random.f64())).collect();
-            let seen = *turns.iter().min().unwrap() + Duration::from_millis(100);
-            turns.iter().filter(|&&turn| turn < seen).count()
+            let delays: Vec<_> = (0..5000).map(|_| status_delay(random.f64())).collect();
+            let seen = *delays.iter().min().unwrap() + Duration::from_millis(100);
+            delays.iter().filter(|&&delay| delay < seen).count()
         };
         assert!((100..250).contains(&(0..100).map(writers).sum::<usize>()));
-        assert_eq!([turn(0.0), turn(1.0)], [Duration::ZERO, TURN]);
+        assert_eq!(
+            [status_delay(0.0), status_delay(1.0)],
+            [Duration::ZERO, MAX_STATUS_DELAY]
+        );
     }
 }

@@ -1,9 +1,9 @@
 //! The cluster's ReadPolicy objects. One that is invalid keeps its last good
-//! version in force, and disturbs no other.
+//! version in force, and affects no other.
 
+mod bisect;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
@@ -12,8 +12,8 @@ use guard_policy::model::{Labels, Policy};
 use serde_json::json;
 use tracing::warn;
 
-use self::trial::Trial;
-use crate::workloads::has_labels;
+use self::bisect::Bisection;
+use crate::workloads::selectors::has_labels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PolicyObject {
@@ -25,14 +25,14 @@ pub struct PolicyObject {
     pub resource_version: String,
     /// As JSON.
     pub spec: String,
-    /// From its status, for a guard that did not see that version.
+    /// From its status, for a guard that started after that version was replaced.
     pub last_valid_spec: Option<String>,
-    pub condition: Option<Condition>,
+    pub condition: Option<ValidCondition>,
 }
 
 /// The `Valid` condition that an object has now.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
+pub struct ValidCondition {
     pub valid: bool,
     pub generation: i64,
     pub since: Option<String>,
@@ -40,7 +40,7 @@ pub struct Condition {
 
 /// The `Valid` condition that an object should have, and does not.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct StatusPatch {
     pub name: String,
     pub resource_version: String,
     pub generation: i64,
@@ -53,18 +53,18 @@ pub struct Verdict {
 
 #[derive(Default)]
 pub struct ClusterPolicies {
-    known: BTreeMap<String, Known>,
+    known: BTreeMap<String, TrackedPolicy>,
 }
 
-struct Known {
+struct TrackedPolicy {
     object: Arc<PolicyObject>,
     latest: Result<Policy, Failure>,
-    /// The last version that was admitted.
+    /// The last version that compiled.
     good: Option<Policy>,
     /// Why the latest version is not that one.
     problem: Option<Failure>,
-    /// This guard refused the object's present version, and now takes it.
-    relented: bool,
+    /// This guard refused the object's present version earlier, and now accepts it.
+    has_recovered: bool,
 }
 
 impl ClusterPolicies {
@@ -72,23 +72,21 @@ impl ClusterPolicies {
     pub fn update(&mut self, objects: Vec<Arc<PolicyObject>>) -> bool {
         let (mut before, mut changed) = (mem::take(&mut self.known), false);
         for object in objects {
-            let known = match before
-                .remove(&object.name)
-                .filter(|old| old.object.uid == object.uid)
-            {
-                Some(old) if old.object.spec == object.spec => Known {
-                    relented: old.relented
+            let old = before.remove(&object.name);
+            let known = match old.filter(|old| old.object.uid == object.uid) {
+                Some(old) if old.object.spec == object.spec => TrackedPolicy {
+                    has_recovered: old.has_recovered
                         && !object.condition.as_ref().is_some_and(|now| now.valid),
                     object,
                     ..old
                 },
                 old => {
                     changed = true;
-                    Known {
+                    TrackedPolicy {
                         latest: parse(&object.name, &object.spec),
                         good: old.and_then(|old| old.good).or_else(|| last_valid(&object)),
                         problem: None,
-                        relented: false,
+                        has_recovered: false,
                         object,
                     }
                 }
@@ -105,32 +103,21 @@ impl ClusterPolicies {
         node: &Labels,
         compile: impl Fn(&[Policy]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let trial = Trial::new(|chosen: &[&Policy]| {
-            let all = files.iter().chain(chosen.iter().copied());
+        let is_clash = |name: &String| files.iter().any(|file| file.name == *name);
+        let mut usable =
+            Vec::from_iter(self.known.values().filter(|it| !is_clash(&it.object.name)));
+        usable.sort_by_key(|known| &known.object.created);
+        let good = Vec::from_iter(usable.iter().filter_map(|it| it.good.as_ref()));
+        let latest = Vec::from_iter(usable.iter().filter_map(|it| it.latest.as_ref().ok()));
+        let search = Bisection::run(&good, &latest, |chosen| {
+            let all = files.iter().chain(chosen.values().copied());
             let here = all.filter(|policy| has_labels(node, &policy.node_selector));
             compile(&here.cloned().collect::<Vec<_>>())
-        });
-        let (clashing, mut usable): (Vec<_>, Vec<_>) = (self.known.values())
-            .partition(|known| files.iter().any(|file| file.name == known.object.name));
-        usable.sort_by_key(|known| &known.object.created);
-        let good: Vec<_> = usable
-            .iter()
-            .filter_map(|known| known.good.as_ref())
-            .collect();
-        let latest: Vec<_> = usable
-            .iter()
-            .filter_map(|known| known.latest.as_ref().ok())
-            .collect();
-        let (compiled, mut refused) = trial.run(&good, &latest)?;
-        refused.extend(
-            clashing
-                .iter()
-                .map(|known| (known.object.name.clone(), name_clash())),
-        );
+        })?;
+        let (compiled, mut refused) = (search.compiled, search.refused);
         for (name, known) in &mut self.known {
-            known.settle(refused.remove(name));
+            known.set_outcome(is_clash(name).then(name_clash).or(refused.remove(name)));
         }
-
         Ok(compiled)
     }
 
@@ -141,18 +128,21 @@ impl ClusterPolicies {
     }
 
     /// Valid only after [`resolve`](Self::resolve).
-    pub fn verdicts(&self) -> Vec<Verdict> {
-        self.known.values().filter_map(Known::verdict).collect()
+    pub fn status_patches(&self) -> Vec<StatusPatch> {
+        self.known
+            .values()
+            .filter_map(TrackedPolicy::status_patch)
+            .collect()
     }
 }
 
-impl Known {
-    fn settle(&mut self, refusal: Option<Failure>) {
+impl TrackedPolicy {
+    fn set_outcome(&mut self, refusal: Option<Failure>) {
         let problem = self.latest.as_ref().err().cloned().or(refusal);
         match (&problem, &self.latest) {
             (None, Ok(policy)) => {
                 self.good = Some(policy.clone());
-                self.relented |= self.problem.is_some();
+                self.has_recovered |= self.problem.is_some();
             }
             (Some(failure), _) if problem != self.problem => {
                 let fallback = if self.good.is_some() {
@@ -171,15 +161,16 @@ impl Known {
         self.problem = problem;
     }
 
-    /// Nodes can disagree, as when a policy is one too many on some. Then `False`
-    /// stands until a guard that said so relents, or they would overwrite each other for ever.
-    fn verdict(&self) -> Option<Verdict> {
+    /// Nodes can disagree, as when a policy is one too many on some. So that they do not
+    /// overwrite each other for ever, only a guard that refused a version may change `False` to `True`.
+    fn status_patch(&self) -> Option<StatusPatch> {
         let (object, valid) = (&self.object, self.problem.is_none());
         let condition = object.condition.as_ref();
-        let stands = |now: &Condition| {
-            now.generation == object.generation && (now.valid == valid || valid && !self.relented)
+        let is_current = |now: &ValidCondition| {
+            now.generation == object.generation
+                && (now.valid == valid || valid && !self.has_recovered)
         };
-        (!condition.is_some_and(stands)).then(|| Verdict {
+        (!condition.is_some_and(is_current)).then(|| StatusPatch {
             name: object.name.clone(),
             resource_version: object.resource_version.clone(),
             generation: object.generation,
@@ -201,15 +192,12 @@ fn parse(name: &str, spec: &str) -> Result<Policy, Failure> {
         r#"{{"apiVersion":"{version}","kind":"{kind}","metadata":{metadata},"spec":{spec}}}"#
     );
     let mut loaded = guard_policy::parse(&origin, &text).map_err(|diagnostics| {
-        // The line is in the text above, which no user has seen.
+        // The line number refers to the text built above, which no user has seen.
         let mut failure = diagnostics.summary();
         failure.cause = failure.cause.replacen(&format!("{origin}:1: "), "", 1);
         failure
     })?;
-    loaded
-        .policies
-        .pop()
-        .ok_or_else(|| loaded.warnings.summary())
+    (loaded.policies.pop()).ok_or_else(|| loaded.warnings.summary())
 }
 
 fn name_clash() -> Failure {

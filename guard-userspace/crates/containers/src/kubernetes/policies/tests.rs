@@ -1,3 +1,5 @@
+//! Tests which ReadPolicy objects come into force, with a fake compiler.
+
 use std::cell::Cell;
 
 use super::*;
@@ -26,7 +28,7 @@ fn invalid(name: &str, version: i64) -> PolicyObject {
 fn marked(object: PolicyObject, valid: bool, generation: i64) -> PolicyObject {
     let since = Some("then".into());
     PolicyObject {
-        condition: Some(Condition {
+        condition: Some(ValidCondition {
             valid,
             generation,
             since,
@@ -70,17 +72,17 @@ fn an_invalid_version_leaves_the_last_good_one_even_on_a_new_node() {
         load(&mut cluster, [object("a", 1), object("b", 1)]),
         ["aV1", "bV1"]
     );
-    let last_valid_spec = cluster.verdicts().remove(0).valid_spec;
+    let last_valid_spec = cluster.status_patches().remove(0).valid_spec;
     let mut broken = [invalid("a", 2), object("b", 2), invalid("c", 1)];
     assert_eq!(load(&mut cluster, broken.clone()), ["aV1", "bV2"]);
     assert_eq!(problems(&cluster), ["a", "c"]);
 
-    assert_eq!(cluster.verdicts()[0].valid_spec, None);
+    assert_eq!(cluster.status_patches()[0].valid_spec, None);
 
     broken[0].last_valid_spec = last_valid_spec;
     let mut restarted = ClusterPolicies::default();
     assert_eq!(load(&mut restarted, broken), ["aV1", "bV2"]);
-    let problem = restarted.verdicts().remove(0).problem.unwrap();
+    let problem = restarted.status_patches().remove(0).problem.unwrap();
     assert!(
         problem.contains("/etc/passwd") && !problem.contains(":1:"),
         "{problem}"
@@ -91,11 +93,11 @@ fn an_invalid_version_leaves_the_last_good_one_even_on_a_new_node() {
 fn a_deleted_object_does_not_come_back_under_its_name() {
     let mut cluster = ClusterPolicies::default();
     load(&mut cluster, [object("a", 1)]);
-    let namesake = PolicyObject {
+    let recreated = PolicyObject {
         uid: "another".into(),
         ..invalid("a", 1)
     };
-    assert!(load(&mut cluster, [namesake]).is_empty());
+    assert!(load(&mut cluster, [recreated]).is_empty());
     assert!(load(&mut cluster, []).is_empty());
 }
 
@@ -112,7 +114,7 @@ fn a_damaged_status_is_ignored() {
 }
 
 #[test]
-fn what_does_not_compile_disturbs_no_other() {
+fn what_does_not_compile_affects_no_other() {
     let mut cluster = ClusterPolicies::default();
     load(
         &mut cluster,
@@ -181,13 +183,13 @@ fn files_come_first_and_node_selectors_apply_to_both() {
 fn a_status_is_written_once_a_version() {
     let mut cluster = ClusterPolicies::default();
     load(&mut cluster, [object("a", 1)]);
-    assert_eq!(cluster.verdicts().len(), 1);
+    assert_eq!(cluster.status_patches().len(), 1);
     assert!(!cluster.update(vec![Arc::new(marked(object("a", 1), true, 1))]));
-    assert_eq!(cluster.verdicts(), []);
+    assert_eq!(cluster.status_patches(), []);
     load(&mut cluster, [marked(object("a", 2), true, 1)]);
-    assert_eq!(cluster.verdicts()[0].since.as_deref(), Some("then"));
+    assert_eq!(cluster.status_patches()[0].since.as_deref(), Some("then"));
     load(&mut cluster, [marked(invalid("a", 3), true, 2)]);
-    assert_eq!(cluster.verdicts()[0].since, None);
+    assert_eq!(cluster.status_patches()[0].since, None);
 }
 
 #[test]
@@ -196,13 +198,13 @@ fn guards_that_disagree_do_not_fight() {
     let others = ["x", "y", "z"].map(|name| marked(object(name, 1), true, 1));
     let with = |valid| marked(object("zz", 1), valid, 1);
     load(&mut full, others.clone().into_iter().chain([with(true)]));
-    assert!(full.verdicts()[0].problem.is_some());
+    assert!(full.status_patches()[0].problem.is_some());
     load(&mut roomy, [with(false)]);
-    assert_eq!(roomy.verdicts(), []);
+    assert_eq!(roomy.status_patches(), []);
 
     load(&mut full, [with(false)]);
-    assert_eq!(full.verdicts()[0].problem, None);
+    assert_eq!(full.status_patches()[0].problem, None);
     load(&mut full, [with(true)]);
     load(&mut full, [with(false)]);
-    assert_eq!(full.verdicts(), []);
+    assert_eq!(full.status_patches(), []);
 }

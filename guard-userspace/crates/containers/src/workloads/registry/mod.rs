@@ -1,4 +1,7 @@
-//! The pods and containers on this host, and what the kernel was told of each.
+//! The pods and containers on this host, and what the kernel's table holds for each.
+//!
+//! A sweep compares them with the cgroups that exist: it drops those that have ended, and finds
+//! those that cannot be guarded.
 
 #[cfg(test)]
 mod tests;
@@ -9,23 +12,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_common::matcher::subject::Selection;
+use guard_common::matcher::selection::Selection;
 
-use super::{Sandbox, Selectors, WorkloadSource, model::Workload};
+use super::{Sandbox, WorkloadSelectors, WorkloadSource, model::Workload};
 
-/// A pod that was deleted by force may still be starting, with no cgroup yet.
+/// How long a deleted workload is kept at least. A force-deleted pod may still be starting, with
+/// no cgroup yet.
 const GRACE: Duration = Duration::from_secs(5);
-/// With this many departures waiting, room in the table matters more than grace.
-const CROWD: usize = 512;
+/// With this many deleted workloads waiting, `GRACE` is skipped to make room in the table.
+const MAX_DELETED: usize = 512;
 /// How many names are kept for events that arrive after their workload is gone.
-const REMEMBERED: usize = 256;
-/// One miss may only mean that the workload has just ended.
-const MISSES: u8 = 2;
+const MAX_GONE: usize = 256;
+/// How many scans in a row must miss a cgroup. One miss may only mean that the workload has just ended.
+const MAX_MISSES: u8 = 2;
 
 #[derive(Default)]
-pub struct Registry {
-    pub(super) selectors: Selectors,
-    pub(super) entries: HashMap<u64, Entry>,
+pub struct WorkloadRegistry {
+    pub(super) selectors: WorkloadSelectors,
+    pub(super) entries: HashMap<u64, TrackedWorkload>,
     pub(super) gone: VecDeque<(u64, Workload)>,
     pub(super) runtime_handlers: BTreeMap<String, String>,
     namespace_tags: BTreeMap<String, String>,
@@ -33,47 +37,49 @@ pub struct Registry {
     stale: HashSet<u64>,
     /// What the table still holds for workloads that are gone.
     removals: HashMap<u64, Selection>,
-    departures: usize,
+    deleted_count: usize,
     own_pod: Option<String>,
+    /// The guard applies `baseline` to unknown workloads, so unselected ones need an entry too.
     holds_unknown: bool,
 }
 
-pub(super) struct Entry {
+pub(super) struct TrackedWorkload {
     pub workload: Workload,
-    pub departed: Option<Instant>,
+    pub deleted: Option<Instant>,
     /// What the kernel's table holds.
     pub written: Option<Selection>,
-    /// What was found to run in its cgroup.
+    /// The sandbox that was found in its cgroup.
     pub sandbox: Option<Sandbox>,
-    checks: Checks,
+    checks: CheckState,
 }
 
 /// How far the checks on a workload have got since it started.
 #[derive(Clone, Copy, PartialEq)]
-enum Checks {
+enum CheckState {
     /// This many scans in a row missed its cgroup.
     Missed(u8),
     HasCgroup,
+    /// Its cgroup has been handed out to be searched for a sandbox.
     Examined,
 }
 
-impl Entry {
+impl TrackedWorkload {
     pub fn is_running(&self) -> bool {
-        self.workload.running && self.departed.is_none()
+        self.workload.running && self.deleted.is_none()
     }
 
     pub fn lacks_cgroup(&self) -> bool {
-        self.checks == Checks::Missed(MISSES)
+        self.checks == CheckState::Missed(MAX_MISSES)
     }
 
     fn is_unexamined(&self) -> bool {
         let is_selected = (self.written).is_some_and(|written| !written.include.is_empty());
-        is_selected && self.is_running() && self.checks != Checks::Examined
+        is_selected && self.is_running() && self.checks != CheckState::Examined
     }
 }
 
-impl Registry {
-    /// While unknown workloads are held, unselected ones must be made known too.
+impl WorkloadRegistry {
+    /// `own_pod` is the UID of the guard's own pod, which no policy may select.
     pub fn new(own_pod: Option<String>, holds_unknown: bool) -> Self {
         Self {
             own_pod,
@@ -82,28 +88,28 @@ impl Registry {
         }
     }
 
-    pub fn knows(&self, key: u64) -> bool {
+    pub fn contains(&self, key: u64) -> bool {
         self.entries.contains_key(&key)
     }
 
     /// Whether it has asked for a runtime other than the host's default.
-    pub fn names_runtime(&self, key: u64) -> bool {
+    pub fn has_custom_runtime(&self, key: u64) -> bool {
         let workload = self.entries.get(&key).map(|it| &it.workload);
         workload.is_some_and(|it| it.runtime.as_ref().is_some_and(|name| name != "runc"))
     }
 
     pub fn insert(&mut self, workload: Workload) {
         let Some(key) = workload.key() else { return };
-        let (mut written, mut checks) = (self.removals.remove(&key), Checks::Missed(0));
+        let (mut written, mut checks) = (self.removals.remove(&key), CheckState::Missed(0));
         let mut sandbox = None;
         if let Some(old) = self.entries.get(&key) {
-            // Whoever creates a pod can write its config hash, but not its UID.
-            let is_namesake = old.workload.config_hash().is_some()
+            // Whoever creates a pod can forge its config hash, which must not displace another pod.
+            let is_same_pod = old.workload.config_hash().is_some()
                 && old.workload.full_name() == workload.full_name();
-            if workload.config_hash().is_some() && !is_namesake {
+            if workload.config_hash().is_some() && !is_same_pod {
                 return;
             }
-            self.departures -= usize::from(old.departed.is_some());
+            self.deleted_count -= usize::from(old.deleted.is_some());
             (written, sandbox) = (old.written, old.sandbox.clone());
             if old.is_running() && workload.running {
                 checks = old.checks;
@@ -112,9 +118,9 @@ impl Registry {
                 sandbox.take_if(|it| *it == Sandbox::Elsewhere);
             }
         }
-        let entry = Entry {
+        let entry = TrackedWorkload {
             workload,
-            departed: None,
+            deleted: None,
             written,
             sandbox,
             checks,
@@ -123,14 +129,14 @@ impl Registry {
         self.stale.insert(key);
     }
 
-    /// A departed workload stays selected until a sweep finds its cgroup gone.
-    pub fn depart(&mut self, workload: &Workload, now: Instant) {
+    /// A deleted workload stays selected until a sweep finds its cgroup gone.
+    pub fn mark_deleted(&mut self, workload: &Workload, now: Instant) {
         if let Some(entry) = workload.key().and_then(|key| self.entries.get_mut(&key))
             && entry.workload.id == workload.id
-            && entry.departed.is_none()
+            && entry.deleted.is_none()
         {
-            entry.departed = Some(now);
-            self.departures += 1;
+            entry.deleted = Some(now);
+            self.deleted_count += 1;
         }
     }
 
@@ -138,9 +144,9 @@ impl Registry {
         let listed: HashSet<&String> = workloads.iter().map(|workload| &workload.id).collect();
         for entry in self.entries.values_mut() {
             let from_source = entry.workload.pod().is_some() == (source == WorkloadSource::Pods);
-            if from_source && entry.departed.is_none() && !listed.contains(&entry.workload.id) {
-                entry.departed = Some(now);
-                self.departures += 1;
+            if from_source && entry.deleted.is_none() && !listed.contains(&entry.workload.id) {
+                entry.deleted = Some(now);
+                self.deleted_count += 1;
             }
         }
         for workload in workloads {
@@ -157,19 +163,19 @@ impl Registry {
         self.runtime_handlers = handlers;
     }
 
-    /// Hands `apply` the whole table under new policies. If it fails, nothing changes.
-    pub fn switch<E>(
+    /// Gives `apply` the whole table under the new selectors. If it fails, nothing changes.
+    pub fn set_selectors<E>(
         &mut self,
-        selectors: Selectors,
+        selectors: WorkloadSelectors,
         apply: impl FnOnce(&[(u64, Selection)]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let facts: Vec<_> = (self.entries.iter())
+        let selections: Vec<_> = (self.entries.iter())
             .filter_map(|(&key, entry)| Some((key, self.wanted(&selectors, &entry.workload)?)))
             .collect();
-        apply(&facts)?;
-        let mut facts: HashMap<_, _> = facts.into_iter().collect();
+        apply(&selections)?;
+        let mut selections: HashMap<_, _> = selections.into_iter().collect();
         for (key, entry) in &mut self.entries {
-            entry.written = facts.remove(key);
+            entry.written = selections.remove(key);
         }
         self.selectors = selectors;
         self.stale.clear();
@@ -193,35 +199,35 @@ impl Registry {
         }
     }
 
-    /// Whether a sweep has anything to settle.
+    /// Whether a sweep has anything to do.
     pub fn needs_sweep(&self) -> bool {
-        let unchecked = |entry: &Entry| entry.is_unexamined() && !entry.lacks_cgroup();
-        self.departures > 0 || !self.stale.is_empty() || self.entries.values().any(unchecked)
+        let unchecked = |entry: &TrackedWorkload| entry.is_unexamined() && !entry.lacks_cgroup();
+        self.deleted_count > 0 || !self.stale.is_empty() || self.entries.values().any(unchecked)
     }
 
-    pub fn is_crowded(&self) -> bool {
-        self.departures >= CROWD
+    pub fn needs_urgent_sweep(&self) -> bool {
+        self.deleted_count >= MAX_DELETED
     }
 
     /// Given the keys of the cgroups that exist, notes which running workloads have none.
     pub fn check_cgroups(&mut self, exists: impl Fn(u64) -> bool) {
         for (&key, entry) in &mut self.entries {
             entry.checks = match entry.checks {
-                Checks::Missed(_) if exists(key) => Checks::HasCgroup,
-                Checks::Missed(misses) if entry.is_running() => {
-                    Checks::Missed(MISSES.min(misses + 1))
+                CheckState::Missed(_) if exists(key) => CheckState::HasCgroup,
+                CheckState::Missed(misses) if entry.is_running() => {
+                    CheckState::Missed(MAX_MISSES.min(misses + 1))
                 }
                 checks => checks,
             };
         }
     }
 
-    /// The selected workloads that have to be searched for a sandbox. Each start is given once.
+    /// The selected workloads that have to be searched for a sandbox, each once for every start.
     pub fn take_unexamined(&mut self) -> Vec<u64> {
         let mut keys = Vec::new();
         for (&key, entry) in &mut self.entries {
-            if entry.is_unexamined() && entry.checks == Checks::HasCgroup {
-                entry.checks = Checks::Examined;
+            if entry.is_unexamined() && entry.checks == CheckState::HasCgroup {
+                entry.checks = CheckState::Examined;
                 keys.push(key);
             }
         }
@@ -234,38 +240,37 @@ impl Registry {
         }
     }
 
-    /// Drops the departed workloads whose cgroups are gone.
+    /// Drops the deleted workloads whose cgroups are gone.
     pub fn sweep(&mut self, exists: impl Fn(u64) -> bool, now: Instant) {
-        let grace = if self.is_crowded() {
-            Duration::ZERO
-        } else {
-            GRACE
+        let grace = match self.needs_urgent_sweep() {
+            true => Duration::ZERO,
+            false => GRACE,
         };
         let ended = self.entries.extract_if(|&key, entry| {
-            entry.departed.is_some_and(|since| since + grace <= now) && !exists(key)
+            entry.deleted.is_some_and(|since| since + grace <= now) && !exists(key)
         });
         for (key, mut entry) in ended {
-            self.departures -= 1;
+            self.deleted_count -= 1;
             self.stale.remove(&key);
             self.removals
                 .extend(entry.written.map(|written| (key, written)));
             entry.workload.labels.clear();
-            self.gone.truncate(REMEMBERED - 1);
+            self.gone.truncate(MAX_GONE - 1);
             self.gone.push_front((key, entry.workload));
         }
     }
 
-    fn namespace_tag(&self, workload: &Workload) -> Option<&str> {
-        let tag = self.namespace_tags.get(&workload.pod()?.namespace)?;
-        Some(tag)
-    }
-
     /// What the kernel's table should hold for a workload.
-    pub(super) fn wanted(&self, selectors: &Selectors, workload: &Workload) -> Option<Selection> {
+    pub(super) fn wanted(
+        &self,
+        selectors: &WorkloadSelectors,
+        workload: &Workload,
+    ) -> Option<Selection> {
         let selection = if self.own_pod.as_ref() == Some(&workload.id) {
             selectors.exemption()
         } else {
-            selectors.selection(workload, self.namespace_tag(workload))
+            let tag = (workload.pod()).and_then(|pod| self.namespace_tags.get(&pod.namespace));
+            selectors.selection(workload, tag)
         };
         (self.holds_unknown || selection != Selection::default()).then_some(selection)
     }

@@ -1,3 +1,5 @@
+//! Tests the registry against a fake kernel table.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -10,15 +12,15 @@ const AGENT: [(&str, &str); 1] = [(TAG_LABEL, "agent")];
 const BY_TAG: &str = "workloads: [tag: agent]";
 
 /// A registry, and a stand-in for the kernel's table.
-struct Host {
-    registry: Registry,
+struct RegistryFixture {
+    registry: WorkloadRegistry,
     table: HashMap<u64, Selection>,
     capacity: usize,
     now: Instant,
 }
 
-impl Host {
-    fn new(registry: Registry, specs: &[&str]) -> Self {
+impl RegistryFixture {
+    fn new(registry: WorkloadRegistry, specs: &[&str]) -> Self {
         let mut host = Self {
             registry,
             table: HashMap::new(),
@@ -30,11 +32,13 @@ impl Host {
     }
 
     fn load(&mut self, specs: &[&str]) {
-        let apply = |facts: &[(u64, Selection)]| {
-            self.table = facts.iter().copied().collect();
+        let apply = |selections: &[(u64, Selection)]| {
+            self.table = selections.iter().copied().collect();
             Ok::<(), ()>(())
         };
-        self.registry.switch(selectors(specs), apply).unwrap();
+        self.registry
+            .set_selectors(selectors(specs), apply)
+            .unwrap();
     }
 
     fn flush(&mut self) {
@@ -66,7 +70,10 @@ fn mirror(number: u32, hash: &str, labels: &[(&str, &str)]) -> Workload {
 
 #[test]
 fn labels_on_a_pod_or_its_namespace_take_effect_live() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG, "workloads: [tag: ci]"]);
+    let mut host = RegistryFixture::new(
+        WorkloadRegistry::default(),
+        &[BY_TAG, "workloads: [tag: ci]"],
+    );
     let plain = pod(1, "agents", &[]);
     host.registry.insert(plain.clone());
     assert_eq!(host.policies_of(&plain), None);
@@ -82,7 +89,7 @@ fn labels_on_a_pod_or_its_namespace_take_effect_live() {
 #[test]
 fn an_exclusion_is_written_even_where_nothing_here_includes() {
     let spec = "workloads: [executable: rg-test], exclude: [pod: {namespaces: [profiling]}]";
-    let mut host = Host::new(Registry::default(), &[spec]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[spec]);
     let profiler = pod(1, "profiling", &[]);
     host.registry.insert(profiler.clone());
     host.flush();
@@ -91,7 +98,7 @@ fn an_exclusion_is_written_even_where_nothing_here_includes() {
 
 #[test]
 fn the_guard_never_selects_itself() {
-    let mut host = Host::new(Registry::new(Some(uid(1)), false), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::new(Some(uid(1)), false), &[BY_TAG]);
     let own = pod(1, "readguard", &AGENT);
     host.registry.insert(own.clone());
     assert_eq!(host.policies_of(&own), Some(vec![]));
@@ -100,7 +107,7 @@ fn the_guard_never_selects_itself() {
 
 #[test]
 fn a_hold_is_lifted_by_an_empty_selection() {
-    let mut host = Host::new(Registry::new(None, true), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::new(None, true), &[BY_TAG]);
     let plain = container(1, &[]);
     host.registry.insert(plain.clone());
     assert_eq!(host.policies_of(&plain), Some(vec![]));
@@ -108,10 +115,10 @@ fn a_hold_is_lifted_by_an_empty_selection() {
 
 #[test]
 fn a_deleted_pod_stays_selected_while_its_cgroup_lives() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     let agent = pod(1, "agents", &AGENT);
     host.registry.insert(agent.clone());
-    host.registry.depart(&agent, host.now);
+    host.registry.mark_deleted(&agent, host.now);
     host.registry.sweep(|_| false, host.now);
     host.registry.sweep(|_| true, host.now + GRACE * 100);
     host.load(&["workloads: [tag: ci]", BY_TAG]);
@@ -122,8 +129,8 @@ fn a_deleted_pod_stays_selected_while_its_cgroup_lives() {
 }
 
 #[test]
-fn a_list_speaks_only_for_its_own_source() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+fn a_list_deletes_only_its_own_sources_workloads() {
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     let (pod, container) = (pod(1, "agents", &AGENT), container(2, &AGENT));
     host.registry.insert(pod.clone());
     host.registry.insert(container.clone());
@@ -136,20 +143,20 @@ fn a_list_speaks_only_for_its_own_source() {
 
 #[test]
 fn a_static_pod_outlives_its_mirror() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     let hash = "5d41402abc4b2a76b9719d911017c592";
     let (old, mut new) = (mirror(1, hash, &AGENT), mirror(2, hash, &AGENT));
     new.name.clone_from(&old.name);
     host.registry.insert(old.clone());
     host.registry.insert(new.clone());
-    host.registry.depart(&old, host.now);
+    host.registry.mark_deleted(&old, host.now);
     host.registry.sweep(|_| false, host.now + GRACE);
     assert_eq!(host.policies_of(&new), Some(vec![1]));
 }
 
 #[test]
 fn a_config_hash_cannot_displace_another_pod() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     let hash = "5d41402abc4b2a76b9719d911017c592";
     for agent in [
         pod(1, "agents", &AGENT),
@@ -165,24 +172,28 @@ fn a_config_hash_cannot_displace_another_pod() {
 
 #[test]
 fn a_pod_that_does_not_fit_is_reported_and_gets_the_next_free_slot() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     host.capacity = 1;
     let (first, second) = (pod(1, "agents", &AGENT), pod(2, "agents", &AGENT));
     host.registry.insert(first.clone());
     host.flush();
     host.registry.insert(second.clone());
     assert_eq!(host.policies_of(&second), None);
-    assert_eq!(host.registry.tally(&[]).unguardable, 1);
-    host.registry.depart(&first, host.now);
+    assert_eq!(host.registry.counts(&[]).unguardable, 1);
+    host.registry.mark_deleted(&first, host.now);
     host.registry.sweep(|_| false, host.now + GRACE);
     assert_eq!(host.policies_of(&second), Some(vec![1]));
-    assert_eq!(host.registry.tally(&[]).unguardable, 0);
+    assert_eq!(host.registry.counts(&[]).unguardable, 0);
 }
 
 #[test]
-fn a_failed_switch_changes_nothing() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
-    assert!(host.registry.switch(selectors(&[]), |_| Err(())).is_err());
+fn a_failed_reload_changes_nothing() {
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
+    assert!(
+        host.registry
+            .set_selectors(selectors(&[]), |_| Err(()))
+            .is_err()
+    );
     let agent = pod(1, "agents", &AGENT);
     host.registry.insert(agent.clone());
     assert_eq!(host.policies_of(&agent), Some(vec![1]));
@@ -190,21 +201,21 @@ fn a_failed_switch_changes_nothing() {
 
 #[test]
 fn churn_leaves_nothing_behind() {
-    let mut host = Host::new(Registry::default(), &[BY_TAG]);
+    let mut host = RegistryFixture::new(WorkloadRegistry::default(), &[BY_TAG]);
     for number in 0..10_000 {
         let agent = pod(number, "agents", &AGENT);
         host.registry.insert(agent.clone());
-        host.registry.depart(&agent, host.now);
-        if host.registry.is_crowded() {
+        host.registry.mark_deleted(&agent, host.now);
+        if host.registry.needs_urgent_sweep() {
             host.registry.sweep(|_| false, host.now);
         }
         host.flush();
-        assert!(host.table.len() < CROWD);
+        assert!(host.table.len() < MAX_DELETED);
     }
     host.registry.sweep(|_| false, host.now + GRACE);
     host.flush();
     assert!(host.table.is_empty() && host.registry.entries.is_empty());
-    assert_eq!(host.registry.gone.len(), REMEMBERED);
+    assert_eq!(host.registry.gone.len(), MAX_GONE);
 }
 
 proptest! {
@@ -219,14 +230,14 @@ proptest! {
         steps in prop::collection::vec((0..7u8, 0..4u32), 1..60),
         hold: bool,
     ) {
-        let mut host = Host::new(Registry::new(None, hold), &[BY_TAG]);
+        let mut host = RegistryFixture::new(WorkloadRegistry::new(None, hold), &[BY_TAG]);
         for (step, number) in steps {
             let plain = pod(number, "agents", &[]);
             let tags = (number % 2 == 0).then(|| ("agents".into(), "agent".into()));
             match step {
                 0 => host.registry.insert(plain),
                 1 => host.registry.insert(pod(number, "agents", &AGENT)),
-                2 => host.registry.depart(&plain, host.now),
+                2 => host.registry.mark_deleted(&plain, host.now),
                 3 => host.registry.replace(WorkloadSource::Pods, vec![plain], host.now),
                 4 => host.registry.set_namespace_tags(tags.into_iter().collect()),
                 5 => host.registry.sweep(|_| false, host.now + GRACE),

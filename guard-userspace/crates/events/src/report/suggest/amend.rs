@@ -1,13 +1,13 @@
 //! Adds to a policy the one rule that lets one file through.
 
-use std::{collections::HashMap, mem, ptr};
+use std::{collections::HashMap, iter, mem, ptr};
 
-use guard_common::limits::decision::Blocking;
+use guard_common::limits::access::Blocking;
 use guard_policy::{
-    model::{Action, Manner, Mode, Policy, Rule},
+    model::{Action, Mode, Policy, Rule, RuleOptions},
     names,
     pattern::Pattern,
-    precedence::Decider,
+    precedence::MatchedRule,
 };
 
 use super::{evidence::Evidence, loosen::loosened};
@@ -17,18 +17,21 @@ pub struct Draft {
     pub policy: Policy,
     /// The comment for each new rule, by its name.
     pub comments: HashMap<String, Vec<String>>,
-    pub notes: Vec<String>,
+    /// A comment on the whole policy.
+    pub note: Option<&'static str>,
 }
 
-pub enum Change {
+pub enum Amendment {
     Loosened,
-    /// With the built-in denial.
+    /// This built-in denial no longer applies to the file.
     Lifted(Rule),
-    Quietened(Rule),
+    /// This built-in denial stays, but writes no event.
+    MadeQuiet(Rule),
 }
 
-/// A rule that has a say about a file, and where among the policy's own rules it has it.
-struct Ruling {
+/// The rule that decides a file.
+struct RuleToAmend {
+    /// Its index in the policy's own rules, or their length if it is from an included set.
     position: usize,
     rule: Rule,
     is_included: bool,
@@ -39,70 +42,73 @@ impl Draft {
         Self {
             policy,
             comments: HashMap::new(),
-            notes: Vec::new(),
+            note: None,
         }
     }
 
     /// `lifts` names the built-in denials that may be lifted. Any other is only made quiet.
-    pub fn make_way_for(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Change> {
-        let change = self.amend_decider(evidence, lifts);
-        let trial = self.amend_trial(evidence);
-        change.or(trial)
+    pub fn amend(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Amendment> {
+        let amendment = self.amend_enforced_rule(evidence, lifts);
+        let audited = self.amend_audit_rule(evidence);
+        amendment.or(audited)
     }
 
-    fn amend_decider(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Change> {
-        let Ruling {
+    fn amend_enforced_rule(&mut self, evidence: &Evidence, lifts: &[String]) -> Option<Amendment> {
+        let RuleToAmend {
             position,
             mut rule,
             is_included,
-        } = self.ruling(evidence, Mode::Enforce)?;
+        } = self.deciding_rule(evidence, Mode::Enforce)?;
         let (before, action) = (rule.action, loosened(rule.action, evidence));
         if action == before || !is_enforceable(action, evidence) {
             return None;
         }
-        let mut comment = Vec::new();
-        let mut change = Change::Loosened;
-        if before == Action::Deny && (is_included || evidence.danger().is_some()) {
+        let mut comment = None;
+        let mut amendment = Amendment::Loosened;
+        if before == Action::Deny && (is_included || evidence.denial_reason().is_some()) {
             if !lifts.contains(&rule.name) {
-                return self.quieten(position, rule, evidence);
+                return self.make_quiet(position, rule, evidence);
             }
-            change = Change::Lifted(rule.clone());
+            amendment = Amendment::Lifted(rule.clone());
         }
         if before == Action::Deny {
-            comment.push("It was denied, so how much is read is not known.".to_owned());
-            rule.manner = Manner::default();
+            comment = Some("It was denied, so how much is read is not known.");
+            rule.options = RuleOptions::default();
         } else if action.limits().count() > before.limits().count() {
-            comment.push(
-                "The new limits stop a reader that keeps all this, or fills a disk with it."
-                    .to_owned(),
-            );
+            comment =
+                Some("The new limits stop a reader that keeps all this, or fills a disk with it.");
         }
         self.insert(position, Rule { action, ..rule }, evidence, comment);
-        Some(change)
+        Some(amendment)
     }
 
-    fn quieten(&mut self, position: usize, mut rule: Rule, evidence: &Evidence) -> Option<Change> {
-        if mem::replace(&mut rule.manner.quiet, true) {
+    fn make_quiet(
+        &mut self,
+        position: usize,
+        mut rule: Rule,
+        evidence: &Evidence,
+    ) -> Option<Amendment> {
+        if mem::replace(&mut rule.options.quiet, true) {
             return None;
         }
         let exemption = self.exemption_of_own_file(evidence);
-        let comment = "It stays denied, and now makes no event.".to_owned();
-        self.insert(position, rule.clone(), evidence, vec![comment]);
+        let comment = "It stays denied, and now makes no event.";
+        self.insert(position, rule.clone(), evidence, Some(comment));
         if let Some(mut own) = exemption {
-            own.name = self.free_name(&own.name);
+            own.name = self.unused_name(&own.name);
             let comment = "As in the included set, which the next rule would override.".to_owned();
             self.comments.insert(own.name.clone(), vec![comment]);
             self.policy.rules.insert(position, own);
         }
-        Some(Change::Quietened(rule))
+        Some(Amendment::MadeQuiet(rule))
     }
 
-    /// The included rule that spares the reader's own copy of a denied file in `/proc`.
+    /// The included rule that lets a process read its own copy of a denied file in `/proc`.
     fn exemption_of_own_file(&self, evidence: &Evidence) -> Option<Rule> {
         let written = evidence.pattern.to_string();
         let (_, inside) = written.strip_prefix("/proc/")?.split_once('/')?;
         let matches = |pattern: &Pattern| evidence.would_be_matched_by(pattern, true);
-        let own = *self.policy.deciders(Blocking::Read, matches).last()?;
+        let own = *self.policy.deciding_rules(Blocking::Read, matches).last()?;
         let paths = vec![Pattern::parse(&format!("/proc/self/{inside}")).ok()?];
         (own.set.is_some() && own.action != Action::Deny).then(|| Rule {
             paths,
@@ -110,56 +116,50 @@ impl Draft {
         })
     }
 
-    /// A rule in audit mode stays so. It is raised, or else the file is kept out of its reach.
-    fn amend_trial(&mut self, evidence: &Evidence) -> Option<Change> {
-        let Ruling { position, rule, .. } = self.ruling(evidence, Mode::Audit)?;
+    /// A cap in audit mode is raised, and stays in audit mode. A denial in audit mode gets a rule
+    /// ahead of it, which does what is enforced for the file now.
+    fn amend_audit_rule(&mut self, evidence: &Evidence) -> Option<Amendment> {
+        let RuleToAmend { position, rule, .. } = self.deciding_rule(evidence, Mode::Audit)?;
         let action = Some(loosened(rule.action, evidence)).filter(|&it| it != rule.action)?;
-        let new = match self.ruling(evidence, Mode::Enforce) {
+        let new = match self.deciding_rule(evidence, Mode::Enforce) {
             _ if rule.action != Action::Deny => Rule { action, ..rule },
             Some(in_force) => in_force.rule,
             None => Rule {
                 action,
-                manner: Manner::default(),
+                options: RuleOptions::default(),
                 ..rule
             },
         };
         is_enforceable(new.action, evidence).then(|| {
-            self.insert(position, new, evidence, Vec::new());
-            Change::Loosened
+            self.insert(position, new, evidence, None);
+            Amendment::Loosened
         })
     }
 
-    /// Just ahead of the rule that decided: rules before that keep their say.
-    fn insert(
-        &mut self,
-        position: usize,
-        mut rule: Rule,
-        evidence: &Evidence,
-        mut comment: Vec<String>,
-    ) {
+    /// Inserts just ahead of the deciding rule, so that earlier rules still take precedence.
+    fn insert(&mut self, position: usize, mut rule: Rule, evidence: &Evidence, why: Option<&str>) {
         for later in &mut self.policy.rules[position..] {
-            if rule.manner.hides(later.manner) {
-                later
-                    .paths
-                    .retain(|pattern| !evidence.pattern.covers(pattern));
+            if rule.options.shadows(later.options) {
+                later.paths.retain(|path| !evidence.pattern.covers(path));
             }
         }
         self.policy.rules.retain(|rule| !rule.paths.is_empty());
-        rule.name = self.free_name(&rule.name);
+        rule.name = self.unused_name(&rule.name);
         rule.paths = vec![evidence.pattern.clone()];
         rule.message.take_if(|_| rule.action == Action::Allow);
-        comment.insert(0, format!("Evidence: {}.", evidence.describe()));
+        let mut comment = vec![format!("Evidence: {}.", evidence.describe())];
+        comment.extend(why.map(str::to_owned));
         self.comments.insert(rule.name.clone(), comment);
         self.policy.rules.insert(position, rule);
     }
 
     pub fn would_refuse(&self, evidence: &Evidence) -> bool {
-        (self.ruling(evidence, Mode::Enforce))
+        (self.deciding_rule(evidence, Mode::Enforce))
             .is_some_and(|it| loosened(it.rule.action, evidence) != it.rule.action)
     }
 
     /// What the policy's rules in this mode do to the file now.
-    fn ruling(&self, evidence: &Evidence, mode: Mode) -> Option<Ruling> {
+    fn deciding_rule(&self, evidence: &Evidence, mode: Mode) -> Option<RuleToAmend> {
         let blocking = if evidence.was_denied {
             Blocking::Read
         } else {
@@ -167,15 +167,12 @@ impl Draft {
         };
         let mut deciders = self
             .policy
-            .deciders(blocking, |pattern| evidence.is_matched_by(pattern));
-        deciders.retain(|it| it.rule.manner.mode == mode);
-        let &Decider { set, rule, .. } = deciders.first()?;
+            .deciding_rules(blocking, |pattern| evidence.is_matched_by(pattern));
+        deciders.retain(|it| it.rule.options.mode == mode);
+        let &MatchedRule { set, rule, .. } = deciders.first()?;
         let own = &self.policy.rules;
-        Some(Ruling {
-            position: own
-                .iter()
-                .position(|it| ptr::eq(it, rule))
-                .unwrap_or(own.len()),
+        Some(RuleToAmend {
+            position: own.iter().take_while(|&it| !ptr::eq(it, rule)).count(),
             rule: Rule {
                 action: Action::with_limits(deciders.iter().flat_map(|it| it.action.limits())),
                 ..rule.clone()
@@ -184,7 +181,7 @@ impl Draft {
         })
     }
 
-    fn free_name(&self, wanted: &str) -> String {
+    fn unused_name(&self, wanted: &str) -> String {
         let is_free = |name: &String| self.policy.rules.iter().all(|rule| rule.name != *name);
         let wanted = if (names::WORD.accepts)(wanted) {
             wanted
@@ -192,11 +189,8 @@ impl Draft {
             "recorded"
         };
         let numbered = (2..).map(|number| format!("{wanted:.56}-{number}"));
-        [wanted.to_owned()]
-            .into_iter()
-            .chain(numbered)
-            .find(is_free)
-            .unwrap_or_default()
+        let mut names = iter::once(wanted.to_owned()).chain(numbered);
+        names.find(is_free).unwrap_or_default()
     }
 }
 

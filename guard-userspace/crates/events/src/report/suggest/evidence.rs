@@ -1,8 +1,9 @@
-//! What the log shows about one file, and whether that is work or the accident.
+//! What the log shows about one file, and whether that is legitimate work or an accident: a
+//! runaway read, such as the rules exist to stop.
 
 use std::collections::BTreeSet;
 
-use guard_common::limits::verdict::{Kind, WHOLE};
+use guard_common::limits::usage::{Kind, WHOLE};
 use guard_policy::{
     builtin,
     model::{Action, Limits, Rule, RuleSet},
@@ -10,25 +11,25 @@ use guard_policy::{
 };
 use jiff::Timestamp;
 
-use super::{ACCIDENT, INCOMPLETE, Warning};
+use super::warning::{ACCIDENT, INCOMPLETE, ReportWarning, warning};
 use crate::{
-    model as event,
+    model::EventAction,
     report::{
-        render::{as_in_events, counted},
-        summary::{CUT, Key, OTHERS, Tally, is_walker},
+        render::plural,
+        summary::{ELLIPSIS, OTHERS, RowKey, RowTotals, TREE_WALKERS, event_time},
     },
 };
 
-/// This much of a page table, read in one run, describes 32 GiB of memory:
-/// a reader that wants particular pages does not do that.
-pub const LONGEST_HONEST_RUN: u64 = 64 << 20;
-/// A very large swap file.
-const LARGEST_HONEST_READ: u64 = 64 << 30;
+/// This much of `pagemap` describes 32 GiB of memory. A reader that wants particular pages seeks
+/// long before it has read that.
+pub const MAX_PLAUSIBLE_SEQUENTIAL: u64 = 64 << 20;
+/// As much as it takes to write a very large swap file.
+const MAX_PLAUSIBLE_BYTES: u64 = 64 << 30;
 
-/// Built-in rules whose files can take the host down. Only a person lifts these.
+/// Built-in rules whose files can take the host down. No suggestion allows them.
 const NEVER_LIFTED: [&str; 4] = ["kernel-memory", "raw-memory", "watchdog", "hibernation"];
-/// The limits that no suggestion raises past `baseline`'s, and what reaching that means.
-pub const HARMS: [(Kind, &str); 5] = [
+/// The limits that no suggestion raises past `baseline`'s, each with the reason to give.
+pub const HARM_LIMITS: [(Kind, &str); 5] = [
     (Kind::Retained, "an endless device was read into memory"),
     (Kind::Memory, "the stream was using up memory"),
     (Kind::Disk, "the stream was filling a disk"),
@@ -40,8 +41,10 @@ const MAX_NAMES: usize = 4;
 #[derive(Clone)]
 pub struct Evidence {
     pub pattern: Pattern,
-    /// A path that was read, and whether it was the reader's own.
-    example: (String, bool),
+    /// A path that was read.
+    example: String,
+    /// The file is in the reader's own `/proc` directory.
+    is_own: bool,
     pub was_denied: bool,
     /// The most that one open file delivered.
     pub bytes: u64,
@@ -52,57 +55,55 @@ pub struct Evidence {
     count: u64,
     workloads: BTreeSet<String>,
     programs: BTreeSet<String>,
-    seen: Option<(Timestamp, Timestamp)>,
+    /// The times of the first and the last event.
+    seen: Option<[Timestamp; 2]>,
 }
 
 impl Evidence {
-    /// Accepts a row as honest work, or says why no rule is made for it.
-    pub fn weigh(key: &Key, tally: &Tally, is_from_unknown_policy: bool) -> Result<Self, Warning> {
-        let pattern = exact_pattern(key, tally).ok_or_else(|| Warning {
-            code: INCOMPLETE,
-            text: format!(
+    /// Accepts a row as legitimate work, or says why no rule is made for it.
+    pub fn of_row(
+        key: &RowKey,
+        totals: &RowTotals,
+        is_from_unknown_policy: bool,
+    ) -> Result<Self, ReportWarning> {
+        let Some(pattern) = exact_pattern(key, totals) else {
+            let text = format!(
                 "no rule was made for {}, under `{}`: no pattern names just that file",
-                key.file, key.rule
-            ),
-        })?;
+                key.path, key.rule
+            );
+            return Err(warning(INCOMPLETE, text));
+        };
         let evidence = Self {
             pattern,
-            example: (tally.example.clone(), key.file.starts_with("/proc/self/")),
-            was_denied: key.action == event::Action::Deny,
-            bytes: tally.bytes.unwrap_or(0),
-            limits_reached: (tally.limits.iter())
+            example: totals.example.clone(),
+            is_own: key.path.starts_with("/proc/self/"),
+            was_denied: key.action == EventAction::Deny,
+            bytes: totals.bytes.unwrap_or(0),
+            limits_reached: (totals.limits.iter())
                 .filter_map(|&(kind, limit)| Some((kind.kind()?, limit)))
                 .collect(),
-            room: tally.room,
+            room: totals.room,
             is_from_unknown_policy,
-            has_total: tally.has_total,
-            count: tally.count,
-            workloads: [key.workload.clone()]
-                .into_iter()
-                .filter(|name| !name.is_empty())
-                .collect(),
-            programs: tally.programs.clone(),
-            seen: tally.first.zip(tally.last),
+            has_total: totals.has_total,
+            count: totals.count,
+            workloads: BTreeSet::from_iter(Some(key.workload.clone()).filter(|it| !it.is_empty())),
+            programs: totals.programs.clone(),
+            seen: totals.first.zip(totals.last).map(Into::into),
         };
         if let Some(sign) = evidence.sign_of_accident() {
             let advice = evidence.built_in_rule().and_then(|rule| rule.message);
-            let reason = format!(
-                "this looks like the accident itself: {sign}. {}",
-                advice.unwrap_or_default()
-            );
-            return Err(evidence.refusal(ACCIDENT, reason.trim_end()));
+            let advice = advice.unwrap_or_default();
+            let reason = format!("this looks like the accident itself: {sign}. {advice}");
+            return Err(evidence.rejection(ACCIDENT, reason.trim_end()));
         }
-
         Ok(evidence)
     }
 
-    pub fn refusal(&self, code: &'static str, reason: &str) -> Warning {
-        let text = format!(
-            "no allowance was made for these reads of {} ({}): {reason}",
-            self.pattern,
-            self.describe()
-        );
-        Warning { code, text }
+    pub fn rejection(&self, code: &'static str, reason: &str) -> ReportWarning {
+        let (file, evidence) = (&self.pattern, self.describe());
+        let text =
+            format!("no allowance was made for these reads of {file} ({evidence}): {reason}");
+        warning(code, text)
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -117,26 +118,20 @@ impl Evidence {
         self.programs.extend(other.programs);
         self.room = self.room.into_iter().chain(other.room).min();
         let spans = self.seen.into_iter().chain(other.seen);
-        self.seen = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
+        self.seen = spans.reduce(|one, other| [one[0].min(other[0]), one[1].max(other[1])]);
     }
 
     pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
-        self.would_be_matched_by(pattern, self.example.1)
+        self.would_be_matched_by(pattern, self.is_own)
     }
 
-    /// Like [`is_matched_by`](Self::is_matched_by), were it the reader's own file or not.
+    /// Like [`is_matched_by`](Self::is_matched_by), with `own` in place of what was logged.
     pub fn would_be_matched_by(&self, pattern: &Pattern, own: bool) -> bool {
-        let names: Vec<_> = self
-            .example
-            .0
-            .split('/')
-            .skip(1)
-            .map(str::as_bytes)
-            .collect();
+        let names: Vec<_> = self.example.split('/').skip(1).map(str::as_bytes).collect();
         pattern.matches(&names, own)
     }
 
-    /// None, if `baseline` does not cap the file.
+    /// Empty if `baseline` does not cap the file.
     pub fn baseline_limits(&self) -> Limits {
         let rule = self.rule_in(&builtin::baseline());
         rule.into_iter()
@@ -156,7 +151,8 @@ impl Evidence {
         reached.map(|limit| limit.1.max(measured)).max()
     }
 
-    /// No event has a walk's total, but each file that was read past the limit has one.
+    /// Estimates the total for `maxWalked`, which no event has: the limit, plus the most bytes of
+    /// any one file for each event past it.
     pub fn most_walked(&self) -> Option<u64> {
         Some((self.used(Kind::Walked)?).saturating_add(self.count.saturating_mul(self.bytes)))
     }
@@ -176,17 +172,13 @@ impl Evidence {
     }
 
     /// Why a built-in set denies the file, if one does.
-    pub fn danger(&self) -> Option<String> {
+    pub fn denial_reason(&self) -> Option<String> {
         self.built_in_rule()
             .filter(|rule| rule.action == Action::Deny)?
             .message
     }
 
-    pub fn reached(&self, kind: Kind) -> bool {
-        self.used(kind).is_some()
-    }
-
-    /// Only the lowest limit that a read reaches is reported: it hides those above it.
+    /// An event names only the lowest limit that a read reached, so higher ones may have been passed too.
     pub fn lowest_limit(&self) -> u64 {
         self.limits_reached
             .iter()
@@ -197,15 +189,15 @@ impl Evidence {
     }
 
     fn sign_of_accident(&self) -> Option<&'static str> {
-        if self.bytes > LARGEST_HONEST_READ {
+        if self.bytes > MAX_PLAUSIBLE_BYTES {
             return Some("nothing needs that much of a pseudo-file");
         }
         let rule = self.built_in_rule()?;
-        let harm = HARMS.iter().find(|&&(kind, _)| {
+        let harm = HARM_LIMITS.iter().find(|&&(kind, _)| {
             (self.baseline_limits().get(kind)).is_some_and(|limit| self.used(kind) >= Some(limit))
         });
         match rule.action {
-            _ if self.programs.iter().any(|program| is_walker(program)) => {
+            _ if TREE_WALKERS.iter().any(|&it| self.programs.contains(it)) => {
                 Some("a search or a copy ran into the file")
             }
             Action::Deny if NEVER_LIFTED.contains(&rule.name.as_str()) => {
@@ -213,12 +205,12 @@ impl Evidence {
             }
             _ if harm.is_some() => harm.map(|&(_, sign)| sign),
             Action::Cap(limits) if limits.get(Kind::Sequential).is_some() => {
-                if self.bytes <= LONGEST_HONEST_RUN {
+                if self.bytes <= MAX_PLAUSIBLE_SEQUENTIAL {
                     None
-                } else if self.reached(Kind::Sequential) {
+                } else if self.used(Kind::Sequential).is_some() {
                     Some("the file was streamed, not looked up")
                 } else {
-                    (self.lowest_limit() <= LONGEST_HONEST_RUN).then_some(
+                    (self.lowest_limit() <= MAX_PLAUSIBLE_SEQUENTIAL).then_some(
                         "the file may have been streamed, which an audit under `maxSequential` alone would tell",
                     )
                 }
@@ -229,47 +221,36 @@ impl Evidence {
 
     /// The evidence in a line, for a comment or a warning.
     pub fn describe(&self) -> String {
-        let list = |names: &BTreeSet<String>| {
+        let mut text = plural(self.count, "event");
+        for (preposition, names) in [("from", &self.programs), ("in", &self.workloads)] {
+            let shown = names.iter().take(MAX_NAMES).map(String::as_str);
             let more = (names.len() > MAX_NAMES).then_some("and others");
-            names
-                .iter()
-                .take(MAX_NAMES)
-                .map(String::as_str)
-                .chain(more)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let mut text = counted(self.count, "event");
-        if !self.programs.is_empty() {
-            text += &format!(" from {}", list(&self.programs));
-        }
-        if !self.workloads.is_empty() {
-            text += &format!(" in {}", list(&self.workloads));
+            let list = Vec::from_iter(shown.chain(more));
+            if !list.is_empty() {
+                text += &format!(" {preposition} {}", list.join(", "));
+            }
         }
         if self.bytes > 0 {
             let bound = if self.has_total { "up to" } else { "at least" };
             text += &format!(", reading {bound} {}", guard_text::size(self.bytes));
         }
-        match self
-            .seen
-            .map(|(first, last)| (as_in_events(first), as_in_events(last)))
-        {
+        match self.seen.map(|seen| seen.map(event_time)) {
             None => text,
-            Some((first, last)) if first == last => format!("{text}, at {first}"),
-            Some((first, last)) => format!("{text}, from {first} to {last}"),
+            Some([first, last]) if first == last => format!("{text}, at {first}"),
+            Some([first, last]) => format!("{text}, from {first} to {last}"),
         }
     }
 }
 
-/// A logged name must not turn into a wildcard, nor stand for a name that was altered.
-fn exact_pattern(key: &Key, tally: &Tally) -> Option<Pattern> {
-    let is_exact = key.file != OTHERS
-        && !tally.example.contains(['*', '?', '\\', CUT])
-        && !key.file.contains(['?', '\\', CUT])
-        && !key.file.contains("/.../");
-    let wildcards = key.file.matches('*').count();
-    let is_pid_only = wildcards == usize::from(key.file.starts_with("/proc/*/"));
+/// `None` if the logged path would act as a wildcard, or was escaped or shortened on its way here.
+fn exact_pattern(key: &RowKey, totals: &RowTotals) -> Option<Pattern> {
+    let is_exact = key.path != OTHERS
+        && !totals.example.contains(['*', '?', '\\', ELLIPSIS])
+        && !key.path.contains(['?', '\\', ELLIPSIS])
+        && !key.path.contains("/.../");
+    let wildcards = key.path.matches('*').count();
+    let is_pid_only = wildcards == usize::from(key.path.starts_with("/proc/*/"));
     (is_exact && is_pid_only)
-        .then(|| Pattern::parse(&key.file).ok())
+        .then(|| Pattern::parse(&key.path).ok())
         .flatten()
 }

@@ -1,39 +1,37 @@
-//! The least that an action must give for recorded work to pass.
+//! Works out the strictest action that lets the recorded reads of a file pass.
 
-use guard_common::limits::verdict::{AUTO, Kind, WHOLE};
+use guard_common::limits::usage::{AUTO, Kind, WHOLE};
 use guard_policy::model::{Action, Limits};
 
-use super::evidence::{Evidence, HARMS, LONGEST_HONEST_RUN};
+use super::evidence::{Evidence, HARM_LIMITS, MAX_PLAUSIBLE_SEQUENTIAL};
 
-/// A higher `maxBytes`, as for a swap file, no longer stops a reader that keeps it all.
+/// Above this, as for a swap file, `maxBytes` alone no longer stops a reader from exhausting memory.
 const HARMLESS_BYTES: u64 = 256 << 20;
 
 pub fn loosened(action: Action, evidence: &Evidence) -> Action {
-    let mut backstop = evidence.baseline_limits();
+    let mut baseline = evidence.baseline_limits();
     match action {
         Action::Allow => Action::Allow,
-        // A denial is the strictest finding: had this one applied, it would have been reported.
+        // Events name the strictest rule. No denial was logged, so this one did not apply to the reader.
         Action::Deny if !evidence.was_denied => Action::Deny,
-        // No size is known, but an endless file must still not run free.
+        // A denial logs no size, but an endless file still needs a cap, so it gets `baseline`'s.
         Action::Deny => {
-            backstop.extend(
-                backstop
-                    .get(Kind::Sequential)
-                    .map(|_| (Kind::Sequential, LONGEST_HONEST_RUN)),
-            );
-            Action::with_limits(with_room_to_walk(raised(backstop, evidence)).iter())
+            if baseline.get(Kind::Sequential).is_some() {
+                baseline.extend([(Kind::Sequential, MAX_PLAUSIBLE_SEQUENTIAL)]);
+            }
+            Action::with_limits(with_walk_raised(raised(baseline, evidence)).iter())
         }
         Action::Cap(limits) => {
             let mut new = raised(limits, evidence);
             if new.get(Kind::Sequential) != limits.get(Kind::Sequential) {
-                new = with_room_to_walk(new);
+                new = with_walk_raised(new);
             }
             if new != limits && new.get(Kind::Bytes) > Some(HARMLESS_BYTES) {
                 let is_missing = |&(kind, _): &(Kind, u64)| {
                     matches!(kind, Kind::Retained | Kind::Memory | Kind::Disk)
                         && limits.get(kind).is_none()
                 };
-                new.extend(backstop.iter().filter(is_missing));
+                new.extend(baseline.iter().filter(is_missing));
             }
             Action::Cap(new)
         }
@@ -44,7 +42,7 @@ fn raised(limits: Limits, evidence: &Evidence) -> Limits {
     let raise = |(kind, limit): (Kind, u64)| {
         let used = match kind {
             Kind::Bytes => Some(evidence.bytes),
-            // It may have been hidden by a lower limit.
+            // This limit may have been passed too, though only a lower one was logged.
             Kind::Sequential if limit >= evidence.lowest_limit() => Some(evidence.bytes),
             Kind::Walked => evidence.most_walked(),
             _ => evidence.used(kind),
@@ -52,20 +50,16 @@ fn raised(limits: Limits, evidence: &Evidence) -> Limits {
         let Some(used) = used.filter(|&used| used >= limit) else {
             return (kind, limit);
         };
-        let is_harm = HARMS.iter().any(|harm| harm.0 == kind);
+        let is_harm = HARM_LIMITS.iter().any(|harm| harm.0 == kind);
         let ceiling = evidence.baseline_limits().get(kind).filter(|_| is_harm);
-        (
-            kind,
-            with_headroom(kind, used)
-                .min(ceiling.unwrap_or(u64::MAX))
-                .max(limit),
-        )
+        let wanted = with_headroom(kind, used).min(ceiling.unwrap_or(u64::MAX));
+        (kind, wanted.max(limit))
     };
     limits.iter().map(raise).collect()
 }
 
-/// One file that is streamed to its limit must not use up the walk.
-fn with_room_to_walk(mut limits: Limits) -> Limits {
+/// One file that is read up to `maxSequential` must not use up `maxWalked`.
+fn with_walk_raised(mut limits: Limits) -> Limits {
     let both = limits.get(Kind::Walked).zip(limits.get(Kind::Sequential));
     limits.extend(both.map(|(walked, sequential)| (Kind::Walked, walked.max(2 * sequential))));
     limits
@@ -77,7 +71,7 @@ fn with_headroom(kind: Kind, used: u64) -> u64 {
     let wanted = wanted + wanted.div_ceil(2);
     if kind.is_share() {
         let per_cent = WHOLE / 100;
-        // Past a third, only `auto` leaves room for the copies that a harness makes.
+        // Past a third, only `auto` leaves room for the copies that an agent makes of a tool's output.
         let share = Some(wanted.next_multiple_of(per_cent)).filter(|&it| it <= WHOLE / 3);
         return share.unwrap_or(AUTO);
     }

@@ -1,107 +1,86 @@
 //! Warnings for rules that are valid but unlikely to do what was meant.
 
+pub mod options;
 mod paths;
 
 use std::{cell::OnceCell, sync::Arc};
 
-use guard_common::limits::verdict::Kind;
+use guard_common::limits::usage::Kind;
 use indexmap::IndexSet;
 
+use self::options::LintOptions;
 use super::rule::WrittenRule;
 use crate::{
-    checks::Host,
     devices::Inventory,
-    diagnostic::{Problem, Span},
+    diagnostic::{Diagnostic, Span},
     model::{Action, Mode, Rule, RuleSet},
     pattern::Pattern,
 };
 
 /// Comparing patterns pair by pair is quadratic. Warnings are only advice, so
-/// they stop after this many close comparisons rather than delay a reload.
+/// they stop after this many full comparisons rather than delay a reload.
 const MAX_COMPARISONS: usize = 50_000;
 
 #[derive(Default)]
-pub struct Lint {
+pub struct Linter {
+    pub options: LintOptions,
     comparisons: usize,
     devices: OnceCell<Inventory>,
 }
 
-/// A pattern, with the literal text that the names of its files start and end with.
-struct Path<'a> {
+/// A rule's pattern, with the literal start and end of its last component.
+struct RulePath<'a> {
     rule: &'a Rule,
     pattern: &'a Pattern,
     leaf_start: String,
     leaf_end: String,
 }
 
-impl<'a> Path<'a> {
+impl<'a> RulePath<'a> {
     fn new(rule: &'a Rule, pattern: &'a Pattern) -> Self {
         let text = pattern.to_string();
-        let literals = text
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-            .split(['*', '?']);
-        let leaf_start = literals.clone().next().unwrap_or_default().to_owned();
+        let leaf = text.rsplit('/').next().unwrap_or_default();
         Self {
             rule,
             pattern,
-            leaf_start,
-            leaf_end: literals.clone().next_back().unwrap_or_default().to_owned(),
+            leaf_start: leaf.split(['*', '?']).next().unwrap_or_default().into(),
+            leaf_end: leaf.rsplit(['*', '?']).next().unwrap_or_default().into(),
         }
     }
 
+    /// A cheap test that spares most pairs the full comparison.
     fn may_cover(&self, other: &Self) -> bool {
-        self.rule.manner.hides(other.rule.manner)
+        self.rule.options.shadows(other.rule.options)
             && other.leaf_start.starts_with(&self.leaf_start)
             && other.leaf_end.ends_with(&self.leaf_end)
     }
 }
 
-impl Lint {
-    pub fn warnings(
-        &mut self,
-        rules: &[WrittenRule],
-        include: &[Arc<RuleSet>],
-        host: Option<Host>,
-    ) -> Vec<Problem> {
+impl Linter {
+    pub fn warnings(&mut self, rules: &[WrittenRule], include: &[Arc<RuleSet>]) -> Vec<Diagnostic> {
         let (mut warnings, mut earlier) = (Vec::new(), Vec::new());
-        let mut null_is_decided = false;
-        for WrittenRule {
-            rule,
-            name_span,
-            path_spans,
-        } in rules
-        {
-            if (rule.action, rule.manner.mode) == (Action::Allow, Mode::Audit) {
-                warnings.push(name_span.problem(
+        let (host, mut null_is_decided) = (self.options.host, false);
+        for written @ WrittenRule { rule, .. } in rules {
+            if (rule.action, rule.options.mode) == (Action::Allow, Mode::Audit) {
+                warnings.push(written.name_span.diagnose(
                     "policy.idle-rule",
                     "in audit mode a rule only reports, and `allow` has nothing to report",
                     "remove `mode`, or the rule",
                 ));
                 continue;
             }
-            let paths: Vec<_> = rule
-                .paths
-                .iter()
-                .map(|pattern| Path::new(rule, pattern))
-                .collect();
-            for (path, &span) in paths.iter().zip(path_spans) {
+            let paths = Vec::from_iter(rule.paths.iter().map(|it| RulePath::new(rule, it)));
+            for (path @ RulePath { pattern, .. }, &span) in paths.iter().zip(&written.path_spans) {
                 warnings.extend(match self.first_to_cover(&earlier, path) {
-                    Some(shadow) => Some(shadowed(path, shadow, span)),
-                    None => self.lifted(path, &earlier, include, span),
+                    Some(first) => Some(shadowed(path, first, span)),
+                    None => self.overrides_include(path, &earlier, include, span),
                 });
-                warnings.extend(paths::folder(path.pattern, host, span));
-                warnings.extend(paths::unknown_device(
-                    path.pattern,
-                    host,
-                    &self.devices,
-                    span,
-                ));
+                warnings.extend(paths::directory(pattern, host, span));
+                warnings.extend(paths::unknown_device(pattern, host, &self.devices, span));
                 if !null_is_decided {
-                    warnings.extend(paths::denied_null(rule, path.pattern, span));
+                    warnings.extend(paths::denies_dev_null(rule, pattern, span));
                     null_is_decided =
-                        rule.manner.mode == Mode::Enforce && paths::has_null(path.pattern);
+                        rule.options.mode == Mode::Enforce && paths::matches_dev_null(pattern);
                 }
             }
             earlier.extend(paths);
@@ -109,52 +88,48 @@ impl Lint {
         warnings
     }
 
-    fn first_to_cover<'a>(&mut self, earlier: &[Path<'a>], path: &Path) -> Option<&'a Rule> {
-        let mut close = earlier
-            .iter()
+    fn first_to_cover<'a>(
+        &mut self,
+        earlier: &[RulePath<'a>],
+        path: &RulePath,
+    ) -> Option<&'a Rule> {
+        (earlier.iter())
             .filter(|other| other.may_cover(path))
-            .take_while(|_| self.may_compare());
-        close
+            .take_while(|_| self.may_compare())
             .find(|other| other.pattern.covers(path.pattern))
             .map(|other| other.rule)
     }
 
-    /// A pattern that stays within an included one is a deliberate exception;
-    /// a wildcard that reaches beyond it probably took it in by accident.
-    fn lifted(
+    /// Warns of a wildcard that loosens an included rule. A pattern that stays within that
+    /// rule's paths is a deliberate exception. One that reaches beyond them is likely an accident.
+    fn overrides_include(
         &mut self,
-        path: &Path,
-        earlier: &[Path],
+        path: &RulePath,
+        earlier: &[RulePath],
         include: &[Arc<RuleSet>],
         span: Span,
-    ) -> Option<Problem> {
-        if !path.pattern.has_wildcard() || path.rule.manner.mode == Mode::Audit {
+    ) -> Option<Diagnostic> {
+        if !path.pattern.has_wildcard() || path.rule.options.mode == Mode::Audit {
             return None;
         }
-        let rules = include
-            .iter()
-            .flat_map(|set| set.rules.iter().map(move |rule| (set, rule)));
-        let mut lifted = rules.filter_map(|(set, rule)| {
-            let mut patterns = rule
-                .paths
-                .iter()
-                .filter(|_| is_looser(path.rule.action, rule.action));
-            let pattern = patterns.find(|pattern| {
+        let rules = (include.iter())
+            .flat_map(|set| set.rules.iter().map(move |rule| (set, rule)))
+            .filter(|(_, rule)| is_looser(path.rule.action, rule.action));
+        let mut overridden = rules.filter_map(|(set, rule)| {
+            let pattern = rule.paths.iter().find(|pattern| {
                 self.may_compare()
                     && path.pattern.overlaps(pattern)
                     && !rule.paths.iter().any(|own| own.covers(path.pattern))
-                    && self
-                        .first_to_cover(earlier, &Path::new(rule, pattern))
-                        .is_none()
+                    && (self.first_to_cover(earlier, &RulePath::new(rule, pattern))).is_none()
             })?;
             Some((set, rule, pattern))
         });
-        let (set, rule, pattern) = lifted.next()?;
+        let (set, rule, pattern) = overridden.next()?;
         let mut cause = format!(
             "`{}` also matches `{pattern}`, and so lifts rule `{}` of `{}`",
             path.pattern, rule.name, set.name
         );
-        let others: IndexSet<_> = lifted
+        let others: IndexSet<_> = overridden
             .map(|it| &it.1.name)
             .filter(|&it| *it != rule.name)
             .collect();
@@ -162,7 +137,7 @@ impl Lint {
             cause += &format!("{} `{name}`", if index == 0 { ", as well as" } else { "," });
         }
         let cure = format!("narrow it, or put a rule for `{pattern}` before this one");
-        Some(span.problem("policy.lifts-include", cause, cure))
+        Some(span.diagnose("policy.lifts-include", cause, cure))
     }
 
     fn may_compare(&mut self) -> bool {
@@ -171,16 +146,13 @@ impl Lint {
     }
 }
 
-fn shadowed(path: &Path, shadow: &Rule, span: Span) -> Problem {
+fn shadowed(path: &RulePath, first: &Rule, span: Span) -> Diagnostic {
     let cause = format!(
         "rule `{}` never decides `{}`: rule `{}`, on line {}, matches first",
-        path.rule.name, path.pattern, shadow.name, shadow.place.line
+        path.rule.name, path.pattern, first.name, first.place.line
     );
-    span.problem(
-        "policy.shadowed-rule",
-        cause,
-        "put the narrower rule first, or remove this path",
-    )
+    let cure = "put the narrower rule first, or remove this path";
+    span.diagnose("policy.shadowed-rule", cause, cure)
 }
 
 /// Whether `own` lets through some read that `included` would refuse.
@@ -189,7 +161,7 @@ fn is_looser(own: Action, included: Action) -> bool {
         (Action::Deny, _) | (_, Action::Allow) => false,
         (Action::Allow, _) | (_, Action::Deny) => true,
         (Action::Cap(own), Action::Cap(included)) => {
-            // `maxBytes` counts all that the other two count, so it bounds them too.
+            // `maxBytes` counts every byte, so it also bounds `maxSequential` and `maxRetained`.
             let bound = own.get(Kind::Bytes).unwrap_or(u64::MAX);
             included.iter().any(|(kind, theirs)| match kind {
                 Kind::Bytes | Kind::Sequential | Kind::Retained => {

@@ -2,16 +2,17 @@
 
 use std::{cell::OnceCell, sync::LazyLock};
 
+use super::options::HostQueries;
 use crate::{
-    checks::Host,
     devices::Inventory,
-    diagnostic::{Problem, Span},
+    diagnostic::{Diagnostic, Span},
     model::{Action, Rule},
-    pattern::{Glob, Pattern},
+    pattern::{Glob, Pattern, directory_cure},
 };
 
-/// What is a folder on every host that has it. Container engines mask several by these names.
-const FOLDERS: [&str; 17] = [
+/// Paths that are directories on every host that has them. Container engines mask several by
+/// these names, so users copy them into rules.
+const DIRECTORIES: [&str; 17] = [
     "/proc/acpi",
     "/proc/asound",
     "/proc/pressure",
@@ -31,54 +32,49 @@ const FOLDERS: [&str; 17] = [
     "/sys/module/*",
 ];
 
-pub fn folder(pattern: &Pattern, host: Option<Host>, span: Span) -> Option<Problem> {
-    static KNOWN: LazyLock<[Glob; FOLDERS.len()]> = LazyLock::new(|| FOLDERS.map(Glob::fixed));
-    let is_one_here = || {
-        !pattern.has_wildcard()
-            && host.is_some_and(|it| {
-                (it.has_directory)(&format!("/{}", pattern.glob().names().join("/")))
-            })
-    };
-    (KNOWN.iter().any(|known| known.covers(pattern.glob())) || is_one_here()).then(|| {
-        span.problem(
+pub fn directory(pattern: &Pattern, host: Option<HostQueries>, span: Span) -> Option<Diagnostic> {
+    static KNOWN: LazyLock<[Glob; DIRECTORIES.len()]> =
+        LazyLock::new(|| DIRECTORIES.map(Glob::fixed));
+    let glob = pattern.glob();
+    let is_directory = KNOWN.iter().any(|known| known.covers(glob))
+        || !pattern.has_wildcard()
+            && (host?.has_directory)(&format!("/{}", glob.names().join("/")));
+    is_directory.then(|| {
+        let cause = format!("`{pattern}` names a directory, and so matches no file");
+        span.diagnose(
             "policy.folder-path",
-            format_args!("`{pattern}` names a directory, and so matches no file"),
-            format_args!(
-                "for every file beneath it, write `{}/**`",
-                pattern.to_string().trim_end_matches(['/', '*'])
-            ),
+            cause,
+            directory_cure(&pattern.to_string()),
         )
     })
 }
 
 pub fn unknown_device(
     pattern: &Pattern,
-    host: Option<Host>,
+    host: Option<HostQueries>,
     devices: &OnceCell<Inventory>,
     span: Span,
-) -> Option<Problem> {
+) -> Option<Diagnostic> {
     let is_unknown = pattern.is_device()
-        && !pattern.is_familiar_device()
+        && !pattern.is_well_known_device()
         && (pattern.other_devices(devices.get_or_init(host?.devices))).is_empty();
     is_unknown.then(|| {
-        span.problem(
-            "policy.unknown-device",
-            format_args!("`{pattern}` matches no character device of this host"),
-            "write the kernel's name for it, not a symlink's, or `/dev/char/MAJOR:MINOR`",
-        )
+        let cause = format!("`{pattern}` matches no character device of this host");
+        let cure = "write the kernel's name for it, not a symlink's, or `/dev/char/MAJOR:MINOR`";
+        span.diagnose("policy.unknown-device", cause, cure)
     })
 }
 
-pub fn has_null(pattern: &Pattern) -> bool {
+pub fn matches_dev_null(pattern: &Pattern) -> bool {
     pattern.matches(&[b"dev", b"null"], false)
 }
 
-pub fn denied_null(rule: &Rule, pattern: &Pattern, span: Span) -> Option<Problem> {
-    (rule.action == Action::Deny && pattern.has_wildcard() && has_null(pattern)).then(|| {
-        span.problem(
-            "policy.denies-null",
-            format_args!("`{pattern}` also denies `/dev/null`, which most programs need"),
-            "narrow it, or put a rule that allows `/dev/null` before this one",
-        )
-    })
+pub fn denies_dev_null(rule: &Rule, pattern: &Pattern, span: Span) -> Option<Diagnostic> {
+    (rule.action == Action::Deny && pattern.has_wildcard() && matches_dev_null(pattern)).then(
+        || {
+            let cause = format!("`{pattern}` also denies `/dev/null`, which most programs need");
+            let cure = "narrow it, or put a rule that allows `/dev/null` before this one";
+            span.diagnose("policy.denies-null", cause, cure)
+        },
+    )
 }

@@ -1,4 +1,4 @@
-//! Policies and paths from few enough names that they often meet.
+//! Random policies and paths, made from so few names that they often match.
 
 use std::{ops::Range, sync::Arc};
 
@@ -21,13 +21,13 @@ const WATCHDOG_MAJOR: u32 = 247;
 const CLOCK: Device = Device::new(251, 0);
 pub const CORE_DEVICES: &str = "zero full null random urandom mem watchdog watchdog1 watchdog12";
 
-pub fn host() -> Options {
-    Options {
+pub fn host() -> CompileOptions {
+    CompileOptions {
         devices: Inventory {
             watchdog_major: Some(WATCHDOG_MAJOR),
             found: [(CLOCK, "rtc0".into())].into(),
         },
-        ..Options::default()
+        ..CompileOptions::default()
     }
 }
 
@@ -81,8 +81,8 @@ pub fn identity(path: &str) -> FileKey {
         let watchdog = core.and_then(|it| it.number(Some(WATCHDOG_MAJOR)));
         return FileKey::Device(devices::fixed_number(name).or(watchdog).unwrap_or(CLOCK));
     }
-    let inside = |root: Root| Some((root, path.strip_prefix(root.mount_point())?));
-    let mounts = Root::ALL.into_iter().filter_map(inside);
+    let inside = |root: PathRoot| Some((root, path.strip_prefix(root.mount_point())?));
+    let mounts = PathRoot::ALL.into_iter().filter_map(inside);
     let (root, rest) = mounts.min_by_key(|(_, rest)| rest.len()).unwrap();
     file(root, &rest[1..])
 }
@@ -102,7 +102,7 @@ fn rules(modes: &'static [Mode]) -> impl Strategy<Value = Vec<Rule>> {
                 paths.iter_mut().for_each(Pattern::widen);
             }
             let mut rule = rule(&format!("r{}", rules.len()), &[], action);
-            (rule.paths, rule.manner.when, rule.manner.mode) = (paths, when, mode);
+            (rule.paths, rule.options.when, rule.options.mode) = (paths, when, mode);
             rules.push(rule);
         }
         rules

@@ -1,3 +1,5 @@
+//! Tests of compiled tables, and the helpers that the other tests here share.
+
 pub mod generate;
 pub mod naive;
 mod properties;
@@ -5,25 +7,28 @@ mod scale;
 
 use guard_common::{
     limits::{
-        decision::Blocking,
-        verdict::{Kind, Usage, decide},
+        access::Blocking,
+        usage::{Kind, Usage},
     },
     matcher::{
-        identity::{Device, Meter},
-        names::{PROBE_KEY, executable_key, tag_key},
-        table::{Table, ruling},
+        identity::Device,
+        keys::{PROBE_KEY, executable_key, tag_key},
+        lookup::PolicyTable,
+        read_counter::ReadCounter,
+        search::strictest_reached,
+        table::file_rules,
     },
 };
 
 use super::*;
 use crate::{
     builtin,
-    model::{Action, Labels, Manner, Place, Rule, Selector},
+    model::{Action, Rule, RuleOptions, Selector, SourcePlace},
     pattern::{CgroupPattern, Pattern},
 };
 
-fn place(line: usize) -> Place {
-    Place {
+fn place(line: usize) -> SourcePlace {
+    SourcePlace {
         file: "test.yaml".into(),
         line,
     }
@@ -34,7 +39,7 @@ fn rule(name: &str, paths: &[&str], action: Action) -> Rule {
         name: name.to_owned(),
         paths: paths.iter().map(|it| Pattern::parse(it).unwrap()).collect(),
         action,
-        manner: Manner::default(),
+        options: RuleOptions::default(),
         message: None,
         place: place(7),
     }
@@ -43,14 +48,9 @@ fn rule(name: &str, paths: &[&str], action: Action) -> Rule {
 fn policy(name: &str, rules: Vec<Rule>) -> Policy {
     Policy {
         name: name.to_owned(),
-        mode: Mode::Enforce,
-        workloads: Vec::new(),
-        exclude: Vec::new(),
-        node_selector: Labels::new(),
-        task_env: None,
         rules,
-        include: Vec::new(),
         place: place(1),
+        ..Policy::default()
     }
 }
 
@@ -71,7 +71,7 @@ fn set(indexes: impl IntoIterator<Item = u32>) -> PolicySet {
     set
 }
 
-fn file(root: Root, inside: &str) -> FileKey {
+fn file(root: PathRoot, inside: &str) -> FileKey {
     FileKey::File(root, inside.split('/').map(Vec::from).collect())
 }
 
@@ -83,25 +83,28 @@ fn reached(it: &Compiled, policy: u32, file: &FileKey, own: bool, bytes: u64) ->
         sequential: bytes,
         ..Usage::default()
     };
-    let ruling = Some(it.ruling(file, own, Blocking::Read)).filter(|&ruling| ruling != 0)?;
-    decide(table, ruling, &set([policy]), &usage, 0).map(|finding| finding.kind(table))
+    let rules = Some(it.file_rules(file, own, Blocking::Read)).filter(|&offset| offset != 0)?;
+    strictest_reached(table, rules, &set([policy]), &usage, 0).map(|finding| finding.kind(table))
 }
 
 #[test]
 fn the_probe_comes_first_and_is_never_audited() {
-    let options = Options {
+    let options = CompileOptions {
         audit_all: true,
-        ..Options::default()
+        ..CompileOptions::default()
     };
     let compiled = compile(&[policy("a", Vec::new())], &options).unwrap();
-    let (limits, zero) = (file(Root::Proc, "9/limits"), Device::new(1, 5));
+    let (limits, zero) = (file(PathRoot::Proc, "9/limits"), Device::new(1, 5));
     let zero = FileKey::Device(zero);
     assert_eq!(reached(&compiled, 0, &limits, true, 0), Some(Kind::Deny));
     assert_eq!(reached(&compiled, 0, &limits, false, 0), None);
     assert_eq!(reached(&compiled, 0, &zero, false, 4095), None);
     assert_eq!(reached(&compiled, 0, &zero, false, 4096), Some(Kind::Bytes));
     assert_eq!(compiled.words.word(header::AUDITED), 0b10);
-    assert_eq!(compiled.words.word(header::METERS), Meter::Zero.bit());
+    assert_eq!(
+        compiled.words.word(header::READ_COUNTERS),
+        ReadCounter::Zero.bit()
+    );
     assert_eq!(compiled.words.word(header::SELECTS), 0);
     assert_eq!(compiled.selections[0].0, PROBE_KEY);
     assert_eq!(compiled.selections[0].1.include, set([0]));
@@ -109,9 +112,9 @@ fn the_probe_comes_first_and_is_never_audited() {
 
 #[test]
 fn with_containers_even_a_tag_policy_looks_at_cgroups() {
-    let options = Options {
+    let options = CompileOptions {
         containers: true,
-        ..Options::default()
+        ..CompileOptions::default()
     };
     let compiled = compile(&[policy("a", Vec::new())], &options).unwrap();
     assert_eq!(
@@ -122,9 +125,9 @@ fn with_containers_even_a_tag_policy_looks_at_cgroups() {
 
 #[test]
 fn the_hold_comes_last_and_applies_baseline() {
-    let options = Options {
+    let options = CompileOptions {
         hold: Some(Duration::from_secs(3)),
-        ..Options::default()
+        ..CompileOptions::default()
     };
     let compiled = compile(&[policy("a", Vec::new())], &options).unwrap();
     let header = [header::HOLD_NS, header::HOLD_POLICY, header::SELECTS];
@@ -132,7 +135,7 @@ fn the_hold_comes_last_and_applies_baseline() {
         header.map(|offset| compiled.words.word(offset)),
         [3_000_000_000, 2, header::SELECTS_CGROUPS]
     );
-    let kcore = file(Root::Proc, "kcore");
+    let kcore = file(PathRoot::Proc, "kcore");
     assert_eq!(reached(&compiled, 2, &kcore, false, 0), Some(Kind::Deny));
     assert!(compiled.loaded().map(|(index, _)| index).eq([1]));
     let clash = compile(&[policy("hold", Vec::new())], &options).unwrap_err();
@@ -140,33 +143,34 @@ fn the_hold_comes_last_and_applies_baseline() {
 }
 
 #[test]
-fn baseline_stops_each_hazard_and_counts_nothing_busy() {
+fn baseline_stops_each_hazard_and_counts_no_busy_files() {
     let compiled = compile(&[with_baseline("a", Vec::new())], &generate::host()).unwrap();
     for hazard in [
-        file(Root::Proc, "kmsg"),
-        file(Root::Tracing, "trace_pipe"),
-        file(Root::Tracing, "instances/a/per_cpu/cpu0/trace_pipe_raw"),
-        file(Root::Debug, "a/b"),
-        file(Root::Security, "apparmor/revision"),
-        file(Root::AppArmor, "revision"),
-        file(Root::Sys, "devices/pci0000:00/0000:00:02.0/rom"),
+        file(PathRoot::Proc, "kmsg"),
+        file(PathRoot::Tracing, "trace_pipe"),
+        file(PathRoot::Tracing, "instances/a/per_cpu/cpu0/trace_pipe_raw"),
+        file(PathRoot::Debug, "a/b"),
+        file(PathRoot::Security, "apparmor/revision"),
+        file(PathRoot::AppArmor, "revision"),
+        file(PathRoot::Sys, "devices/pci0000:00/0000:00:02.0/rom"),
         FileKey::Device(Device::new(10, 130)),
         FileKey::Device(Device::new(247, 31)),
     ] {
         let found = reached(&compiled, 1, &hazard, false, 0);
         assert_eq!(found, Some(Kind::Deny), "{hazard:?}");
     }
-    let pagemap = file(Root::Proc, "4/task/5/pagemap");
+    let pagemap = file(PathRoot::Proc, "4/task/5/pagemap");
     let found = reached(&compiled, 1, &pagemap, false, 1 << 20);
     assert_eq!(found, Some(Kind::Sequential));
-    let random = compiled.ruling(&generate::identity("/dev/urandom"), false, Blocking::No);
-    let retained = compiled.words.word(random + ruling::LOWEST_RETAINED);
+    let random = compiled.file_rules(&generate::identity("/dev/urandom"), false, Blocking::No);
+    let retained = compiled.words.word(random + file_rules::LOWEST_RETAINED);
     assert_eq!(retained, 1 << 30);
-    use Meter::*;
-    let meters = [Zero, Random, Pagemap, PageFrames, ProcessMemory, Tracing].map(Meter::bit);
+    use ReadCounter::*;
+    let counters =
+        [Zero, Random, Pagemap, PageFrames, ProcessMemory, Tracing].map(ReadCounter::bit);
     assert_eq!(
-        compiled.words.word(header::METERS),
-        meters.iter().sum::<u64>()
+        compiled.words.word(header::READ_COUNTERS),
+        counters.iter().sum::<u64>()
     );
 }
 
@@ -185,8 +189,8 @@ fn baseline_refuses_only_the_use_of_a_device_that_would_wait() {
         ("/dev/kvm", false, [false; 3]),
         ("/dev/nvidia0", false, [false; 3]),
     ] {
-        let ruling = |blocking| compiled.ruling(&generate::identity(path), own, blocking);
-        assert_eq!(Blocking::ALL.map(|it| ruling(it) != 0), refused, "{path}");
+        let rules = |blocking| compiled.file_rules(&generate::identity(path), own, blocking);
+        assert_eq!(Blocking::ALL.map(|it| rules(it) != 0), refused, "{path}");
     }
 }
 
@@ -201,7 +205,7 @@ fn selectors_and_task_env_reach_the_table() {
         Selector::Tag("t".into()),
         Selector::Cgroup(CgroupPattern::parse("/a").unwrap()),
     ];
-    let compiled = compile(&[one.clone(), two], &Options::default()).unwrap();
+    let compiled = compile(&[one.clone(), two], &CompileOptions::default()).unwrap();
     let selection = |key| compiled.selections.iter().find(|it| it.0 == key).unwrap().1;
     assert_eq!(selection(tag_key("t")).include, set([1]));
     assert_eq!(selection(tag_key("t")).exclude, set([2]));
@@ -211,9 +215,9 @@ fn selectors_and_task_env_reach_the_table() {
     assert_eq!(table.word(header::SELECTS), 3);
     let described = table.word(table.word(header::POLICIES) as u32 + 1);
     assert_eq!(described as u32, policy_id(&one));
-    let spelled = &table[(described >> 32) as usize..][..2];
+    let task_env = &table[(described >> 32) as usize..][..2];
     assert_eq!(
-        bytemuck::cast_slice::<_, u8>(spelled),
+        bytemuck::cast_slice::<_, u8>(task_env),
         b"AGENT_TASK=\0\0\0\0\0"
     );
 }

@@ -1,7 +1,7 @@
 //! The policy language, read straight from the manual. It works on the text of
 //! patterns and paths, and shares no matching code with the product.
 
-use guard_common::limits::decision::Blocking;
+use guard_common::limits::access::Blocking;
 
 use super::generate::CORE_DEVICES;
 use crate::model::{Action, Mode, Policy, Rule, When};
@@ -35,9 +35,9 @@ fn names(path: &str) -> Vec<&str> {
 fn device_matches(pattern: &str, path: &str, own: bool, wide: bool) -> bool {
     let fits = |path: &str| names_match(&names(pattern), &names(path));
     let mut core = CORE_DEVICES.split(' ').map(|name| format!("/dev/{name}"));
-    let is_spared = own && (path.starts_with("/dev/tty") || path.starts_with("/dev/pts/"));
+    let is_exempt = own && (path.starts_with("/dev/tty") || path.starts_with("/dev/pts/"));
     fits(path)
-        && (core.clone().any(|it| it == path) || !is_spared && (wide || !core.any(|it| fits(&it))))
+        && (core.clone().any(|it| it == path) || !is_exempt && (wide || !core.any(|it| fits(&it))))
 }
 
 pub fn file_matches(pattern: &str, path: &str, own: bool) -> bool {
@@ -61,21 +61,21 @@ pub fn cgroup_matches(pattern: &str, path: &str) -> bool {
 }
 
 fn applies(rule: &Rule, path: &str, own: bool, blocking: Blocking) -> bool {
-    let wide = rule.action == Action::Allow || rule.manner.when.is_some();
+    let wide = rule.action == Action::Allow || rule.options.when.is_some();
     let matches = |pattern: String| match path.starts_with("/dev/") {
         true => device_matches(&pattern, path, own, wide),
         false => file_matches(&pattern, path, own),
     };
-    let is_its_time = match rule.manner.when {
+    let when_holds = match rule.options.when {
         Some(When::Blocking) => blocking != Blocking::No,
         Some(When::BlockingRead) => blocking == Blocking::Read,
         None => true,
     };
-    is_its_time && rule.paths.iter().map(ToString::to_string).any(matches)
+    when_holds && rule.paths.iter().map(ToString::to_string).any(matches)
 }
 
 /// The rules of one policy that decide a file, after the first that only reports it.
-pub fn deciders<'a>(
+pub fn deciding_rules<'a>(
     policy: &'a Policy,
     path: &str,
     own: bool,
@@ -83,9 +83,9 @@ pub fn deciders<'a>(
 ) -> Vec<&'a Rule> {
     let matching =
         |rules: &'a [Rule]| (rules.iter()).filter(move |rule| applies(rule, path, own, blocking));
-    let only_reports = |rule: &&Rule| rule.manner.mode == Mode::Audit;
-    let mut reporters = matching(&policy.rules).take_while(only_reports);
-    let mut found = Vec::from_iter(reporters.find(|rule| rule.action != Action::Allow));
+    let only_reports = |rule: &&Rule| rule.options.mode == Mode::Audit;
+    let mut auditing = matching(&policy.rules).take_while(only_reports);
+    let mut found = Vec::from_iter(auditing.find(|rule| rule.action != Action::Allow));
     match matching(&policy.rules).find(|rule| !only_reports(rule)) {
         Some(rule) => found.push(rule),
         None => found.extend((policy.include.iter()).filter_map(|set| matching(&set.rules).next())),

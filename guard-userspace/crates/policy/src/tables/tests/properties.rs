@@ -1,4 +1,6 @@
-use guard_common::{abi::record::flag, limits::verdict};
+//! The table and the patterns are checked against the naive matcher, on random policies.
+
+use guard_common::matcher::{flag, search};
 use proptest::{array::uniform7, collection::vec, prelude::*, sample::select};
 
 use super::{generate::*, naive, *};
@@ -24,8 +26,8 @@ fn usage() -> impl Strategy<Value = Usage> {
 proptest! {
     #![proptest_config(config(2000))]
 
-    /// The look-up goes through the leaf filter, so this also shows that the
-    /// filter hides no match.
+    /// The look-up goes through the prefilter, so this also shows that the
+    /// prefilter hides no match.
     #[test]
     fn the_table_decides_as_the_naive_matcher_does(
         policies in policies(),
@@ -37,25 +39,25 @@ proptest! {
             let selected = || compiled.loaded().filter(|(index, _)| chosen >> (index % 61) & 3 != 0);
             let mut limits = Vec::new();
             for (index, policy) in selected() {
-                for rule in naive::deciders(policy, &path, own, blocking) {
-                    let refuses = rule.manner.mode == Mode::Enforce;
+                for rule in naive::deciding_rules(policy, &path, own, blocking) {
+                    let refuses = rule.options.mode == Mode::Enforce;
                     let found = rule.action.limits();
                     limits.extend(found.map(|(kind, bytes)| (bytes, kind, index, rule_id(rule), refuses)));
                 }
             }
             let selected = set(selected().map(|(index, _)| index));
-            let ruling = compiled.ruling(&identity(&path), own, blocking);
-            let watched = ruling != 0 && verdict::is_watched(table, ruling, &selected);
+            let rules = compiled.file_rules(&identity(&path), own, blocking);
+            let watched = rules != 0 && search::is_restricted(table, rules, &selected);
             prop_assert_eq!(watched, !limits.is_empty(), "{}", path);
             if !watched {
                 continue;
             }
-            let may_refuse = verdict::may_refuse(table, ruling, &selected);
+            let may_refuse = search::may_refuse(table, rules, &selected);
             prop_assert_eq!(may_refuse, limits.iter().any(|it| it.4), "{}", path);
             limits.retain(|(bytes, kind, ..)| usage.of(*kind) >= *bytes);
             for skipped in [0, flag::AUDITED_RULE] {
                 limits.retain(|it| it.4 || skipped == 0);
-                let found = decide(table, ruling, &selected, &usage, skipped).map(|it| {
+                let found = strictest_reached(table, rules, &selected, &usage, skipped).map(|it| {
                     let refuses = it.flags(table) & flag::AUDITED_RULE == 0;
                     (it.limit(table), it.kind(table), it.policy, it.rule_id(table), refuses)
                 });
@@ -89,7 +91,7 @@ proptest! {
     }
 
     #[test]
-    fn what_is_said_of_two_patterns_holds_for_every_path(
+    fn covers_and_overlaps_hold_for_every_path(
         patterns in vec(pattern(), 4),
         targets in vec(target(), 20),
     ) {

@@ -1,6 +1,8 @@
+//! Policies at the stated limits compile, and those past the budget are refused.
+
 use std::time::Instant;
 
-use guard_common::matcher::names::NameHash;
+use guard_common::matcher::keys::NameHash;
 
 use super::*;
 
@@ -26,7 +28,7 @@ fn ordinary_path(seed: usize) -> String {
 }
 
 /// 256 policies that include `baseline`, with 16 rules and a cgroup each.
-fn full_house() -> Vec<Policy> {
+fn at_the_limits() -> Vec<Policy> {
     let one = |seed: usize| {
         let action = [Action::Deny, max_bytes(1 + seed as u64)][usize::from(seed % 3 == 1)];
         rule(&name(seed), &[&ordinary_path(seed)], action)
@@ -47,7 +49,7 @@ fn denying(paths: impl Iterator<Item = String>) -> Vec<Policy> {
 }
 
 /// Policies that each exhaust a different part of the budget.
-fn excesses() -> [(&'static str, Vec<Policy>); 4] {
+fn over_budget() -> [(&'static str, Vec<Policy>); 4] {
     let everything = |index: usize| {
         let mut policy = crossing(index);
         let cap = max_bytes(1 + index as u64);
@@ -67,11 +69,11 @@ fn excesses() -> [(&'static str, Vec<Policy>); 4] {
             "long names",
             denying((0..4096).map(|it| format!("/proc/{}", name(it).repeat(25)))),
         ),
-        ("rulings", (0..MAX_POLICIES).map(everything).collect()),
+        ("file rules", (0..MAX_POLICIES).map(everything).collect()),
     ]
 }
 
-/// Folders and leaves that combine into a great many classes of file.
+/// Directories and leaves that combine into a great many classes of file.
 fn crossing(index: usize) -> Policy {
     let one = |seed: usize| {
         let name = name(seed);
@@ -86,19 +88,19 @@ fn crossing(index: usize) -> Policy {
 
 #[test]
 fn the_stated_limits_fit_in_three_mebibytes() {
-    let mut policies = full_house();
-    let compiled = compile(&policies, &Options::default()).unwrap();
+    let mut policies = at_the_limits();
+    let compiled = compile(&policies, &CompileOptions::default()).unwrap();
     assert!(
         compiled.words.len() * 8 < 3 << 20,
         "{}",
         compiled.words.len()
     );
-    let last = file(Root::Sys, &format!("kernel/mm/{}", name(4095)));
+    let last = file(PathRoot::Sys, &format!("kernel/mm/{}", name(4095)));
     assert_eq!(reached(&compiled, 256, &last, false, 0), Some(Kind::Deny));
     assert_eq!(reached(&compiled, 255, &last, false, 0), None);
 
     policies.push(policy("one-more", Vec::new()));
-    let refusal = compile(&policies, &Options::default()).unwrap_err();
+    let refusal = compile(&policies, &CompileOptions::default()).unwrap_err();
     assert_eq!(refusal.code, "policy.too-many-policies");
 }
 
@@ -112,20 +114,20 @@ fn words_in_one_rule_do_not_multiply() {
         "p",
         vec![rule("words", &paths, Action::Deny)],
     )];
-    let compiled = compile(&policies, &Options::default()).unwrap();
-    let judge = |path: String| reached(&compiled, 1, &file(Root::Sys, &path), false, 0);
+    let compiled = compile(&policies, &CompileOptions::default()).unwrap();
+    let limit_at = |path: String| reached(&compiled, 1, &file(PathRoot::Sys, &path), false, 0);
     assert_eq!(
-        judge(format!("devices/a/b/x{}y", name(199))),
+        limit_at(format!("devices/a/b/x{}y", name(199))),
         Some(Kind::Deny)
     );
-    assert_eq!(judge(format!("devices/{}/b", name(199))), None);
-    assert_eq!(judge(format!("devices/a/{}", name(200))), None);
+    assert_eq!(limit_at(format!("devices/{}/b", name(199))), None);
+    assert_eq!(limit_at(format!("devices/a/{}", name(200))), None);
 }
 
 #[test]
-fn an_excess_is_refused_at_a_place() {
-    for (kind, policies) in excesses() {
-        let refusal = compile(&policies, &Options::default())
+fn a_policy_over_budget_is_refused_with_its_place() {
+    for (kind, policies) in over_budget() {
+        let refusal = compile(&policies, &CompileOptions::default())
             .map(drop)
             .expect_err(kind);
         assert_eq!(refusal.code, "policy.too-complex", "{kind}");
@@ -137,25 +139,25 @@ fn an_excess_is_refused_at_a_place() {
 }
 
 #[test]
-fn an_excess_is_not_blamed_on_a_built_in_pattern() {
-    let folder = |it| format!("/sys/devices/*{}*/**", &name(it)[..4]);
-    let mut policies = denying((0..20).map(folder));
+fn a_built_in_pattern_is_not_blamed_for_the_budget() {
+    let dir = |it| format!("/sys/devices/*{}*/**", &name(it)[..4]);
+    let mut policies = denying((0..20).map(dir));
     policies[0].include.push(builtin::baseline());
-    let refusal = compile(&policies, &Options::default()).unwrap_err();
+    let refusal = compile(&policies, &CompileOptions::default()).unwrap_err();
     assert!(refusal.cause.starts_with("test.yaml:7: "), "{refusal}");
 }
 
 #[test]
-#[ignore = "a benchmark: cargo test --release compile_times -- --ignored --nocapture"]
+#[ignore = "a benchmark: cargo test --release -p guard-policy compile_times -- --ignored --nocapture"]
 fn compile_times() {
     let ordinary = [
         ("baseline", vec![with_baseline("a", Vec::new())]),
-        ("4,096 patterns", full_house()),
+        ("4,096 patterns", at_the_limits()),
     ];
-    for (kind, policies) in ordinary.into_iter().chain(excesses()) {
+    for (kind, policies) in ordinary.into_iter().chain(over_budget()) {
         let timed = |_| {
             let start = Instant::now();
-            let outcome = compile(&policies, &Options::default());
+            let outcome = compile(&policies, &CompileOptions::default());
             let kib = outcome.map(|it| it.words.len() / 128).map_err(|it| it.code);
             (start.elapsed(), kib)
         };

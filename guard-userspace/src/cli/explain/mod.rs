@@ -1,0 +1,141 @@
+//! `readguard explain`: says which rule decides a file.
+
+mod explanation;
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use guard_control::{
+    client::Client,
+    protocol::{Reply, Request},
+    run_socket::KeeperClient,
+};
+use guard_error::Failure;
+use guard_linux::thread::Thread;
+use guard_policy::{
+    explain::{Explainer, RuleExplanation},
+    pseudo_file::PseudoFile,
+};
+use guard_resolve::{locate, locate_for};
+
+use self::explanation::Explanation;
+use super::{
+    flags::{Format, StateDirArg},
+    inspect,
+};
+use crate::{logging, missing_guard};
+
+/// Say which rule decides a file, and why; needs no privilege
+///
+/// The file is never read. Symlinks, other mounts and device nodes are followed
+/// to the file itself; one that this host lacks is judged by its name.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  readguard explain /proc/self/pagemap
+  readguard explain --pid 4711 /dev/zero
+  readguard explain --policy agents.yaml ./data/link
+  readguard explain --output json /dev/watchdog0")]
+pub struct Args {
+    /// A policy file or a directory of them; may repeat [default: those in force, or else the built-in one]
+    #[arg(long, value_name = "PATH")]
+    policy: Vec<PathBuf>,
+
+    /// Answer for this process: as it sees the path, and under the policies that select it
+    #[arg(long)]
+    pid: Option<u32>,
+
+    #[command(flatten)]
+    state_dir: StateDirArg,
+
+    /// How to print the answer
+    #[arg(long, value_enum, default_value_t)]
+    output: Format,
+
+    /// The path, as a program would open it
+    file: PathBuf,
+}
+
+/// The outcomes are `None` if no policy selects the process.
+type OutcomesAndNotes = (Option<Vec<RuleExplanation>>, Vec<&'static str>);
+
+pub fn run(args: Args) -> Result<()> {
+    let pid = args.pid.map(inspect::resolve_exec).transpose()?;
+    let located = match pid {
+        Some(pid) => locate_for(Thread(pid), &args.file)?,
+        None => locate(&args.file)?,
+    };
+    let file = located.file.as_ref().ok();
+    let (outcomes, notes) = match file {
+        Some(file) if args.policy.is_empty() => in_force(file, pid, &args.state_dir.path)?,
+        _ => (Some(under_policies(&args.policy, file)?), Vec::new()),
+    };
+    let mut explanation = Explanation::new(&args.file, &located, outcomes);
+    explanation.notes.extend(notes);
+    let mut out = io::stdout().lock();
+    match args.output {
+        Format::Text => write!(out, "{explanation}")?,
+        Format::Json => writeln!(out, "{}", guard_text::json(&explanation))?,
+    }
+    Ok(())
+}
+
+fn under_policies(policies: &[PathBuf], file: Option<&PseudoFile>) -> Result<Vec<RuleExplanation>> {
+    let loaded = guard_resolve::load(policies)?;
+    logging::print_diagnostics(&loaded.warnings);
+    let explainer = Explainer::new(&loaded.policies)?;
+    Ok(file.map_or_else(Vec::new, |file| explainer.explain(file)))
+}
+
+/// Asks the running guard, and each stand-alone `exec` around the process, or around this one.
+fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<OutcomesAndNotes> {
+    let request = Request::Explain {
+        file: file.clone(),
+        pid,
+    };
+    let ask = |mut client: Client| match client.ask(&request)? {
+        Reply::Outcomes(outcomes) => Ok(outcomes),
+        _ => bail!("the guard gave no explanation"),
+    };
+    let (mut answers, mut notes) = (Vec::new(), Vec::new());
+    match Client::try_connect(state_dir).and_then(|guard| guard.map(ask).transpose()) {
+        Ok(Some(Some(outcomes))) => {
+            answers.push(outcomes);
+            notes.push("this is under the running guard's policies");
+        }
+        Ok(None) if pid.is_some() && missing_guard::is_expected(state_dir) => notes.push(
+            "no guard is running to ask, and one with `--persist` may have left rules in force",
+        ),
+        Ok(_) => {}
+        Err(error) if pid.is_some() => return Err(error),
+        Err(_) => notes.push("a guard is running, but cannot be asked: see `readguard status`"),
+    }
+    for exec in KeeperClient::guarding(pid.unwrap_or_else(std::process::id).cast_signed()) {
+        answers.extend(ask(exec.client).map_err(|_| no_explanation())?);
+        notes.push(match exec.status.with_exclusions.is_empty() {
+            true => "this is under the policies of the `readguard exec` around the process",
+            false => "this is under the policies of the `readguard exec` around the process, unless their `exclude` spares it",
+        });
+    }
+    notes.dedup();
+    if let Some(pid) = pid.filter(|_| answers.is_empty()) {
+        inspect::check_visible(pid)?;
+    }
+    if answers.is_empty() && pid.is_none() {
+        answers.push(under_policies(&[], Some(file))?);
+        notes.push("this is under the built-in policy; give others with --policy");
+    }
+    let outcomes = (!answers.is_empty()).then(|| answers.into_iter().flatten().collect());
+    Ok((outcomes, notes))
+}
+
+fn no_explanation() -> Failure {
+    Failure::new(
+        "guard.disconnected",
+        "the `readguard exec` around that process gave no explanation",
+        "ask as the user who started it, or as root",
+    )
+}
