@@ -20,7 +20,7 @@ use guard_common::{
         open_file::OpenFile,
         retention::{HolderSize, Retention},
         stream::{Harm, MeasureRequest, Measurement, StreamState},
-        usage::{Kind, WHOLE},
+        usage::{AUTO, Kind, RUNAWAY, WHOLE},
         walk::Walk,
     },
     matcher::{
@@ -221,6 +221,9 @@ fn extensions() -> String {
         "fast path word":
             CacheKey::fast_path(1 << 20, Blocking::Read, Epoch::from_random(0)).encode(true);
         "walk key": Walk::key(6, u64::from_le_bytes(*b"pagemap\0"), 7);
+        "auto share, runaway bit": AUTO, RUNAWAY;
+        "program bits": flag::PROGRAM, flag::program([u64::from_le_bytes(*b"dmesg\0\0\0"), 0]);
+        "cell of unwritten counts": Control::Unwritten;
         "extended sample": words.len(), hash(&words);
     };
     layouts + &values

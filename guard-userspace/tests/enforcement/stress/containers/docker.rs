@@ -44,7 +44,7 @@ fn a_labelled_container_is_guarded_across_engine_restarts() {
     let [labelled, plain, later] = cgroups.each_ref().map(Cgroup::probe);
     engine.restart(vec![container(2, "other")]);
     engine.listen(Path::new(&socket)).unwrap();
-    engine.announce("create", &container(1, &guard.tag));
+    engine.emit("create", &container(1, &guard.tag));
     wait_until("a denial", || labelled.sample(DENIED) == Outcome::DENIED);
     assert_eq!(plain.sample(DENIED), Outcome::SAMPLED);
     guard.await_event(json!({"container": {"id": id(1), "name": "c1"}, "workload": guard.tag}));
