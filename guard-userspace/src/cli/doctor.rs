@@ -11,7 +11,7 @@ use guard_agents::{HookState, HookStatus, SettingsScope};
 use guard_bpf::{BpfGuard, Settings, host::lsm_inactive};
 use guard_control::{client::Client, runs::EngineName, status::Mechanism};
 use guard_engine::Scope;
-use guard_error::{Failure, host::no_cgroup_v2};
+use guard_error::Failure;
 use guard_linux::host;
 use guard_policy::{tables, tables::CompileOptions};
 use serde::Serialize;
@@ -112,7 +112,7 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
     let compiled = tables::compile(&default, &CompileOptions::default())?;
     let start = || {
         if args.containers {
-            anyhow::ensure!(host::has_cgroup_v2(), no_cgroup_v2());
+            host::require_cgroup_v2()?;
         }
         BpfGuard::start(Settings::default(), &compiled).map(|guard| guard.mechanism())
     };
@@ -132,7 +132,7 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
         Err(error) => Err(error),
     };
     let no_exec = exec_engine.as_ref().err().map(Failure::from_error);
-    let no_containers = (!host::has_cgroup_v2() && !args.containers).then(no_cgroup_v2);
+    let no_containers = host::require_cgroup_v2().err().filter(|_| !args.containers);
     let warnings = [fallback, no_containers, no_exec].into_iter().flatten();
     Ok(Diagnosis {
         can_enforce: mechanism.is_some(),

@@ -50,7 +50,7 @@ fn length(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn pause(args: PauseArgs) -> anyhow::Result<()> {
-    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
+    host::require_sys_admin()?;
     let state_dir = &args.state_dir.path;
     let until = args.length.map(|it| SystemTime::now() + it);
     let end = until.map_or_else(|| "`readguard resume`".to_owned(), timestamp);
@@ -61,7 +61,7 @@ pub fn pause(args: PauseArgs) -> anyhow::Result<()> {
 }
 
 pub fn resume(args: ResumeArgs) -> anyhow::Result<()> {
-    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
+    host::require_sys_admin()?;
     match pause::resume(&args.state_dir.path)? {
         true => print("resumed: policies in enforce mode refuse again"),
         false => print_for_next_guard(&args.state_dir.path, "enforce"),

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    anyhow::ensure!(host::has_sys_admin(), guard_error::host::needs_root());
+    host::require_sys_admin()?;
     args.bpffs.mount();
     let state_dir = &args.state_dir.path;
     // The lock keeps a guard from starting meanwhile.

@@ -75,7 +75,7 @@ impl Scope {
 fn drop_unsupported_exclusions(policy: &mut Policy) {
     let unsupported = |selector: &Selector| match selector {
         Selector::Executable(_) => None,
-        Selector::Cgroup(_) => (!host::has_cgroup_v2()).then_some("cgroup"),
+        Selector::Cgroup(_) => host::require_cgroup_v2().is_err().then_some("cgroup"),
         Selector::Tag(_) => Some("tag"),
         Selector::Env(_) => Some("env"),
         Selector::User(_) => Some("user"),

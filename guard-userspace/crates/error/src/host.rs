@@ -14,19 +14,3 @@ pub fn no_privilege() -> Failure {
         "run it with sudo, or in a privileged container; `readguard exec` without `--engine bpf` needs neither",
     )
 }
-
-/// For a command that has no rootless alternative.
-pub fn needs_root() -> Failure {
-    Failure {
-        cure: "run it with sudo, or in a privileged container".into(),
-        ..no_privilege()
-    }
-}
-
-pub fn no_cgroup_v2() -> Failure {
-    Failure::new(
-        "host.cgroup-v1",
-        "this host has only cgroup v1, so `cgroup`, `container` and `pod` selectors cannot work",
-        "boot with `systemd.unified_cgroup_hierarchy=1`; `tag` and `executable` selectors work without it",
-    )
-}

@@ -1,5 +1,6 @@
 //! Facts about this host, and about our privilege on it.
 
+use guard_error::{Failure, host::no_privilege};
 use procfs::process::Process;
 use rustix::{
     system::uname,
@@ -8,8 +9,15 @@ use rustix::{
 };
 
 /// Opening a BPF map by its id or its pin takes `CAP_SYS_ADMIN`.
-pub fn has_sys_admin() -> bool {
-    capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+pub fn require_sys_admin() -> Result<(), Failure> {
+    if capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
+        return Ok(());
+    }
+    // The commands that ask have no rootless alternative to suggest.
+    Err(Failure {
+        cure: "run it with sudo, or in a privileged container".into(),
+        ..no_privilege()
+    })
 }
 
 pub fn is_root_or_self(uid: u32) -> bool {
@@ -21,9 +29,16 @@ pub fn kernel_release() -> String {
 }
 
 /// Selectors need the cgroup v2 tree, hierarchy 0, to identify cgroups, containers and pods.
-pub fn has_cgroup_v2() -> bool {
+pub fn require_cgroup_v2() -> Result<(), Failure> {
     let cgroups = Process::myself().and_then(|it| it.cgroups());
-    cgroups.is_ok_and(|all| all.0.iter().any(|it| it.hierarchy == 0))
+    if cgroups.is_ok_and(|all| all.0.iter().any(|it| it.hierarchy == 0)) {
+        return Ok(());
+    }
+    Err(Failure::new(
+        "host.cgroup-v1",
+        "this host has only cgroup v1, so `cgroup`, `container` and `pod` selectors cannot work",
+        "boot with `systemd.unified_cgroup_hierarchy=1`; `tag` and `executable` selectors work without it",
+    ))
 }
 
 pub fn monotonic_ns() -> u64 {

@@ -31,7 +31,7 @@ pub fn load_files(
 pub fn for_host(policies: &[Policy], config: &DaemonConfig) -> Result<Compiled, Failure> {
     let containers = config.docker.is_some() || config.kubernetes.is_some();
     if containers {
-        require_cgroup_v2()?;
+        host::require_cgroup_v2()?;
     }
     for policy in policies {
         check_selectors(policy, config)?;
@@ -67,7 +67,7 @@ fn check_selectors(policy: &Policy, config: &DaemonConfig) -> Result<(), Failure
     }
     let mut selectors = policy.workloads.iter().chain(&policy.exclude);
     selectors.try_for_each(|selector| match selector {
-        Selector::Cgroup(_) => require_cgroup_v2(),
+        Selector::Cgroup(_) => host::require_cgroup_v2(),
         Selector::Container(_) if config.docker.is_none() => refusal(
             "policy.needs-docker",
             "selects containers",
@@ -80,10 +80,4 @@ fn check_selectors(policy: &Policy, config: &DaemonConfig) -> Result<(), Failure
         ),
         _ => Ok(()),
     })
-}
-
-fn require_cgroup_v2() -> Result<(), Failure> {
-    host::has_cgroup_v2()
-        .then_some(())
-        .ok_or_else(guard_error::host::no_cgroup_v2)
 }
