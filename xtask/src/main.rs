@@ -14,6 +14,7 @@ mod dist;
 mod doctor;
 mod e2e;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod host;
 mod image;
@@ -44,6 +45,8 @@ enum Chore {
     Test(test::Args),
     /// Count the instructions that each call and some real work take, with and without a guard
     Bench(bench::Args),
+    /// Feed random input to the parsers, under libFuzzer
+    Fuzz(fuzz::Args),
     /// Replay an agent's runaway search, unguarded and then guarded
     Incident(incident::Args),
     /// Run a command as root in a throwaway QEMU guest that sees this machine's files
@@ -71,6 +74,7 @@ fn main() {
         Chore::Check(args) => args.run(),
         Chore::Test(args) => args.run(),
         Chore::Bench(args) => args.run(),
+        Chore::Fuzz(args) => args.run(),
         Chore::Incident(args) => args.run(),
         Chore::Dist(args) => args.run(),
         Chore::Image(args) => args.run(),

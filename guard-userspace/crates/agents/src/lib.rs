@@ -11,12 +11,12 @@
 
 mod agent;
 mod command;
-mod context;
-mod entries;
+pub mod context;
+pub mod entries;
 mod hook;
-mod protocol;
+pub mod protocol;
 mod running;
-mod settings;
+pub mod settings;
 mod setup;
 mod staged;
 

@@ -51,10 +51,17 @@ impl SettingsFile {
             _ => fs::read_to_string(&path),
         };
         let original = original.map_err(|error| invalid(&path, error))?;
+        Ok(Self {
+            was_missing: !path.exists(),
+            ..Self::parse(path, original)?
+        })
+    }
+
+    pub fn parse(path: PathBuf, original: String) -> Result<Self, Failure> {
         let root = CstRootNode::parse(original.trim_start_matches(BYTE_ORDER_MARK), &DIALECT)
             .map_err(|error| invalid(&path, error))?;
         Ok(Self {
-            was_missing: !path.exists(),
+            was_missing: false,
             path,
             root,
             original,
@@ -69,7 +76,7 @@ impl SettingsFile {
         self.root.object_value()?.object_value("hooks")
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let mark = Some(BYTE_ORDER_MARK).filter(|&it| self.original.starts_with(it));
         format!("{}{}", mark.unwrap_or_default(), self.root)
     }

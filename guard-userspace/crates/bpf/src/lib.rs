@@ -13,7 +13,7 @@
 
 mod adopt;
 pub mod bpffs;
-mod btf;
+pub mod btf;
 mod capacities;
 mod counters;
 mod decode;

@@ -60,7 +60,7 @@ impl MountEntry {
             .collect()
     }
 
-    fn parse(process: &Path, line: &[u8]) -> Option<Self> {
+    pub fn parse(process: &Path, line: &[u8]) -> Option<Self> {
         let mut fields = fields(line).skip(3);
         let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
         let (top, point) = (process.join("root"), point.strip_prefix("/").ok()?);

@@ -36,7 +36,7 @@ pub fn read(path: &Path, summary: &mut Summary) -> Result<(), Failure> {
     })
 }
 
-fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<()> {
+pub fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<()> {
     let mut input = BufReader::with_capacity(MAX_LINE_BYTES, input);
     // The magic numbers of gzip, zstd and xz, and the byte-order marks of UTF-16.
     match input.fill_buf()? {

@@ -6,7 +6,7 @@ mod suggest;
 mod summary;
 
 pub use self::{
-    log::read,
+    log::{read, read_lines},
     render::{write_json, write_text},
     suggest::{SuggestOptions, Suggestion},
     summary::Summary,

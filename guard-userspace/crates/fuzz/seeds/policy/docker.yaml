@@ -1,0 +1,1 @@
+../../../../../policies/examples/openhands-docker.yaml

@@ -1,0 +1,1 @@
+../../../../tests/policies/everything.yaml
