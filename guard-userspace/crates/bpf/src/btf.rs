@@ -2,6 +2,8 @@
 //!
 //! aya's parser does not serve: it keeps a structure's members private, and parses every type.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, ensure};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -15,8 +17,8 @@ const ENUM: u32 = 6;
 const FUNC: u32 = 12;
 /// `typedef`, `volatile`, `const`, `restrict` and type tags.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
-/// Far deeper than any kernel type nests.
-const MAX_NESTING: usize = 16;
+/// Far longer than any chain of aliases in a kernel.
+const MAX_ALIASES: usize = 16;
 
 pub struct Btf {
     bytes: Vec<u8>,
@@ -96,7 +98,7 @@ impl Btf {
             };
             at += 12 + extra + each * found.items as usize;
         }
-        Some(())
+        (at <= self.bytes.len()).then_some(())
     }
 
     /// Recent kernels describe the size of each kind, for parsers that predate it.
@@ -105,7 +107,7 @@ impl Btf {
             return None;
         }
         let [extra, each, ..] = self
-            .word(header + (self.word(24)? + 4 * kind) as usize)?
+            .word(header + self.word(24)? as usize + 4 * kind as usize)?
             .to_ne_bytes();
         Some((extra.into(), each.into()))
     }
@@ -165,29 +167,35 @@ impl Btf {
                     .try_fold(BtfField { offset: 0, type_id }, |outer, step| {
                         match step.parse() {
                             Ok(index) => self.element(outer, index),
-                            Err(_) => self.member(outer, step, MAX_NESTING),
+                            Err(_) => self.member(outer, step),
                         }
                     });
             Some(field?.offset)
         })
     }
 
-    fn member(&self, outer: BtfField, name: &str, nesting: usize) -> Option<BtfField> {
-        let parent = self
-            .resolve(outer.type_id)
-            .filter(|parent| matches!(parent.kind, STRUCT | UNION))?;
-        (0..parent.items as usize).find_map(|index| {
-            let at = parent.at + 12 + 12 * index;
-            let bits = self.word(at + 8)? & 0xff_ffff;
-            let field = BtfField {
-                offset: outer.offset + bits / 8,
-                type_id: self.word(at + 4)?,
+    /// Also looks inside anonymous members, each type once, since damaged types may form a loop.
+    fn member(&self, outer: BtfField, name: &str) -> Option<BtfField> {
+        let (mut pending, mut seen) = (vec![outer], HashSet::new());
+        while let Some(outer) = pending.pop() {
+            let is_new = |it: &BtfType| matches!(it.kind, STRUCT | UNION) && seen.insert(it.at);
+            let Some(parent) = self.resolve(outer.type_id).filter(is_new) else {
+                continue;
             };
-            match self.word(at)? {
-                0 => self.member(field, name, nesting.checked_sub(1)?),
-                text => self.string_is(text, name).then_some(field),
+            for at in (0..parent.items as usize).map(|index| parent.at + 12 + 12 * index) {
+                let bits = self.word(at + 8)? & 0xff_ffff;
+                let field = BtfField {
+                    offset: outer.offset.checked_add(bits / 8)?,
+                    type_id: self.word(at + 4)?,
+                };
+                match self.word(at)? {
+                    0 => pending.push(field),
+                    text if self.string_is(text, name) => return Some(field),
+                    _ => {}
+                }
             }
-        })
+        }
+        None
     }
 
     /// An element of an array of structures or integers.
@@ -196,7 +204,8 @@ impl Btf {
             .resolve(outer.type_id)
             .filter(|array| array.kind == ARRAY)?;
         let type_id = self.word(array.at + 12)?;
-        let offset = outer.offset + index * self.resolve(type_id)?.size_or_target;
+        let within = index.checked_mul(self.resolve(type_id)?.size_or_target)?;
+        let offset = outer.offset.checked_add(within)?;
         Some(BtfField { offset, type_id })
     }
 
@@ -214,7 +223,7 @@ impl Btf {
     }
 
     fn resolve(&self, mut id: u32) -> Option<BtfType> {
-        for _ in 0..MAX_NESTING {
+        for _ in 0..MAX_ALIASES {
             let found = self.type_at(*self.types.get(id as usize).filter(|_| id != 0)? as usize)?;
             if !ALIASES.contains(&found.kind) {
                 return Some(found);
@@ -321,6 +330,35 @@ mod tests {
         assert_eq!(btf.offset("outer.c"), None);
         assert_eq!(btf.size_of("outer"), Some(40));
         assert_eq!((btf.function("f"), btf.function("outer")), (Some(5), None));
+    }
+
+    #[test]
+    fn damaged_types_neither_overflow_nor_loop() {
+        // `struct a` has `struct a b[]`, of 4 GiB each, and eight anonymous members of its own type.
+        let mut types = vec![1, STRUCT << 24 | 9, u32::MAX, 3, 2, 0];
+        types.extend([0, 1, 0].repeat(8));
+        types.extend([0, ARRAY << 24, 0, 1, 1, 4]);
+        let btf = Btf::parse(assemble(&types, b"\0a\0b\0")).unwrap();
+        assert_eq!(
+            ["a.b.0", "a.b.2", "a.c"].map(|it| btf.offset(it)),
+            [Some(0), None, None]
+        );
+
+        // A kind that is too new, whose size is described 4 GiB away.
+        let words = [
+            MAGIC.into(),
+            32,
+            0,
+            12,
+            12,
+            0,
+            u32::MAX,
+            u32::MAX,
+            0,
+            99 << 24,
+            0,
+        ];
+        assert!(Btf::parse(bytemuck::cast_slice::<u32, u8>(&words).into()).is_err());
     }
 
     #[test]
