@@ -33,6 +33,17 @@ fn parsed(home: &ScratchDir, name: &str) -> Value {
 }
 
 #[test]
+fn a_setting_called_matcher_does_not_hide_the_hook() {
+    let home = ScratchDir::new().with(CLAUDE, r#"{"matcher": "Edit"}"#);
+    at_home(&home, "hook install claude").clean();
+    assert!(
+        at_home(&home, "hook install claude")
+            .clean()
+            .contains("already")
+    );
+}
+
+#[test]
 fn each_agent_gets_the_form_that_it_reads() {
     let home = ScratchDir::new();
     at_home(&home, "hook install").assert_refused("hook.no-agent");

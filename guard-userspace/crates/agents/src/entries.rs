@@ -18,6 +18,8 @@ pub struct HookEntry {
     pub program: PathBuf,
     /// Whether the command does nothing else. One that does more was written by the user, and is left alone.
     pub is_plain: bool,
+    /// The item of the event's list that holds the hook, or is it.
+    group: CstObject,
     object: CstObject,
     command: CstObjectProp,
 }
@@ -25,12 +27,12 @@ pub struct HookEntry {
 impl HookEntry {
     /// Whether it runs after every tool.
     pub fn is_for_all_tools(&self) -> bool {
-        let matcher = (self.object.ancestors()).find_map(|it| it.as_object()?.get("matcher"));
+        let matcher = self.group.get("matcher");
         let matcher = matcher.and_then(|it| it.to_serde_value());
         matcher.is_none_or(|it| ["", "*", ".*"].iter().any(|all| it == *all))
     }
 
-    fn parse(object: CstObject) -> Option<Self> {
+    fn parse(group: CstObject, object: CstObject) -> Option<Self> {
         let command = object.get("command").or_else(|| object.get("bash"))?;
         let line = command.value()?.as_string_lit()?.decoded_value().ok()?;
         let words = shlex::split(&line)?;
@@ -45,6 +47,7 @@ impl HookEntry {
                 rest.strip_suffix(&["||", "true"]).unwrap_or(rest),
                 [] | ["--state-dir", _]
             ),
+            group,
             object,
             command,
         })
@@ -59,8 +62,11 @@ fn objects(array: Option<CstArray>) -> impl Iterator<Item = CstObject> {
 /// Copilot CLI lists hooks right under the event, and the others in groups.
 pub fn for_event(settings: &SettingsFile, event: &str) -> Vec<HookEntry> {
     let listed = objects(settings.hooks().and_then(|it| it.array_value(event)));
-    let all = listed.flat_map(|it| objects(it.array_value("hooks")).chain([it]));
-    all.filter_map(HookEntry::parse).collect()
+    let hooks_in = |group: CstObject| {
+        let all = objects(group.array_value("hooks")).chain([group.clone()]);
+        all.filter_map(move |it| HookEntry::parse(group.clone(), it))
+    };
+    listed.flat_map(hooks_in).collect()
 }
 
 /// Adds the hook for each event that lacks it, and brings the command of the others up to date.
