@@ -10,6 +10,7 @@
     allow(dead_code, reason = "some items serve only the feature that is off")
 )]
 
+mod body;
 #[cfg_attr(not(feature = "docker"), path = "docker/absent.rs")]
 pub mod docker;
 pub mod kubernetes;

@@ -4,10 +4,8 @@
 
 use std::{io, path::Path, time::Duration};
 
-use anyhow::{Context, Result, bail};
-use futures_util::{
-    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, StreamExt, TryStreamExt, io::copy_buf,
-};
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::{AsyncBufRead, Stream, StreamExt, TryStreamExt};
 use guard_policy::model::Labels;
 use http_body_util::BodyExt;
 use hyper::{Request, client::conn::http1, header::HOST};
@@ -15,10 +13,14 @@ use hyper_util::rt::TokioIo;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{net::UnixStream, time::timeout};
 
+use crate::body;
+
 const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 /// Docker can hang on one container, and that must not hold up the rest.
 const INSPECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_ERROR_BYTES: u64 = 500;
+/// The list of containers has no pages. This holds some 30,000 of them, at 2 KiB each.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+const MAX_ERROR_BYTES: usize = 500;
 /// `{"type":["container"]}`
 const CONTAINER_EVENTS: &str = "%7B%22type%22%3A%5B%22container%22%5D%7D";
 /// What Podman calls every runtime in Docker's API. Its own API has the real name.
@@ -101,17 +103,20 @@ impl DockerApi<'_> {
     /// `since` is in seconds since 1970.
     pub async fn events(&self, since: u64) -> Result<impl Stream<Item = Result<DockerEvent>>> {
         let path = format!("/events?since={since}&filters={CONTAINER_EVENTS}");
-        let lines = self.open(path).await?.lines();
-        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+        let lines = body::lines(self.open(path).await?, MAX_RESPONSE_BYTES);
+        Ok(lines.map(|line| Ok(serde_json::from_slice(&line?)?)))
     }
 
     async fn fetch<T: DeserializeOwned>(&self, path: &str, limit: Duration) -> Result<T> {
-        let mut body = Vec::new();
-        let exchange =
-            async { anyhow::Ok(copy_buf(self.open(path.to_owned()).await?, &mut body).await?) };
-        timeout(limit, exchange)
-            .await
-            .context("the engine did not answer")??;
+        let exchange = async {
+            anyhow::Ok(body::read(self.open(path.to_owned()).await?, MAX_RESPONSE_BYTES).await?)
+        };
+        let body = (timeout(limit, exchange).await).context("the engine did not answer")??;
+        ensure!(
+            body.len() <= MAX_RESPONSE_BYTES,
+            "the engine's answer is over {} MiB; remove the containers that have stopped",
+            MAX_RESPONSE_BYTES >> 20
+        );
         Ok(serde_json::from_slice(&body)?)
     }
 
@@ -130,8 +135,7 @@ impl DockerApi<'_> {
         if head.status.is_success() {
             return Ok(body);
         }
-        let mut cause = Vec::new();
-        body.take(MAX_ERROR_BYTES).read_to_end(&mut cause).await?;
+        let cause = body::read(body, MAX_ERROR_BYTES).await?;
         let cause = String::from_utf8_lossy(&cause);
         bail!("the engine answered {}: {:?}", head.status, cause.trim())
     }

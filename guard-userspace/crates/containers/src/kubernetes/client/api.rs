@@ -3,9 +3,7 @@
 use std::{future::ready, io, time::Duration};
 
 use anyhow::{Context, ensure};
-use futures_util::{
-    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, StreamExt, TryStreamExt, io::copy_buf,
-};
+use futures_util::{AsyncBufRead, Stream, StreamExt, TryStreamExt};
 use guard_error::Failure;
 use http_body_util::BodyExt;
 use hyper::Request as HttpRequest;
@@ -20,10 +18,11 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::error::ApiError;
+use crate::body;
 
 /// One page holds the kubelet's default of 110 pods.
 const PAGE_SIZE: u32 = 250;
-/// Bounds the memory that a list takes. One object can have 1.5 MiB, and more as JSON.
+/// Bounds the memory that a list or a watch takes. One object can have 1.5 MiB, and more as JSON.
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
 const TIMED_OUT: &str = "the API server did not answer";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -146,8 +145,8 @@ impl Api {
             .await
             .context(TIMED_OUT)??;
         // Proxies cut idle connections. Whether the server is still there shows at the next try.
-        let lines = body.lines().scan((), |(), line| ready(line.ok()));
-        Ok(lines.map(|line| serde_json::from_str(&line)))
+        let lines = body::lines(body, MAX_RESPONSE_BYTES).scan((), |(), line| ready(line.ok()));
+        Ok(lines.map(|line| serde_json::from_slice(&line)))
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> anyhow::Result<()> {
@@ -176,7 +175,8 @@ impl Api {
 
     /// A response that is too long is cut one byte past the limit.
     async fn send(&self, request: HttpRequest<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
-        let exchange = async { Ok(read_bounded(self.open(request).await?).await?) };
+        let exchange =
+            async { Ok(body::read(self.open(request).await?, MAX_RESPONSE_BYTES).await?) };
         (timeout(REQUEST_TIMEOUT, exchange).await).context(TIMED_OUT)?
     }
 
@@ -185,7 +185,7 @@ impl Api {
     async fn open(
         &self,
         request: HttpRequest<Vec<u8>>,
-    ) -> anyhow::Result<impl AsyncBufRead + use<>> {
+    ) -> anyhow::Result<impl AsyncBufRead + Unpin + use<>> {
         let (head, body) = self.0.send(request.map(Body::from)).await?.into_parts();
         let body = body
             .into_data_stream()
@@ -194,15 +194,8 @@ impl Api {
         if head.status.is_success() {
             return Ok(body);
         }
-        Err(ApiError::of_response(&head, &read_bounded(body).await?).into())
+        Err(ApiError::of_response(&head, &body::read(body, MAX_RESPONSE_BYTES).await?).into())
     }
-}
-
-async fn read_bounded(body: impl AsyncBufRead) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    // `read_to_end` would zero its whole buffer again after each wait.
-    copy_buf(body.take(MAX_RESPONSE_BYTES as u64 + 1), &mut bytes).await?;
-    Ok(bytes)
 }
 
 fn no_config(error: impl std::fmt::Display) -> Failure {

@@ -87,7 +87,8 @@ impl From<ApiPod> for Workload {
             kind: WorkloadKind::Pod(PodDetails {
                 containers: pod.containers(),
                 namespace: pod.metadata.namespace,
-                // Not `config.hash`, which an ordinary pod could carry to hide its cgroup.
+                // The annotation `config.mirror` has the same value as `config.hash`, which any pod
+                // could set to hide its cgroup.
                 config_hash: pod.metadata.annotations.mirror,
             }),
             id: pod.metadata.uid,
