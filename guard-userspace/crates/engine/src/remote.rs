@@ -81,7 +81,7 @@ impl Remote {
         } else {
             "the command may no longer be guarded"
         };
-        let rejoin = grant.persistent.then(|| Rejoin {
+        let rejoin = (grant.persistent && grant.run != 0).then(|| Rejoin {
             state_dir: state_dir.to_owned(),
             request: Request::Rejoin {
                 run: grant.run,

@@ -58,9 +58,11 @@ pub struct OpenRun {
 }
 
 impl OpenRun {
-    fn task_for(&self, uid: Option<u32>) -> Option<&String> {
+    /// The task to show for a process of `uid`, after its rank. The lowest rank wins, so that a
+    /// guarded process cannot replace the task of its `exec` by rejoining the run.
+    fn task_for(&self, uid: Option<u32>) -> Option<(Option<u32>, &String)> {
         let is_trusted = self.rejoined_by.is_none_or(|it| it == 0 || Some(it) == uid);
-        self.task.as_ref().filter(|_| is_trusted)
+        Some((self.rejoined_by, self.task.as_ref().filter(|_| is_trusted)?))
     }
 }
 
@@ -126,7 +128,8 @@ impl Fanout {
     /// The task of a run, as it is shown for a process of the user `uid`.
     pub fn task_of(&self, id: u64, uid: u32) -> Option<String> {
         let runs = self.subscribers.values().filter_map(|it| it.run.as_ref());
-        (runs.filter(|run| run.id == id)).find_map(|run| run.task_for(Some(uid)).cloned())
+        let tasks = (runs.filter(|run| run.id == id)).filter_map(|run| run.task_for(Some(uid)));
+        tasks.min().map(|(_, task)| task.clone())
     }
 
     /// Tells a client how much it missed while its queue was full.
@@ -167,7 +170,7 @@ impl Sink for Fanout {
         let depth = |id| run_event.runs().position(|run| run == id);
         let tasks =
             runs.filter_map(|run| Some((depth(run.id)?, run.task_for(run_event.event.uid)?)));
-        if let Some((_, task)) = tasks.min() {
+        if let Some((_, (_, task))) = tasks.min() {
             run_event.event.task = Some(task.clone());
         }
     }

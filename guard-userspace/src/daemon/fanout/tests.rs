@@ -76,6 +76,18 @@ fn a_nested_runs_events_and_losses_reach_the_runs_around_it_and_no_other() {
 }
 
 #[test]
+fn a_client_that_rejoins_a_run_cannot_replace_its_task() {
+    let mut fanout = Fanout::default();
+    let _clients = [(1, "real"), (2, "forged")].map(|(id, task)| join(&mut fanout, id, Some(task)));
+    let forger = fanout.run(2).unwrap();
+    (forger.id, forger.rejoined_by) = (1, Some(1000));
+    let mut refused = refusal(1000, &[1]);
+    fanout.enrich(&mut refused);
+    assert_eq!(refused.event.task.as_deref(), Some("real"));
+    assert_eq!(fanout.task_of(1, 1000).as_deref(), Some("real"));
+}
+
+#[test]
 fn a_slow_client_gets_a_count_of_what_it_missed() {
     let mut fanout = Fanout::default();
     let mut client = join(&mut fanout, 1, None);
