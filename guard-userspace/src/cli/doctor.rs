@@ -30,7 +30,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 if this host can enforce, and 3 if not. Without root, or with --engine
-watch or seccomp, it is 0 if `exec` works.
+watch or seccomp, it is 0 if `exec` works, unless --containers is given.
 
 Examples:
   readguard doctor --policy agents.yaml
@@ -50,7 +50,7 @@ pub struct Args {
     tag: String,
 
     /// Also require what `run --kubernetes` and `run --docker` need
-    #[arg(long)]
+    #[arg(long, conflicts_with = "engine")]
     containers: bool,
 
     /// The form of the answer
@@ -88,8 +88,9 @@ struct DoctorFinding {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
     let diagnosis = diagnose(&args)?;
-    let is_about_exec =
-        !args.engine.unwrap_or_default().may_be_ebpf() || !rustix::process::geteuid().is_root();
+    let may_use_ebpf =
+        args.engine.unwrap_or_default().may_be_ebpf() && rustix::process::geteuid().is_root();
+    let is_about_exec = !may_use_ebpf && !args.containers;
     let mut out = io::stdout().lock();
     let _ = match args.output {
         Format::Json => writeln!(out, "{}", guard_text::json(&diagnosis)),
@@ -122,7 +123,7 @@ fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
     let error = started.err().map(|it| ("error", Failure::from_error(&it)));
     let fallback = (mechanism == Some(Mechanism::FmodRet)).then(lsm_inactive);
     let has_guard = (choice.may_be_ebpf() && args.policies.is_empty())
-        .then(|| Client::can_connect(&args.state_dir.path));
+        .then(|| Client::try_connect(&args.state_dir.path).map(|it| it.is_some()));
     let exec_engine = match has_guard.unwrap_or(Ok(false)) {
         Ok(true) => Ok((EngineName::Guard, None)),
         Ok(false) if mechanism.is_some() && choice.may_be_ebpf() => Ok((EngineName::Bpf, None)),

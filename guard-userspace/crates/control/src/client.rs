@@ -82,11 +82,6 @@ impl Client {
         Ok(())
     }
 
-    /// Whether a guard is listening. It does not wait for an answer, so a busy guard counts.
-    pub fn can_connect(state_dir: &Path) -> Result<bool> {
-        Ok(Self::open(state_dir)?.is_some())
-    }
-
     fn open(state_dir: &Path) -> Result<Option<Self>> {
         use io::ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
 

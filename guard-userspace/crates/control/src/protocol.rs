@@ -1,7 +1,7 @@
 //! The messages of the guard's control socket and of each run's socket: one JSON value a line.
 //!
-//! On the guard's socket, a client must open with `Hello`. A field may be added at any time, but a
-//! new kind of request, reply or event needs a new version.
+//! On the guard's socket, a client must open with `Hello`. A field may be added at any time, and so
+//! may a request that a client can do without. A new kind of reply or event needs a new version.
 
 use std::sync::Arc;
 

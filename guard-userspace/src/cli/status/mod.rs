@@ -12,6 +12,7 @@ use guard_control::{
     client::Client,
     status::{StatusTarget, WorkloadStatus},
 };
+use guard_error::Failure;
 use serde_json::json;
 
 use self::text::{guard_lines, workload_lines};
@@ -19,7 +20,7 @@ use super::{
     flags::{Format, StateDirArg},
     inspect,
 };
-use crate::{memory_limit, missing_guard};
+use crate::{logging, memory_limit, missing_guard};
 
 /// Show what the running guard, or the run around this command, enforces
 ///
@@ -58,6 +59,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    logging::for_command();
     let is_plain =
         args.pid.is_none() && args.container.is_none() && args.pod.is_none() && !args.healthy;
     let mut own_runs = WorkloadStatus::default();
@@ -68,7 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let connected = Client::try_connect(&args.state_dir.path);
     let mut guard = match (connected, args.pid, &own_runs) {
         (Ok(Some(guard)), ..) => guard,
-        (_, _, Some(workload)) => {
+        (connected, _, Some(workload)) => {
+            if let Err(error) = connected {
+                tracing::warn!("{}", Failure::from_error(&error).cause);
+            }
             print_workload(args.output, workload)?;
             return Ok(ExitCode::SUCCESS);
         }

@@ -1,7 +1,7 @@
 //! `doctor` and `run` tell the causes of failure apart. `boot::` has those
 //! that need a kernel command line.
 
-use std::{env, process::Command};
+use std::{env, os::unix::net::UnixListener, process::Command, thread};
 
 use crate::{
     probe::{Confinement, Probe, Request},
@@ -20,7 +20,10 @@ pub fn cases() -> Vec<Case> {
         a_host_that_lacks,
         [Missing::Privilege, Missing::Btf, Missing::Bpf],
     )
-    .chain([Case::new(a_healthy_host_names_its_mechanism)])
+    .chain([
+        Case::new(a_healthy_host_names_its_mechanism),
+        Case::new(a_guard_that_exec_cannot_use_is_not_named),
+    ])
     .collect()
 }
 
@@ -37,6 +40,23 @@ fn a_healthy_host_names_its_mechanism() {
     assert_eq!(doctor.0["execEngine"], "bpf");
     let warns = doctor.codes("warning").contains(&"host.lsm-inactive");
     assert_eq!(warns, mechanism == "fmod_ret", "{doctor:#?}");
+}
+
+/// The socket hangs up on `Hello`, as a guard with version 1 of the protocol does.
+fn a_guard_that_exec_cannot_use_is_not_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let listener = UnixListener::bind(dir.path().join("control.sock")).unwrap();
+    thread::spawn(move || listener.incoming().for_each(drop));
+    let mut doctor = Command::new(host::readguard());
+    doctor
+        .args(["doctor", "--output=json", "--state-dir"])
+        .arg(dir.path());
+    let doctor = DoctorOutput(serde_json::from_slice(&doctor.output().unwrap().stdout).unwrap());
+    assert!(doctor.0["execEngine"].is_null(), "{doctor:#?}");
+    assert!(
+        doctor.codes("warning").contains(&"guard.protocol"),
+        "{doctor:#?}"
+    );
 }
 
 fn a_host_that_lacks(missing: Missing) {
