@@ -8,7 +8,7 @@ use crate::{
     matcher::{
         flag,
         lookup::PolicyTable,
-        search::{self, Finding},
+        search::{self, ReachedEntry},
         selection::ApplicablePolicies,
     },
 };
@@ -17,7 +17,7 @@ const EACCES: i32 = 13;
 const ENFILE: i32 = 23;
 const EFBIG: i32 = 27;
 
-/// A [`Finding`] and its [`flag`]s in one word, so that a BPF function can return it. Never 0.
+/// A [`ReachedEntry`] and its [`flag`]s in one word, so that a BPF function can return it. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision(pub u64);
 
@@ -43,13 +43,13 @@ impl Decision {
     }
 
     #[inline(always)]
-    fn new(finding: Finding, flags: u32) -> Self {
-        Self(u64::from(flags) << 48 | u64::from(finding.policy) << 32 | u64::from(finding.entry))
+    fn new(reached: ReachedEntry, flags: u32) -> Self {
+        Self(u64::from(flags) << 48 | u64::from(reached.policy) << 32 | u64::from(reached.entry))
     }
 
     #[inline(always)]
-    pub fn finding(self) -> Finding {
-        Finding {
+    pub fn reached(self) -> ReachedEntry {
+        ReachedEntry {
             entry: self.0 as u32,
             policy: u32::from((self.0 >> 32) as u16),
         }
@@ -58,7 +58,7 @@ impl Decision {
     /// Its [`flag`]s, with the [`Kind`] of the limit.
     #[inline(always)]
     pub fn flags(self, table: &(impl PolicyTable + ?Sized)) -> u32 {
-        let (own, rules) = ((self.0 >> 48) as u32, self.finding().flags(table));
+        let (own, rules) = ((self.0 >> 48) as u32, self.reached().flags(table));
         let applied = if own & flag::TABLE_FULL != 0 && rules & flag::KIND != 0 {
             // The cap itself has not been reached, so its `quiet` and `kill` do not apply.
             0
@@ -85,7 +85,7 @@ impl Decision {
     pub fn errno(self, table: &(impl PolicyTable + ?Sized)) -> i32 {
         if !self.is_enforced() {
             0
-        } else if self.finding().kind(table) == Kind::Deny {
+        } else if self.reached().kind(table) == Kind::Deny {
             EACCES
         } else if (self.0 >> 48) as u32 & flag::TABLE_FULL != 0 {
             ENFILE
@@ -102,8 +102,8 @@ impl Decision {
         if self.is_enforced() {
             open.stream.note_refusal(open.bytes.get());
         }
-        let finding = self.finding();
-        let id = u64::from(finding.policy_id(table)) << 32 | u64::from(finding.rule_id(table));
+        let reached = self.reached();
+        let id = u64::from(reached.policy_id(table)) << 32 | u64::from(reached.rule_id(table));
         self.is_enforced() || open.is_unreported(id)
     }
 }
@@ -159,7 +159,7 @@ mod tests {
     fn an_audited_limit_never_hides_an_enforced_one() {
         let outcome = |bytes| {
             let decision = decide(0b1100, 0b1000, Some(bytes)).unwrap();
-            (decision.finding().policy, decision.errno(&*table()))
+            (decision.reached().policy, decision.errno(&*table()))
         };
         assert_eq!([outcome(10), outcome(20)], [(2, 0), (3, EFBIG)]);
     }

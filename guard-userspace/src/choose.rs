@@ -20,7 +20,7 @@ use crate::missing_guard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EngineChoice {
-    /// bpf where it can be had; or else watch, unless a rule needs seccomp
+    /// bpf if available; otherwise watch, unless a rule needs seccomp
     #[default]
     // An empty variable is as good as none.
     #[value(alias = "")]

@@ -34,10 +34,17 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let known = known_targets()?;
-        let targets = if self.targets.is_empty() { &known } else { &self.targets };
+        let targets = if self.targets.is_empty() {
+            &known
+        } else {
+            &self.targets
+        };
         for name in targets {
             let all = known.join(", ");
-            ensure!(known.contains(name), "no target is called `{name}`: choose from {all}");
+            ensure!(
+                known.contains(name),
+                "no target is called `{name}`: choose from {all}"
+            );
         }
         let fuzzer = build()?;
         let mut failed = Vec::new();
@@ -64,7 +71,12 @@ impl Args {
             .env("FUZZ_TARGET", name)
             .arg(format!("-max_total_time={}", self.seconds))
             .arg(format!("-artifact_prefix={}/", dir.display()))
-            .args(["-timeout=10", "-verbosity=0", "-print_final_stats=1"])
+            .args([
+                "-timeout=10",
+                "-verbosity=0",
+                "-print_funcs=0",
+                "-print_final_stats=1",
+            ])
             .args([dir.join("corpus"), workspace::root().join(SEEDS).join(name)])
             .status()?;
         Ok(status.success())
@@ -84,9 +96,16 @@ fn known_targets() -> Result<Vec<String>> {
 fn build() -> Result<PathBuf> {
     host::require("c++", "g++")?;
     // Naming the target keeps the flags away from build scripts, which have no libFuzzer to call.
-    let target = Command::new("rustc").args(["--print", "host-tuple"]).text()?;
+    let target = Command::new("rustc")
+        .args(["--print", "host-tuple"])
+        .text()?;
     workspace::cargo()
-        .args(["build", "--locked", "--package=guard-fuzz", "--features=libfuzzer"])
+        .args([
+            "build",
+            "--locked",
+            "--package=guard-fuzz",
+            "--features=libfuzzer",
+        ])
         .args(["--profile=fuzz", "--target", &target])
         .env("RUSTFLAGS", COVERAGE_FLAGS)
         .run()?;

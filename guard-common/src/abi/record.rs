@@ -88,7 +88,7 @@ pub struct Total {
     pub bytes: u64,
 }
 
-/// One selected process, as the `rg_census` iterator writes it.
+/// One selected process, as the `rg_scan` iterator writes it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct ProcessRow {

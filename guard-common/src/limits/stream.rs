@@ -11,15 +11,15 @@ use bytemuck::{Pod, Zeroable};
 use super::usage::{Kind, RUNAWAY, WHOLE};
 
 /// A stream is measured once it has delivered this much. It must keep delivering this much within
-/// each [`PAUSE_NS`], or it ends.
+/// each [`IDLE_NS`], or it ends.
 pub const BULK: u64 = 1 << 20;
 /// Smaller growth cannot be seen: the kernel updates a process's RSS in batches of 64 pages.
 pub const NOISE: u64 = 256 << 10;
 const SECOND_NS: u64 = 1_000_000_000;
 /// A stream or a walk ends after this long without progress.
-pub const PAUSE_NS: u64 = 10 * SECOND_NS;
+pub const IDLE_NS: u64 = 10 * SECOND_NS;
 /// A refused stream ends once nobody has tried to read it for this long.
-const PAUSE_WHEN_REFUSED_NS: u64 = 2 * SECOND_NS;
+const IDLE_WHEN_REFUSED_NS: u64 = 2 * SECOND_NS;
 const MIN_REQUEST_GAP_NS: u64 = 5_000_000;
 pub const MAX_REQUEST_GAP_NS: u64 = 5 * SECOND_NS;
 /// The most streams that are measured at once.
@@ -82,7 +82,7 @@ pub struct MeasureRequest {
 /// One harm of one stream, as it was last measured. Sizes are in bytes.
 ///
 /// A run also has one while a crowd of its streams has taken memory down to the margin. Only
-/// `next_at` is set in it, to the time at which it expires.
+/// [`crowd_expires_ns`](Self::crowd_expires_ns) is set in it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Measurement {
@@ -105,6 +105,12 @@ pub struct Measurement {
 }
 
 impl Measurement {
+    /// When a run's measurement expires. It is kept in `next_at`, which a run does not need.
+    #[inline(always)]
+    pub const fn crowd_expires_ns(&self) -> u64 {
+        self.next_at
+    }
+
     /// How much of the limit will have been used once `call_bytes` more bytes are read.
     #[inline(always)]
     pub fn level(&self, harm: Harm, bytes: u64, call_bytes: u64) -> u64 {
@@ -165,11 +171,11 @@ impl StreamState {
         let since_progress = now_ns.saturating_sub(self.progress_ns.get());
         let is_new = self.started_ns.get() == 0
             || match is_refused {
-                true => since_tried > PAUSE_WHEN_REFUSED_NS,
-                false => since_progress > PAUSE_NS,
+                true => since_tried > IDLE_WHEN_REFUSED_NS,
+                false => since_progress > IDLE_NS,
             };
         let starts_trial =
-            is_refused && since_progress > PAUSE_WHEN_REFUSED_NS && self.trial_end.get() == 0;
+            is_refused && since_progress > IDLE_WHEN_REFUSED_NS && self.trial_end.get() == 0;
         if is_new || starts_trial || bytes.saturating_sub(self.progress_bytes.get()) >= BULK {
             self.progress_ns.set(now_ns);
             self.progress_bytes.set(bytes);

@@ -12,6 +12,7 @@ pub const AUTO: u64 = WHOLE;
 pub const RUNAWAY: u64 = 1 << 62;
 
 /// What a limit measures. A denial is a limit of zero. The values share a word with other flags.
+/// Those from `Walked` on are kept in the extension of a file's rules, so their order matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(u32)]
 pub enum Kind {

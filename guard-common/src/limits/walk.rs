@@ -5,7 +5,7 @@ use core::cell::Cell;
 
 use bytemuck::Zeroable;
 
-use super::stream::PAUSE_NS;
+use super::stream::IDLE_NS;
 
 #[derive(Debug, Default, Zeroable)]
 #[repr(C)]
@@ -23,14 +23,15 @@ impl Walk {
         } else {
             name
         };
+        // Fibonacci hashing: the factor is 2^64 divided by the golden ratio.
         (name.wrapping_add(len as u64)).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ run | 1
     }
 
-    /// Notes a coming sequential read, and returns the bytes walked so far. A pause ends the walk,
-    /// but a read that is refused keeps it going.
+    /// Notes a coming sequential read, and returns the bytes walked so far. The walk ends after
+    /// [`IDLE_NS`] with no read. A read that is refused keeps it going.
     #[inline(always)]
     pub fn step(&self, now_ns: u64) -> u64 {
-        if now_ns.saturating_sub(self.stepped_ns.replace(now_ns)) > PAUSE_NS {
+        if now_ns.saturating_sub(self.stepped_ns.replace(now_ns)) > IDLE_NS {
             self.bytes.set(0);
         }
         self.bytes.get()
@@ -42,10 +43,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_walk_ends_only_when_it_pauses() {
+    fn a_walk_ends_only_when_it_is_idle() {
         let walk = Walk::default();
         walk.bytes.set(7);
-        assert_eq!([1, 2, 4].map(|n| walk.step(n * PAUSE_NS)), [7, 7, 0]);
+        assert_eq!([1, 2, 4].map(|n| walk.step(n * IDLE_NS)), [7, 7, 0]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The flags of a rule in the table, and of a finding under that rule.
+//! The flags of a rule in the table, and of a finding: a refusal, or an audited call.
 
 use super::keys::cell_of;
 use crate::limits::usage::Kind;
@@ -13,9 +13,9 @@ pub const TABLE_FULL: u32 = 1 << 4;
 pub const THREAD: u32 = 1 << 5;
 pub const QUIET: u32 = 1 << 7;
 pub const KILL: u32 = 1 << 8;
-/// Only in an entry: its rule is in audit mode.
+/// Only in the table: its rule is in audit mode.
 pub const AUDITED_RULE: u32 = 1 << 9;
-/// Only in an entry: a hash of the [`program`] that its rule exempts, or 0.
+/// Only in the table: a hash of the [`program`] that its rule exempts, or 0.
 pub const PROGRAM: u32 = u32::MAX << 10;
 
 /// The [`PROGRAM`] bits for a thread's name, padded with zeros as the kernel stores it.
@@ -25,6 +25,7 @@ pub const fn program([start, end]: [u64; 2]) -> u32 {
         start ^ (cell_of(end, 1 << 31) as u64).rotate_left(33),
         1 << 21,
     );
+    // The low bit keeps the result from 0, which means that no program is exempt.
     (hash << 1 | 1) << 10
 }
 

@@ -111,10 +111,10 @@ impl PolicyTable for [u64] {
 /// Of two entries, each given as `policy << 32 | entry` or as 0, the one with the lower limit.
 #[inline(always)]
 pub fn stricter(table: &(impl PolicyTable + ?Sized), first: u64, second: u64) -> u64 {
-    let rank = |finding: u64| {
-        let flags = (table.word(finding as u32 + entry::RULE) >> 32) as u32;
+    let rank = |reached: u64| {
+        let flags = (table.word(reached as u32 + entry::RULE) >> 32) as u32;
         (
-            table.word(finding as u32 + entry::LIMIT),
+            table.word(reached as u32 + entry::LIMIT),
             flag::tie_rank(flags),
         )
     };

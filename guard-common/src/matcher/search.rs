@@ -9,13 +9,13 @@ use crate::limits::usage::{Kind, Usage};
 
 /// A limit that has been reached, and the policy that imposes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct ReachedEntry {
     /// The offset of the [`entry`].
     pub entry: u32,
     pub policy: u32,
 }
 
-impl Finding {
+impl ReachedEntry {
     #[inline(always)]
     pub fn limit(self, table: &(impl PolicyTable + ?Sized)) -> u64 {
         table.word(self.entry + entry::LIMIT)
@@ -93,14 +93,14 @@ pub fn strictest_reached(
     policies: &PolicySet,
     usage: &Usage,
     skipped: u32,
-) -> Option<Finding> {
+) -> Option<ReachedEntry> {
     let mut strictest = 0;
     for (group, &members) in policies.0.iter().enumerate() {
         let list = rules + file_rules::LISTS + group as u32;
         let found = table.first_reached(list, members, usage, skipped);
         strictest = table.stricter(strictest, found | (64 * group as u64) << 32);
     }
-    (strictest as u32 != 0).then_some(Finding {
+    (strictest as u32 != 0).then_some(ReachedEntry {
         entry: strictest as u32,
         policy: (strictest >> 32) as u32,
     })

@@ -26,8 +26,8 @@ use crate::{
 const SEND_REQUEST: u64 = 1;
 const DUE: u64 = 2;
 const MAY_BE_IN_CROWD: u64 = 4;
-/// By this many bytes a stream has been measured often. Measurements that are on time then allow
-/// for any crowd, so the look-ups for one are skipped.
+/// By this many bytes a stream has been measured often enough to account for the streams beside it.
+/// So the check for a crowd is then skipped, unless a measurement is due.
 const WELL_MEASURED: u64 = 8 * BULK;
 /// A running guard takes each request at once, so this many unread bytes mean that it is stopped.
 /// One stream sends that much in 40 ms.
@@ -75,10 +75,10 @@ extern "C" fn rg_follow(rules: u64, file: u64, call_bytes: u64) -> u64 {
         }
     }
     let should_request = is_limited && open.stream.should_request(now, is_due);
-    let is_unknown = is_due || streamed < WELL_MEASURED;
+    let may_be_in_crowd = is_due || streamed < WELL_MEASURED;
     (SEND_REQUEST * u64::from(should_request))
         | (DUE * u64::from(is_due))
-        | (MAY_BE_IN_CROWD * u64::from(is_unknown))
+        | (MAY_BE_IN_CROWD * u64::from(may_be_in_crowd))
 }
 
 /// Returns whether a new measurement is due. Inlined for each harm, this would overflow the stack.
@@ -130,7 +130,7 @@ extern "C" fn rg_judge_in_crowd(file: u64, call_bytes: u64) -> u64 {
         return 0;
     };
     let crowd = maps::measurement([charge.get().run, Harm::Memory as u64]);
-    if crowd.is_none_or(|it| it.next_at < kernel::now_ns()) {
+    if crowd.is_none_or(|it| it.crowd_expires_ns() < kernel::now_ns()) {
         return 0;
     }
     let memory = Task::current().memory();

@@ -41,6 +41,7 @@ fn redeem(number: u64) {
         return ticket.outcome.set(outcome::MAY_GAIN_PRIVILEGE);
     }
     ticket.outcome.set(outcome::MARKED);
+    // A ticket with no tag only asks which run its bearer is in.
     if ticket.marks.keys[0] == 0 {
         let run = LoadedTable::in_force().map_or(0, select::selected_run);
         return ticket.bearer_run.set(run);

@@ -15,7 +15,7 @@ static NO_IDS: [u64; MAX_CGROUP_IDS] = [0; MAX_CGROUP_IDS];
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn rg_census(ctx: *mut core::ffi::c_void) -> i32 {
+pub fn rg_scan(ctx: *mut core::ffi::c_void) -> i32 {
     let iter = IterContext::new(ctx);
     if let Some(task) = iter.task() {
         write_row(task, &iter);

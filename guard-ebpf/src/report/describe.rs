@@ -17,11 +17,12 @@ use crate::{
     state::{maps, marks, runs, table::LoadedTable},
 };
 
-/// The most names and mounts that a path in an event is followed through.
+/// The most names and mounts that a path in an event is followed through. The verifier needs a
+/// bound, and few paths are deeper.
 const MAX_STEPS: u32 = 20;
 
 #[inline(always)]
-pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
+pub fn describe(record: &mut Record, file: File, root: u64, task_env_address: u64) {
     let task = Task::current();
     let marks = marks::of(task).map_or(0, |marks| core::ptr::from_ref(marks) as u64);
     // SAFETY: the helper writes exactly the field, and zeros it for a thread with no marks.
@@ -70,7 +71,7 @@ pub fn describe(record: &mut Record, file: File, root: u64, task_value: u64) {
         helper::bpf_probe_read_user_str(
             record.task.as_mut_ptr().cast(),
             NAME_BYTES as u32,
-            task_value as _,
+            task_env_address as _,
         )
     };
 }

@@ -15,7 +15,7 @@ use guard_common::{
     },
     decision::Decision,
     limits::usage::Kind,
-    matcher::{flag, identity::PathRoot, policy_set::PROBE_POLICY, search::Finding},
+    matcher::{flag, identity::PathRoot, policy_set::PROBE_POLICY, search::ReachedEntry},
 };
 
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
 pub fn finding(table: LoadedTable, file: File, root: u64, decision: Decision) {
     if rg_latch(table.slot, file.0, decision.0) != 0 {
         // Looked up first, since the search would not fit on the stack below `rg_report`.
-        let task_env = decision.finding().task_env(&table);
+        let task_env = decision.reached().task_env(&table);
         rg_report(
             table.slot,
             file.0,
@@ -49,8 +49,9 @@ pub fn no_room_for_thread(policy: u32, enforced: bool) {
     let Some(table) = LoadedTable::in_force() else {
         return;
     };
-    let task_value = task_env::find(table, Finding { entry: 0, policy }.task_env(&table));
-    rg_report_thread(table.slot, policy.into(), enforced.into(), task_value);
+    let task_env_address =
+        task_env::find(table, ReachedEntry { entry: 0, policy }.task_env(&table));
+    rg_report_thread(table.slot, policy.into(), enforced.into(), task_env_address);
 }
 
 #[inline(always)]
@@ -69,7 +70,7 @@ extern "C" fn rg_latch(slot: u64, file: u64, decision: u64) -> u64 {
         return 0;
     };
     let (file, decision) = (File(file), Decision(decision));
-    if decision.finding().policy == PROBE_POLICY {
+    if decision.reached().policy == PROBE_POLICY {
         maps::set_control(Control::TestedInstance, layout!(instance));
         return 0;
     }
@@ -81,38 +82,61 @@ extern "C" fn rg_latch(slot: u64, file: u64, decision: u64) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_report(slot: u64, file: u64, root: u64, decision: u64, task_value: u64) -> u64 {
+extern "C" fn rg_report(
+    slot: u64,
+    file: u64,
+    root: u64,
+    decision: u64,
+    task_env_address: u64,
+) -> u64 {
     let Some(table) = LoadedTable::in_slot(slot) else {
         return 0;
     };
     let (file, decision) = (File(file), Decision(decision));
-    let finding = decision.finding();
-    let ids = (finding.policy_id(&table), finding.rule_id(&table));
+    let reached = decision.reached();
+    let ids = (reached.policy_id(&table), reached.rule_id(&table));
     let mut key = fold_key(table, ids, decision.flags(&table));
     if !decision.is_enforced() {
         key.file = file.inode();
     }
     if needs_record(&mut key) {
-        write_record(&mut key, file, root, finding.limit(&table), task_value);
+        write_record(
+            &mut key,
+            file,
+            root,
+            reached.limit(&table),
+            task_env_address,
+        );
     }
     0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rg_report_thread(slot: u64, policy: u64, enforced: u64, task_value: u64) -> u64 {
+extern "C" fn rg_report_thread(
+    slot: u64,
+    policy: u64,
+    enforced: u64,
+    task_env_address: u64,
+) -> u64 {
     let Some(table) = LoadedTable::in_slot(slot) else {
         return 0;
     };
-    let finding = Finding {
+    let reached = ReachedEntry {
         entry: 0,
         policy: policy as u32,
     };
     let mode = if enforced != 0 { flag::ENFORCED } else { 0 };
     let flags = Kind::Bytes as u32 | flag::TABLE_FULL | flag::THREAD | mode;
-    let mut key = fold_key(table, (finding.policy_id(&table), 0), flags);
+    let mut key = fold_key(table, (reached.policy_id(&table), 0), flags);
     if needs_record(&mut key) {
-        write_record(&mut key, File(0), PathRoot::Device as u64, 0, task_value);
+        write_record(
+            &mut key,
+            File(0),
+            PathRoot::Device as u64,
+            0,
+            task_env_address,
+        );
     }
     0
 }
@@ -139,7 +163,7 @@ fn fold_key(table: LoadedTable, (policy_id, rule_id): (u32, u32), flags: u32) ->
 }
 
 #[inline(always)]
-fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value: u64) {
+fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_env_address: u64) {
     let now = kernel::now_ns();
     let awaited_by = if flag::awaits_total(key.flags) {
         now
@@ -158,7 +182,7 @@ fn write_record(key: &mut FoldKey, file: File, root: u64, limit: u64, task_value
     // SAFETY: a record is plain integers, and ring memory is always initialised.
     let record: &mut Record = unsafe { slot.assume_init_mut() };
     (record.key, record.time_ns, record.limit, record.bytes) = (*key, now, limit, bytes);
-    describe::describe(record, file, root, task_value);
+    describe::describe(record, file, root, task_env_address);
     describe::copy_measurement(record, file);
     slot.submit(0);
 }

@@ -1,6 +1,6 @@
 //! The maps, and safe access to their values. The loader may resize them.
 //!
-//! Their names are those of their pins, and so are part of the stored format.
+//! Their names are those of their pins, and so are part of the stored format and cannot change.
 
 use core::{cell::Cell, ptr};
 
@@ -50,7 +50,8 @@ pub static THREADS: LazyHashMap<u64, ThreadSlot, 65536> = HashMap::new();
 #[btf_map]
 pub static FILES: LazyHashMap<u64, FileSlot, 65536> = HashMap::new();
 
-/// At least as many as there are keys of `FILES` with each hash. A 0 saves a hash look-up.
+/// An upper bound of the entries in `FILES` for each hash of an address. At 0, a close skips the
+/// look-up there.
 #[btf_map]
 static TALLIES: Array<Cell<u64>, FILE_COUNT_CELLS> = Array::new();
 
@@ -133,8 +134,9 @@ pub fn unread_bytes<T, const N: usize>(ring: &RingBuf<T, N>) -> u64 {
 /// taken, or there is no room.
 #[inline(always)]
 pub fn insert_zeroed<V, const N: usize>(map: &LazyHashMap<u64, V, N>, key: u64) -> bool {
-    static ZEROS: [u64; 41] = [0; 41];
-    const { assert!(size_of::<V>() <= size_of::<[u64; 41]>()) };
+    const LARGEST_VALUE_WORDS: usize = 41;
+    static ZEROS: [u64; LARGEST_VALUE_WORDS] = [0; _];
+    const { assert!(size_of::<V>() <= 8 * LARGEST_VALUE_WORDS) };
     // SAFETY: the helper reads a key and a value, for which there are enough zeros.
     unsafe {
         helper::bpf_map_update_elem(

@@ -31,7 +31,7 @@ pub fn give_back(charge: Charge) {
         charge.run,
         charge.user.into(),
         charge.pool.0.into(),
-        u64::MAX,
+        (-1_i64).cast_unsigned(),
     );
 }
 

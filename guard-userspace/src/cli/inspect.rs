@@ -37,7 +37,7 @@ pub fn resolve_exec(pid: u32) -> Result<u32> {
     Ok(command.map_or(pid, |it| it.pid.cast_unsigned()))
 }
 
-/// An `exec` forks its keeper. But any other process may have an orphaned keeper as its only child.
+/// Tells a keeper's own `exec`, which has the same name, from a process that has adopted the keeper.
 fn is_fork_of(child: &Stat, parent: &Stat) -> bool {
     child.comm == parent.comm
 }

@@ -47,18 +47,24 @@ pub enum ToKeeper {
     Orphaned,
 }
 
-pub struct Channel<Out, In>(OwnedFd, PhantomData<(Out, In)>);
+pub struct KeeperChannel<Out, In>(OwnedFd, PhantomData<(Out, In)>);
 
 /// The other process is gone.
 pub struct PeerClosed;
 
-pub fn pair() -> io::Result<(Channel<ToKeeper, ToProxy>, Channel<ToProxy, ToKeeper>)> {
+pub fn pair() -> io::Result<(
+    KeeperChannel<ToKeeper, ToProxy>,
+    KeeperChannel<ToProxy, ToKeeper>,
+)> {
     let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
     let (one, other) = net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
-    Ok((Channel(one, PhantomData), Channel(other, PhantomData)))
+    Ok((
+        KeeperChannel(one, PhantomData),
+        KeeperChannel(other, PhantomData),
+    ))
 }
 
-impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
+impl<Out: Serialize, In: DeserializeOwned> KeeperChannel<Out, In> {
     /// If the other process is gone, that shows in [`receive`](Self::receive).
     pub fn send(&self, message: &Out) {
         let packet = guard_text::json(message);
@@ -80,7 +86,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     }
 }
 
-impl<Out, In> AsFd for Channel<Out, In> {
+impl<Out, In> AsFd for KeeperChannel<Out, In> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

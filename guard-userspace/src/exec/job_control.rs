@@ -11,7 +11,7 @@ use guard_linux::signal;
 use rustix::process::{self, Pid, WaitStatus};
 
 use super::{
-    channel::{Channel, PeerClosed, Termination, ToKeeper, ToProxy},
+    channel::{KeeperChannel, PeerClosed, Termination, ToKeeper, ToProxy},
     command::StartedCommand,
     group::CommandGroup,
 };
@@ -23,7 +23,7 @@ const GROUP_SIGNAL_DELAY: Duration = Duration::from_millis(20);
 pub struct JobControl {
     proxy: Pid,
     /// `None` once the proxy has been told to exit, or is gone.
-    channel: Option<Channel<ToProxy, ToKeeper>>,
+    channel: Option<KeeperChannel<ToProxy, ToKeeper>>,
     /// `None` once the command has been reaped, since its pid may then be reused.
     command: Option<StartedCommand>,
     stops: u64,
@@ -32,7 +32,7 @@ pub struct JobControl {
 }
 
 impl JobControl {
-    pub fn new(proxy: Pid, channel: Channel<ToProxy, ToKeeper>) -> Self {
+    pub fn new(proxy: Pid, channel: KeeperChannel<ToProxy, ToKeeper>) -> Self {
         Self {
             proxy,
             channel: Some(channel),

@@ -11,19 +11,19 @@ use nix::sys::{
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use super::{
-    channel::{Channel, PeerClosed, Termination, ToKeeper, ToProxy},
+    channel::{KeeperChannel, PeerClosed, Termination, ToKeeper, ToProxy},
     group::CommandGroup,
     signal_fd,
 };
 
 struct Proxy<'a> {
     keeper: Pid,
-    channel: &'a Channel<ToKeeper, ToProxy>,
+    channel: &'a KeeperChannel<ToKeeper, ToProxy>,
     /// `None` until the command has started.
     command: Option<Pid>,
 }
 
-pub fn run(keeper: Pid, channel: &Channel<ToKeeper, ToProxy>) -> Result<u8> {
+pub fn run(keeper: Pid, channel: &KeeperChannel<ToKeeper, ToProxy>) -> Result<u8> {
     let mut forwarded = SigSet::all();
     // `SIGCONT` is left pending, as the sign that this process has been continued.
     forwarded.remove(SIGCONT);

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Turns the Debian tree $1 into a guest that takes commands from the host, and copies its kernel
-# to the current folder.
+# to the current directory.
 set -eu
 tree=$1
 

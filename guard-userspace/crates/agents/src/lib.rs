@@ -3,9 +3,10 @@
 //! An agent runs `readguard hook` after each tool call: start at [`run_hook`]. [`SettingsScope`]
 //! puts that command in the agents' settings.
 //!
-//! To add an agent, give it a variant and an `AgentSpec` in `agent.rs`. Only a new form of hook
-//! message needs more, in `protocol.rs`. For `ps` to know it, add its program to
-//! `policies/examples/coding-agents.yaml`.
+//! To add an agent, give it a variant and an `AgentSpec` in `agent.rs`. A new layout of settings also
+//! needs a `HookFormat` and an arm in `entries.rs`, and a new form of message needs `protocol.rs`.
+//! For `ps` to know it, add its program to `policies/examples/coding-agents.yaml`. Test it in
+//! `tests/policies/hook.rs` and `xtask/src/e2e/agents`, and describe it in `docs/start/agents.md`.
 //!
 //! This crate must never know which engine refused a read, nor trust what a tool printed.
 

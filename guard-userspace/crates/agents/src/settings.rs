@@ -120,11 +120,12 @@ impl SettingsFile {
             ready.push((file, change.map_err(|error| file.unwritable(&error))?));
         }
         for (file, change) in ready {
+            // A failed write in place may have changed the file, so it is restored too.
+            saved.push(file);
             if let Err(error) = change.commit() {
                 saved.iter().for_each(|it| drop(it.restore(is_public)));
                 return Err(file.unwritable(&error));
             }
-            saved.push(file);
         }
         Ok(())
     }

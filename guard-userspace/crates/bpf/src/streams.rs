@@ -171,7 +171,7 @@ impl StreamMonitors {
         self.swept = Instant::now();
         self.crowds.retain(|&run| {
             let measurement = self.published.get(&crowd_key(run), 0);
-            let is_current = measurement.is_ok_and(|it| it.0.next_at >= monotonic_ns());
+            let is_current = measurement.is_ok_and(|it| it.0.crowd_expires_ns() >= monotonic_ns());
             if !is_current {
                 let _ = self.published.remove(&crowd_key(run));
             }

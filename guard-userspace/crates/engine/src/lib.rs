@@ -7,8 +7,11 @@
 //! # Adding an engine
 //! 1. Implement [`Engine`] in a crate beside this one, as `crates/bpf` and `crates/rootless` do.
 //!    Its constructor takes a [`Scope`], and returns only after a self-test: see [`probe`].
-//! 2. Give it a name in `guard_control::runs::EngineName`.
-//! 3. Add it to `Choice` in `guard-userspace/src/choose.rs`, which picks and starts the engine.
+//! 2. Decide with `guard_common::evaluate`, as `rootless/src/common/meter.rs` does.
+//! 3. Name it in `guard_control::runs::EngineName`, and check each use of that.
+//! 4. Add an `EngineChoice` in `guard-userspace/src/choose.rs`, and start the engine there.
+//! 5. Add it to `tests/enforcement/support/host.rs` and `xtask/src/test/plan.rs`, so that the `core`
+//!    tests run under it, and describe it in `docs/concepts/engines.md`.
 
 pub mod probe;
 pub mod remote;

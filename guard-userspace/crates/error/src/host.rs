@@ -5,7 +5,7 @@ use crate::Failure;
 /// What to do on a host where the guard cannot run.
 pub const ADVICE: &str = "without the guard, give the agent a memory limit (`docker run --memory 4g`, \
     `systemd-run --scope -p MemoryMax=4G`, or `ulimit -v`), and start its searches in the project's \
-    folder, never at `/`";
+    directory, never at `/`";
 
 pub fn no_privilege() -> Failure {
     Failure::new(

@@ -4,7 +4,7 @@
 //! folds its repeats, and a [`Sink`] hands it to a [`writer`], or to an agent's [`digest`].
 //! [`report`] sums up a finished log.
 //!
-//! This crate must never know which engine made a decision.
+//! This crate must never know how an engine makes a decision.
 
 mod coalesce;
 mod describe;

@@ -19,7 +19,9 @@ pub fn run(input: &[u8]) -> bool {
     let is_accepted = request.is_some() || reply.is_some();
     match request {
         Some(Request::Explain { file, .. }) => {
-            assert_printable(&guard_text::json(&Explainer::in_force(&POLICIES).explain(&file)));
+            assert_printable(&guard_text::json(
+                &Explainer::in_force(&POLICIES).explain(&file),
+            ));
         }
         Some(Request::NestedEvent(event)) => show(&Arc::from(event)),
         _ => {}

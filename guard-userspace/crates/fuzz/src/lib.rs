@@ -3,7 +3,10 @@
 //! `cargo xtask fuzz` runs them under libFuzzer. To add one, list it in [`TARGETS`] and put some
 //! valid inputs in `seeds/NAME`. What a target finds becomes a unit test beside the parser.
 
-#![expect(clippy::unwrap_used, reason = "a panic is how a target reports a fault")]
+#![expect(
+    clippy::unwrap_used,
+    reason = "a panic is how a target reports a fault"
+)]
 
 mod btf;
 mod control;
@@ -40,7 +43,9 @@ mod tests {
     #[test]
     fn each_target_accepts_its_seeds_and_rejects_junk() {
         for (name, run) in super::TARGETS {
-            let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+            let dir = Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("seeds")
+                .join(name);
             let seeds = Vec::from_iter(fs::read_dir(dir).unwrap().map(|it| it.unwrap().path()));
             assert!(!seeds.is_empty(), "{name}");
             for seed in seeds {

@@ -6,11 +6,16 @@ use std::{env, sync::LazyLock};
 
 use guard_fuzz::{FuzzTarget, TARGETS};
 
-#[expect(clippy::expect_used, reason = "there is no `main` to return an error from")]
+#[expect(
+    clippy::expect_used,
+    reason = "there is no `main` to return an error from"
+)]
 static TARGET: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();
     let found = TARGETS.into_iter().find(|target| target.0 == name);
     found.expect("FUZZ_TARGET names a target").1
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = TARGET(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    TARGET(input);
+});

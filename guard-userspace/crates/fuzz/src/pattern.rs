@@ -35,14 +35,19 @@ fn key(file: &PseudoFile) -> Option<FileKey> {
     if names.first() == Some(&&b"dev"[..]) || names.last() == Some(&&b"limits"[..]) {
         return None;
     }
-    if names.iter().any(|name| name.len() > 255 || name.contains(&0)) {
+    if names
+        .iter()
+        .any(|name| name.len() > 255 || name.contains(&0))
+    {
         return None;
     }
     let inside = |root: PathRoot| {
         let mount_point = Vec::from_iter(root.mount_point().split('/').skip(1).map(str::as_bytes));
         Some((root, names.strip_prefix(&mount_point[..])?))
     };
-    let roots = PathRoot::ALL.into_iter().filter(|it| *it != PathRoot::Cgroup);
+    let roots = PathRoot::ALL
+        .into_iter()
+        .filter(|it| *it != PathRoot::Cgroup);
     let (root, rest) = roots.filter_map(inside).min_by_key(|it| it.1.len())?;
     (!rest.is_empty()).then(|| FileKey::File(root, rest.iter().map(|it| it.to_vec()).collect()))
 }

@@ -21,6 +21,9 @@ pub fn run(input: &[u8]) -> bool {
     assert_printable(&loaded.warnings.to_string());
     let written = Vec::from_iter(loaded.policies.iter().map(document::to_json));
     let read_back = document::from_json(&written).unwrap();
-    assert_eq!(Vec::from_iter(read_back.iter().map(document::to_json)), written);
+    assert_eq!(
+        Vec::from_iter(read_back.iter().map(document::to_json)),
+        written
+    );
     tables::compile(&loaded.policies, &CompileOptions::default()).is_ok()
 }

@@ -13,7 +13,10 @@ pub fn run(input: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(input) else {
         return false;
     };
-    Agent::all().filter_map(|it| add_and_remove(text, it)).count() > 0
+    Agent::all()
+        .filter_map(|it| add_and_remove(text, it))
+        .count()
+        > 0
 }
 
 fn add_and_remove(text: &str, agent: Agent) -> Option<()> {
@@ -38,5 +41,7 @@ fn apart_from_hooks(settings: &SettingsFile) -> Vec<(String, Value)> {
     let Some(Value::Object(all)) = settings.root.to_serde_value() else {
         return Vec::new();
     };
-    (all.into_iter().filter(|it| it.0 != "hooks" && it.0 != "version")).collect()
+    (all.into_iter()
+        .filter(|it| it.0 != "hooks" && it.0 != "version"))
+    .collect()
 }

@@ -1,4 +1,6 @@
 //! Samples the memory pools that a stream's holders use: the host, and each cgroup with a limit.
+//!
+//! Holders are the processes and files that the stream's bytes reach. A stage is one such process.
 
 use std::{collections::HashMap, io};
 
@@ -8,7 +10,7 @@ use guard_linux::{file, proc_fields::ProcFields, thread::Thread};
 use crate::{
     cgroups::{CgroupLimit, MemoryCgroups},
     flow::{Flow, FlowStage},
-    judge::{HolderRole, HolderSample, HolderSize, PoolSample, ResourcePool},
+    judge::{HolderMemory, HolderRole, HolderSample, PoolSample, ResourcePool},
     visibility::warn_if_hidden,
 };
 
@@ -86,12 +88,12 @@ impl MemorySampler {
     }
 }
 
-/// The stage's process, its files and its unseen consumer. `new_shmem` is how much the host's
+/// The stage's process, its files and the consumer that we cannot find. `new_shmem` is how much the host's
 /// shared memory has grown during the stream.
 fn holders(stage: &FlowStage, new_shmem: u64) -> Vec<HolderSample> {
     let role = match stage.is_ancestor {
         _ if stage.is_reader() => HolderRole::Reader,
-        true => HolderRole::Harness,
+        true => HolderRole::Ancestor,
         false => HolderRole::LaterStage,
     };
     let process = stage.process.status().map(|status| HolderSample {
@@ -106,16 +108,16 @@ fn holders(stage: &FlowStage, new_shmem: u64) -> Vec<HolderSample> {
     let written = stage.filesystems().iter().map(|it| it.written).sum();
     let outputs = [
         HolderSample::output(HolderRole::Files, stage.output_id(), written, in_memory),
-        HolderSample::output(HolderRole::Unseen, stage.output_id(), stage.unseen, 0),
+        HolderSample::output(HolderRole::Unknown, stage.output_id(), stage.unseen, 0),
     ];
     let outputs = outputs.into_iter().filter(|it| it.intake != 0);
     process.into_iter().chain(outputs).collect()
 }
 
-fn size_in(status: &ProcFields) -> HolderSize {
+fn size_in(status: &ProcFields) -> HolderMemory {
     let bytes = |name| status.bytes(name).unwrap_or(0);
     let now = status.private_bytes() + bytes("RssShmem");
-    HolderSize {
+    HolderMemory {
         now,
         peak: now + bytes("VmHWM").saturating_sub(bytes("VmRSS")),
         allocated: bytes("VmData"),

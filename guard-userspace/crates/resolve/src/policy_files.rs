@@ -51,7 +51,7 @@ fn list(dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     }
     if files.is_empty() {
         let cause = format!("the directory {} holds no policy", dir.display());
-        let cure = "add a *.yaml, *.yml or *.json file; subfolders are not searched";
+        let cure = "add a *.yaml, *.yml or *.json file; subdirectories are not searched";
         return Err(Failure::new("policy.empty", cause, cure));
     }
     files.sort();

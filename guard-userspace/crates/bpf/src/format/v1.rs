@@ -36,6 +36,7 @@ pub const VERSION: &str = "v1";
 /// The maps that both formats use. They hold the counters, the pause and unread events.
 pub const SHARED_MAPS: [&str; 4] = ["CONTROL", "RECORDS", "FOLDS", "HOLDS"];
 /// Threads fork and files are read during the copy, so each step is repeated until nothing changes.
+/// A busy host may never settle, so there is a bound.
 const MAX_TRIES: usize = 16;
 
 /// Seven keys, and the run.

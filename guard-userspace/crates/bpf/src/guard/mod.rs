@@ -138,7 +138,7 @@ impl BpfGuard {
     }
 
     pub fn scanner(&mut self) -> Result<KernelScanner> {
-        self.hooks.iterator("rg_census").map(KernelScanner)
+        self.hooks.iterator("rg_scan").map(KernelScanner)
     }
 
     /// The ring of findings. There must be only one reader.

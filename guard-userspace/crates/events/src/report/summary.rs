@@ -16,7 +16,7 @@ use crate::{
 
 /// Past this many rows, a rule's further files share one row.
 const ROWS_FOR_FILES: usize = 8_000;
-/// Past this many, its further workloads do too, so a flood hides no other rule.
+/// Past this many rows, a rule's further workloads share one row, so a flood hides no other rule.
 const ROWS_FOR_WORKLOADS: usize = 9_000;
 const MAX_ROWS: usize = 10_000;
 /// The file or workload of such a shared row.
@@ -29,7 +29,7 @@ const MAX_PROGRAMS: usize = 4;
 pub const TREE_WALKERS: [&str; 12] = [
     "7z", "ack", "ag", "bsdtar", "clamscan", "cp", "grep", "rg", "rsync", "tar", "ugrep", "zip",
 ];
-/// A longer name or path is cut, and ends in [`ELLIPSIS`].
+/// A longer name or path is cut, and ends in [`ELLIPSIS`]. With `MAX_ROWS`, this bounds memory.
 const MAX_TEXT_BYTES: usize = 320;
 pub const ELLIPSIS: char = '…';
 
@@ -90,7 +90,7 @@ pub struct RowTotals {
     /// The lowest limit that was reached, of each kind.
     #[serde(skip)]
     pub limits: Vec<(LimitKind, u64)>,
-    /// The smallest `room` of any event.
+    /// The fewest bytes that would have been free without the streams: the events' smallest `room`.
     #[serde(skip)]
     pub room: Option<u64>,
     /// One of the row's paths, as it was logged.

@@ -42,11 +42,12 @@ fn query_peer(inode: u64) -> io::Result<u64> {
     const SOCK_DIAG_BY_FAMILY: u32 = 20;
     const UDIAG_SHOW_PEER: u32 = 4;
     const UNIX_DIAG_PEER: u32 = 2;
+    const REQUEST_BYTES: u32 = 40;
     const ANY: u32 = u32::MAX;
     let kind = SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16;
     let (family, inode) = (libc::AF_UNIX as u32, inode as u32);
     // `nlmsghdr` (length, type and flags, sequence, port), then `unix_diag_req`.
-    let header = [40, kind, 0, 0];
+    let header = [REQUEST_BYTES, kind, 0, 0];
     let body = [family, ANY, inode, UDIAG_SHOW_PEER, ANY, ANY];
     let request = [&header[..], &body].concat();
     let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));

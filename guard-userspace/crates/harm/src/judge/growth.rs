@@ -17,15 +17,15 @@ pub enum HolderRole {
     /// A later stage of a pipeline. To it, a refusal looks like the end of its input.
     LaterStage,
     /// An ancestor that collects the output, as an agent does.
-    Harness,
+    Ancestor,
     /// The files that a process writes.
     Files,
     /// A consumer that we cannot find. It is blamed for what no other holder has taken.
-    Unseen,
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct HolderSize {
+pub struct HolderMemory {
     pub now: u64,
     /// For a process: the most that it has ever had, and what it has allocated, touched or not.
     pub peak: u64,
@@ -40,15 +40,15 @@ pub struct HolderSample {
     pub id: u32,
     /// How much of the stream has reached it, in whatever form.
     pub intake: u64,
-    pub size: HolderSize,
+    pub size: HolderMemory,
 }
 
 impl HolderSample {
     /// For a holder that is not a process, and so has only a current size.
     pub fn output(role: HolderRole, id: u32, intake: u64, now: u64) -> Self {
-        let size = HolderSize {
+        let size = HolderMemory {
             now,
-            ..HolderSize::default()
+            ..HolderMemory::default()
         };
         Self {
             role,
@@ -62,7 +62,7 @@ impl HolderSample {
 #[derive(Default)]
 pub struct HolderGrowth {
     latest: HolderSample,
-    smallest: HolderSize,
+    smallest: HolderMemory,
     /// The growth that is blamed on the stream.
     pub held: u64,
     held_at_rise: u64,
@@ -105,7 +105,7 @@ impl HolderGrowth {
         self.held = match now.role {
             // A file may be compressed, or deleted as fast as it is written.
             HolderRole::Files => grown.min(now.intake).min(fall),
-            HolderRole::Unseen => self.blamed_on_unseen(fall),
+            HolderRole::Unknown => self.blamed_on_unknown(fall),
             _ => grown.min(most),
         };
         self.held_at_rise = self.held_at_rise.min(self.held + MAX_RECYCLED);
@@ -122,7 +122,7 @@ impl HolderGrowth {
         rise
     }
 
-    fn blamed_on_unseen(&mut self, fall: u64) -> u64 {
+    fn blamed_on_unknown(&mut self, fall: u64) -> u64 {
         let (unrelated, since) = self.unrelated;
         let most = (self.latest.intake.saturating_sub(since)).saturating_mul(MAX_EXPANSION);
         if fall.checked_sub(unrelated).is_none_or(|more| more > most) {
@@ -149,7 +149,7 @@ impl HolderGrowth {
         let moves = kept.min(3 * self.spike);
         match self.latest.role {
             // A harness joins the pieces, and then decodes them.
-            HolderRole::Harness => 2 * kept,
+            HolderRole::Ancestor => 2 * kept,
             // It grows one buffer, in steps of an eighth or more, to decode or parse it whole.
             // A compressor that starts its workers late allocates far more than it is sent.
             HolderRole::LaterStage

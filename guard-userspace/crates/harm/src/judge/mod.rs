@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_common::limits::stream::{BULK, NOISE, PAUSE_NS};
+use guard_common::limits::stream::{BULK, IDLE_NS, NOISE};
 
 use self::{
     crowd::CrowdDetector,
@@ -24,7 +24,7 @@ use self::{
 };
 pub use self::{
     cushion::cushion,
-    growth::{HolderRole, HolderSample, HolderSize},
+    growth::{HolderMemory, HolderRole, HolderSample},
 };
 
 /// How long a refusal may take: the BPF programs request a measurement at most every 5 ms, the
@@ -162,7 +162,7 @@ impl SharedUsage {
 
 /// Whether a stream that was measured `then` may still be live, allowing for several pauses.
 fn is_recent(then: Instant, now: Instant) -> bool {
-    now < then + 6 * Duration::from_nanos(PAUSE_NS)
+    now < then + 6 * Duration::from_nanos(IDLE_NS)
 }
 
 impl StreamUsage {
@@ -289,8 +289,9 @@ impl StreamUsage {
             own.copies += growth.copies();
             own.is_growing |= growth.is_growing(streamed);
         };
-        let (unseen, seen): (Vec<&HolderSample>, _) =
-            holders.iter().partition(|it| it.role == HolderRole::Unseen);
+        let (unseen, seen): (Vec<&HolderSample>, _) = holders
+            .iter()
+            .partition(|it| it.role == HolderRole::Unknown);
         for holder in seen {
             let rest = fall.saturating_sub(own.held);
             update(&mut own, holder, rest);

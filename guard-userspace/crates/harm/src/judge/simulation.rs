@@ -9,7 +9,8 @@ use fastrand::Rng;
 use guard_common::limits::stream::is_kept;
 
 use super::{
-    Blame, HolderRole, HolderSample, HolderSize, PoolSample, ResourcePool, SharedUsage, StreamUsage,
+    Blame, HolderMemory, HolderRole, HolderSample, PoolSample, ResourcePool, SharedUsage,
+    StreamUsage,
 };
 
 const MIB: u64 = 1 << 20;
@@ -59,7 +60,7 @@ struct SimulatedHost {
 #[derive(Default)]
 struct SimulatedStream {
     streamed: u64,
-    size: HolderSize,
+    size: HolderMemory,
     usage: Option<StreamUsage>,
     next_at: u64,
     stop_at: Option<u64>,
@@ -75,20 +76,20 @@ struct SimulationResult {
 }
 
 impl SimulatedJob {
-    fn size(self, streamed: u64) -> HolderSize {
-        let flat = |now| HolderSize {
+    fn size(self, streamed: u64) -> HolderMemory {
+        let flat = |now| HolderMemory {
             now,
             peak: now,
             allocated: now,
         };
         match self.byte_use {
             ByteUse::Dropped => flat(0),
-            ByteUse::Tables(size) => HolderSize {
+            ByteUse::Tables(size) => HolderMemory {
                 allocated: size,
                 ..flat(size.min(8 * streamed))
             },
             ByteUse::Kept(_, eighths) => flat(streamed / 8 * eighths),
-            ByteUse::Doubled => HolderSize {
+            ByteUse::Doubled => HolderMemory {
                 now: streamed,
                 peak: streamed.next_power_of_two(),
                 allocated: streamed.next_power_of_two(),
@@ -134,7 +135,9 @@ impl SimulatedHost {
                     && is_kept(stream.size.now, stream.streamed, request)
                     || (stream.stop_at).is_some_and(|at| stream.streamed + request >= at);
                 if stream.is_refused {
-                    note(held + 2 * stream.size.now * u64::from(job.role() == HolderRole::Harness));
+                    note(
+                        held + 2 * stream.size.now * u64::from(job.role() == HolderRole::Ancestor),
+                    );
                     continue;
                 }
                 stream.streamed += request;
@@ -250,8 +253,8 @@ fn no_runaway_exhausts_its_pool() {
             ByteUse::Kept(HolderRole::Reader, 1),
             ByteUse::Kept(HolderRole::LaterStage, 8),
             ByteUse::Kept(HolderRole::LaterStage, 32),
-            ByteUse::Kept(HolderRole::Harness, 8),
-            ByteUse::Kept(HolderRole::Unseen, 8),
+            ByteUse::Kept(HolderRole::Ancestor, 8),
+            ByteUse::Kept(HolderRole::Unknown, 8),
             ByteUse::Doubled,
         ];
         let memory = host(random, count, |it, _| {
@@ -324,7 +327,7 @@ fn no_job_that_fits_is_refused() {
                 (ByteUse::Kept(HolderRole::Reader, 8), kept),
                 (ByteUse::Kept(HolderRole::LaterStage, 8), kept),
                 (ByteUse::Kept(HolderRole::LaterStage, 1), 8 * kept),
-                (ByteUse::Kept(HolderRole::Harness, 8), kept / 3),
+                (ByteUse::Kept(HolderRole::Ancestor, 8), kept / 3),
                 (ByteUse::Tables(kept / 2), share),
                 (ByteUse::Doubled, kept / 3),
                 (ByteUse::Dropped, 2 * share),
@@ -434,9 +437,9 @@ fn a_threshold_applies_only_if_it_had_not_been_passed() {
     let stops_with = |room: u64| {
         let (mut shared, mut usage, now) = (SharedUsage::default(), None, Instant::now());
         (1..).map(|step| step * MIB).find_map(|streamed| {
-            let size = HolderSize {
+            let size = HolderMemory {
                 now: streamed,
-                ..HolderSize::default()
+                ..HolderMemory::default()
             };
             let sample = PoolSample {
                 pool: ResourcePool::Filesystem(1),

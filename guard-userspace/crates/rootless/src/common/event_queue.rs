@@ -32,8 +32,8 @@ struct QueuedEvents {
     coalescer: Coalescer,
     ready: Vec<RunEvent>,
     lost: u64,
-    /// For each reason, how many calls have gone unwatched since its last event.
-    unwatched: BTreeMap<UnseenReason, u64>,
+    /// For each reason, how many calls have gone unseen since its last event.
+    unseen: BTreeMap<UnseenReason, u64>,
     /// The reasons and executables that `push_once` has seen.
     reported: BTreeSet<(Option<UnseenReason>, Option<String>)>,
 }
@@ -65,14 +65,14 @@ impl EventQueue {
         }
     }
 
-    /// The first unwatched call for each reason is reported at once. `flush` sums up the rest.
-    pub fn push_unwatched(&self, reason: UnseenReason, caller: Thread, path: Option<&str>) {
+    /// The first unseen call for each reason is reported at once. `flush` sums up the rest.
+    pub fn push_unseen(&self, reason: UnseenReason, caller: Thread, path: Option<&str>) {
         let mut queued = lock(&self.queued);
-        if let Some(calls) = queued.unwatched.get_mut(&reason) {
+        if let Some(calls) = queued.unseen.get_mut(&reason) {
             *calls += 1;
             return;
         }
-        queued.unwatched.insert(reason, 0);
+        queued.unseen.insert(reason, 0);
         let event = Event {
             path: path.map(Into::into),
             pid: caller.tgid().ok(),
@@ -110,7 +110,7 @@ impl EventQueue {
     pub fn flush(&self, sink: &mut dyn Sink) {
         self.publish(sink, |queued| {
             let mut events = queued.coalescer.flush(None);
-            for (&reason, calls) in queued.unwatched.iter_mut().filter(|it| *it.1 != 0) {
+            for (&reason, calls) in queued.unseen.iter_mut().filter(|it| *it.1 != 0) {
                 events.push(Event::unseen(reason, mem::take(calls)).into());
             }
             events

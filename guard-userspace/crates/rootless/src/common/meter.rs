@@ -135,7 +135,7 @@ impl FileMeter {
             .find(|(run, decision)| decision.note(run.table(), &self.open, position))?;
         let must_kill = refuse_by == RefuseBy::Kill && decision.is_enforced();
         if let Some(innermost) = runs.last().filter(|_| runs.contains(run)) {
-            let measurement = self.harm.measurement(decision.finding().kind(run.table()));
+            let measurement = self.harm.measurement(decision.reached().kind(run.table()));
             let progress = (self.open.bytes.get(), measurement);
             let mut event = run.describe(decision, &self.target, progress, self.reader, innermost);
             // A kill that no rule has asked for is reported even if the rule is `quiet`.

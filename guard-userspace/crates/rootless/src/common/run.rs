@@ -200,16 +200,16 @@ impl CompiledRun {
         reader: Thread,
         innermost: &Self,
     ) -> RunEvent {
-        let (finding, table) = (decision.finding(), self.table());
+        let (reached, table) = (decision.reached(), self.table());
         let status = reader.status().ok();
         let id = |name| status.as_ref()?.first(name).ok();
-        let policy = self.compiled.policies.get(finding.policy as usize);
+        let policy = self.compiled.policies.get(reached.policy as usize);
         self.describer.describe(RawEvent {
             time: SystemTime::now(),
-            policy_id: finding.policy_id(table),
-            rule_id: finding.rule_id(table),
+            policy_id: reached.policy_id(table),
+            rule_id: reached.rule_id(table),
             flags: decision.flags(table) | if target.own { flag::OWN } else { 0 },
-            limit: finding.limit(table),
+            limit: reached.limit(table),
             bytes,
             measurement,
             path: target.file.to_string(),
@@ -292,7 +292,7 @@ impl MatchedRules {
     /// Whether reading could reach a limit other than a denial, which is judged at the open.
     pub fn has_cap(&self) -> bool {
         let strictest = self.decide(Usage::EXHAUSTED);
-        strictest.is_some_and(|decision| decision.finding().kind(self.run.table()) != Kind::Deny)
+        strictest.is_some_and(|decision| decision.reached().kind(self.run.table()) != Kind::Deny)
     }
 }
 

@@ -10,23 +10,23 @@ use std::{
 use guard_events::model::UnseenReason;
 
 use super::{
-    listener::{Notification, Response, Unwatched},
+    listener::{Notification, Response, UnseenCall},
     nesting, on_exec, on_open, on_read, prctl, signal_tracer,
     supervisor::Supervisor,
 };
 use crate::common::SyscallKind::*;
 
-/// A call that cannot be judged goes ahead, and is reported as unwatched.
+/// A call that cannot be judged goes ahead, and is reported as unseen.
 pub fn handle(supervisor: &Arc<Supervisor>, call: &Notification) -> Response {
     if call.kind == OpenAt {
         wait_until_traced(supervisor, call);
     }
-    route(supervisor, call).unwrap_or_else(|Unwatched(reason, path)| {
+    route(supervisor, call).unwrap_or_else(|UnseenCall(reason, path)| {
         let state = supervisor.states.of(call.thread);
         // Most errors only mean that the caller was killed, and then no call goes ahead.
         if call.is_valid() && state.probe.is_none() {
             for run in &state.runs {
-                (run.events).push_unwatched(reason, call.thread, path.as_deref());
+                (run.events).push_unseen(reason, call.thread, path.as_deref());
             }
         }
         Response::Continue
@@ -45,7 +45,7 @@ fn wait_until_traced(supervisor: &Supervisor, call: &Notification) {
     }
 }
 
-fn route(supervisor: &Arc<Supervisor>, call: &Notification) -> Result<Response, Unwatched> {
+fn route(supervisor: &Arc<Supervisor>, call: &Notification) -> Result<Response, UnseenCall> {
     let (states, args) = (&supervisor.states, call.args);
     if let Some(fd) = call.read_fd() {
         return on_read::read(supervisor, call, fd);

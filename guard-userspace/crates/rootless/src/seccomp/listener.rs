@@ -53,9 +53,9 @@ pub enum Response {
 }
 
 /// Why a notification could not be judged, and the path of its file if that is known.
-pub struct Unwatched(pub UnseenReason, pub Option<String>);
+pub struct UnseenCall(pub UnseenReason, pub Option<String>);
 
-impl From<UnseenReason> for Unwatched {
+impl From<UnseenReason> for UnseenCall {
     fn from(reason: UnseenReason) -> Self {
         Self(reason, None)
     }

@@ -116,7 +116,7 @@ fn serve(supervisor: &Supervisor, keeper: Thread, mut inner: InnerExec) {
         Ok(registered) => registered,
         Err(error) => return inner.reply(&Reply::Failed(Failure::from_error(&error))),
     };
-    supervisor.report_unwatched_inherited_files(keeper, &run);
+    supervisor.report_unseen_inherited_files(keeper, &run);
     inner.reply(&Reply::End);
     loop {
         let fds = [inner.0.get_ref().as_fd(), run.events.eventfd.as_fd()];

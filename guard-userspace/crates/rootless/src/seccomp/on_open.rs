@@ -14,7 +14,7 @@ use rustix::{
 };
 
 use super::{
-    listener::{Notification, Response, Unwatched},
+    listener::{Notification, Response, UnseenCall},
     metered_files,
     open_args::{self, READS_NOTHING},
     open_as_caller::{self, Credentials},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::common::{FileMeter, MatchedRules, RefuseBy};
 
-pub fn open(supervisor: &Supervisor, call: &Notification) -> Result<Response, Unwatched> {
+pub fn open(supervisor: &Supervisor, call: &Notification) -> Result<Response, UnseenCall> {
     let (caller, ours) = (call.thread, &supervisor.credentials);
 
     // 1. Copy the path and flags from the caller.
@@ -76,9 +76,9 @@ pub fn open(supervisor: &Supervisor, call: &Notification) -> Result<Response, Un
     }
     let path = Some(meter.target.file.to_string());
     if state.is_landlocked {
-        return Err(Unwatched(UnseenReason::Confined, path));
+        return Err(UnseenCall(UnseenReason::Confined, path));
     }
-    open_in_window(supervisor, call, &route, flags, meter).map_err(|gap| Unwatched(gap, path))
+    open_in_window(supervisor, call, &route, flags, meter).map_err(|gap| UnseenCall(gap, path))
 }
 
 /// Whether an error that we got in following a path is one that the caller would get too.

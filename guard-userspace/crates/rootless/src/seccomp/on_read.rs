@@ -10,14 +10,14 @@ use guard_events::model::UnseenReason;
 use guard_linux::thread::Thread;
 
 use super::{
-    listener::{Notification, Response, Unwatched},
+    listener::{Notification, Response, UnseenCall},
     metered_files::{OpenFd, SharedMeter},
     process_state::ProcessState,
     supervisor::Supervisor,
 };
 use crate::common::{FileMeter, ReadArgs, RefuseBy, SyscallKind, lock};
 
-pub fn read(supervisor: &Supervisor, call: &Notification, fd: u32) -> Result<Response, Unwatched> {
+pub fn read(supervisor: &Supervisor, call: &Notification, fd: u32) -> Result<Response, UnseenCall> {
     if supervisor.run.restarted_reads.remove(call.thread, fd) {
         return Ok(Response::Continue);
     }
@@ -55,12 +55,12 @@ pub fn read(supervisor: &Supervisor, call: &Notification, fd: u32) -> Result<Res
 }
 
 /// Where the kernel would pick the new descriptor, picks it from the window instead.
-pub fn dup(supervisor: &Supervisor, call: &Notification) -> Result<Response, Unwatched> {
+pub fn dup(supervisor: &Supervisor, call: &Notification) -> Result<Response, UnseenCall> {
     let [fd, command, lowest, ..] = call.args.map(|arg| arg as u32);
     let Some((meter, ..)) = find_meter(supervisor, call.thread, fd)? else {
         return Ok(Response::Continue);
     };
-    let moved = Unwatched(
+    let moved = UnseenCall(
         UnseenReason::Moved,
         Some(lock(&meter).target.file.to_string()),
     );

@@ -59,16 +59,16 @@ impl Supervisor {
             detach_requests,
             is_starting: AtomicBool::new(false),
         };
-        supervisor.report_unwatched_inherited_files(us, run);
+        supervisor.report_unseen_inherited_files(us, run);
         Ok(supervisor)
     }
 
-    pub fn report_unwatched_inherited_files(&self, keeper: Thread, run: &Arc<CompiledRun>) {
+    pub fn report_unseen_inherited_files(&self, keeper: Thread, run: &Arc<CompiledRun>) {
         for (fd, target) in inherited_files(keeper, run) {
             if !self.window.intercepted().any(|range| range.contains(&fd)) {
                 let path = target.file.to_string();
                 run.events
-                    .push_unwatched(UnseenReason::Moved, keeper, Some(&path));
+                    .push_unseen(UnseenReason::Moved, keeper, Some(&path));
             }
         }
     }

@@ -182,7 +182,7 @@ impl RestrictedFile {
     pub fn reached_limit(&self, usage: Usage) -> Option<ReachedLimit> {
         let decision = self.rules.decide(usage)?;
         Some(ReachedLimit {
-            kind: decision.finding().kind(self.rules.run.table()),
+            kind: decision.reached().kind(self.rules.run.table()),
             is_enforced: decision.is_enforced(),
         })
     }

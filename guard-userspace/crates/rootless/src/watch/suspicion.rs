@@ -8,7 +8,8 @@ use super::{
     trace_check::TraceCheck,
 };
 
-/// A precaution also lasts this many calls, since in a crowd its time can pass between two calls.
+/// A process that is traced as a precaution, before it reaches a limit, stays traced for at least
+/// this many calls. Under load, `traced_until` can pass between two calls.
 pub const PRECAUTION_CALLS: u32 = 32;
 
 #[derive(Default)]
@@ -23,7 +24,8 @@ pub struct Suspicion {
     pub lookahead: u64,
     /// It was seized as one of a crowd, so its harm is measured from its first byte.
     pub is_in_crowd: bool,
-    /// It was then released, and has opened no restricted file since, so it is no sign of a crowd.
+    /// The process was traced as one of a crowd and released, and has opened no restricted file
+    /// since. It does not count towards another crowd.
     pub is_cleared: bool,
     pub untraceable: UntraceableState,
 }
@@ -49,7 +51,7 @@ pub struct UntraceableState {
     /// How many polls in a row have found nothing else that it could be reading.
     pub sole_source_polls: u32,
     /// The most memory that was left to it since it reached the limit, and its byte count then.
-    pub baseline: Option<(u64, u64)>,
+    pub since_limit: Option<(u64, u64)>,
     /// How many bytes it may read before the next poll.
     pub next_bytes: u64,
     pub is_reported: bool,

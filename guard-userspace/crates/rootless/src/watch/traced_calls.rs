@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use guard_common::limits::{stream::PAUSE_NS, usage::Kind};
+use guard_common::limits::{stream::IDLE_NS, usage::Kind};
 use guard_linux::{ptrace, ptrace::PtraceStop, registers::Registers, thread::Thread};
 
 use super::{
@@ -27,7 +27,7 @@ use crate::common::{ReadArgs, RefuseBy, Syscall, SyscallKind, lock, undo_interru
 
 /// A little longer than a stream stays tripped after the last attempt to read it.
 const STREAM_TRIP: Duration = Duration::from_millis(2500);
-const WALK_TRIP: Duration = Duration::from_nanos(PAUSE_NS);
+const WALK_TRIP: Duration = Duration::from_nanos(IDLE_NS);
 /// A process that has streamed a file from its start is likely to open the next within this time.
 const NEXT_FILE: Duration = Duration::from_millis(500);
 /// How long a thread stays traced as a precaution, after the last sign that harm is near.

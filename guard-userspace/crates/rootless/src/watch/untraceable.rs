@@ -13,9 +13,11 @@ use guard_linux::thread::Thread;
 use super::{context::WatchContext, process::WatchedProcess};
 use crate::common::{RefuseBy, streamable_fds};
 
+// Polls are 4 ms apart. These values are not critical: lower ones kill sooner, on less evidence.
+
 /// This many polls in a row must find nothing else that the process could be reading.
 const SOLE_SOURCE_POLLS: u32 = 8;
-/// If another watcher traces the process, that gets this many polls in which to refuse its reads.
+/// How many polls to wait for another watcher, which traces the process, to refuse its reads.
 const OTHER_WATCHER_POLLS: u32 = 25;
 /// Memory is running out once what was left at the limit has shrunk by this factor.
 const RUNNING_OUT_FACTOR: u64 = 4;
@@ -59,11 +61,14 @@ pub fn judge(process: &mut WatchedProcess, context: &WatchContext, fd: u32, read
     };
     let left = context.resources.memory_left_to(reader).unwrap_or(u64::MAX);
     let read = process.activity.counters.bytes;
-    let (most_left, read_then) = state.baseline.get_or_insert((left, read));
+    let (most_left, read_then) = state.since_limit.get_or_insert((left, read));
     *most_left = left.max(*most_left);
-    // A hex dump takes more memory than the bytes that it was made from, but not eight times more.
+    // The reader is blamed only if it has read an eighth of the memory that was lost. Even a hex
+    // dump expands its input less than that.
     let explains_fall = is_guess || read.saturating_sub(*read_then) >= (*most_left - left) / 8;
     let is_running_out = is_at_margin || left < *most_left / RUNNING_OUT_FACTOR;
+    // A tool is killed once the file is surely to blame. Any process is killed when memory is
+    // running out and its reads explain that.
     if is_sure && !is_agent && !has_other_watcher || is_running_out && explains_fall {
         kill(process, fd, usage);
     } else if (is_agent || !is_sole_source)
@@ -71,7 +76,7 @@ pub fn judge(process: &mut WatchedProcess, context: &WatchContext, fd: u32, read
         && !mem::replace(&mut state.is_reported, true)
     {
         let path = file.meter.target.file.to_string();
-        (context.run.events).push_unwatched(UnseenReason::Untraceable, reader, Some(&path));
+        (context.run.events).push_unseen(UnseenReason::Untraceable, reader, Some(&path));
     }
 }
 
@@ -100,7 +105,7 @@ fn kill(process: &mut WatchedProcess, fd: u32, usage: Usage) {
     }
 }
 
-/// If so, the process was started in order to read the file, and is a tool and not an agent.
+/// A process that was given the file as stdin or as an argument is a tool, and not an agent.
 fn is_stdin_or_argument(process: &WatchedProcess, fd: u32) -> bool {
     let Ok(path) = process.thread.read_link(&format!("fd/{fd}")) else {
         return false;
@@ -113,7 +118,8 @@ fn is_stdin_or_argument(process: &WatchedProcess, fd: u32) -> bool {
     fd == 0 || words.any(|word| names().any(|it| it.as_os_str().as_bytes() == word))
 }
 
-/// This happens when a nested run is in a sandbox, from which its keeper cannot reach our socket.
+/// Another readguard traces the thread when a nested run is in a sandbox, from which its keeper
+/// cannot reach our socket.
 fn is_traced_by_a_watcher(thread: Thread) -> bool {
     let tracer = thread.status().and_then(|it| it.first("TracerPid"));
     tracer.is_ok_and(|it| it != 0 && Thread(it).comm() == Thread(std::process::id()).comm())

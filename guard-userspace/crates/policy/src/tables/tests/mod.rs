@@ -84,7 +84,7 @@ fn reached(it: &Compiled, policy: u32, file: &FileKey, own: bool, bytes: u64) ->
         ..Usage::default()
     };
     let rules = Some(it.file_rules(file, own, Blocking::Read)).filter(|&offset| offset != 0)?;
-    strictest_reached(table, rules, &set([policy]), &usage, 0).map(|finding| finding.kind(table))
+    strictest_reached(table, rules, &set([policy]), &usage, 0).map(|reached| reached.kind(table))
 }
 
 #[test]
