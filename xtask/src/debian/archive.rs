@@ -53,12 +53,13 @@ impl DebianArchive {
         unpack_all(downloads.path(), into)
     }
 
-    pub fn unpack_with_dependencies(&self, package: &str, into: &Path) -> Result<()> {
+    pub fn unpack_with_dependencies(&self, packages: &[&str], into: &Path) -> Result<()> {
         let downloads = self.state.path().join("archives");
         fs::create_dir_all(downloads.join("partial"))?;
         self.apt("apt-get")
             .args(["-qq", "-o", "Debug::NoLocking=true", "install"])
-            .args(["--download-only", "--no-install-recommends", package])
+            .args(["--download-only", "--no-install-recommends"])
+            .args(packages)
             .run()?;
         unpack_all(&downloads, into)
     }

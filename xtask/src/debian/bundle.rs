@@ -16,7 +16,7 @@ pub struct PackageBundle {
 impl PackageBundle {
     pub fn fetch(package: &str) -> Result<Self> {
         let root = cache::entry(&format!("{package}-{SUITE}"), |dir| {
-            DebianArchive::open(SUITE, Arch::native()?)?.unpack_with_dependencies(package, dir)
+            DebianArchive::open(SUITE, Arch::native()?)?.unpack_with_dependencies(&[package], dir)
         })?;
         Ok(Self { root })
     }

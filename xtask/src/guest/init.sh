@@ -17,12 +17,14 @@ share_root() {
     mount_overlay /host root /new
 }
 
-busybox_root() {
+make_foreign_root() {
     mount -t tmpfs -o mode=755 root /new
-    mkdir -p /new/bin /new/etc /new/root /new/tmp /new/usr /new/var/tmp
+    mkdir -p /new/etc /new/root /new/tmp /new/var/tmp
     chmod 1777 /new/tmp /new/var/tmp
-    ln -s ../bin /new/usr/bin
+    cp -a "/host$foreign_root/usr" /new/
+    ln -s usr/bin usr/lib /new/
     cp /busybox /new/bin/
+    # It adds only the programs that are missing.
     chroot /new /bin/busybox --install -s /bin
     printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >/new/etc/passwd
     printf 'root:x:0:\nnogroup:x:65534:\n' >/new/etc/group
@@ -37,7 +39,7 @@ build_root() {
     modprobe -qa virtio_pci virtio_console 9pnet_virtio 9p overlay unix_diag || true # or built in
     mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,access=any,msize=512000 host /host
     mount -t tmpfs -o mode=755,size=75% scratch /scratch
-    if "$native"; then share_root; else busybox_root; fi
+    if [ -z "$foreign_root" ]; then share_root; else make_foreign_root; fi
 
     mkdir -p /new/proc /new/sys /new/dev /new/run
     mount -t tmpfs -o mode=755 run /new/run
@@ -105,7 +107,7 @@ run_job() {
     poweroff -f
 }
 
-native=false cgroups='' workspace='' target_dir=''
+foreign_root='' cgroups='' workspace='' target_dir=''
 # shellcheck source=/dev/null
 . "${0%/*}/settings"
 if [ "${1-}" != inside ]; then

@@ -65,11 +65,12 @@ fn entry(name: &str, mode: u32, content: Vec<u8>) -> (NewcBuilder, Cursor<Vec<u8
 
 fn init_settings(guest: &Guest) -> Result<Vec<u8>> {
     let cgroups = value_name(guest.cgroups);
-    let mut text = format!(
-        "native={} cgroups={cgroups} workspace=",
-        guest.kernel.arch().is_native()
-    )
-    .into_bytes();
+    let (arch, mut text) = (guest.kernel.arch(), Vec::new());
+    if !arch.is_native() {
+        text.extend(b"foreign_root=");
+        text.extend(quote([kernel::foreign_root(arch)?.canonicalize()?])?);
+    }
+    write!(text, " cgroups={cgroups} workspace=")?;
     text.extend(quote([workspace::root()])?);
     text.extend(b" target_dir=");
     text.extend(quote([workspace::target_dir()])?);

@@ -122,6 +122,17 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
     Ok(dir.join("usr/bin/busybox"))
 }
 
+/// The root of a guest that cannot run the host's programs. The tests rely on the sizes that GNU's
+/// tools take and the errors that they print, and busybox's shell would prefer its own applets.
+pub fn foreign_root(arch: Arch) -> Result<PathBuf> {
+    cache::entry(&format!("root-{}", arch.name()), |dir| {
+        let packages = ["coreutils", "dash", "grep"];
+        DebianArchive::open("trixie", arch)?.unpack_with_dependencies(&packages, dir)?;
+        // Each guest copies the root, and these are most of its files.
+        Ok(fs::remove_dir_all(dir.join("usr/share"))?)
+    })
+}
+
 /// The ELF kernel inside a bzImage. QEMU boots it directly, which saves the seconds that an
 /// emulated CPU takes to decompress it. Offsets are from the kernel's `arch/x86/boot.rst`.
 fn unwrap_bzimage(path: &Path) -> Result<Vec<u8>> {

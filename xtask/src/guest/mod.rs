@@ -31,6 +31,9 @@ impl Guest {
     pub fn prepare(&self) -> Result<()> {
         qemu::program(self.kernel.arch())?;
         busybox(self.kernel.arch())?;
+        if !self.kernel.arch().is_native() {
+            kernel::foreign_root(self.kernel.arch())?;
+        }
         self.kernel.fetch().map(drop)
     }
 
