@@ -126,7 +126,7 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
 /// tools take and the errors that they print, and busybox's shell would prefer its own applets.
 pub fn foreign_root(arch: Arch) -> Result<PathBuf> {
     cache::entry(&format!("root-{}", arch.name()), |dir| {
-        let packages = ["coreutils", "dash", "grep"];
+        let packages = ["coreutils", "dash", "diffutils", "grep", "util-linux"];
         DebianArchive::open("trixie", arch)?.unpack_with_dependencies(&packages, dir)?;
         // Each guest copies the root, and these are most of its files.
         Ok(fs::remove_dir_all(dir.join("usr/share"))?)

@@ -147,6 +147,7 @@ fn one_that_is_out_of_sight_is_counted_in_silence() {
 
 /// The guest's files are read-only and hold no setuid program, so a copy runs with rules of its own.
 fn sudo_works() {
+    let sudo = host::program("sudo");
     let (setup, probe) = (Setup::new(), Probe::unguarded());
     let place = setup.scratch.make_dir("place");
     probe.mount("tmpfs", &place);
@@ -155,7 +156,7 @@ fn sudo_works() {
         "install -m 4755 {} {place}/sudo && chmod 755 /etc/sudoers.d &&
         echo '#{NOBODY} ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/test &&
         exec \"$@\" -- {place}/sudo -n id -u",
-        host::program("sudo").display()
+        sudo.display()
     );
     let mut shell = host::shell(&prepare);
     let finished = probe.finish_as(
