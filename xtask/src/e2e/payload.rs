@@ -38,7 +38,7 @@ pub fn assemble(platform: Platform, scenarios: &[String], readguard: &Path) -> R
     fs::create_dir(&images)?;
     for source in [
         "deploy",
-        "docs/reference/metrics.md",
+        "docs",
         "policies",
         "xtask/src/e2e/guest",
         "xtask/src/incident/search.py",

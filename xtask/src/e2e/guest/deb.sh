@@ -3,11 +3,12 @@
 
 cd /payload/guest || exit
 . ./checks.sh
+. ./manual.sh
 . ./podman.sh
 
 # The functions that run after `install`, in order.
 # shellcheck disable=SC2034 # xtask reads it.
-SCENARIOS=(refusal service rootless_engine upgrade removal)
+SCENARIOS=(refusal service rootless_engine upgrade removal manual)
 
 POLICIES=/etc/readguard/policies
 STREAM_PAGEMAP=(dd if=/proc/self/pagemap of=/dev/null bs=64k count=64)
@@ -128,4 +129,34 @@ removal() {
     check "the policy is kept" test -e $POLICIES/default.yaml
     check "the package is purged" dpkg --purge readguard
     check "no file is left" equal "$(find /etc /usr /var/lib /var/log -name '*readguard*')" ''
+}
+
+manual() {
+    cd /payload || return
+    mkdir -p target/dist && cp current/*.deb target/dist/
+    echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
+    works service 'apt install'
+    works service 'exec -- cat' 'File too large'
+    works service 'ln -s'
+    sed -n '/^apiVersion/,/^  include/p' docs/start/service.md >$POLICIES/my-agent.yaml
+    cp /bin/sleep /usr/local/bin/my-agent
+    my-agent 600 &
+    works service 'status --pid' 'guarded by my-agent'
+    kill $!
+    typed service 'READGUARD_FLAGS="' && echo "READGUARD_FLAGS='$READGUARD_FLAGS'" >>/etc/default/readguard
+    systemctl start docker
+    works service 'systemctl restart'
+    check "it has taken those flags" within 120 readguard status --healthy
+    works service 'pause --for'
+    works service 'hook uninstall'
+    cp /usr/bin/readguard /run/readguard-binary
+    works service 'apt purge'
+
+    command install /run/readguard-binary /usr/bin/readguard
+    command install -D -m 644 -t $POLICIES policies/default.yaml
+    cp deploy/readguard.service /etc/systemd/system/
+    works service 'enable --now'
+    works service 'exec -- cat' 'capped /proc/[0-9]+/pagemap after 1 MiB'
+    works service 'disable --now'
+    check "no pin is left" equal "$(pins)" 0
 }

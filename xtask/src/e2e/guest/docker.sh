@@ -3,13 +3,14 @@
 
 cd /payload/guest || exit
 . ./checks.sh
+. ./manual.sh
 . ./node.sh
 . ./podman.sh
 
 # The functions that run after `install`, in order.
 # shellcheck disable=SC2034 # xtask reads it.
 SCENARIOS=(refusal harms tasks sandbox unprivileged_exec first_read incident continuity uninstall
-    rootless_podman)
+    manual rootless_podman)
 
 LABEL=(--label readguard.dev/tag=agent)
 GUARD=readguard-readguard-1
@@ -194,6 +195,26 @@ uninstall() {
     check "leaves the programs in force" stays agent.version refused "$(tries agent.version)"
     check "unload" compose run --rm readguard unload
     check "frees the reader" turns agent.version allowed
+    check "no program, map or pin is left" within 20 kernel_is_clean
+}
+
+manual() {
+    ! docker container inspect $GUARD &>/dev/null || uninstall
+    docker tag workload:e2e busybox
+    cd /payload/deploy || return
+    works docker 'compose up'
+    works docker 'docker run' 'File too large'
+    works docker 'compose logs' '"rule":"pagemap"'
+    works docker 'compose exec' '^state +running'
+    works docker 'readguard pause'
+    works docker 'compose exec' '^state +PAUSED'
+    check resume docker compose run --rm readguard resume
+    works docker '# upgrade'
+    cd .. || return
+    typed audit 'compose.yaml logs' >audit.jsonl
+    works audit 'exec -T' 'default/pagemap'
+    cd deploy || return
+    works docker '# uninstall'
     check "no program, map or pin is left" within 20 kernel_is_clean
 }
 

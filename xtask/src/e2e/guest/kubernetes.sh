@@ -3,6 +3,7 @@
 
 cd /payload/guest || exit
 . ./checks.sh
+. ./manual.sh
 . ./node.sh
 . ./cluster.sh
 . ./pods.sh
@@ -14,7 +15,8 @@ cd /payload/guest || exit
 # The functions that run after `install`, in order.
 # shellcheck disable=SC2034 # xtask reads it.
 SCENARIOS=(refusal memory kinds sandbox privileges policies pausing continuity outages first_read
-    rendered preflight second_node monitoring rollout narrowing uninstall upgrade removal manifests)
+    rendered preflight second_node monitoring rollout narrowing uninstall upgrade removal manifests
+    manual)
 
 CHART=/payload/deploy/helm/readguard
 POLICIES=/apis/readguard.dev/v1alpha1/readpolicies

@@ -35,7 +35,7 @@ panel() {
 queries() {
     jq -r '.. | .expr? // empty | sub("\\$__rate_interval"; "5m"; "g")' "$CHART/files/dashboard.json"
     # shellcheck disable=SC2016
-    sed -n '/^## Queries/,$ s/^|.*| `\(.*\)` |$/\1/p' /payload/metrics.md
+    sed -n '/^## Queries/,$ s/^|.*| `\(.*\)` |$/\1/p' /payload/docs/reference/metrics.md
 }
 
 # No table is near full here, so the query for leakers finds nothing, and the one for filling

@@ -79,3 +79,55 @@ manifests() {
         daemonset/readguard-cleanup --timeout=2m
     check "no program, map or pin is left" within 20 kernel_is_clean
 }
+
+# The tag of the image, for the manual's upgrade.
+git() { echo 1234567; }
+
+manual() {
+    local IMAGE name
+    ! is_installed || uninstall
+    cd /payload || return
+    typed kubernetes 'IMAGE='
+    for name in 0.2.0 "$(git)"; do
+        ctr --namespace k8s.io images tag localhost/readguard:0.2.0 "$IMAGE:$name" >/dev/null
+    done
+    ctr --namespace k8s.io images tag docker.io/library/workload:e2e docker.io/library/busybox:stable >/dev/null
+    api DELETE /api/v1/namespaces/readguard-cleanup >/dev/null
+    kubectl delete --ignore-not-found -f deploy/kubernetes/crd.yaml >/dev/null
+
+    works kubernetes 'preflight.yaml'
+    works kubernetes 'preflight get pods' Running
+    works kubernetes 'delete namespace readguard-preflight'
+    works kubernetes 'kubectl apply -f deploy/kubernetes/namespace.yaml'
+    works kubernetes 'helm install'
+    works kubernetes 'kubectl run'
+    works kubernetes 'kubectl logs' 'File too large'
+    works kubernetes 'kubectl describe' ReadRefused
+    works kubernetes 'readguard status' '^state +running'
+    works kubernetes kagent.yaml
+    works kubernetes 'get readpolicies' 'kagent +.*True'
+    typed audit '--tail=-1' >audit.jsonl
+    works audit 'exec -i' default/pagemap
+    works audit 'get readpolicies -o yaml' 'kind: ReadPolicy'
+    works kubernetes 'create configmap'
+    works kubernetes 'readguard status' '^state +PAUSED'
+    works kubernetes 'delete configmap'
+    typed kubernetes 'TAG='
+    works kubernetes '--force-conflicts'
+    works kubernetes 'helm upgrade readguard'
+    check "the new tag rolls out" kubectl -n readguard rollout status daemonset/readguard --timeout=5m
+    works kubernetes 'helm uninstall readguard'
+    works kubernetes 'kubectl delete -f'
+
+    works kubernetes 'helm template readguard' 'kind: CustomResourceDefinition'
+    works kubernetes 'namespace.yaml -f'
+    works kubernetes 'kubectl wait'
+    works kubernetes 'kubernetes/readguard.yaml'
+    works kubernetes 'readguard status' '^state +running'
+    check "the same objects are deleted" kubectl delete -f deploy/kubernetes/readguard.yaml
+    check "the guard's pod is gone" within 300 no_guard_is_left
+    works kubernetes 'cleanup.yaml |'
+    works kubernetes 'rollout status daemonset/readguard-cleanup'
+    works kubernetes 'delete namespace readguard-cleanup'
+    check "no program, map or pin is left" within 20 kernel_is_clean
+}
