@@ -64,6 +64,8 @@ pub struct Estimate {
     calls: u64,
     /// How many of the unverified bytes were guessed from kernel time.
     pub guessed: u64,
+    /// The guesses made before the first counted bytes, which show that it does not splice after all.
+    pub disproved: u64,
     /// The unexplained kernel time since counted bytes were last attributed to the
     /// file, if any were.
     time_since_read: Option<Duration>,
@@ -116,8 +118,8 @@ impl Estimate {
             NotifierState::Read if interval.bytes + guessed != 0 => {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
                 self.guessed += guessed;
-                if guessed == 0 {
-                    self.time_since_read = Some(Duration::ZERO);
+                if guessed == 0 && self.time_since_read.replace(Duration::ZERO).is_none() {
+                    self.disproved = self.guessed;
                 }
                 self.add_unverified(bytes + guessed, calls)
             }
@@ -295,6 +297,19 @@ mod tests {
         assert_eq!((estimate.unverified, estimate.is_guess()), (2 * MIB, false));
         estimate.update(0, kernel_time(50), || Read);
         assert!(estimate.is_guess());
+    }
+
+    #[test]
+    fn a_guess_before_the_first_counted_read_is_disproved() {
+        let tick = Interval {
+            kernel_time: Duration::from_millis(10),
+            ..Interval::default()
+        };
+        let (mut estimate, _) = Estimate::for_new_file(0, read(0));
+        for interval in [tick, read(MIB), read(MIB)] {
+            estimate.update(0, interval, || Read);
+        }
+        assert_eq!(estimate.unverified - estimate.disproved, 2 * MIB);
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, mem::MaybeUninit, os::fd::OwnedFd, thread};
 
-use guard_linux::thread::Thread;
+use guard_linux::{host, thread::Thread};
+use procfs::KernelVersion;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 /// A one-shot watch on one file. It fires at the first read, so a stream pays for only one event.
@@ -18,6 +19,13 @@ pub struct ReadNotifier {
 }
 
 impl ReadNotifier {
+    /// Before Linux 6.5, `splice` does not count as a read.
+    pub fn sees_splice() -> bool {
+        host::kernel_release()
+            .parse()
+            .is_ok_and(|it: KernelVersion| it >= KernelVersion::new(6, 5, 0))
+    }
+
     pub fn is_open(&self) -> bool {
         self.inotify.is_some()
     }

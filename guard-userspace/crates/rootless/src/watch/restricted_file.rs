@@ -18,7 +18,9 @@ use super::{
     read_notifier::{InotifyWatch, ReadNotifier},
     trace_check::TraceCheck,
 };
-use crate::common::{CallRefusal, FdInfo, FileMeter, MatchedRules, ReadArgs, RefuseBy};
+use crate::common::{
+    CallRefusal, FdInfo, FileMeter, MatchedRules, ReadArgs, RefuseBy, has_io_uring,
+};
 
 /// About what a process can read from other files between two polls, and so an estimate's error.
 const SMALL_CAP: u64 = 16 << 20;
@@ -137,8 +139,13 @@ impl RestrictedFile {
         if self.inotify_watch.is_none() && self.meter.has_offsets() && !self.is_past_limit() {
             self.inotify_watch = notifier.watch(thread, fd);
         }
+        let is_busy = interval.bytes != 0 || !interval.kernel_time.is_zero();
+        let may_be_spliced = is_busy && self.may_be_spliced_unnoticed(thread);
         let (position, watch) = (self.position_in(info), &mut self.inotify_watch);
         let check_notifier = || {
+            if may_be_spliced {
+                return NotifierState::Read;
+            }
             let has_fired = watch.map(|it| notifier.has_fired(it));
             if has_fired == Some(false) {
                 return NotifierState::NotRead;
@@ -158,6 +165,20 @@ impl RestrictedFile {
         self.may_be_sequential &= position == 0;
         self.meter.count(ReadArgs::at(offset, bytes), bytes, offset);
         bytes
+    }
+
+    /// Where inotify misses `splice`, only tracing can tell. So this is false unless the guess will
+    /// be checked that way, and for a process such as a JVM, which has ordinary files open too.
+    fn may_be_spliced_unnoticed(&self, thread: Thread) -> bool {
+        let is_ordinary =
+            |fd| !matches!(fd, 1 | 2) && thread.fd_stat(fd).is_ok_and(|it| it.kind.is_file());
+        !ReadNotifier::sees_splice()
+            && !self.meter.has_offsets()
+            && (self.reached_limit(Usage::EXHAUSTED)).is_some_and(|it| it.is_enforced)
+            // Reading this file takes the same permission as ptrace.
+            && thread.read("syscall").is_ok()
+            && !thread.descriptors().into_iter().flatten().any(is_ordinary)
+            && !has_io_uring(thread)
     }
 
     /// The usage, by the estimate, once `more` bytes have been read.
@@ -240,6 +261,7 @@ impl RestrictedFile {
 
 impl Drop for RestrictedFile {
     fn drop(&mut self) {
+        (self.meter.open.bytes).update(|it| it.saturating_sub(self.estimate.disproved));
         self.meter.close();
     }
 }
