@@ -1,7 +1,7 @@
 //! Seizes a crowd of readers that would use up memory before the watcher had scanned them all.
 //!
 //! The watcher gets no more CPU time than each of them, and a scan costs ten times as much as
-//! seizing a thread. So when one of many is seen to keep what it reads, the others that are running
+//! seizing a thread. So when one of many is seen to keep what it reads, or to pipe it on, the others that are running
 //! are seized without a scan. Each is released once its next few calls prove harmless.
 
 use std::collections::BTreeMap;
@@ -26,7 +26,7 @@ pub struct ReaderCrowd {
 }
 
 impl ReaderCrowd {
-    /// The crowd around process `pid`, which keeps what it reads, if that must be seized now.
+    /// The crowd around process `pid`, which may keep what it reads, if that must be seized now.
     pub fn around(
         pid: u32,
         processes: &BTreeMap<u32, WatchedProcess>,

@@ -143,7 +143,7 @@ impl WatchEngine {
     /// `pid` has just been polled.
     fn seize_crowd_around(&mut self, pid: u32) {
         let process = self.processes.get_mut(&pid);
-        if process.is_some_and(|it| mem::take(&mut it.is_retaining))
+        if process.is_some_and(|it| mem::take(&mut it.may_retain))
             && let Some(crowd) = ReaderCrowd::around(pid, &self.processes, &self.context)
         {
             // Seizing the known processes first frees the CPU for finding the rest.

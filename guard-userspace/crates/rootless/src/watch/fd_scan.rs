@@ -10,6 +10,7 @@ use guard_linux::{host::monotonic_ns, thread::Thread};
 use procfs::process::Stat;
 
 use super::{
+    activity::ActivityCounters,
     context::WatchContext,
     estimate::Interval,
     process::{Urgency, WatchedProcess},
@@ -78,7 +79,7 @@ pub fn is_due(process: &WatchedProcess, is_idle: bool, now: Instant) -> bool {
 /// `None` if `/proc` no longer shows the process or its descriptors.
 pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Instant) -> Option<()> {
     process.note_executable(&context.run);
-    let (thread, bytes) = (process.thread, process.activity.counters.bytes);
+    let (thread, ActivityCounters { bytes, cpu, .. }) = (process.thread, process.activity.counters);
     let bytes_at_last_listing = mem::replace(&mut process.last_scan.bytes_before_listing, bytes);
     let owner = FdOwner::new(context, thread, &process.inherited.executables);
     let restricted = process.fds.scan(owner);
@@ -89,6 +90,8 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
     let (before, mut after) = (process.last_scan.counters, process.activity.counters);
     let traced = context.tracer.bytes_in_flight(process.pid);
     after.bytes = after.bytes.saturating_sub(traced).max(before.bytes);
+    // It may have opened or closed a file since the listing, and that must earn another scan.
+    after.cpu = cpu;
     (process.last_scan.at, process.last_scan.counters) = (now, after);
     let mut interval = Interval {
         bytes: after.bytes - before.bytes,
@@ -110,7 +113,9 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
     let stat = process.last_scan.stat.insert(Box::new(process.stat()?));
     process.has_had_children |= stat.cminflt != 0;
     let grown = stat.rss.saturating_sub(process.initial_rss) * procfs::page_size();
-    process.is_retaining = interval.bytes >= WORTH_A_SCAN && grown >= after.bytes / 2;
+    let feeds_a_pipe = || thread.fd_stat(1).is_ok_and(|it| it.kind.is_fifo());
+    process.may_retain =
+        interval.bytes >= WORTH_A_SCAN && (grown >= after.bytes / 2 || feeds_a_pipe());
     let thread_bytes = (stat.cminflt != 0).then(|| reader_threads::bytes_read_by_all(thread));
     let thread_bytes_before = mem::replace(&mut process.last_scan.thread_bytes, thread_bytes);
     if let Some(previous) = previous {

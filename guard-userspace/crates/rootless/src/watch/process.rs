@@ -51,8 +51,9 @@ pub struct WatchedProcess {
     pub fds: ProcessFds,
     pub inherited: InheritedState,
     pub suspicion: Suspicion,
-    /// The last scan found a restricted file, and that the process keeps what it reads in memory.
-    pub is_retaining: bool,
+    /// The last scan found a restricted file, and that the process keeps what it reads in memory, or
+    /// writes to a pipe whose reader may.
+    pub may_retain: bool,
     pub last_scan: LastScan,
     pub urgency: Urgency,
     /// For a walk: the latest new file's name, when it was seen, and the bytes read since then
@@ -89,7 +90,7 @@ impl WatchedProcess {
             fds: ProcessFds::default(),
             inherited,
             suspicion: Suspicion::default(),
-            is_retaining: false,
+            may_retain: false,
             last_scan: LastScan {
                 at: now,
                 counters: ActivityCounters::default(),
