@@ -106,7 +106,7 @@ impl Suite {
             env.push(("READGUARD_ENGINE", value_name(run.engine).into()));
         }
         env.push(("READGUARD_EXPECT_MECHANISM", run.mechanism().into()));
-        // A foreign guest has only busybox.
+        // A foreign guest has only the basic tools.
         if self.has_all_programs && run.guest.kernel.arch().is_native() {
             env.push((ALL_PROGRAMS, "1".into()));
         }
