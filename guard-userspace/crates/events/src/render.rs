@@ -16,7 +16,7 @@ pub fn json(event: &Event) -> String {
 /// What was read, by whom, which rule stopped it, and what to do instead.
 pub fn sentence(event: &Event) -> String {
     let count = event.count.unwrap_or(1);
-    let mut line = format!("{} ", event.time);
+    let mut line = format!("{} ", printable(&event.time));
     let feature = event.reason.and_then(UnseenReason::refused_feature);
     let path = match event.table {
         Some(TableKind::Threads) => "a new thread or process",
@@ -178,6 +178,19 @@ mod tests {
              policy `agents`, maxDiskShare 90%: space for /tmp/log fell from 10 GiB free to 1 GiB, \
              at 500 MiB/s. It never ends.\n"
         );
+    }
+
+    /// A process can send its run any event, by posing as a nested run.
+    #[test]
+    fn a_hostile_time_stays_text() {
+        for action in [EventAction::Lost, EventAction::Unseen, EventAction::Pause] {
+            let event = Event {
+                time: "\x1b\n".into(),
+                action,
+                ..Event::default()
+            };
+            assert!(sentence(&event).starts_with(r"\u{1b}\n "), "{action:?}");
+        }
     }
 
     #[test]
