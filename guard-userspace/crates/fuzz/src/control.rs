@@ -1,18 +1,15 @@
 //! A line on a control socket, which any user can send: it means the same when sent on, and what
 //! is made of it is safe to show.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use guard_control::protocol::{Reply, Request};
 use guard_events::{digest::Digest, model::Event, render};
-use guard_policy::{builtin, document, explain::Explainer, model::Policy};
+use guard_policy::{document, explain::Explainer};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::assert_printable;
-
-static POLICIES: LazyLock<Vec<Policy>> =
-    LazyLock::new(|| builtin::DEFAULT.parse().unwrap().policies);
+use crate::{POLICIES, assert_printable};
 
 pub fn run(input: &[u8]) -> bool {
     let (request, reply) = (decode(input), decode(input));

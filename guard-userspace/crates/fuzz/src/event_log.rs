@@ -1,15 +1,9 @@
 //! An event log: its report is safe to show, and the policy suggested from it is valid.
 
-use std::sync::LazyLock;
-
 use guard_events::report::{self, SuggestOptions, Suggestion, Summary};
-use guard_policy::{builtin, model::Policy};
 use serde_json::Value;
 
-use crate::assert_printable;
-
-static POLICIES: LazyLock<Vec<Policy>> =
-    LazyLock::new(|| builtin::DEFAULT.parse().unwrap().policies);
+use crate::{POLICIES, assert_printable};
 
 pub fn run(input: &[u8]) -> bool {
     let mut summary = Summary::default();

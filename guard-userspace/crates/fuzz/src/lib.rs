@@ -16,6 +16,10 @@ mod policy;
 mod proc;
 mod settings;
 
+use std::sync::LazyLock;
+
+use guard_policy::{builtin, model::Policy};
+
 /// Returns whether the parser accepted the input. libFuzzer ignores that, but it shows when the
 /// seeds have gone stale.
 pub type FuzzTarget = fn(&[u8]) -> bool;
@@ -29,6 +33,9 @@ pub const TARGETS: [(&str, FuzzTarget); 7] = [
     ("proc", proc::run),
     ("settings", settings::run),
 ];
+
+static POLICIES: LazyLock<Vec<Policy>> =
+    LazyLock::new(|| builtin::DEFAULT.parse().unwrap().policies);
 
 /// Nothing in `text` can move a terminal's cursor or reorder a line.
 fn assert_printable(text: &str) {

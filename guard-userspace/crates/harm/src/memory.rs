@@ -88,8 +88,8 @@ impl MemorySampler {
     }
 }
 
-/// The stage's process, its files and the consumer that we cannot find. `new_shmem` is how much the host's
-/// shared memory has grown during the stream.
+/// The stage's process, its files and the consumer that we cannot find. `new_shmem` is how much
+/// the host's shared memory has grown during the stream.
 fn holders(stage: &FlowStage, new_shmem: u64) -> Vec<HolderSample> {
     let role = match stage.is_ancestor {
         _ if stage.is_reader() => HolderRole::Reader,

@@ -1,8 +1,9 @@
 //! Seizes a crowd of readers that would use up memory before the watcher had scanned them all.
 //!
 //! The watcher gets no more CPU time than each of them, and a scan costs ten times as much as
-//! seizing a thread. So when one of many is seen to keep what it reads, or to pipe it on, the others that are running
-//! are seized without a scan. Each is released once its next few calls prove harmless.
+//! seizing a thread. So when one of many is seen to keep what it reads, or to pipe it on, the
+//! others that are running are seized without a scan. Each is released once its next few calls
+//! prove harmless.
 
 use std::collections::BTreeMap;
 

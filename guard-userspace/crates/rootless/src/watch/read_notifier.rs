@@ -1,6 +1,6 @@
 //! Learns from inotify whether any process has read a file, where its position does not show that.
 
-use std::{collections::HashSet, mem::MaybeUninit, os::fd::OwnedFd, thread};
+use std::{collections::HashSet, mem::MaybeUninit, os::fd::OwnedFd, sync::LazyLock, thread};
 
 use guard_linux::{host, thread::Thread};
 use procfs::KernelVersion;
@@ -21,9 +21,12 @@ pub struct ReadNotifier {
 impl ReadNotifier {
     /// Before Linux 6.5, `splice` does not count as a read.
     pub fn sees_splice() -> bool {
-        host::kernel_release()
-            .parse()
-            .is_ok_and(|it: KernelVersion| it >= KernelVersion::new(6, 5, 0))
+        static SEES_SPLICE: LazyLock<bool> = LazyLock::new(|| {
+            host::kernel_release()
+                .parse()
+                .is_ok_and(|it: KernelVersion| it >= KernelVersion::new(6, 5, 0))
+        });
+        *SEES_SPLICE
     }
 
     pub fn is_open(&self) -> bool {
