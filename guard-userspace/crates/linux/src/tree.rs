@@ -56,6 +56,12 @@ pub fn ancestors(pid: i32) -> impl Iterator<Item = Stat> {
     lineage.skip(1).take(MAX_DEPTH)
 }
 
+/// The children of a process's first thread, oldest first. Empty without `CONFIG_PROC_CHILDREN`.
+pub fn children(pid: u32) -> Vec<u32> {
+    let task = Process::new(pid.cast_signed()).and_then(|it| it.task_main_thread());
+    task.and_then(|it| it.children()).unwrap_or_default()
+}
+
 pub fn signal_descendants(signal: Signal) {
     let (Ok(tree), Ok(myself)) = (ProcessTree::scan(), Process::myself()) else {
         return tracing::error!("cannot stop the command's descendants: /proc is not readable");

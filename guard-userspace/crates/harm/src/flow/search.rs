@@ -1,7 +1,8 @@
 //! Finds a stage's consumers: the processes at the far ends of its pipes, sockets and terminals.
 //!
-//! The kernel does not name them, so we examine each process's descriptors. Neighbouring pids and
-//! ancestors come first, since they nearly always match. The rest are searched a few at a time.
+//! The kernel does not name them, so we examine each process's descriptors. The writer's next
+//! siblings and its ancestors come first, since they nearly always match. The rest are searched a
+//! few at a time.
 
 use std::collections::HashSet;
 
@@ -16,7 +17,8 @@ use super::outputs::{Channel, MAX_DESCRIPTORS};
 /// A descriptor takes about 3 µs and a process five times that, so one call takes under 2 ms.
 const COST_PER_CALL: usize = 512;
 const COST_PER_PROCESS: usize = 5;
-/// A shell forks the stages of a pipeline one after another, so their pids are close.
+/// A shell forks the stages of a pipeline one after another. So they are neighbours among its
+/// children, and also among all pids unless the host is busy.
 const NEIGHBOURS: u32 = 3;
 
 pub struct FoundConsumer {
@@ -50,7 +52,10 @@ impl ConsumerSearch {
             all.sort_unstable_by_key(|it| it.abs_diff(writer.0));
             all
         });
-        let candidates = (writer.0 + 1..=writer.0 + NEIGHBOURS)
+        let siblings = ancestors.first().map(|&parent| tree::children(parent));
+        let next_siblings = (siblings.into_iter().flatten()).skip_while(|&it| it != writer.0);
+        let candidates = (next_siblings.skip(1).take(NEIGHBOURS as usize))
+            .chain(writer.0 + 1..=writer.0 + NEIGHBOURS)
             .chain(ancestors.iter().copied())
             .chain(all_pids.flatten());
         let (mut found, mut spent) = (Vec::new(), 0);

@@ -2,18 +2,21 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
+
+use guard_linux::tree::ProcessTree;
 
 use super::*;
 
 const STEP: u64 = 1 << 20;
 const STEPS: u64 = 8;
 
-/// Reads `STEP` bytes for each line on stdin, passes them on with `put`, and waits for the far
-/// end to take them before it answers on stderr.
+/// Reads `STEP` bytes for each line on stdin, passes them on with `put`, and answers on stderr.
 const READER: &str = r#"
-import os, socket, sys, time
+import os, socket, sys
 def child(work):
     if os.fork() == 0:
         os.close(0)
@@ -27,10 +30,10 @@ print(os.getpid(), file=sys.stderr, flush=True)
 for _ in sys.stdin:
     put(zero.read(1 << 20))
     sys.stdout.flush()
-    time.sleep(0.05)
     print(file=sys.stderr, flush=True)
 "#;
 
+#[derive(Debug)]
 struct FlowSummary {
     /// The programs that have had at least half of the stream.
     holders: Vec<String>,
@@ -61,6 +64,7 @@ fn follow(setup: &str, rest: &str) -> FlowSummary {
     for step in 1..=STEPS {
         writeln!(commands).unwrap();
         replies.next().unwrap().unwrap();
+        await_sleep(&shell);
         flow.advance(reader, step * STEP).unwrap();
     }
     let stages = flow.stages();
@@ -80,11 +84,22 @@ fn follow(setup: &str, rest: &str) -> FlowSummary {
     seen
 }
 
+/// Once every stage sleeps, no byte is in transit. One scan can miss a stage waking another.
+fn await_sleep(shell: &Child) {
+    let is_asleep = || {
+        thread::sleep(Duration::from_millis(10));
+        let tree = ProcessTree::scan().unwrap();
+        let stages = tree.descendants(shell.id().cast_signed());
+        stages.iter().all(|it| it.state == 'S')
+    };
+    assert!((0..3000).any(|_| is_asleep() && is_asleep()));
+}
+
 #[test]
 fn a_pipeline_is_followed_as_far_as_the_bytes_go() {
     let seen = follow("", "| tee log | wc -c | cat");
     assert_eq!(seen.holders, ["tee", "wc"]);
-    assert!(seen.stored >= STEPS - 2 && seen.unseen <= 1);
+    assert!(seen.stored >= STEPS - 2 && seen.unseen <= 1, "{seen:?}");
 }
 
 #[test]
