@@ -129,7 +129,7 @@ pub fn runs(daemon: &mut Daemon, scan: SelectionScan) -> RunList {
             with_exclusions: Vec::new(),
             out_of_sight: None,
             watcher: None,
-            task: daemon.fanout.task_of(oldest.run, processes.uid),
+            task: daemon.fanout.task_of(oldest.run, Some(processes.uid)),
             workload: daemon.reconciler.sources.registry.name_of(&oldest.ids),
         };
         (status, processes)

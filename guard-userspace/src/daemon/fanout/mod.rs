@@ -57,15 +57,6 @@ pub struct OpenRun {
     pub ticket: Option<TicketNumber>,
 }
 
-impl OpenRun {
-    /// The task to show for a process of `uid`, after its rank. The lowest rank wins, so that a
-    /// guarded process cannot replace the task of its `exec` by rejoining the run.
-    fn task_for(&self, uid: Option<u32>) -> Option<(Option<u32>, &String)> {
-        let is_trusted = self.rejoined_by.is_none_or(|it| it == 0 || Some(it) == uid);
-        Some((self.rejoined_by, self.task.as_ref().filter(|_| is_trusted)?))
-    }
-}
-
 impl Fanout {
     pub fn new(outlets: Vec<EventWriter>) -> Self {
         Self {
@@ -126,10 +117,16 @@ impl Fanout {
     }
 
     /// The task of a run, as it is shown for a process of the user `uid`.
-    pub fn task_of(&self, id: u64, uid: u32) -> Option<String> {
-        let runs = self.subscribers.values().filter_map(|it| it.run.as_ref());
-        let tasks = (runs.filter(|run| run.id == id)).filter_map(|run| run.task_for(Some(uid)));
-        tasks.min().map(|(_, task)| task.clone())
+    ///
+    /// One client speaks for a run, even if it names no task: the `exec` that opened it, or else
+    /// the first to rejoin. So a guarded process cannot set the task by rejoining.
+    pub fn task_of(&self, id: u64, uid: Option<u32>) -> Option<String> {
+        let is_trusted = |run: &OpenRun| run.rejoined_by.is_none_or(|it| it == 0 || Some(it) == uid);
+        let (_, run) = (self.subscribers.iter())
+            .filter_map(|(&connection, it)| Some((connection, it.run.as_ref()?)))
+            .filter(|(_, run)| run.id == id && is_trusted(run))
+            .min_by_key(|&(connection, run)| (run.rejoined_by, connection))?;
+        run.task.clone()
     }
 
     /// Tells a client how much it missed while its queue was full.
@@ -166,13 +163,8 @@ impl Fanout {
 impl Sink for Fanout {
     /// Sets the task from the innermost run that has one.
     fn enrich(&mut self, run_event: &mut RunEvent) {
-        let runs = self.subscribers.values().filter_map(|it| it.run.as_ref());
-        let depth = |id| run_event.runs().position(|run| run == id);
-        let tasks =
-            runs.filter_map(|run| Some((depth(run.id)?, run.task_for(run_event.event.uid)?)));
-        if let Some((_, (_, task))) = tasks.min() {
-            run_event.event.task = Some(task.clone());
-        }
+        let task = (run_event.runs()).find_map(|run| self.task_of(run, run_event.event.uid));
+        run_event.event.task = task.or(run_event.event.task.take());
     }
 
     fn publish(&mut self, mut run_event: RunEvent) {

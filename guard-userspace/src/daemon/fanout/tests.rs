@@ -76,15 +76,19 @@ fn a_nested_runs_events_and_losses_reach_the_runs_around_it_and_no_other() {
 }
 
 #[test]
-fn a_client_that_rejoins_a_run_cannot_replace_its_task() {
-    let mut fanout = Fanout::default();
-    let _clients = [(1, "real"), (2, "forged")].map(|(id, task)| join(&mut fanout, id, Some(task)));
-    let forger = fanout.run(2).unwrap();
-    (forger.id, forger.rejoined_by) = (1, Some(1000));
-    let mut refused = refusal(1000, &[1]);
-    fanout.enrich(&mut refused);
-    assert_eq!(refused.event.task.as_deref(), Some("real"));
-    assert_eq!(fanout.task_of(1, 1000).as_deref(), Some("real"));
+fn a_client_that_rejoins_a_run_cannot_set_its_task() {
+    for (real, rejoined_by) in [(Some("real"), None), (None, None), (None, Some(1000))] {
+        let mut fanout = Fanout::default();
+        let _clients = [(1, Some("outer")), (2, real), (3, Some("forged"))]
+            .map(|(id, task)| join(&mut fanout, id, task));
+        fanout.run(2).unwrap().rejoined_by = rejoined_by;
+        let forger = fanout.run(3).unwrap();
+        (forger.id, forger.rejoined_by) = (2, Some(1000));
+        let mut refused = refusal(1000, &[2, 1]);
+        fanout.enrich(&mut refused);
+        assert_eq!(refused.event.task.as_deref(), real.or(Some("outer")));
+        assert_eq!(fanout.task_of(2, Some(1000)).as_deref(), real);
+    }
 }
 
 #[test]
