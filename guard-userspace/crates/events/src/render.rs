@@ -15,8 +15,12 @@ pub fn json(event: &Event) -> String {
 
 /// What was read, by whom, which rule stopped it, and what to do instead.
 pub fn sentence(event: &Event) -> String {
+    printable(&format!("{} {}", event.time, what_happened(event))).to_string() + "\n"
+}
+
+fn what_happened(event: &Event) -> String {
     let count = event.count.unwrap_or(1);
-    let mut line = format!("{} ", printable(&event.time));
+    let mut line = String::new();
     let feature = event.reason.and_then(UnseenReason::refused_feature);
     let path = match event.table {
         Some(TableKind::Threads) => "a new thread or process",
@@ -24,11 +28,9 @@ pub fn sentence(event: &Event) -> String {
     };
     let (read, is_table_full) = (size(event.bytes.unwrap_or(0)), event.table.is_some());
     let _ = match (event.action, event.enforced == Some(false)) {
-        (EventAction::Lost, _) => return line + &format!("lost the details of {count} events\n"),
-        (EventAction::Unseen, _) => return line + &printable(&unseen(event)) + "\n",
-        (EventAction::Pause | EventAction::Resume, _) => {
-            return line + &pause_or_resume(event) + "\n";
-        }
+        (EventAction::Lost, _) => return format!("lost the details of {count} events"),
+        (EventAction::Unseen, _) => return unseen(event),
+        (EventAction::Pause | EventAction::Resume, _) => return pause_or_resume(event),
         (EventAction::Deny, false) => write!(line, "denied {path} to"),
         (EventAction::Deny, true) => write!(line, "would deny {path} to"),
         (EventAction::Cap, false) if is_table_full => write!(line, "refused {path} to"),
@@ -63,11 +65,11 @@ pub fn sentence(event: &Event) -> String {
     if let Some(message) = &event.message {
         let _ = write!(line, ". {}", message.trim());
     }
-    format!("{}\n", printable(&line))
+    line
 }
 
 pub fn pause_or_resume(event: &Event) -> String {
-    let end = printable(event.until.as_deref().unwrap_or("`readguard resume`"));
+    let end = event.until.as_deref().unwrap_or("`readguard resume`");
     match event.action {
         EventAction::Pause => format!("paused: nothing is refused until {end}"),
         _ => "resumed: policies in enforce mode refuse again".to_owned(),

@@ -108,7 +108,7 @@ fn holders(stage: &FlowStage, new_shmem: u64) -> Vec<HolderSample> {
     let written = stage.filesystems().iter().map(|it| it.written).sum();
     let outputs = [
         HolderSample::output(HolderRole::Files, stage.output_id(), written, in_memory),
-        HolderSample::output(HolderRole::Unknown, stage.output_id(), stage.unseen, 0),
+        HolderSample::output(HolderRole::Unknown, stage.output_id(), stage.to_unknown, 0),
     ];
     let outputs = outputs.into_iter().filter(|it| it.intake != 0);
     process.into_iter().chain(outputs).collect()

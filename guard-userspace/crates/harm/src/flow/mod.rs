@@ -38,7 +38,7 @@ pub struct FlowStage {
     /// The part of the intake that entered its memory, which spliced bytes do not.
     pub keepable: u64,
     /// Bytes passed on to a consumer that we cannot find.
-    pub unseen: u64,
+    pub to_unknown: u64,
     /// Bytes passed on by `send`, or as holes in a file. The kernel counts neither as written.
     pub passed_uncounted: u64,
     /// Bytes written to disk-backed files.
@@ -201,13 +201,13 @@ impl FlowStage {
             self.find_consumers(known);
         }
         if is_missing && !has_sink && !self.outputs.channels.is_empty() {
-            self.unseen += missing;
+            self.to_unknown += missing;
         }
         if self.outputs.reads_memory {
-            self.unseen += progress.received;
+            self.to_unknown += progress.received;
         }
         // A peer that we cannot see may be receiving the rest.
-        if self.has_unseen_peer() {
+        if self.has_unknown_peer() {
             self.passed_uncounted += unsent;
         }
     }
@@ -236,7 +236,7 @@ impl FlowStage {
     }
 
     /// A socket pair with both ends in this process does not count: event loops use one to wake up.
-    fn has_unseen_peer(&self) -> bool {
+    fn has_unknown_peer(&self) -> bool {
         let is_followed = |channel| self.consumers.iter().any(|it| it.input == Some(channel));
         self.outputs.channels.iter().any(|&channel| match channel {
             Channel::Socket(0) => true,

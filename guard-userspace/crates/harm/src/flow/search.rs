@@ -69,7 +69,7 @@ impl ConsumerSearch {
             let is_ancestor = ancestors.contains(&pid);
             let channel = match channel_read_by(Thread(pid), channels, is_ancestor, &mut spent) {
                 Ok(channel) => channel.filter(|_| Thread(pid).tgid().ok() == Some(pid)),
-                // Assume that an unreadable ancestor is the harness of a tool that dropped root.
+                // An unreadable ancestor probably collects the output of a tool that dropped root.
                 Err(()) => channels.first().copied().filter(|_| is_ancestor),
             };
             found.extend(channel.map(|channel| FoundConsumer {

@@ -39,7 +39,7 @@ struct FlowSummary {
     holders: Vec<String>,
     stored: u64,
     passed_uncounted: u64,
-    unseen: u64,
+    to_unknown: u64,
 }
 
 /// `setup` is Python, and `rest` is the rest of the reader's pipeline.
@@ -77,7 +77,7 @@ fn follow(setup: &str, rest: &str) -> FlowSummary {
             .map(|it| it.grown / STEP)
             .sum(),
         passed_uncounted: flow.reader().passed_uncounted / STEP,
-        unseen: flow.reader().unseen / STEP,
+        to_unknown: flow.reader().to_unknown / STEP,
     };
     drop(commands);
     shell.wait().unwrap();
@@ -99,7 +99,7 @@ fn await_sleep(shell: &Child) {
 fn a_pipeline_is_followed_as_far_as_the_bytes_go() {
     let seen = follow("", "| tee log | wc -c | cat");
     assert_eq!(seen.holders, ["tee", "wc"]);
-    assert!(seen.stored >= STEPS - 2 && seen.unseen <= 1, "{seen:?}");
+    assert!(seen.stored >= STEPS - 2 && seen.to_unknown <= 1, "{seen:?}");
 }
 
 #[test]
@@ -112,7 +112,10 @@ fn bytes_that_go_nowhere_reach_nobody() {
     for setup in ["put = len", "put = open('/dev/null', 'wb').write"] {
         let seen = follow(setup, "3>log | cat");
         assert!(seen.holders.is_empty(), "{setup}");
-        assert_eq!((seen.stored, seen.passed_uncounted, seen.unseen), (0, 0, 0));
+        assert_eq!(
+            (seen.stored, seen.passed_uncounted, seen.to_unknown),
+            (0, 0, 0)
+        );
     }
 }
 

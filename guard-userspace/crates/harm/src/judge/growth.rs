@@ -73,7 +73,7 @@ pub struct HolderGrowth {
     spike: u64,
     /// The most that it has had allocated but untouched.
     most_unused: u64,
-    /// For an unseen consumer: a fall in the pool too steep to be its doing, and its intake then.
+    /// For an unknown consumer: a fall in the pool too steep to be its doing, and its intake then.
     unrelated: (u64, u64),
 }
 
@@ -148,7 +148,7 @@ impl HolderGrowth {
         // A buffer grows by half or more, so its next move is up to three times its last spike.
         let moves = kept.min(3 * self.spike);
         match self.latest.role {
-            // A harness joins the pieces, and then decodes them.
+            // An agent joins the pieces of a tool's output, and then decodes them.
             HolderRole::Ancestor => 2 * kept,
             // It grows one buffer, in steps of an eighth or more, to decode or parse it whole.
             // A compressor that starts its workers late allocates far more than it is sent.

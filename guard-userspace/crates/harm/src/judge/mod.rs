@@ -81,9 +81,9 @@ struct UsageTotals {
     taken: u64,
     /// What the holders will need besides, to copy what they have.
     copies: u64,
-    /// What visible holders have taken, and how many bytes have gone to unseen consumers.
+    /// What visible holders have taken, and how many bytes have gone to unknown consumers.
     seen: u64,
-    to_unseen: u64,
+    to_unknown: u64,
 }
 
 /// What one stream has taken from one pool.
@@ -107,7 +107,7 @@ struct PreviousSample {
     streamed: u64,
     left: u64,
     copies: u64,
-    to_unseen: u64,
+    to_unknown: u64,
 }
 
 #[derive(Debug)]
@@ -181,7 +181,7 @@ impl StreamUsage {
                 streamed,
                 left: sample.left,
                 copies: 0,
-                to_unseen: 0,
+                to_unknown: 0,
             },
             slope: 0.0,
             in_flight: 0,
@@ -210,7 +210,7 @@ impl StreamUsage {
             streamed,
             left,
             copies: own.copies.max(self.previous.copies),
-            to_unseen: own.to_unseen,
+            to_unknown: own.to_unknown,
         };
         let before = std::mem::replace(&mut self.previous, current);
 
@@ -289,7 +289,7 @@ impl StreamUsage {
             own.copies += growth.copies();
             own.is_growing |= growth.is_growing(streamed);
         };
-        let (unseen, seen): (Vec<&HolderSample>, _) = holders
+        let (unknown, seen): (Vec<&HolderSample>, _) = holders
             .iter()
             .partition(|it| it.role == HolderRole::Unknown);
         for holder in seen {
@@ -298,13 +298,13 @@ impl StreamUsage {
         }
         totals.seen += own.rise;
 
-        // Split the rest of the fall among all streams' unseen consumers, by what each was sent.
-        own.to_unseen = unseen.iter().map(|it| it.intake).sum();
-        totals.to_unseen += own.to_unseen.saturating_sub(self.previous.to_unseen);
+        // Split the rest of the fall among all streams' unknown consumers, by what each was sent.
+        own.to_unknown = unknown.iter().map(|it| it.intake).sum();
+        totals.to_unknown += own.to_unknown.saturating_sub(self.previous.to_unknown);
         let start = self.totals_at_start;
         let rest = fall.saturating_sub(own.held.max(totals.seen.saturating_sub(start.seen)));
-        let sent = (totals.to_unseen.saturating_sub(start.to_unseen)).max(own.to_unseen);
-        for holder in unseen {
+        let sent = (totals.to_unknown.saturating_sub(start.to_unknown)).max(own.to_unknown);
+        for holder in unknown {
             update(&mut own, holder, scale(rest, holder.intake, sent));
         }
         own
@@ -346,7 +346,7 @@ struct HolderTotals {
     /// Since the last measurement.
     rise: u64,
     copies: u64,
-    to_unseen: u64,
+    to_unknown: u64,
     is_growing: bool,
 }
 
