@@ -70,8 +70,9 @@ impl AttachedWatcher {
         let chosen = choose::start_watching(scope, root, user.as_ref())?;
         mark.put_on(target.pid)
             .map_err(|error| out_of_reach(target, &error))?;
-        // Reading this file takes the same permission as ptrace.
-        if (thread.read("syscall")).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied) {
+        if (thread.check_ptrace_access())
+            .is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+        {
             tracing::info!(
                 "process {} may not be traced from here, so an offender will be killed and not refused",
                 target.pid

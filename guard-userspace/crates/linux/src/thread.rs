@@ -63,6 +63,11 @@ impl Thread {
         file::read_proc(self.path(name))
     }
 
+    /// Fails unless we may trace the thread. Reading this file takes the same permission.
+    pub fn check_ptrace_access(self) -> io::Result<()> {
+        self.read("syscall").map(drop)
+    }
+
     pub fn status(self) -> io::Result<ProcFields> {
         self.read("status").map(ProcFields)
     }

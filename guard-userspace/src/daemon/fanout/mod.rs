@@ -121,7 +121,8 @@ impl Fanout {
     /// One client speaks for a run, even if it names no task: the `exec` that opened it, or else
     /// the first to rejoin. So a guarded process cannot set the task by rejoining.
     pub fn task_of(&self, id: u64, uid: Option<u32>) -> Option<String> {
-        let is_trusted = |run: &OpenRun| run.rejoined_by.is_none_or(|it| it == 0 || Some(it) == uid);
+        let is_trusted =
+            |run: &OpenRun| run.rejoined_by.is_none_or(|it| it == 0 || Some(it) == uid);
         let (_, run) = (self.subscribers.iter())
             .filter_map(|(&connection, it)| Some((connection, it.run.as_ref()?)))
             .filter(|(_, run)| run.id == id && is_trusted(run))

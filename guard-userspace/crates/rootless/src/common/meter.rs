@@ -193,9 +193,12 @@ impl FileMeter {
         self.harm.is_near_harm(self.open.bytes.get(), more)
     }
 
-    /// Resets all counts and measurements, and sets the bytes delivered so far.
+    /// Resets the counts and measurements, and sets the bytes delivered so far. The prefix stays,
+    /// since it never rests on an estimate.
     pub fn reset_to(&mut self, bytes: u64) {
+        let prefix = self.open.prefix.get();
         (self.open, self.harm) = Default::default();
+        self.open.prefix.set(prefix);
         self.open.follow_stream(monotonic_ns());
         self.open.bytes.set(bytes);
     }

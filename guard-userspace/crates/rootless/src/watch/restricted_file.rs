@@ -140,10 +140,10 @@ impl RestrictedFile {
             self.inotify_watch = notifier.watch(thread, fd);
         }
         let is_busy = interval.bytes != 0 || !interval.kernel_time.is_zero();
-        let may_be_spliced = is_busy && self.may_be_spliced_unnoticed(thread);
+        let is_blind = is_busy && self.hides_splice_from_inotify();
         let (position, watch) = (self.position_in(info), &mut self.inotify_watch);
         let check_notifier = || {
-            if may_be_spliced {
+            if is_blind && can_trace_for_splice(thread) {
                 return NotifierState::Read;
             }
             let has_fired = watch.map(|it| notifier.has_fired(it));
@@ -167,18 +167,11 @@ impl RestrictedFile {
         bytes
     }
 
-    /// Where inotify misses `splice`, only tracing can tell. So this is false unless the guess will
-    /// be checked that way, and for a process such as a JVM, which has ordinary files open too.
-    fn may_be_spliced_unnoticed(&self, thread: Thread) -> bool {
-        let is_ordinary =
-            |fd| !matches!(fd, 1 | 2) && thread.fd_stat(fd).is_ok_and(|it| it.kind.is_file());
+    /// Whether this is a device with an enforced limit, and inotify would miss a `splice` from it.
+    fn hides_splice_from_inotify(&self) -> bool {
         !ReadNotifier::sees_splice()
             && !self.meter.has_offsets()
             && (self.reached_limit(Usage::EXHAUSTED)).is_some_and(|it| it.is_enforced)
-            // Reading this file takes the same permission as ptrace.
-            && thread.read("syscall").is_ok()
-            && !thread.descriptors().into_iter().flatten().any(is_ordinary)
-            && !has_io_uring(thread)
     }
 
     /// The usage, by the estimate, once `more` bytes have been read.
@@ -257,6 +250,16 @@ impl RestrictedFile {
         self.estimate.clear_unverified();
         is_confirmed
     }
+}
+
+/// Where inotify misses `splice`, only tracing can tell. A process such as a JVM, which has
+/// ordinary files open too, is not worth that.
+fn can_trace_for_splice(thread: Thread) -> bool {
+    let is_ordinary =
+        |fd| !matches!(fd, 1 | 2) && thread.fd_stat(fd).is_ok_and(|it| it.kind.is_file());
+    thread.check_ptrace_access().is_ok()
+        && !thread.descriptors().into_iter().flatten().any(is_ordinary)
+        && !has_io_uring(thread)
 }
 
 impl Drop for RestrictedFile {

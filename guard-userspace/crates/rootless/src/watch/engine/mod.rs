@@ -252,10 +252,16 @@ impl WatchEngine {
     /// Handles a thread's ptrace stop, or with `None` its exit. Returns false if the watcher does
     /// not trace the thread, or no longer needs to. The caller must then resume or detach it.
     pub fn handle_stop(&mut self, thread: Thread, stop: Option<PtraceStop>) -> bool {
-        let context = &mut self.context;
-        let Some(pid) = context.tracer.pid_of(thread) else {
+        let Some(pid) = self.context.tracer.pid_of(thread) else {
             return false;
         };
+        // A thread that is off its CPU in the middle of a read looks idle. That read must be
+        // sampled at this stop, or the stream would seem to have a gap.
+        let asleep = (self.processes.get_mut(&pid)).filter(|it| !it.activity.is_awake());
+        if asleep.and_then(|it| it.wake(Instant::now())).is_some() {
+            self.schedule_poll(pid);
+        }
+        let context = &mut self.context;
         let Some(process) = self.processes.get_mut(&pid) else {
             context.tracer.forget(thread);
             return false;
@@ -381,3 +387,6 @@ impl Engine for WatchEngine {
         self.context.notifier.is_open()
     }
 }
+
+#[cfg(test)]
+mod tests;
