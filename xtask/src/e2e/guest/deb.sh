@@ -132,13 +132,14 @@ removal() {
 }
 
 manual() {
-    cd /payload || return
-    mkdir -p target/dist && cp current/*.deb target/dist/
+    enter_clone || return
+    mkdir -p target/dist ~/.claude && cp /payload/current/*.deb target/dist/
     echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
     works service 'apt install'
     works service 'exec -- cat' 'File too large'
     works service 'ln -s'
-    sed -n '/^apiVersion/,/^  include/p' docs/start/service.md >$POLICIES/my-agent.yaml
+    works service 'hook install'
+    sed -n '/^apiVersion/,/^  include/p' /payload/docs/start/service.md >$POLICIES/my-agent.yaml
     cp /bin/sleep /usr/local/bin/my-agent
     my-agent 600 &
     works service 'status --pid' 'guarded by my-agent'
@@ -152,6 +153,8 @@ manual() {
     cp /usr/bin/readguard /run/readguard-binary
     works service 'apt purge'
 
+    # From here on, it stands for a host that never had the package.
+    rm -r /etc/readguard
     command install /run/readguard-binary /usr/bin/readguard
     command install -D -m 644 -t $POLICIES policies/default.yaml
     cp deploy/readguard.service /etc/systemd/system/

@@ -201,7 +201,7 @@ uninstall() {
 manual() {
     ! docker container inspect $GUARD &>/dev/null || uninstall
     docker tag workload:e2e busybox
-    cd /payload/deploy || return
+    enter_clone && cd deploy || return
     works docker 'compose up'
     works docker 'docker run' 'File too large'
     works docker 'compose logs' '"rule":"pagemap"'

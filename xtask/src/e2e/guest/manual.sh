@@ -1,7 +1,11 @@
 # shellcheck shell=bash
-# Runs the manual's commands as they are written there. /payload stands for a clone.
+# Runs the manual's commands as they are written there.
 
 sudo() { "$@"; }
+
+enter_clone() {
+    cd "$(mktemp -d)" && chmod 755 . && cp -r /payload/deploy /payload/policies .
+}
 
 # typed PAGE TEXT: runs the page's first command that holds TEXT, from a block or between backticks.
 typed() {
@@ -15,7 +19,10 @@ typed() {
 }
 
 # works PAGE TEXT [PATTERN]: that command succeeds, or in time prints a line that matches.
+# Each step builds on the last, so none is tried after a failure.
 works() {
+    # shellcheck disable=SC2154 # checks.sh counts them.
+    ((failures == 0)) || return
     if (($# == 2)); then
         check "$2" typed "$@"
     else

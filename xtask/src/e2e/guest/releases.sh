@@ -86,7 +86,7 @@ git() { echo 1234567; }
 manual() {
     local IMAGE name
     ! is_installed || uninstall
-    cd /payload || return
+    enter_clone || return
     typed kubernetes 'IMAGE='
     for name in 0.2.0 "$(git)"; do
         ctr --namespace k8s.io images tag localhost/readguard:0.2.0 "$IMAGE:$name" >/dev/null
