@@ -92,7 +92,7 @@ manual() {
         ctr --namespace k8s.io images tag localhost/readguard:0.2.0 "$IMAGE:$name" >/dev/null
     done
     ctr --namespace k8s.io images tag docker.io/library/workload:e2e docker.io/library/busybox:stable >/dev/null
-    api DELETE /api/v1/namespaces/readguard-cleanup >/dev/null
+    api DELETE /api/v1/namespaces/readguard-cleanup &>/dev/null
     kubectl delete --ignore-not-found -f deploy/kubernetes/crd.yaml >/dev/null
 
     works kubernetes 'preflight.yaml'
