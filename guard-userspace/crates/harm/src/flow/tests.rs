@@ -90,7 +90,7 @@ fn await_sleep(shell: &Child) {
         thread::sleep(Duration::from_millis(10));
         let tree = ProcessTree::scan().unwrap();
         let stages = tree.descendants(shell.id().cast_signed());
-        stages.iter().all(|it| it.state == 'S')
+        stages.iter().all(|it| matches!(it.state, 'S' | 'Z'))
     };
     assert!((0..3000).any(|_| is_asleep() && is_asleep()));
 }

@@ -2,7 +2,7 @@
 //! of its restricted files from each scan.
 
 use std::{
-    mem,
+    io, mem,
     time::{Duration, Instant},
 };
 
@@ -43,7 +43,7 @@ pub fn poll(
     let has_io_counts = process.activity.sample(now)?;
     let is_idle = process.activity.is_idle(now);
     if is_due(process, is_idle, now) && (scan(process, context, now).is_none() || !has_io_counts) {
-        // Its first thread has exited or its credentials have changed, so `/proc` is opened again.
+        // Its credentials may have changed, so `/proc` is opened again.
         process.urgency = Urgency::Awake;
         if !is_idle {
             process.wake(now)?;
@@ -79,10 +79,10 @@ pub fn is_due(process: &WatchedProcess, is_idle: bool, now: Instant) -> bool {
 /// `None` if `/proc` no longer shows the process or its descriptors.
 pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Instant) -> Option<()> {
     process.note_executable(&context.run);
-    let (thread, ActivityCounters { bytes, cpu, .. }) = (process.thread, process.activity.counters);
+    let ActivityCounters { bytes, cpu, .. } = process.activity.counters;
     let bytes_at_last_listing = mem::replace(&mut process.last_scan.bytes_before_listing, bytes);
-    let owner = FdOwner::new(context, thread, &process.inherited.executables);
-    let restricted = process.fds.scan(owner);
+    let restricted = list_restricted(process, context, now);
+    let thread = process.thread;
     // Sampled again, so that the counter includes every byte that the positions show.
     if restricted.as_ref().is_ok_and(|it| !it.is_empty()) {
         process.activity.sample(now);
@@ -108,7 +108,7 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
         *bytes += interval.bytes;
     }
     if restricted.is_empty() {
-        return (process.fds.total != 0).then_some(());
+        return Some(());
     }
     let stat = process.last_scan.stat.insert(Box::new(process.stat()?));
     process.has_had_children |= stat.cminflt != 0;
@@ -149,6 +149,24 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
         process.urgency = process.urgency.max(urgency.unwrap_or(if_doubtful));
     }
     Some(())
+}
+
+/// If the thread that we look through has exited, this looks through another at once. A scan that
+/// saw no files would lose the bytes read until then, and the stream would look like a seek.
+fn list_restricted(
+    process: &mut WatchedProcess,
+    context: &WatchContext,
+    now: Instant,
+) -> io::Result<Vec<RestrictedFd>> {
+    let list = |process: &mut WatchedProcess| {
+        let owner = FdOwner::new(context, process.thread, &process.inherited.executables);
+        process.fds.scan(owner)
+    };
+    let thread = process.thread;
+    list(process).or_else(|error| match process.wake(now) {
+        Some(()) if process.thread != thread => list(process),
+        _ => Err(error),
+    })
 }
 
 /// Updates one file's estimate and judges it. `None` if it is doubtful: it takes another poll to

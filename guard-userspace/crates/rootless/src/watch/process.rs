@@ -111,9 +111,11 @@ impl WatchedProcess {
 
     /// Has it polled at every tick again. `None` once it has exited.
     pub fn wake(&mut self, now: Instant) -> Option<()> {
-        if self.stat()?.state == 'Z' {
-            self.thread = *Thread(self.pid).threads().last()?;
-        }
+        // A thread that calls `execve` takes over the first thread's id, and loses its own.
+        self.thread = match self.stat()?.state {
+            'Z' => *Thread(self.pid).threads().last()?,
+            _ => Thread(self.pid),
+        };
         self.activity.wake(self.thread, now);
         Some(())
     }

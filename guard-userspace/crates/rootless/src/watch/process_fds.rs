@@ -47,7 +47,8 @@ pub struct RestrictedFd {
 }
 
 impl ProcessFds {
-    /// Lists `/proc/PID/fd`, and returns the restricted descriptors.
+    /// Lists `/proc/PID/fd`, and returns the restricted descriptors. An empty list is an error, and
+    /// no file is forgotten, since that is how a thread looks that has exited.
     pub fn scan(&mut self, owner: FdOwner) -> io::Result<Vec<RestrictedFd>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let dir = fs::open(owner.thread.proc_dir().join("fd"), flags, Mode::empty())?;
@@ -65,6 +66,9 @@ impl ProcessFds {
                 candidates.push(fd);
                 restricted.extend(self.examine(owner, fd, status));
             }
+        }
+        if self.total == 0 {
+            return Err(io::ErrorKind::NotFound.into());
         }
         (self.entries).retain(|fd, _| candidates.binary_search(fd).is_ok());
         Ok(restricted)

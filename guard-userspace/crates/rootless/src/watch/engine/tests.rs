@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read, Seek},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     thread,
 };
 
@@ -34,34 +34,71 @@ fn attached_to(pid: Pid) -> WatchEngine {
     WatchEngine::new(Arc::new(run), root, None)
 }
 
+/// `dd` is past the limit, and the engine has yet to see it.
+struct Stream {
+    pagemap: File,
+    dd: Child,
+    pid: Pid,
+    engine: WatchEngine,
+}
+
+impl Stream {
+    fn start() -> Self {
+        let mut pagemap = File::open("/proc/self/pagemap").unwrap();
+        let dd = Command::new("dd")
+            .args(["of=/dev/null", "bs=512", "count=4M"])
+            .env("LC_ALL", "C")
+            .stdin(pagemap.try_clone().unwrap())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let pid = Pid::from_child(&dd);
+        let engine = attached_to(pid);
+        assert!((0..5000).any(|_| {
+            thread::sleep(TICK);
+            pagemap.stream_position().unwrap() > 1 << 20
+        }));
+        Self {
+            pagemap,
+            dd,
+            pid,
+            engine,
+        }
+    }
+
+    fn wait(&self) -> WaitStatus {
+        waitpid(Some(self.pid), WAIT_ALL).unwrap().unwrap().1
+    }
+
+    fn assert_refused(mut self, mut status: WaitStatus) {
+        while self.engine.handle_wait_status(self.pid, status) {
+            status = self.wait();
+        }
+        let printed = io::read_to_string(self.dd.stderr.take().unwrap()).unwrap();
+        assert!(printed.contains("File too large"), "{printed}");
+    }
+}
+
 #[test]
 fn a_read_that_ends_while_its_seized_reader_looks_idle_leaves_no_gap() {
-    let mut pagemap = File::open("/proc/self/pagemap").unwrap();
-    #[expect(clippy::zombie_processes, reason = "`waitpid` reaps it")]
-    let mut dd = Command::new("dd")
-        .args(["of=/dev/null", "bs=512", "count=4M"])
-        .env("LC_ALL", "C")
-        .stdin(pagemap.try_clone().unwrap())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let pid = Pid::from_child(&dd);
-    let mut engine = attached_to(pid);
-    let next_status = || waitpid(Some(pid), WAIT_ALL).unwrap().unwrap().1;
-    assert!((0..5000).any(|_| {
-        thread::sleep(TICK);
-        pagemap.stream_position().unwrap() > 1 << 20
-    }));
-    engine.poll();
-    assert!(engine.is_tracing());
-
-    let first_stop = next_status();
+    let mut stream = Stream::start();
+    stream.engine.poll();
+    assert!(stream.engine.is_tracing());
+    let stop = stream.wait();
     // This stands for the read that `dd` was in the middle of.
-    pagemap.read_exact(&mut [0; 8]).unwrap();
-    (engine.processes.values_mut()).for_each(|it| it.activity.sleep(false));
-    assert!(engine.handle_wait_status(pid, first_stop));
-    while engine.handle_wait_status(pid, next_status()) {}
+    stream.pagemap.read_exact(&mut [0; 8]).unwrap();
+    (stream.engine.processes.values_mut()).for_each(|it| it.activity.sleep(false));
+    stream.assert_refused(stop);
+}
 
-    let printed = io::read_to_string(dd.stderr.take().unwrap()).unwrap();
-    assert!(printed.contains("File too large"), "{printed}");
+#[test]
+fn a_stream_is_found_when_the_thread_that_was_looked_through_is_gone() {
+    const NO_SUCH_THREAD: Thread = Thread(1 << 30);
+    let mut stream = Stream::start();
+    stream.engine.add_new_processes(Instant::now());
+    (stream.engine.processes.values_mut()).for_each(|it| it.thread = NO_SUCH_THREAD);
+    stream.engine.poll();
+    assert!(stream.engine.is_tracing());
+    let stop = stream.wait();
+    stream.assert_refused(stop);
 }
