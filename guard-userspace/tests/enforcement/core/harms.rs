@@ -108,10 +108,7 @@ fn a_stream_that_nobody_keeps_uses_no_memory() {
 fn a_disk_keeps_its_room() {
     let dir = Scratch::new();
     let (_mount, log_file) = (Mount::tmpfs(&dir.path(""), c"size=128m"), dir.path("log"));
-    // An emulator may give each CPU 100 ms in turn. Large blocks would fill a third of the disk
-    // before a polling engine gets to run.
-    let block = if host::is_exact() { "64k" } else { "4k" };
-    let script = format!("dd if=/dev/full of={log_file} bs={block}");
+    let script = format!("dd if=/dev/full of={log_file} bs=64k");
     host::shell(&script).finish().says("No space left");
 
     let (printed, log) = run(Role::Shares, &script);

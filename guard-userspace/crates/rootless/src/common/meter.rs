@@ -203,6 +203,14 @@ impl FileMeter {
         self.open.bytes.set(bytes);
     }
 
+    /// Takes back bytes that were never read. Measuring starts again, since the gap between two
+    /// measurements grows with the count.
+    pub fn retract(&mut self, bytes: u64) {
+        self.open.bytes.update(|it| it.saturating_sub(bytes));
+        (self.open.stream, self.open.retention, self.harm) = Default::default();
+        self.open.follow_stream(monotonic_ns());
+    }
+
     pub fn has_pending_total(&self) -> bool {
         self.pending_total.is_some()
     }

@@ -64,7 +64,7 @@ pub struct Estimate {
     calls: u64,
     /// How many of the unverified bytes were guessed from kernel time.
     pub guessed: u64,
-    /// The guesses made before the first counted bytes, which show that it does not splice after all.
+    /// Guessed bytes that have been taken back, and that the meter still has.
     pub disproved: u64,
     /// The unexplained kernel time since counted bytes were last attributed to the
     /// file, if any were.
@@ -118,8 +118,10 @@ impl Estimate {
             NotifierState::Read if interval.bytes + guessed != 0 => {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
                 self.guessed += guessed;
+                // The first counted bytes show that it does not splice after all.
                 if guessed == 0 && self.time_since_read.replace(Duration::ZERO).is_none() {
-                    self.disproved = self.guessed;
+                    self.disproved = std::mem::take(&mut self.guessed);
+                    self.unverified -= self.disproved;
                 }
                 self.add_unverified(bytes + guessed, calls)
             }
@@ -192,17 +194,18 @@ mod tests {
     const MIB: u64 = 1 << 20;
 
     #[test]
-    fn counted_bytes_outweigh_one_tick_in_the_kernel() {
+    fn counted_bytes_outweigh_a_stall_in_the_kernel() {
         let (mut estimate, _) = Estimate::for_new_file(0, Interval::default());
-        let tick = Interval {
-            kernel_time: Duration::from_millis(10),
+        let stall = Interval {
+            kernel_time: SWITCH_TO_SPLICE,
             ..Interval::default()
         };
-        estimate.update(0, tick, || Read);
+        estimate.update(0, read(MIB), || Read);
+        estimate.update(0, stall, || Read);
         assert!(estimate.is_mostly_guess());
-        estimate.update(0, read(100 * MIB), || Read);
+        estimate.update(0, read(2048 * MIB), || Read);
         assert!(estimate.is_guess() && !estimate.is_mostly_guess());
-        assert_eq!(estimate.unverified - estimate.guessed, 100 * MIB);
+        assert_eq!(estimate.unverified - estimate.guessed, 2049 * MIB);
     }
 
     fn read(bytes: u64) -> Interval {
@@ -309,7 +312,8 @@ mod tests {
         for interval in [tick, read(MIB), read(MIB)] {
             estimate.update(0, interval, || Read);
         }
-        assert_eq!(estimate.unverified - estimate.disproved, 2 * MIB);
+        assert_eq!((estimate.unverified, estimate.is_guess()), (2 * MIB, false));
+        assert_eq!(estimate.disproved, 80_000_000);
     }
 
     #[test]

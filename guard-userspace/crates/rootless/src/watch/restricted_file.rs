@@ -1,6 +1,6 @@
 //! An open file that a rule denies or caps, as one process has it: its meter and its estimate.
 
-use std::{slice, time::Instant};
+use std::{mem, slice, time::Instant};
 
 use guard_common::{
     limits::{
@@ -163,6 +163,9 @@ impl RestrictedFile {
             Progress::Unverified { bytes } => (u64::MAX, bytes),
         };
         self.may_be_sequential &= position == 0;
+        if self.estimate.disproved != 0 {
+            self.meter.retract(mem::take(&mut self.estimate.disproved));
+        }
         self.meter.count(ReadArgs::at(offset, bytes), bytes, offset);
         bytes
     }
@@ -264,7 +267,6 @@ fn can_trace_for_splice(thread: Thread) -> bool {
 
 impl Drop for RestrictedFile {
     fn drop(&mut self) {
-        (self.meter.open.bytes).update(|it| it.saturating_sub(self.estimate.disproved));
         self.meter.close();
     }
 }
