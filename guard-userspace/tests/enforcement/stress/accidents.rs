@@ -83,15 +83,17 @@ fn is_stopped(slurper: Slurper) {
         "{control:?}"
     );
 
+    // In this guest, a reader that keeps the bytes itself has a GiB before memory runs low.
+    let kind = match slurper {
+        Slurper::PythonCapturingCat => "maxMemoryShare",
+        _ => "maxRetained",
+    };
     let scratch = Scratch::new();
     let mut most = 0;
     for (path, device) in routes(&scratch) {
         let (finished, log) = slurping(slurper, &path).guarded(Role::Baseline);
         finished.exits(1).says("ile too large");
-        assert_has(
-            &log[0],
-            json!({"path": device, "limitKind": "maxMemoryShare"}),
-        );
+        assert_has(&log[0], json!({"path": device, "limitKind": kind}));
         most = most.max(log[0]["bytes"].as_u64().unwrap());
     }
     print!("[at most {} MiB] ", most / MIB);
