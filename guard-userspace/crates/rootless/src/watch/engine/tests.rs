@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek},
     process::{Child, Command, Stdio},
+    sync::{Mutex, MutexGuard, PoisonError},
     thread,
 };
 
@@ -40,10 +41,14 @@ struct Stream {
     dd: Child,
     pid: Pid,
     engine: WatchEngine,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Stream {
     fn start() -> Self {
+        // Two engines in one process have the same mark, so each would take the other's reader.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let mut pagemap = File::open("/proc/self/pagemap").unwrap();
         let dd = Command::new("dd")
             .args(["of=/dev/null", "bs=512", "count=4M"])
@@ -63,6 +68,7 @@ impl Stream {
             dd,
             pid,
             engine,
+            _turn,
         }
     }
 
