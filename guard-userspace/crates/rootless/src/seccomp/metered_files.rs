@@ -9,7 +9,7 @@ use std::{
     collections::{HashMap, HashSet},
     io,
     os::fd::RawFd,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
@@ -65,7 +65,11 @@ impl OpenFd {
 }
 
 #[derive(Default)]
-pub struct MeteredFiles(Mutex<MetersByKey>);
+pub struct MeteredFiles {
+    table: Mutex<MetersByKey>,
+    /// Held throughout a sweep, since one sweep would take another's meters to be in use.
+    sweeping: Mutex<()>,
+}
 
 #[derive(Default)]
 struct MetersByKey {
@@ -77,13 +81,13 @@ struct MetersByKey {
 
 impl MeteredFiles {
     pub fn find(&self, key: MeterKey) -> Option<SharedMeter> {
-        lock(&self.0).meters.get(&key).cloned()
+        lock(&self.table).meters.get(&key).cloned()
     }
 
-    /// Starts to meter a file, unless another thread just has. No sweep drops the meter while the
-    /// result is alive, so the file need not have reached its process yet.
+    /// Starts to meter a file, unless another thread just has. No sweep drops an unread meter while
+    /// the result is alive, so the file need not have reached its process yet.
     pub fn add(&self, key: MeterKey, meter: FileMeter) -> SharedMeter {
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         let new = || Arc::new(Mutex::new(meter));
         let meter = Arc::clone(table.meters.entry(key).or_insert_with(new));
         if table.meters.len() >= FIRST_SWEEP_AT.max(table.sweep_at_len) {
@@ -96,34 +100,51 @@ impl MeteredFiles {
 
     /// Sweeps then repeat until no total is pending.
     pub fn schedule_sweep(&self) {
-        let next_sweep = &mut lock(&self.0).next_sweep;
+        let next_sweep = &mut lock(&self.table).next_sweep;
         next_sweep.get_or_insert_with(|| Instant::now() + SWEEP_INTERVAL);
     }
 
     pub fn next_sweep(&self) -> Option<Instant> {
-        lock(&self.0).next_sweep
+        lock(&self.table).next_sweep
+    }
+
+    /// Returns once the total of every file that was closed before this call has been reported.
+    pub fn report_totals(&self) {
+        // A sweep that is under way has cleared `next_sweep`, and may set it again.
+        let sweeping = lock(&self.sweeping);
+        if self.next_sweep().is_some() {
+            self.drop_closed(sweeping);
+        }
     }
 
     /// Drops the meters of files that no process of the run has open, and reports their totals.
     pub fn sweep(&self) {
-        let meters: Vec<_> = {
-            let mut table = lock(&self.0);
+        self.drop_closed(lock(&self.sweeping));
+    }
+
+    fn drop_closed(&self, _sweeping: MutexGuard<()>) {
+        let mut meters: Vec<_> = {
+            let mut table = lock(&self.table);
             table.next_sweep = None;
             (table.meters.iter())
                 .map(|(&key, meter)| (key, Arc::strong_count(meter) > 1, Arc::clone(meter)))
                 .collect()
         };
+        // A file that has been read has reached its process, whichever thread still has its meter.
+        for (_, is_on_its_way, meter) in &mut meters {
+            *is_on_its_way &= !lock(meter).has_pending_total();
+        }
         let open = open_files();
-        for (key, is_in_use, meter) in meters {
+        for (key, is_on_its_way, meter) in meters {
             let mut meter = lock(&meter);
-            if !is_in_use && open.as_ref().is_some_and(|open| !open.contains(&key)) {
-                lock(&self.0).meters.remove(&key);
+            if !is_on_its_way && open.as_ref().is_some_and(|open| !open.contains(&key)) {
+                lock(&self.table).meters.remove(&key);
                 meter.close();
             } else if meter.has_pending_total() {
                 self.schedule_sweep();
             }
         }
-        let mut table = lock(&self.0);
+        let mut table = lock(&self.table);
         table.sweep_at_len = 2 * table.meters.len();
     }
 }
@@ -153,4 +174,57 @@ fn open_files() -> Option<HashSet<MeterKey>> {
         keys.extend(fds.filter_map(|fd| Some(OpenFd::of(process, fd).ok()?.key)));
     }
     Some(keys)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use guard_common::limits::usage::Usage;
+    use guard_engine::Scope;
+
+    use super::*;
+    use crate::common::{CompiledRun, RefuseBy};
+
+    const POLICY: &str = "
+apiVersion: readguard.dev/v1alpha1
+kind: ReadPolicy
+metadata: {name: p}
+spec:
+  mode: audit
+  rules: [{name: r, paths: [/dev/zero], action: cap, maxBytes: 1MiB}]
+";
+
+    #[test]
+    fn a_total_is_reported_while_a_slow_thread_still_has_the_meter() {
+        let policies = guard_policy::parse("test", POLICY).unwrap().policies;
+        let scope = Scope::new(policies, "agent", false).unwrap();
+        let (run, us) = (
+            Arc::new(CompiledRun::new(scope, 1).unwrap()),
+            Thread(std::process::id()),
+        );
+        let file = File::open("/dev/zero").unwrap().into();
+        let target = || run.identify(&file, us).unwrap().unwrap();
+        let files = MeteredFiles::default();
+        let [read, unread] =
+            [0, 1].map(|it| files.add(MeterKey::Label(it), FileMeter::new(target(), us)));
+        let rules = run.match_rules(&target(), us, &[], Blocking::of(0, Access::Read), || false);
+        lock(&read).judge(
+            std::slice::from_ref(&run),
+            rules.as_slice(),
+            Usage::EXHAUSTED,
+            0,
+            RefuseBy::Errno,
+        );
+        assert!(lock(&read).has_pending_total());
+
+        files.schedule_sweep();
+        files.report_totals();
+        assert!(!lock(&read).has_pending_total());
+        assert!(
+            files
+                .find(MeterKey::Label(1))
+                .is_some_and(|it| Arc::ptr_eq(&it, &unread))
+        );
+    }
 }

@@ -75,9 +75,7 @@ impl Supervisor {
 
     /// Publishes all of a run's events, with the totals of the files that have been closed.
     pub fn flush(&self, run: &CompiledRun, sink: &mut dyn Sink) {
-        if self.files.next_sweep().is_some() {
-            self.files.sweep();
-        }
+        self.files.report_totals();
         run.events.flush(sink);
     }
 }
