@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use aya_obj::{Function, Object, btf::BtfFeatures, generated::bpf_attach_type};
 use guard_common::abi::layout::KernelLayout;
+use guard_linux::process;
 
 use crate::{
     host, layout,
@@ -16,9 +17,14 @@ use crate::{
 };
 
 pub fn parse() -> Result<Object> {
-    Ok(Object::parse(aya::include_bytes_aligned!(
-        "../guard.bpf.o"
-    ))?)
+    let mut object = Object::parse(aya::include_bytes_aligned!("../guard.bpf.o"))?;
+    // aya leaves each function with room for its whole section's line numbers, about 9 MB in all.
+    // That must be gone before the maps and programs count against the same memory limit.
+    for function in object.functions.values_mut() {
+        function.line_info.line_info = function.line_info.line_info.to_vec();
+    }
+    process::release_free_memory();
+    Ok(object)
 }
 
 pub struct Programs {
