@@ -92,8 +92,9 @@ fn assert_unharmed_by_floods(guard: &Guard) {
         assert_eq!(guard.status()["counters"]["refused"], refused);
         host::resident_bytes(guard.process.pid)
     };
-    let sizes = [(); 5].map(|()| flood());
-    assert!(sizes[4] < sizes[1] + 2 * MIB, "{sizes:?}");
+    // The bounded queues fill during the first few floods. A leak would go on in the later ones.
+    let sizes = [(); 12].map(|()| flood());
+    assert!(sizes[11] < sizes[5] + 2 * MIB, "{sizes:?}");
     assert_eq!(guard.probe().sample(DENIED), Outcome::DENIED);
 }
 
