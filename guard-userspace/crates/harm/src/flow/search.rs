@@ -52,7 +52,9 @@ impl ConsumerSearch {
             all.sort_unstable_by_key(|it| it.abs_diff(writer.0));
             all
         });
-        let siblings = ancestors.first().map(|&parent| tree::children(parent));
+        // The parent is tried after the siblings, which then need no listing.
+        let parent = ancestors.first().filter(|&it| !self.tried.contains(it));
+        let siblings = parent.map(|&it| tree::children(it));
         let next_siblings = (siblings.into_iter().flatten()).skip_while(|&it| it != writer.0);
         let candidates = (next_siblings.skip(1).take(NEIGHBOURS as usize))
             .chain(writer.0 + 1..=writer.0 + NEIGHBOURS)

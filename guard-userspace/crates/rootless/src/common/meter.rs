@@ -197,9 +197,9 @@ impl FileMeter {
     /// since it never rests on an estimate.
     pub fn reset_to(&mut self, bytes: u64) {
         let prefix = self.open.prefix.get();
-        (self.open, self.harm) = Default::default();
+        self.open = OpenFile::default();
         self.open.prefix.set(prefix);
-        self.open.follow_stream(monotonic_ns());
+        self.restart_measuring();
         self.open.bytes.set(bytes);
     }
 
@@ -207,6 +207,10 @@ impl FileMeter {
     /// measurements grows with the count.
     pub fn retract(&mut self, bytes: u64) {
         self.open.bytes.update(|it| it.saturating_sub(bytes));
+        self.restart_measuring();
+    }
+
+    fn restart_measuring(&mut self) {
         (self.open.stream, self.open.retention, self.harm) = Default::default();
         self.open.follow_stream(monotonic_ns());
     }

@@ -34,6 +34,8 @@ pub enum Progress {
     },
     Unverified {
         bytes: u64,
+        /// Bytes that were guessed earlier, and are now taken back.
+        disproved: u64,
     },
 }
 
@@ -64,8 +66,6 @@ pub struct Estimate {
     calls: u64,
     /// How many of the unverified bytes were guessed from kernel time.
     pub guessed: u64,
-    /// Guessed bytes that have been taken back, and that the meter still has.
-    pub disproved: u64,
     /// The unexplained kernel time since counted bytes were last attributed to the
     /// file, if any were.
     time_since_read: Option<Duration>,
@@ -101,7 +101,7 @@ impl Estimate {
             self.pending = Interval::default();
             return match position.checked_sub(offset) {
                 Some(bytes) if bytes <= most => Progress::Verified { offset, bytes },
-                _ => self.add_unverified(interval.bytes, interval.calls),
+                _ => self.add_unverified(interval.bytes, interval.calls, 0),
             };
         }
         self.pending.bytes += interval.bytes;
@@ -119,11 +119,10 @@ impl Estimate {
                 let Interval { bytes, calls, .. } = std::mem::take(&mut self.pending);
                 self.guessed += guessed;
                 // The first counted bytes show that it does not splice after all.
-                if guessed == 0 && self.time_since_read.replace(Duration::ZERO).is_none() {
-                    self.disproved = std::mem::take(&mut self.guessed);
-                    self.unverified -= self.disproved;
-                }
-                self.add_unverified(bytes + guessed, calls)
+                let is_first =
+                    guessed == 0 && self.time_since_read.replace(Duration::ZERO).is_none();
+                let disproved = if is_first { self.guessed } else { 0 };
+                self.add_unverified(bytes + guessed, calls, disproved)
             }
             NotifierState::NotRead if interval.bytes != 0 => {
                 if std::mem::take(&mut self.is_newly_armed) {
@@ -144,10 +143,11 @@ impl Estimate {
         }
     }
 
-    fn add_unverified(&mut self, bytes: u64, calls: u64) -> Progress {
-        self.unverified += bytes;
+    fn add_unverified(&mut self, bytes: u64, calls: u64, disproved: u64) -> Progress {
+        self.unverified = self.unverified + bytes - disproved;
+        self.guessed -= disproved;
         self.calls += calls;
-        Progress::Unverified { bytes }
+        Progress::Unverified { bytes, disproved }
     }
 
     pub fn is_guess(&self) -> bool {
@@ -208,6 +208,10 @@ mod tests {
         assert_eq!(estimate.unverified - estimate.guessed, 2049 * MIB);
     }
 
+    fn unverified(bytes: u64, disproved: u64) -> Progress {
+        Progress::Unverified { bytes, disproved }
+    }
+
     fn read(bytes: u64) -> Interval {
         Interval {
             bytes,
@@ -229,7 +233,7 @@ mod tests {
             }
         );
         let jump = estimate.update(1 << 38, read(4096), || unreachable!());
-        assert_eq!(jump, Progress::Unverified { bytes: 4096 });
+        assert_eq!(jump, unverified(4096, 0));
         assert_eq!(Estimate::for_new_file(1 << 38, read(4 * MIB)).1, 0);
     }
 
@@ -256,10 +260,7 @@ mod tests {
                 Progress::None
             );
         }
-        assert_eq!(
-            estimate.update(0, read(MIB), || Read),
-            Progress::Unverified { bytes: MIB }
-        );
+        assert_eq!(estimate.update(0, read(MIB), || Read), unverified(MIB, 0));
     }
 
     #[test]
@@ -279,10 +280,7 @@ mod tests {
             Progress::None,
             "another's read"
         );
-        assert_eq!(
-            estimate.update(0, read(MIB), || Read),
-            Progress::Unverified { bytes: MIB }
-        );
+        assert_eq!(estimate.update(0, read(MIB), || Read), unverified(MIB, 0));
         (0..64).for_each(|_| _ = estimate.update(0, read(1024), || Read));
         assert_eq!(estimate.unverified, MIB + 64 * 1024);
     }
@@ -309,11 +307,13 @@ mod tests {
             ..Interval::default()
         };
         let (mut estimate, _) = Estimate::for_new_file(0, read(0));
-        for interval in [tick, read(MIB), read(MIB)] {
-            estimate.update(0, interval, || Read);
-        }
+        let [_, first, second] =
+            [tick, read(MIB), read(MIB)].map(|it| estimate.update(0, it, || Read));
+        assert_eq!(
+            [first, second],
+            [unverified(MIB, 80_000_000), unverified(MIB, 0)]
+        );
         assert_eq!((estimate.unverified, estimate.is_guess()), (2 * MIB, false));
-        assert_eq!(estimate.disproved, 80_000_000);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! An open file that a rule denies or caps, as one process has it: its meter and its estimate.
 
-use std::{mem, slice, time::Instant};
+use std::{slice, time::Instant};
 
 use guard_common::{
     limits::{
@@ -160,12 +160,14 @@ impl RestrictedFile {
         let (offset, bytes) = match self.estimate.update(position, interval, check_notifier) {
             Progress::None => return 0,
             Progress::Verified { offset, bytes } => (offset, bytes),
-            Progress::Unverified { bytes } => (u64::MAX, bytes),
+            Progress::Unverified { bytes, disproved } => {
+                if disproved != 0 {
+                    self.meter.retract(disproved);
+                }
+                (u64::MAX, bytes)
+            }
         };
         self.may_be_sequential &= position == 0;
-        if self.estimate.disproved != 0 {
-            self.meter.retract(mem::take(&mut self.estimate.disproved));
-        }
         self.meter.count(ReadArgs::at(offset, bytes), bytes, offset);
         bytes
     }

@@ -255,21 +255,21 @@ impl WatchEngine {
         let Some(pid) = self.context.tracer.pid_of(thread) else {
             return false;
         };
-        // A thread that is off its CPU in the middle of a read looks idle. That read must be
-        // sampled at this stop, or the stream would seem to have a gap.
-        let asleep = (self.processes.get_mut(&pid)).filter(|it| !it.activity.is_awake());
-        if asleep.and_then(|it| it.wake(Instant::now())).is_some() {
-            self.schedule_poll(pid);
-        }
         let context = &mut self.context;
         let Some(process) = self.processes.get_mut(&pid) else {
             context.tracer.forget(thread);
             return false;
         };
+        // A thread that is off its CPU in the middle of a read looks idle. That read must be
+        // sampled at this stop, or the stream would seem to have a gap.
+        let has_woken = !process.activity.is_awake() && process.wake(Instant::now()).is_some();
         let is_kept =
             stop.is_some_and(|it| traced_calls::handle_stop(process, context, thread, it));
         if !is_kept && !context.tracer.forget(thread) {
             traced_calls::abandon_check(process, context);
+        }
+        if has_woken {
+            self.schedule_poll(pid);
         }
         is_kept
     }
