@@ -10,10 +10,6 @@ use crate::{
 /// The longest that one guest may take. Emulation on a busy machine is slow.
 const TIMEOUT_SECONDS: u64 = 1800;
 
-/// The watch engine is late by some megabytes for each stream, whatever the limit. The tests set
-/// limits as a share of memory, and with this much, sixteen streams are late by less than one limit.
-const WATCH_MEMORY_MIB: u32 = 6 << 10;
-
 const YAMA: &str = "sysctl.kernel.yama.ptrace_scope=";
 
 /// Modules of `core` that are slow, and depend little on the kernel. A standard run gives each to
@@ -151,9 +147,6 @@ impl GuestRun {
             TestSet::Stress | TestSet::Hazards | TestSet::Everything
         );
         guest.timeout = TIMEOUT_SECONDS * if is_long { 3 } else { 1 };
-        if (engine, set) == (TestedEngine::Watch, TestSet::Rootless) {
-            guest.memory = WATCH_MEMORY_MIB;
-        }
         if set == TestSet::Lockdown {
             guest.append = "lockdown=confidentiality".into();
         }

@@ -45,6 +45,9 @@ use self::{
     visibility::warn_if_hidden,
 };
 
+/// It takes this many measurements to find a stream's holders, and to see them grow.
+const WARM_UP: u32 = 4;
+
 /// The state that all the streams of one engine share.
 #[derive(Default)]
 pub struct Resources {
@@ -111,10 +114,14 @@ impl StreamMonitor {
 
     /// Whether `coming` more bytes, after `bytes`, may make the stream a runaway.
     pub fn is_near_harm(&self, bytes: u64, coming: u64) -> bool {
-        /// It takes this many measurements to find a stream's holders, and to see them grow.
-        const WARM_UP: u32 = 4;
         (self.stream.iter()).any(|it| it.sample_count <= WARM_UP && it.least_left <= coming)
             || (self.measurements.iter()).any(|it| it.is_runaway(bytes, coming))
+    }
+
+    /// False only once the stream has been measured often enough to show that nobody keeps it.
+    pub fn may_fill_memory(&self) -> bool {
+        (self.stream.iter()).any(|it| it.sample_count <= WARM_UP)
+            || self.measurement(Harm::Memory).used != 0
     }
 
     /// Whether a crowd of streams has taken a memory pool that this stream uses down to the margin.

@@ -46,16 +46,18 @@ fn over_the_limit() -> u64 {
 /// `tail` keeps a line until it ends.
 fn memory_is_limited_whoever_holds_it() {
     let amount = over_the_limit();
+    // The watcher traces a crowd, and emulation makes each stop a hundred times as slow.
+    let member = match host::is_guest() && host::engine() == host::Engine::Watch {
+        true => format!("dd if=/dev/zero bs=128k count={}", amount / 4 / (128 * KIB)),
+        false => format!("head -c {} /dev/zero", amount / 4),
+    };
     for (streams, script) in [
         (1, format!("head -c {amount} /dev/zero | tail | wc -c")),
         // `ulimit` ends this if the guard does not.
         (1, format!("ulimit -v {}; tail /dev/zero", 2 * amount / KIB)),
         (
             16,
-            format!(
-                "for n in $(seq 16); do head -c {} /dev/zero | tail >/dev/null & done; wait",
-                amount / 4
-            ),
+            format!("for n in $(seq 16); do {member} | tail >/dev/null & done; wait"),
         ),
     ] {
         let (printed, log) = run(Role::Shares, &script);

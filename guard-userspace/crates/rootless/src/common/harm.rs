@@ -62,6 +62,10 @@ impl HarmTracker {
         (self.monitor.as_ref()).is_some_and(|it| it.is_near_harm(bytes, more))
     }
 
+    pub fn may_fill_memory(&self) -> bool {
+        (self.monitor.as_ref()).is_some_and(|it| it.may_fill_memory())
+    }
+
     /// The measurement behind a limit of this kind, or zeros.
     pub fn measurement(&self, kind: Kind) -> Measurement {
         let found = self.monitor.as_ref().zip(Harm::of(kind));

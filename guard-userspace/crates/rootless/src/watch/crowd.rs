@@ -2,14 +2,16 @@
 //!
 //! The watcher gets no more CPU time than each of them, and a scan costs ten times as much as
 //! seizing a thread. So when one of many is seen to keep what it reads, or to pipe it on, the
-//! others that are running are seized without a scan. Each is released once its next few calls
-//! prove harmless.
+//! others that are busy are seized without a scan. Each is released after a few calls, or if
+//! it reads a stream, once measuring shows that nobody keeps the bytes.
 
 use std::collections::BTreeMap;
 
 use guard_common::limits::usage::WHOLE;
 
-use super::{context::WatchContext, process::WatchedProcess, suspicion::PRECAUTION_CALLS};
+use super::{
+    blocked_call, context::WatchContext, process::WatchedProcess, suspicion::PRECAUTION_CALLS,
+};
 
 /// The watcher can scan fewer processes than this within a few ticks.
 pub const MIN_CROWD: usize = 16;
@@ -44,12 +46,11 @@ impl ReaderCrowd {
         (left / WHOLE * share.min(WHOLE) < lookahead).then_some(Self { since, lookahead })
     }
 
-    /// Leaves sleeping processes alone: they take no memory, and a stop could cut their call short.
     pub fn seize(self, processes: &mut BTreeMap<u32, WatchedProcess>, context: &mut WatchContext) {
         for process in processes.values_mut().filter(|it| belongs(it, self.since)) {
             if !context.tracer.is_tracing(process.thread)
                 && process.thread.0 == process.pid
-                && process.stat().is_some_and(|it| it.state == 'R')
+                && is_busy(process)
                 && context.tracer.seize(process.pid, process.thread).is_ok()
             {
                 process.suspicion.lookahead = self.lookahead;
@@ -58,6 +59,14 @@ impl ReaderCrowd {
             }
         }
     }
+}
+
+/// Whether it is running, or has just filled a pipe and will go on as soon as there is room. Any
+/// other sleeper is left alone: it takes no memory, and a stop could cut its call short.
+fn is_busy(process: &WatchedProcess) -> bool {
+    process.stat().is_some_and(|it| {
+        it.state == 'R' || process.activity.is_awake() && blocked_call::is_write(process.thread)
+    })
 }
 
 /// Leaves out the agent, which has had children, and its servers, which predate the crowd's shell.

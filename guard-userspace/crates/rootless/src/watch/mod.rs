@@ -13,6 +13,7 @@
 //! A `crowd` that would use up memory before steps 2 and 3 reach it is seized in advance.
 
 mod activity;
+mod blocked_call;
 mod context;
 mod crowd;
 mod engine;

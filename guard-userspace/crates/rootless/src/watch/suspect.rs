@@ -6,9 +6,9 @@ use guard_common::limits::usage::{Kind, Usage};
 use guard_linux::thread::Thread;
 
 use super::{
+    blocked_call,
     context::WatchContext,
     process::WatchedProcess,
-    reader_threads,
     restricted_file::{KeepTraced, ReachedLimit},
     suspicion::UntraceableState,
     untraceable,
@@ -72,7 +72,7 @@ pub fn judge_blocked_read(process: &mut WatchedProcess, context: &mut WatchConte
         return;
     };
     let Some(denial) = file.denial() else { return };
-    match reader_threads::blocked_on(process.thread, fd) {
+    match blocked_call::readers_of(process.thread, fd) {
         Ok(blocked) if blocked.is_empty() => {}
         Ok(_) if !denial.is_enforced => _ = file.judge(Usage::default(), RefuseBy::Errno),
         Ok(blocked) => trace(process, context, fd, denial, &blocked),

@@ -190,7 +190,8 @@ fn judge_read(
     file.meter.set_reader(syscall.thread);
     file.meter.harm.measures_from_start = suspicion.is_in_crowd;
     let usage = file.usage(read, &context.resources);
-    if file.meter.is_near_harm(suspicion.lookahead) {
+    let is_crowding = suspicion.is_in_crowd && file.meter.harm.may_fill_memory();
+    if is_crowding || file.meter.is_near_harm(suspicion.lookahead) {
         suspicion.trace_until(now + PRECAUTION);
         suspicion.calls_left = PRECAUTION_CALLS;
     }
