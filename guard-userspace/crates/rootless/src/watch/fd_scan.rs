@@ -83,8 +83,11 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
     let bytes_at_last_listing = mem::replace(&mut process.last_scan.bytes_before_listing, bytes);
     let restricted = list_restricted(process, context, now);
     let thread = process.thread;
-    // Sampled again, so that the counter includes every byte that the positions show.
+    let thread_bytes_before = process.last_scan.thread_bytes.take();
     if restricted.as_ref().is_ok_and(|it| !it.is_empty()) {
+        process.last_scan.thread_bytes =
+            (process.has_had_children).then(|| reader_threads::bytes_read_by_all(thread));
+        // Sampled again, so that the counter includes every byte that the positions show.
         process.activity.sample(now);
     }
     let (before, mut after) = (process.last_scan.counters, process.activity.counters);
@@ -116,14 +119,13 @@ pub fn scan(process: &mut WatchedProcess, context: &mut WatchContext, now: Insta
     let feeds_a_pipe = || thread.fd_stat(1).is_ok_and(|it| it.kind.is_fifo());
     process.may_retain =
         interval.bytes >= WORTH_A_SCAN && (grown >= after.bytes / 2 || feeds_a_pipe());
-    let thread_bytes = (stat.cminflt != 0).then(|| reader_threads::bytes_read_by_all(thread));
-    let thread_bytes_before = mem::replace(&mut process.last_scan.thread_bytes, thread_bytes);
     if let Some(previous) = previous {
         // It has reaped a child, so the kernel has added that child's reads to its counter.
         if stat.cminflt != previous.cminflt {
-            let both = thread_bytes.zip(thread_bytes_before);
-            let own = both.map_or(MAX_UNSCANNED, |(now, then)| now.saturating_sub(then));
-            interval.bytes = interval.bytes.min(own);
+            // These two counts enclose the interval. If they fell short of it, a stream would seem
+            // to have jumped.
+            let since = |then| reader_threads::bytes_read_by_all(thread).saturating_sub(then);
+            interval.bytes = (interval.bytes).min(thread_bytes_before.map_or(MAX_UNSCANNED, since));
         }
         // Under ptrace we see every call anyway, and the tracing itself takes kernel time.
         if !context.tracer.is_tracing(thread) {

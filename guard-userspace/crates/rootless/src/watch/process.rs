@@ -71,7 +71,8 @@ pub struct LastScan {
     pub bytes_before_listing: u64,
     /// Kept only while it has a restricted file.
     pub stat: Option<Box<Stat>>,
-    /// What its living threads had read. Kept only once it has also reaped a child.
+    /// What its living threads had read just before `counters` were sampled. Kept only once it has
+    /// also had a child.
     pub thread_bytes: Option<u64>,
 }
 

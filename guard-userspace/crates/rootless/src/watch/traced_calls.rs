@@ -44,8 +44,10 @@ pub fn handle_stop(
     let Some(mut phase) = context.tracer.set_phase(thread, BetweenCalls) else {
         return false;
     };
-    if let (PtraceStop::Interrupt, Seized) = (stop, &phase) {
-        let restart = undo_interruption(thread, &context.run.restarted_reads, || true);
+    if let Seized = phase {
+        // A signal or a `fork` may stop it first, and then the interrupt never does.
+        let undo = || undo_interruption(thread, &context.run.restarted_reads, || true);
+        let restart = (stop == PtraceStop::Interrupt).then(undo).flatten();
         // The estimates must cover all that was read up to this stop.
         let now = Instant::now();
         if process.activity.sample(now) == Some(true) {

@@ -98,6 +98,19 @@ fn a_read_that_ends_while_its_seized_reader_looks_idle_leaves_no_gap() {
 }
 
 #[test]
+fn a_seized_reader_that_first_stops_for_a_signal_leaves_no_gap() {
+    let mut stream = Stream::start();
+    stream.engine.poll();
+    stream.wait();
+    // This stands for a read between the poll and the stop.
+    stream.pagemap.read_exact(&mut [0; 8]).unwrap();
+    let signal = Some(PtraceStop::Signal(0));
+    assert!(stream.engine.handle_stop(stream.pid.into(), signal));
+    let stop = stream.wait();
+    stream.assert_refused(stop);
+}
+
+#[test]
 fn a_stream_is_found_when_the_thread_that_was_looked_through_is_gone() {
     const NO_SUCH_THREAD: Thread = Thread(1 << 30);
     let mut stream = Stream::start();
