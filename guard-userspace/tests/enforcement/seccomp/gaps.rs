@@ -94,12 +94,16 @@ fn a_file_that_is_moved_out_of_the_window() {
 fn a_full_window() {
     let setup = Setup::new();
     let probe = Probe::under(setup.exec_alone(&[]));
-    let files: Vec<_> = (0..66).map(|_| probe.open(ZERO)).collect();
-    assert!(files.iter().all(|&file| file < libc::FD_SETSIZE as i32));
+    // The counts are exact only while the watcher has no file. On arm64, its interrupt can cut a
+    // read short.
+    let mut files: Vec<_> = (0..64).map(|_| probe.open(ZERO)).collect();
     assert_eq!(probe.read(files[63], Plan::STREAM), Outcome::capped(MIB));
+    files.extend([probe.open(ZERO), probe.open(ZERO)]);
+    assert!(files.iter().all(|&file| file < libc::FD_SETSIZE as i32));
     assert_capped_late(probe.read(files[64], LONG));
-    probe.must(Request::Close(files[64]));
-    probe.must(Request::Close(files[7]));
+    for index in [64, 65, 7] {
+        probe.must(Request::Close(files[index]));
+    }
     assert_eq!(probe.stream(ZERO), Outcome::capped(MIB));
     assert_unseen(&setup, probe, "noRoom", 2);
 }
