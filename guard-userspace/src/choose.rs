@@ -16,7 +16,7 @@ use guard_linux::{process, signal, thread::Thread, user::SudoUser};
 use guard_policy::model::Policy;
 use guard_rootless::{seccomp, watch, watch::RunRoot};
 
-use crate::missing_guard;
+use crate::{missing_guard, user_scope::UserScope};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EngineChoice {
@@ -56,6 +56,8 @@ pub struct ChosenEngine {
     pub run: u64,
     /// Empty for the running guard, which has its own.
     pub policies: Vec<Policy>,
+    /// Set if the run is to follow its user's policies.
+    pub user_scope: Option<UserScope>,
 }
 
 /// Returns once an engine has passed its self-test. The calling thread must be the one that starts
@@ -76,20 +78,26 @@ pub fn guard_this_thread(
             name: EngineName::Guard,
             run,
             policies: Vec::new(),
+            user_scope: None,
         });
     }
-    let own = (request.scope).map_or_else(|| Scope::built_in(&tag.tag, tag.audit), Ok)?;
+    let (own, mut user_scope) = given_or_users(request.scope, tag, request.user.as_ref())?;
     let late = match choice {
         EngineChoice::Auto | EngineChoice::Watch => late_rules(&own, request.user.as_ref())?,
         EngineChoice::Bpf | EngineChoice::Seccomp => Vec::new(),
     };
-    let (scope, run) = (own.with_outer(inherit())?, process::random()?);
+    let outer = inherit();
+    user_scope
+        .iter_mut()
+        .for_each(|it| it.keep_outer(&own, &outer));
+    let (scope, run) = (own.with_outer(outer)?, process::random()?);
     let policies = scope.policies();
     let chosen = |engine: Box<dyn Engine>, name| ChosenEngine {
         engine,
         name,
         run,
         policies,
+        user_scope,
     };
     let mut ebpf_failure = None;
     if choice.may_be_ebpf() {
@@ -128,9 +136,17 @@ pub fn guard_this_thread(
     Ok(chosen(engine, name))
 }
 
+fn given_or_users(
+    given: Option<Scope>,
+    tag: &TagRequest,
+    user: Option<&SudoUser>,
+) -> Result<(Scope, Option<UserScope>)> {
+    given.map_or_else(|| UserScope::start(tag, user), |scope| Ok((scope, None)))
+}
+
 fn warn_of_missing_guard() {
     tracing::warn!(
-        "this host's guard is not running or cannot be reached, so this command gets the built-in policy and not that guard's"
+        "this host's guard is not running or cannot be reached, so this command gets your own policies or the built-in one, and not that guard's"
     );
 }
 
@@ -184,10 +200,12 @@ fn without_ebpf(
 
 /// Starts the watch engine for `attach`, which has no other, even if some rules are late.
 pub fn start_watching(
-    scope: Scope,
+    given: Option<Scope>,
+    tag: &TagRequest,
     root: RunRoot,
     user: Option<&SudoUser>,
 ) -> Result<ChosenEngine> {
+    let (scope, user_scope) = given_or_users(given, tag, user)?;
     warn_of_late_rules(&late_rules(&scope, user)?);
     warn_of_hidden_limits();
     let (run, policies) = (process::random()?, scope.policies());
@@ -196,20 +214,17 @@ pub fn start_watching(
         name: EngineName::Watch,
         run,
         policies,
+        user_scope,
     })
 }
 
 fn late_rules(scope: &Scope, user: Option<&SudoUser>) -> Result<Vec<String>> {
-    let find = || Ok(watch::late_rules(&scope.policies()));
-    user.map_or_else(find, |user| user.run_as(find))
+    SudoUser::run_as_or_self(user, || Ok(watch::late_rules(&scope.policies())))
 }
 
 fn warn_of_late_rules(late: &[String]) {
-    if !late.is_empty() {
-        tracing::warn!(
-            "the watch engine can enforce these only late, so a short read gets past them: {}",
-            late.join(", ")
-        );
+    if let Some(warning) = watch::late_warning(late) {
+        tracing::warn!("{warning}");
     }
 }
 

@@ -42,6 +42,18 @@ pub fn for_command() {
     install(LevelFilter::WARN, io::stderr);
 }
 
+/// Logs bare warnings, which another program shows to the person.
+pub fn for_relay() {
+    let lines = tracing_subscriber::fmt()
+        .without_time()
+        .with_level(false)
+        .with_target(false);
+    let _ = (lines
+        .with_max_level(LevelFilter::WARN)
+        .with_writer(io::stderr))
+    .try_init();
+}
+
 /// Logs through a thread, and drops lines rather than wait for a stalled reader of stderr.
 pub fn for_daemon() -> io::Result<LogQueue> {
     let (sender, messages) = mpsc::sync_channel(QUEUE_LINES);

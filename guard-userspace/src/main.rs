@@ -7,10 +7,13 @@ mod choose;
 mod cli;
 mod daemon;
 mod exec;
+mod hand_off;
+mod inspect;
 mod logging;
 mod memory_limit;
 mod metrics;
 mod missing_guard;
+mod user_scope;
 
 use std::{io, process::ExitCode};
 

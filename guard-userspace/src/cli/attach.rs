@@ -1,18 +1,23 @@
 //! `readguard attach`: guards a process that is already running.
 
-use std::process::ExitCode;
+use std::{
+    fs::{File, TryLockError},
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use guard_control::client::Client;
+use guard_linux::thread::Thread;
 
-use super::{
-    flags::{RunFlags, StateDirArg},
-    inspect,
-};
+use super::flags::{RunFlags, StateDirArg};
 use crate::{
     exec::{self, RunOptions},
-    logging,
+    inspect, logging,
 };
+
+const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Guard a running process and its descendants, with the watch engine
 ///
@@ -30,23 +35,44 @@ pub struct Args {
     #[command(flatten)]
     state_dir: StateDirArg,
 
+    /// For a start-up hook: leave alone a process that any policy selects, and name the run's origin
+    #[arg(long, hide = true)]
+    started_by: Option<String>,
+
+    /// For a start-up hook: the file that holds it, by which `disable` finds the run
+    #[arg(long, hide = true)]
+    settings: Option<String>,
+
     /// A process of your own
     pid: u32,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    logging::for_command();
-    let options = RunOptions::from(args.flags);
-    let pid = inspect::resolve_exec(args.pid)?;
+    match args.started_by {
+        Some(_) => logging::for_relay(),
+        None => logging::for_command(),
+    }
+    let options = RunOptions {
+        started_by: args.started_by,
+        settings: args.settings,
+        ..args.flags.into()
+    };
+    let pid = match options.started_by {
+        Some(_) => args.pid,
+        None => inspect::resolve_exec(args.pid)?,
+    };
+    let turn = wait_for_turn(pid);
     // Inside a sandbox, the guard may be out of reach.
     let mut guard = Client::try_connect(&args.state_dir.path).unwrap_or_default();
     let workload = inspect::workload(pid, guard.as_mut())?;
     drop(guard);
-    let (audit, task) = (options.tag_request.audit, &options.tag_request.task);
-    let has_own_flags =
-        !options.policy_paths.is_empty() || options.events.is_some() || task.is_some();
+    // Someone may have chosen a dry run, or a policy that spares the process.
+    if options.started_by.is_some() && workload.is_selected() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (audit, has_own_flags) = (options.tag_request.audit, options.has_own_flags());
     if workload.enforced.is_empty() && (workload.audited.is_empty() || !audit || has_own_flags) {
-        return Ok(exec::attach(&inspect::process(pid)?, &options)?.into());
+        return Ok(exec::attach(&inspect::process(pid)?, &options, turn)?.into());
     }
     if has_own_flags || audit && !workload.enforced.is_empty() {
         tracing::warn!(
@@ -55,4 +81,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// An agent runs its hooks side by side, and two of them must not both find it unguarded. Anyone
+/// can take this lock, so the wait is bounded.
+fn wait_for_turn(pid: u32) -> Option<File> {
+    let dir = File::open(Thread(pid).proc_dir()).ok()?;
+    let deadline = Instant::now() + TURN_TIMEOUT;
+    while matches!(dir.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(2));
+    }
+    Some(dir)
 }

@@ -9,10 +9,10 @@ use std::{
 use clap::ValueEnum;
 use guard_agents::{HookState, HookStatus, SettingsScope};
 use guard_bpf::{BpfGuard, Settings, host::lsm_inactive};
-use guard_control::{client::Client, runs::EngineName, status::Mechanism};
+use guard_control::{client::Client, protocol::TagRequest, runs::EngineName, status::Mechanism};
 use guard_engine::Scope;
 use guard_error::Failure;
-use guard_linux::host;
+use guard_linux::{host, user::SudoUser};
 use guard_policy::{tables, tables::CompileOptions};
 use serde::Serialize;
 
@@ -20,6 +20,7 @@ use super::flags::{Format, StateDirArg};
 use crate::{
     choose::{self, EngineChoice},
     logging,
+    user_scope::UserScope,
 };
 
 /// Find out whether this host can enforce, and if not, why
@@ -103,8 +104,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
-    let policies = guard_resolve::load(&args.policies)?.policies;
-    let scope = Scope::new(policies, &args.tag, false)?;
+    let scope = match &args.policies[..] {
+        [] => {
+            let tag = TagRequest {
+                tag: args.tag.clone(),
+                audit: false,
+                task: None,
+            };
+            UserScope::start(&tag, SudoUser::from_env()?.as_ref())?.0
+        }
+        paths => Scope::new(guard_resolve::load(paths)?.policies, &args.tag, false)?,
+    };
     let from_env = || EngineChoice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();
     let choice = args.engine.or_else(from_env).unwrap_or_default();
     // The default policy is loaded because its caps need every hook that `baseline` does. It
@@ -190,7 +200,8 @@ fn describe(diagnosis: &Diagnosis, out: &mut impl Write) -> io::Result<()> {
 
 fn agent_line(status: &HookStatus) -> String {
     let state = match status.hook {
-        HookState::Installed => "has the hook",
+        HookState::Installed if status.enabled => "is enabled",
+        HookState::Installed => "has the hook, but does not guard itself",
         HookState::Missing => "has no hook, so its model is not told of refusals",
         HookState::Broken => "cannot use the hook",
     };

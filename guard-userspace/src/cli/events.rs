@@ -1,32 +1,40 @@
-//! `readguard events`: the running guard's events.
+//! `readguard events`: the events of the running guard, of one run, or in the user's history.
 
 use std::{
-    io::{self, Write},
-    time::{Duration, SystemTime},
+    collections::VecDeque,
+    io::{self, BufWriter, Write},
+    time::Duration,
 };
 
+use anyhow::Context;
 use guard_control::{
     client::Client,
     protocol::{Reply, Request},
     run_socket::KeeperClient,
 };
 use guard_events::{
+    history::History,
     model,
     model::{Event, EventAction},
 };
-use guard_linux::tree::ProcessTree;
+use guard_linux::{tree::ProcessTree, user::SudoUser};
 
 use super::flags::{self, Format, StateDirArg};
 use crate::missing_guard;
 
+/// As many as a guard keeps.
+const MAX_RECENT: usize = 256;
+
 /// Follow the events of the running guard, or of one run
 ///
 /// Root sees every event, and any other user only their own. Inside a stand-alone
-/// `readguard exec` or `attach`, they are that run's events instead.
+/// `readguard exec` or `attach`, they are that run's events instead. With neither,
+/// --recent and --since read your history.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   readguard events --recent
+  readguard events --since 7d
   readguard events --since 10m --task t-17
   sudo readguard events --output json | jq .path")]
 pub struct Args {
@@ -62,11 +70,7 @@ fn run_id(text: &str) -> Result<u64, &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let follow = !args.recent && args.since.is_none();
-    // Timestamps sort as text.
-    let since = args
-        .since
-        .and_then(|age| SystemTime::now().checked_sub(age));
-    let earliest = since.map(model::timestamp);
+    let earliest = args.since.map(flags::timestamp_ago);
     // A `lost` event names no task, and may stand for events of any.
     let is_wanted = |event: &Event| {
         earliest.as_ref().is_none_or(|time| event.time >= *time)
@@ -85,7 +89,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (mut client, run) = match enclosing.or_else(elsewhere) {
         Some(exec) => (exec.client, None),
         None => {
-            let client = Client::try_connect(&args.state_dir.path)?.ok_or_else(|| {
+            let guard = Client::try_connect(&args.state_dir.path)?;
+            if guard.is_none()
+                && !follow
+                && let Some(history) = history_to_show(&args)?
+            {
+                let events = history.events().context("cannot read your history")?;
+                let is_of_run = |it: &Event| run_name.is_none() || it.run == run_name;
+                return print_history(events.filter(is_wanted).filter(is_of_run), &args);
+            }
+            let client = guard.ok_or_else(|| {
                 let mut failure = missing_guard::not_running(&args.state_dir.path);
                 failure.cure.insert_str(0, "for an `exec` or `attach`, give `--run` its id from `readguard ps`; for a guard, ");
                 failure
@@ -108,4 +121,28 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         reply = client.receive()?;
     }
+}
+
+/// With no history, a missing guard is still an error where one is expected, or for `--recent`.
+fn history_to_show(args: &Args) -> anyhow::Result<Option<History>> {
+    let may_be_empty = args.since.is_some() && !missing_guard::is_expected(&args.state_dir.path);
+    let history = History::of(SudoUser::from_env()?.as_ref());
+    Ok(history.filter(|it| may_be_empty || !it.files().is_empty()))
+}
+
+fn print_history(events: impl Iterator<Item = Event>, args: &Args) -> anyhow::Result<()> {
+    let (render, mut out) = (args.output.renderer(), BufWriter::new(io::stdout().lock()));
+    let mut latest = VecDeque::new();
+    for event in events {
+        if args.since.is_some() {
+            out.write_all(render(&event).as_bytes())?;
+        } else {
+            latest.push_back(event);
+            latest.drain(..latest.len().saturating_sub(MAX_RECENT));
+        }
+    }
+    latest
+        .iter()
+        .try_for_each(|it| out.write_all(render(it).as_bytes()))?;
+    Ok(out.flush()?)
 }

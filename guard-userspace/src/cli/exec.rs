@@ -6,7 +6,7 @@ use super::flags::{self, RunFlags, StateDirArg};
 use crate::{
     choose::EngineChoice,
     exec::{self, ExecOptions},
-    logging,
+    hand_off, logging,
 };
 
 /// Run one command, guarded from its first instruction
@@ -67,6 +67,12 @@ pub fn run(args: Args) -> ExitCode {
         program: args.program,
         arguments: args.arguments,
     };
+    let words = [&options.program].into_iter().chain(&options.arguments);
+    hand_off::warn(
+        &Vec::from_iter(words.map(|it| it.to_string_lossy().into())),
+        options.run.has_own_flags() || options.run.tag_request.audit,
+        &options.state_dir,
+    );
     let status = exec::run(&options).unwrap_or_else(|error| {
         logging::report(&error);
         exec::GUARD_FAILED

@@ -1,8 +1,12 @@
 //! The flags that several commands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use clap::ValueEnum;
+use guard_agents::Agent;
 use guard_control::{protocol::TagRequest, state_dir};
 use guard_events::render::{self, Render};
 
@@ -29,6 +33,17 @@ pub struct StateDirArg {
     /// The directory with the guard's control socket
     #[arg(long = "state-dir", value_name = "DIR", env = "READGUARD_STATE_DIR", default_value = state_dir::DEFAULT)]
     pub path: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct SettingsFlags {
+    /// The agents [default: those that are installed]
+    #[arg(value_enum, value_name = "AGENT")]
+    pub agents: Vec<Agent>,
+
+    /// Edit the settings in /etc, for every user
+    #[arg(long)]
+    pub system: bool,
 }
 
 #[derive(clap::Args)]
@@ -83,6 +98,8 @@ impl From<RunFlags> for RunOptions {
                 task: args.task,
             },
             events: args.events,
+            started_by: None,
+            settings: None,
         }
     }
 }
@@ -93,4 +110,9 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     (seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
         .or(humantime::parse_duration(text).ok())
         .ok_or("give a duration such as 90s, 10m or 1h30m")
+}
+
+/// The time that long ago, as events write it. Such times sort as text.
+pub fn timestamp_ago(age: Duration) -> String {
+    guard_events::model::timestamp(SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH))
 }

@@ -4,11 +4,18 @@ use std::{
     env,
     io::{self, IsTerminal, Write},
     process,
+    time::{Duration, UNIX_EPOCH},
 };
 
-use guard_agents::{Agent, SettingsScope};
+use guard_agents::{Agent, HookOrigin, SettingsScope};
 
-use super::flags::StateDirArg;
+use super::{
+    enable::print,
+    flags::{SettingsFlags, StateDirArg},
+};
+
+/// The end of the year 9999, past which a time cannot be written.
+const LATEST_MILLIS: u64 = 253_402_300_799_000;
 
 /// Tell a coding agent which of its reads were refused, and why
 ///
@@ -44,37 +51,59 @@ enum HookCommand {
     },
     /// Remove the hook from agents' settings
     Uninstall(SettingsFlags),
-}
+    /// The start-up hook that `enable` installs: it guards the agent that runs it
+    Attach {
+        #[arg(value_enum)]
+        agent: Agent,
 
-#[derive(clap::Args)]
-struct SettingsFlags {
-    /// The agents [default: those that are installed]
-    #[arg(value_enum, value_name = "AGENT")]
-    agents: Vec<Agent>,
+        /// Do so only while the hook is still in these settings
+        #[arg(long, value_enum)]
+        from: Option<HookOrigin>,
 
-    /// Edit the settings in /etc, for every user
-    #[arg(long)]
-    system: bool,
+        #[command(flatten)]
+        state_dir: StateDirArg,
+    },
+    /// For the Python package: print the refusals between two times, in milliseconds since 1970
+    #[command(hide = true)]
+    Refusals {
+        from: u64,
+        until: u64,
+
+        #[command(flatten)]
+        state_dir: StateDirArg,
+    },
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let print = |line: String| drop(writeln!(io::stdout(), "{}", guard_text::printable(&line)));
     match args.command {
         Some(HookCommand::Install { flags, state_dir }) => {
             SettingsScope::enter(flags.system, |it| {
                 it.install(&flags.agents, &state_dir.path, print)
             })?;
-            print("The hook only explains. To guard an agent, start it anew: `readguard exec -- AGENT`.".into());
+            print("The hook only explains. To guard an agent, run `readguard enable`, or start it anew: `readguard exec -- AGENT`.".into());
         }
         Some(HookCommand::Uninstall(flags)) => {
             SettingsScope::enter(flags.system, |it| it.uninstall(&flags.agents, print))?
         }
-        None if io::stdin().is_terminal() => {
+        Some(HookCommand::Refusals {
+            from,
+            until,
+            state_dir,
+        }) => {
+            let time = |millis| UNIX_EPOCH + Duration::from_millis(LATEST_MILLIS.min(millis));
+            guard_agents::print_refusals(&(time(from)..time(until)), &state_dir.path);
+        }
+        _ if io::stdin().is_terminal() => {
             writeln!(
                 io::stderr(),
-                "An agent runs this. `readguard hook install` sets that up."
+                "An agent runs this. `readguard enable` sets that up."
             )?;
         }
+        Some(HookCommand::Attach {
+            agent,
+            from,
+            state_dir,
+        }) => guard_agents::run_start_hook(agent, from, &state_dir.path),
         None => guard_agents::run_hook(&args.state_dir.path),
     }
     Ok(())

@@ -6,12 +6,12 @@ mod attach;
 mod check;
 mod completions;
 mod doctor;
+mod enable;
 mod events;
 mod exec;
 mod explain;
 mod flags;
 mod hook;
-mod inspect;
 mod man;
 mod pause;
 mod ps;
@@ -31,10 +31,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[command(name = "readguard", version, about)]
 #[command(after_help = "\
 Examples:
+  readguard enable                                  guard your coding agents from now on
+  readguard report --since 7d                       what was stopped this week?
   sudo readguard doctor                             can this host enforce?
   readguard exec -- python3 agent.py                guard one command
   readguard attach 4711                             guard one that is running
-  readguard hook install                            have agents told what was refused
   readguard ps                                      what is guarded, and what is not?
   sudo readguard run --policy agents.yaml --audit   a dry run of a policy
   readguard explain /proc/self/pagemap              which rule decides a file?")]
@@ -45,6 +46,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Enable(enable::EnableArgs),
+    Disable(enable::DisableArgs),
     Run(run::Args),
     Exec(exec::Args),
     Attach(attach::Args),
@@ -80,6 +83,8 @@ impl Cli {
             Command::Status(args) => return status::run(args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Run(args) => run::run(args)?,
+            Command::Enable(args) => enable::enable(args)?,
+            Command::Disable(args) => enable::disable(args)?,
             Command::Hook(args) => hook::run(args)?,
             Command::Ps(args) => ps::run(args)?,
             Command::Events(args) => events::run(args)?,

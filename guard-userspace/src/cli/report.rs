@@ -3,15 +3,19 @@
 use std::{
     io::{self, BufWriter, Write},
     path::PathBuf,
+    time::Duration,
 };
 
 use guard_events::{
+    history::History,
     report,
     report::{SuggestOptions, Suggestion, Summary},
 };
+use guard_linux::user::SudoUser;
 use guard_policy::{model::Policy, tables};
 
-use super::flags::Format;
+use super::flags::{self, Format};
+use crate::user_scope;
 
 /// Sum up event logs, or suggest a policy under which the recorded work would pass
 ///
@@ -20,19 +24,24 @@ use super::flags::Format;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  readguard report --since 7d
   readguard report events.jsonl*
   kubectl logs -n readguard -l app.kubernetes.io/component=guard --tail=-1 | readguard report -
   readguard report --suggest --policy agents.yaml events.jsonl > agents.new.yaml")]
 pub struct Args {
-    /// An event log, or - for stdin
-    #[arg(value_name = "FILE", required = true)]
+    /// An event log, or - for stdin [default: your history, by directory]
+    #[arg(value_name = "FILE")]
     logs: Vec<PathBuf>,
+
+    /// Only the events that are no older than this, such as 7d
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    since: Option<Duration>,
 
     /// Print the narrowest policy that lets the recorded work pass
     #[arg(long)]
     suggest: bool,
 
-    /// The policies to amend, as a file or a directory; may repeat [default: the built-in policy]
+    /// The policies to amend, as a file or a directory; may repeat [default: for your history, your own; or else the built-in one]
     #[arg(long, value_name = "PATH", requires = "suggest")]
     policy: Vec<PathBuf>,
 
@@ -47,9 +56,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     // A bad policy is reported before a long log is read.
-    let policies = guard_resolve::load(&args.policy)?.policies;
+    let is_history = args.logs.is_empty();
+    let policies = match is_history && args.suggest {
+        true => user_scope::load(&args.policy)?.policies,
+        false => guard_resolve::load(&args.policy)?.policies,
+    };
     let mut summary = Summary::default();
-    for log in &args.logs {
+    summary.earliest = args.since.map(flags::timestamp_ago);
+    summary.is_by_directory = is_history && !args.suggest;
+    let logs = match is_history {
+        true => History::of(SudoUser::from_env()?.as_ref()).map_or_else(Vec::new, |it| it.files()),
+        false => args.logs.clone(),
+    };
+    for log in &logs {
         report::read(log, &mut summary)?;
     }
     let mut out = BufWriter::new(io::stdout().lock());
@@ -65,7 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn suggest(summary: &Summary, policies: &[Policy], args: &Args) -> anyhow::Result<String> {
     let wishes = SuggestOptions {
         lifts: &args.lift,
-        has_given_policies: !args.policy.is_empty(),
+        has_given_policies: !policies.iter().all(|it| it.place.is_built_in()),
     };
     let suggestion = Suggestion::new(summary, policies, &wishes);
     let text = match args.output {

@@ -89,17 +89,18 @@ impl RequestHandler {
                 return Ok(Reply::Ticket(ticket));
             }
             Request::Unreported => {
-                let ticket = self.tickets.remove(&client.id).ok_or_else(out_of_turn)?;
-                let run = guard.collect_ticket(ticket)?;
-                if run != 0 {
-                    daemon.flush(run);
-                }
+                let run = self.flush_own_run(daemon, client)?;
                 let unreported = &mut daemon.fanout.unreported;
                 return Ok(Reply::Unreported(unreported.take(
                     run,
                     client.uid,
                     Instant::now(),
                 )));
+            }
+            Request::RecentOfOwnRun => {
+                if let run @ 1.. = self.flush_own_run(daemon, client)? {
+                    send_recent(daemon, client, Some(run));
+                }
             }
             Request::Confirm => {
                 let ticket = daemon.fanout.run(client.id).and_then(|it| it.ticket.take());
@@ -113,6 +114,16 @@ impl RequestHandler {
             _ => return Err(out_of_turn().into()),
         }
         Ok(Reply::End)
+    }
+
+    /// Returns the run in which the client has presented its ticket, or 0 if it is in none.
+    fn flush_own_run(&mut self, daemon: &mut Daemon, client: &ClientHandle) -> Result<u64> {
+        let ticket = self.tickets.remove(&client.id).ok_or_else(out_of_turn)?;
+        let run = daemon.reconciler.kernel.collect_ticket(ticket)?;
+        if run != 0 {
+            daemon.flush(run);
+        }
+        Ok(run)
     }
 }
 
@@ -154,8 +165,10 @@ fn join(
 fn open_run(daemon: &mut Daemon, client: &ClientHandle, request: TagRequest) -> Result<Grant> {
     let (is_root, persistent) = (client.uid == 0, daemon.is_persistent());
     let selection = daemon.reconciler.kernel.selection(tag_key(&request.tag));
-    let names = &daemon.reconciler.in_force().names;
-    let is_enforced = check_tag(&request.tag, &selection, names, is_root)?;
+    let in_force = daemon.reconciler.in_force();
+    check_tag(&request.tag, &selection, &in_force.names, is_root)?;
+    let is_enforced =
+        (selection.include.iter()).any(|it| in_force.effect(it) == Some(Mode::Enforce));
 
     let (guard, id) = (&mut daemon.reconciler.kernel, process::random()?);
     let paused = guard.is_paused()?;
@@ -173,13 +186,12 @@ fn open_run(daemon: &mut Daemon, client: &ClientHandle, request: TagRequest) -> 
 }
 
 /// Refuses a tag that would guard nothing, or would free a user from a policy.
-/// Otherwise says whether some policy that selects it is enforced.
 fn check_tag(
     tag: &str,
     selection: &Selection,
     names: &NameTable,
     is_root: bool,
-) -> Result<bool, Failure> {
+) -> Result<(), Failure> {
     if selection.include.is_empty() {
         return Err(unselected_tag(tag));
     }
@@ -191,8 +203,7 @@ fn check_tag(
             "use another `--tag`",
         ));
     }
-    let mut selecting = selection.include.iter().filter_map(|index| names.at(index));
-    Ok(selecting.any(|policy| policy.mode() == Mode::Enforce))
+    Ok(())
 }
 
 fn out_of_turn() -> Failure {

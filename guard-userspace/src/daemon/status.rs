@@ -16,12 +16,11 @@ use guard_linux::file;
 use guard_policy::{
     explain::{Explainer, RuleExplanation},
     model::Mode,
-    name_table::NameTable,
     pseudo_file::PseudoFile,
 };
 
 use super::{
-    reconciler::SyncPhase,
+    reconciler::{InForce, SyncPhase},
     scan::SelectionScan,
     state::{Announced, Daemon},
 };
@@ -31,7 +30,8 @@ use crate::metrics::Snapshot;
 pub fn status(daemon: &mut Daemon, scan: &SelectionScan, uid: u32) -> Result<Status> {
     let (verified, problems) = check_health(daemon);
     let (reconciler, guard) = (&daemon.reconciler, &daemon.reconciler.kernel);
-    let names = &reconciler.in_force().names;
+    let in_force = reconciler.in_force();
+    let names = &in_force.names;
     let policies = names.loaded().map(|(index, policy)| PolicyStatus {
         name: policy.name.clone(),
         mode: policy.mode().name().to_owned(),
@@ -76,8 +76,8 @@ pub fn status(daemon: &mut Daemon, scan: &SelectionScan, uid: u32) -> Result<Sta
         tables: table_use(daemon)?.collect(),
         workload: scan.target.map(|target| WorkloadStatus {
             running: target.is_running,
-            enforced: policy_names(&target.policies, true, names),
-            audited: policy_names(&target.policies, false, names),
+            enforced: policy_names(&target.policies, Mode::Enforce, in_force),
+            audited: policy_names(&target.policies, Mode::Audit, in_force),
             memory_limit: target.memory_limit,
             execs: Vec::new(),
         }),
@@ -119,16 +119,20 @@ pub fn metrics(daemon: &mut Daemon, scan: &SelectionScan) -> Result<String> {
 
 pub fn runs(daemon: &mut Daemon, scan: SelectionScan) -> RunList {
     let verified = daemon.verify();
-    let names = &daemon.reconciler.in_force().names;
+    let in_force = daemon.reconciler.in_force();
+    let names = &in_force.names;
     let runs = scan.runs.into_iter().map(|(oldest, processes)| {
         let status = RunStatus {
             run: model::run_name(oldest.run),
             engine: EngineName::Guard,
-            enforced: policy_names(&oldest.policies, true, names),
-            audited: policy_names(&oldest.policies, false, names),
+            enforced: policy_names(&oldest.policies, Mode::Enforce, in_force),
+            audited: policy_names(&oldest.policies, Mode::Audit, in_force),
             with_exclusions: Vec::new(),
             out_of_sight: None,
             watcher: None,
+            started_by: None,
+            settings: None,
+            problems: Vec::new(),
             task: daemon.fanout.task_of(oldest.run, Some(processes.uid)),
             workload: daemon.reconciler.sources.registry.name_of(&oldest.ids),
         };
@@ -195,10 +199,18 @@ fn table_use(daemon: &Daemon) -> Result<impl Iterator<Item = (String, TableUse)>
     Ok(all.map(|(name, table)| (name.to_owned(), table)))
 }
 
-/// The names of the applicable policies that are enforced, or of those that only audit.
-fn policy_names(applicable: &ApplicablePolicies, enforced: bool, names: &NameTable) -> Vec<String> {
+/// The names of the applicable policies that have this effect.
+fn policy_names(applicable: &ApplicablePolicies, wanted: Mode, in_force: &InForce) -> Vec<String> {
+    let effect = |index: u32| {
+        let effect = in_force.effect(index)?;
+        Some(if applicable.enforced.contains(index) {
+            effect
+        } else {
+            Mode::Audit
+        })
+    };
     (applicable.selected.iter())
-        .filter(|&index| applicable.enforced.contains(index) == enforced)
-        .filter_map(|index| Some(names.at(index)?.name.clone()))
+        .filter(|&index| effect(index) == Some(wanted))
+        .filter_map(|index| Some(in_force.names.at(index)?.name.clone()))
         .collect()
 }

@@ -1,12 +1,12 @@
 //! Guards a process that is already running, from a watcher in a session of its own.
 
 use std::{
+    fs::File,
     io::{self, Read, Write},
     os::fd::AsFd,
 };
 
 use anyhow::{Context, Result};
-use guard_engine::Scope;
 use guard_error::Failure;
 use guard_linux::{mark::AttachMark, process, signal, thread::Thread, user::SudoUser};
 use guard_rootless::watch::RunRoot;
@@ -21,8 +21,8 @@ use super::{guarded_run::GuardedRun, options::RunOptions, server::RunServer, sig
 use crate::{choose, logging};
 
 /// Returns twice, each time with the status to exit with: in the caller once the process is being
-/// watched, and in the watcher at its end.
-pub fn attach(target: &Stat, options: &RunOptions) -> Result<u8> {
+/// watched, and in the watcher at its end. The caller holds `lock` until then.
+pub fn attach(target: &Stat, options: &RunOptions, lock: Option<File>) -> Result<u8> {
     let (mut status_reader, mut status_writer) = io::pipe()?;
     signal::block_all()?;
     if process::fork()?.is_some() {
@@ -33,6 +33,7 @@ pub fn attach(target: &Stat, options: &RunOptions) -> Result<u8> {
             .context("the watcher was killed as it started")?;
         return Ok(status[0]);
     }
+    drop(lock);
     match AttachedWatcher::start(target, options) {
         Ok(watcher) => {
             let _ = status_writer.write_all(&[0]);
@@ -57,17 +58,17 @@ impl AttachedWatcher {
         let (thread, user) = (Thread(target.pid.cast_unsigned()), SudoUser::from_env()?);
         thread.io().map_err(|error| out_of_reach(target, &error))?;
         let (scope, output) = options.open(user.as_ref())?;
-        let tag = &options.tag_request;
-        let scope = scope.map_or_else(|| Scope::built_in(&tag.tag, tag.audit), Ok)?;
         let mark = AttachMark::of_watcher(&Process::myself()?.stat()?);
-        let server = RunServer::listen(user.as_ref().map(SudoUser::id), Some(mark));
+        let mut server = RunServer::listen(user.as_ref().map(SudoUser::id), Some(mark));
+        server.started_by.clone_from(&options.started_by);
+        server.settings.clone_from(&options.settings);
         let root = RunRoot::Attached {
             pid: thread.0,
             started: target.starttime,
             mark,
             replaces: AttachMark::of_process(target.pid),
         };
-        let chosen = choose::start_watching(scope, root, user.as_ref())?;
+        let chosen = choose::start_watching(scope, &options.tag_request, root, user.as_ref())?;
         mark.put_on(target.pid)
             .map_err(|error| out_of_reach(target, &error))?;
         if (thread.check_ptrace_access())
@@ -80,11 +81,7 @@ impl AttachedWatcher {
         }
 
         let mut watcher = Self {
-            run: GuardedRun {
-                chosen,
-                output,
-                server,
-            },
+            run: GuardedRun::new(chosen, output, server),
             children: signal_fd::open(SIGCHLD)?,
             stop_signals: signal_fd::open(SigSet::from_iter([SIGTERM, SIGINT, SIGHUP]))?,
         };

@@ -76,11 +76,7 @@ impl<'run> Keeper<'run> {
         let deadline = (options.timeout).and_then(|timeout| Instant::now().checked_add(timeout));
         Ok(Self {
             job,
-            run: GuardedRun {
-                chosen,
-                output,
-                server,
-            },
+            run: GuardedRun::new(chosen, output, server),
             children,
             next_signal: deadline.map(|at| (at, Signal::TERM)),
             timed_out: false,

@@ -25,9 +25,17 @@ pub struct RunOptions {
     pub policy_paths: Vec<PathBuf>,
     pub tag_request: TagRequest,
     pub events: Option<PathBuf>,
+    /// The agent whose start-up hook has asked for the run.
+    pub started_by: Option<String>,
+    /// The file that holds that hook.
+    pub settings: Option<String>,
 }
 
 impl RunOptions {
+    pub fn has_own_flags(&self) -> bool {
+        !self.policy_paths.is_empty() || self.events.is_some() || self.tag_request.task.is_some()
+    }
+
     /// Loads the policies and opens the events file, with the rights of the `user` behind sudo.
     /// The policies come first, so a bad one creates no file.
     pub(super) fn open(&self, user: Option<&SudoUser>) -> Result<(Option<Scope>, RunOutput)> {
@@ -39,9 +47,9 @@ impl RunOptions {
                 logging::print_diagnostics(&loaded.warnings);
                 scope = Some(Scope::new(loaded.policies, tag, *audit)?);
             }
-            let output = RunOutput::open(self.events.as_deref(), task.clone())?;
+            let output = RunOutput::open(self.events.as_deref(), task.clone(), user)?;
             Ok((scope, output))
         };
-        user.map_or_else(open, |user| user.run_as(open))
+        SudoUser::run_as_or_self(user, open)
     }
 }

@@ -1,25 +1,31 @@
-//! Writes a run's events to stderr or to a file, and keeps the latest for the run's socket.
+//! Writes a run's events to a file, or else to stderr and the user's history,
+//! and keeps the latest for the run's socket.
 
 use std::{
     collections::{HashSet, VecDeque},
-    io,
+    io, mem,
     path::Path,
     sync::{Arc, mpsc::Sender},
 };
 
 use anyhow::Result;
+use guard_error::Failure;
 use guard_events::{
     RunEvent, Sink,
     digest::Digest,
+    history::History,
     log_file::{Anchor, LogFile, Rotation},
     model,
     model::Event,
     render,
     writer::EventWriter,
 };
+use guard_linux::{thread::Thread, user::SudoUser};
 
 use super::{
+    history::RunHistory,
     nesting::OuterRuns,
+    notices::Notices,
     stderr::{self, SharedStderr},
 };
 
@@ -37,17 +43,27 @@ pub struct RunOutput {
     /// The number of calls that the engine could not watch, since the last warning.
     unseen: u64,
     pub outer: OuterRuns,
-    pub unreported: Digest,
+    unreported: Digest,
+    history: RunHistory,
+    pub notices: Notices,
+    /// Where the run began.
+    cwd: Option<String>,
     /// The latest events, and how many there have been.
     pub recent: VecDeque<Arc<Event>>,
     pub published: usize,
 }
 
 impl RunOutput {
-    pub fn open(events: Option<&Path>, task: Option<String>) -> Result<Self> {
+    pub fn open(
+        events: Option<&Path>,
+        task: Option<String>,
+        user: Option<&SudoUser>,
+    ) -> Result<Self> {
         let mut output = Self {
             is_stderr: events.is_none(),
             task,
+            history: RunHistory::new(History::to_record(user).filter(|_| events.is_none())),
+            cwd: Thread(std::process::id()).cwd(),
             ..Self::default()
         };
         match events {
@@ -64,6 +80,25 @@ impl RunOutput {
         self.outlet = Some(EventWriter::open("stderr", writer, with_prefix)?);
         self.stderr_gate = Some(gate);
         Ok(())
+    }
+
+    pub fn record_history_of(&mut self, run: u64) {
+        self.history.run = Some(model::run_name(run));
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = Failure> {
+        self.notices
+            .policy_problem
+            .clone()
+            .into_iter()
+            .chain(self.history.problem())
+    }
+
+    pub fn take_unreported(&mut self) -> Digest {
+        Digest {
+            notices: self.notices.take(self.history.problem()),
+            ..mem::take(&mut self.unreported)
+        }
     }
 
     /// If a nested run writes to the same stderr, its events are not written a second time.
@@ -84,7 +119,7 @@ impl RunOutput {
             }
         } else if let Some(outlet) = &self.outlet {
             outlet.drain();
-            self.warn_of_unseen();
+            self.print_warnings();
         }
         if !is_file {
             // Stdout has been /dev/null since the command started.
@@ -97,12 +132,16 @@ impl RunOutput {
         if let Some(outlet) = self.outlet.take() {
             outlet.close();
         }
-        self.warn_of_unseen();
+        self.print_warnings();
     }
 
-    /// Nobody should have to search the file to learn that the run was not wholly guarded.
-    fn warn_of_unseen(&mut self) {
-        if let calls @ 1.. = std::mem::take(&mut self.unseen)
+    fn print_warnings(&mut self) {
+        self.history.drain();
+        for notice in self.notices.take(self.history.problem()) {
+            tracing::warn!("{}", guard_text::printable(&notice));
+        }
+        // Nobody should have to search the file to learn that the run was not wholly guarded.
+        if let calls @ 1.. = mem::take(&mut self.unseen)
             && !self.is_stderr
         {
             tracing::warn!(
@@ -115,6 +154,9 @@ impl RunOutput {
 impl Sink for RunOutput {
     fn enrich(&mut self, run_event: &mut RunEvent) {
         run_event.event.task = self.task.clone().or(run_event.event.task.take());
+        if run_event.event.rule.is_some() && run_event.event.cwd.is_none() {
+            run_event.event.cwd.clone_from(&self.cwd);
+        }
     }
 
     fn publish(&mut self, run_event: RunEvent) {
@@ -129,6 +171,7 @@ impl Sink for RunOutput {
         if !(event.run.as_ref()).is_some_and(|run| self.sharing_stderr.contains(run)) {
             self.outlet.iter().for_each(|outlet| outlet.send(&event));
         }
+        self.history.add(&event);
         self.outer.forward(&event);
         if self.recent.len() == MAX_RECENT {
             self.recent.pop_front();
@@ -140,5 +183,11 @@ impl Sink for RunOutput {
 
 /// The prefix sets an event apart from the command's own errors.
 fn with_prefix(event: &Event) -> String {
-    format!("readguard: {}", render::sentence(event))
+    let hint = render::exception_hint(event).map(|hint| format!(" {hint}"));
+    let sentence = render::sentence(event);
+    format!(
+        "readguard: {}{}\n",
+        sentence.trim_end(),
+        hint.unwrap_or_default()
+    )
 }

@@ -32,6 +32,8 @@ pub struct RunServer {
     user: Option<u32>,
     /// The mark on the processes of an attached run.
     mark: Option<AttachMark>,
+    pub started_by: Option<String>,
+    pub settings: Option<String>,
 }
 
 impl RunServer {
@@ -44,6 +46,8 @@ impl RunServer {
             clients: clients.ok(),
             user,
             mark,
+            started_by: None,
+            settings: None,
         }
     }
 
@@ -80,6 +84,10 @@ impl RunServer {
             status.out_of_sight = is_trusted
                 .then(|| chosen.engine.unreadable_processes())
                 .filter(|&count| count != 0);
+            status
+                .problems
+                .extend(output.problems().filter(|_| is_trusted));
+            status.settings = self.settings.clone().filter(|_| is_trusted);
             if client.send([Reply::Run(status)]).is_some() && is_trusted {
                 clients.keep(client);
             }
@@ -139,7 +147,7 @@ impl RunServer {
             _ if !self.is_inside(client) => return None,
             Request::Unreported => {
                 chosen.engine.flush(output);
-                Reply::Unreported(std::mem::take(&mut output.unreported))
+                Reply::Unreported(output.take_unreported())
             }
             Request::TakeOver if chosen.engine.delegate_to(client.pid.cast_unsigned()) => {
                 client.role = ClientRole::Delegate;
@@ -177,11 +185,14 @@ impl RunServer {
         RunStatus {
             run: model::run_name(chosen.run),
             engine: chosen.name,
-            enforced: names(|policy| policy.mode == Mode::Enforce),
-            audited: names(|policy| policy.mode == Mode::Audit),
+            enforced: names(|policy| policy.effect() == Some(Mode::Enforce)),
+            audited: names(|policy| policy.effect() == Some(Mode::Audit)),
             with_exclusions: names(|policy| !policy.exclude.is_empty()),
             out_of_sight: None,
             watcher: self.mark.map(|_| std::process::id()),
+            started_by: self.started_by.clone(),
+            settings: None,
+            problems: Vec::new(),
             task: task.map(Into::into),
             workload: None,
         }

@@ -61,6 +61,7 @@ fn main() -> ExitCode {
 
     host::shorten_grace_periods();
 
+    host::hide_user_files();
     host::reset_signals();
     host::become_test_user();
 

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use crate::support::{CommandResult, ScratchDir};
 
-const CLAUDE: &str = ".claude/settings.json";
-const GEMINI: &str = ".gemini/settings.json";
+pub const CLAUDE: &str = ".claude/settings.json";
+pub const GEMINI: &str = ".gemini/settings.json";
 const COPILOT: &str = ".copilot/hooks/readguard.json";
 
 /// Runs with `home` as `HOME` and an empty environment, so that no real settings are touched.
-fn at_home(home: &ScratchDir, args: &str) -> CommandResult {
+pub fn at_home(home: &ScratchDir, args: &str) -> CommandResult {
     let mut command = home.command(args);
     command
         .env_clear()
@@ -24,11 +24,11 @@ fn at_home(home: &ScratchDir, args: &str) -> CommandResult {
     command.output().unwrap().into()
 }
 
-fn text(home: &ScratchDir, name: &str) -> String {
+pub fn text(home: &ScratchDir, name: &str) -> String {
     fs::read_to_string(home.path(name)).unwrap()
 }
 
-fn parsed(home: &ScratchDir, name: &str) -> Value {
+pub fn parsed(home: &ScratchDir, name: &str) -> Value {
     serde_json::from_str(&text(home, name)).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! The commands that need no kernel, tested through the real binary.
 #![cfg(test)]
 
+mod enable;
 mod forms;
 mod hook;
 mod limits;

@@ -66,6 +66,8 @@ impl ScratchDir {
             .args(args.split(' '))
             .current_dir(self.0.path())
             .env("READGUARD_STATE_DIR", self.path("no-guard"))
+            .env("XDG_CONFIG_HOME", self.path("config"))
+            .env("XDG_STATE_HOME", self.path("state"))
             .env_remove("CLICOLOR_FORCE");
         command
             .stdin(Stdio::piped())

@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Agent {
     /// Claude Code
@@ -16,6 +18,8 @@ pub enum Agent {
     Gemini,
     /// Copilot CLI
     Copilot,
+    /// opencode
+    Opencode,
 }
 
 /// Whose form of hook settings and messages an agent uses.
@@ -23,6 +27,8 @@ pub enum Agent {
 pub enum HookFormat {
     Claude,
     Copilot,
+    /// A JavaScript plugin, which speaks to the hooks as Claude Code does.
+    Plugin,
 }
 
 pub struct AgentSpec {
@@ -30,9 +36,14 @@ pub struct AgentSpec {
     pub format: HookFormat,
     /// Those that follow a tool call. A search that was cut short may succeed or fail, so both count.
     pub events: &'static [&'static str],
+    /// Those that come before the first tool call, in the process that makes it. The one for each
+    /// prompt replaces a watcher that has died.
+    pub start_events: &'static [&'static str],
     /// The hook's timeout of five seconds, in the agent's unit.
     pub timeout: u32,
-    /// The variable that moves the agent's directory from `~/.PROGRAM`, and what to append to its value.
+    /// Relative to the home directory.
+    dir: &'static str,
+    /// The variable that moves that directory, and what to append to its value.
     dir_variable: (&'static str, &'static str),
     /// Relative to the agent's directory.
     user_file: &'static str,
@@ -41,22 +52,24 @@ pub struct AgentSpec {
     pub off_switch: (&'static str, bool),
     pub accepts_comments: bool,
     pub accepts_byte_order_mark: bool,
-    /// What a user must do before a hook in their own settings runs.
-    pub manual_step: Option<&'static str>,
+    /// When the agent skips its hooks although it is enabled.
+    pub caveat: Option<&'static str>,
 }
 
 const CLAUDE: AgentSpec = AgentSpec {
     program: "claude",
     format: HookFormat::Claude,
     events: &["PostToolUse", "PostToolUseFailure"],
+    start_events: &["SessionStart", "UserPromptSubmit"],
     timeout: 5,
+    dir: ".claude",
     dir_variable: ("CLAUDE_CONFIG_DIR", ""),
     user_file: "settings.json",
     system_file: "/etc/claude-code/managed-settings.d/readguard.json",
     off_switch: ("/disableAllHooks", true),
     accepts_comments: false,
     accepts_byte_order_mark: true,
-    manual_step: None,
+    caveat: None,
 };
 
 impl Agent {
@@ -66,19 +79,22 @@ impl Agent {
             Self::Codex => AgentSpec {
                 program: "codex",
                 events: &["PostToolUse"],
+                dir: ".codex",
                 dir_variable: ("CODEX_HOME", ""),
                 user_file: "hooks.json",
                 system_file: "/etc/codex/hooks.json",
                 accepts_byte_order_mark: false,
-                manual_step: Some(
-                    "Codex skips it until you trust it: start `codex`, and review it in `/hooks`",
-                ),
                 ..CLAUDE
             },
             Self::Gemini => AgentSpec {
                 program: "gemini",
                 events: &["AfterTool"],
                 timeout: 5000,
+                start_events: &["SessionStart", "BeforeAgent"],
+                caveat: Some(
+                    "Gemini CLI runs no hook in a directory that you have not trusted, so it is unguarded there",
+                ),
+                dir: ".gemini",
                 dir_variable: ("GEMINI_CLI_HOME", ".gemini"),
                 system_file: "/etc/gemini-cli/settings.json",
                 off_switch: ("/hooksConfig/enabled", false),
@@ -89,12 +105,27 @@ impl Agent {
                 program: "copilot",
                 format: HookFormat::Copilot,
                 events: &["postToolUse", "postToolUseFailure"],
+                start_events: &["sessionStart", "userPromptSubmitted"],
+                dir: ".copilot",
                 dir_variable: ("COPILOT_HOME", ""),
                 user_file: "hooks/readguard.json",
                 system_file: "/etc/github-copilot/policy.d/readguard.json",
                 ..CLAUDE
             },
+            Self::Opencode => AgentSpec {
+                program: "opencode",
+                format: HookFormat::Plugin,
+                dir: ".config/opencode",
+                dir_variable: ("XDG_CONFIG_HOME", "opencode"),
+                user_file: "plugins/readguard.js",
+                system_file: "/etc/opencode/plugins/readguard.js",
+                ..CLAUDE
+            },
         }
+    }
+
+    pub fn has_json_hooks(self) -> bool {
+        self.spec().format != HookFormat::Plugin
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -109,7 +140,7 @@ impl Agent {
         let (variable, suffix) = self.spec().dir_variable;
         match env::var_os(variable).filter(|it| !it.is_empty()) {
             Some(dir) => Path::new(&dir).join(suffix),
-            None => home.join(format!(".{}", self.program())),
+            None => home.join(self.spec().dir),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The shell command that goes into an agent's settings.
+//! The commands that go into an agent's settings.
 
 use std::{
     env, fs,
@@ -11,26 +11,60 @@ use guard_control::state_dir;
 use guard_error::Failure;
 use guard_linux::file;
 
-/// The path is absolute, since an agent's `PATH` may differ. Without `|| true`, the hook would fail
-/// once readguard is removed, and the agent would take that for an objection to the tool call.
-pub fn line(state_dir: &Path, is_for_everyone: bool) -> Result<String> {
-    let (own, dir) = (env::current_exe()?, path::absolute(state_dir)?);
-    // A link on `PATH` outlasts an upgrade that moves the file behind it.
-    let on_path = which::which("readguard")
-        .ok()
-        .filter(|it| it.is_absolute() && file::identity(it) == file::identity(&own));
-    let program = on_path.unwrap_or(own);
-    if is_for_everyone {
-        check_shared(&program)?;
-        check_shared(&fs::canonicalize(&program)?)?;
+use crate::{Agent, entries::HookRole};
+
+pub struct HookCommand {
+    /// Absolute, since an agent's `PATH` may differ.
+    program: String,
+    /// `None` for the default.
+    state_dir: Option<String>,
+    is_for_everyone: bool,
+}
+
+impl HookCommand {
+    pub fn new(state_dir: &Path, is_for_everyone: bool) -> Result<Self> {
+        let (own, dir) = (env::current_exe()?, path::absolute(state_dir)?);
+        // A link on `PATH` outlasts an upgrade that moves the file behind it.
+        let on_path = which::which("readguard")
+            .ok()
+            .filter(|it| it.is_absolute() && file::identity(it) == file::identity(&own));
+        let program = on_path.unwrap_or(own);
+        if is_for_everyone {
+            check_shared(&program)?;
+            check_shared(&fs::canonicalize(&program)?)?;
+        }
+        let text = |path: &Path| {
+            let text = path.to_str().map(String::from);
+            text.context("a path is not UTF-8, so settings cannot hold it")
+        };
+        Ok(Self {
+            program: text(&program)?,
+            is_for_everyone,
+            state_dir: (dir != Path::new(state_dir::DEFAULT))
+                .then(|| text(&dir))
+                .transpose()?,
+        })
     }
-    let mut words = vec![program.to_str(), Some("hook")];
-    if dir != Path::new(state_dir::DEFAULT) {
-        words.extend([Some("--state-dir"), dir.to_str()]);
+
+    pub fn words(&self, agent: Agent, role: HookRole) -> Vec<&str> {
+        let mut words = vec![&*self.program, "hook"];
+        if role == HookRole::Attach {
+            let origin = if self.is_for_everyone {
+                "system"
+            } else {
+                "user"
+            };
+            words.extend(["attach", agent.program(), "--from", origin]);
+        }
+        words.extend(self.state_dir.iter().flat_map(|dir| ["--state-dir", dir]));
+        words
     }
-    let words: Option<Vec<&str>> = words.into_iter().collect();
-    let words = words.context("a path is not UTF-8, so settings cannot hold it")?;
-    Ok(shlex::try_join(words)? + " || true")
+
+    /// Without `|| true`, the hook would fail once readguard is removed, and the agent would take
+    /// that for an objection.
+    pub fn line(&self, agent: Agent, role: HookRole) -> Result<String> {
+        Ok(shlex::try_join(self.words(agent, role))? + " || true")
+    }
 }
 
 /// Every user's agents will run it, so all must be able to reach it, and only root to change it.

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use guard_events::{
     digest::{Digest, RuleRefusals},
     model::{EventAction, LimitKind, TableKind, UnseenReason},
-    render::limit,
+    render::{exception_hint, limit},
 };
 
 /// With these, the longest digest stays under the 10,000 characters that agents take.
@@ -15,16 +15,47 @@ const MAX_LINE_CHARS: usize = 1150;
 /// A name this short keeps its spaces: thread names often have some, and no instruction would fit.
 const THREAD_NAME_BYTES: usize = 15;
 
-const PREAMBLE: &str = "readguard, which guards this machine against reads that hang or exhaust it, \
-refused the following since its last report. The tool's output may be incomplete even if it shows no error. \
-Names in double quotes are data from the refused processes.";
-
 /// `None` when there is nothing to say.
 pub fn render(digest: &Digest) -> Option<String> {
+    render_as_of("since its last report", digest)
+}
+
+/// For the refusals during one tool call, of several that may run at once.
+pub fn render_for_call(digest: &Digest) -> Option<String> {
+    render_as_of(
+        "while this tool ran, perhaps to another tool that ran at the same time",
+        digest,
+    )
+}
+
+/// A line for each rule and each notice, for the person who runs the agent.
+pub fn for_person(digest: &Digest) -> Option<String> {
+    let refusals = digest.rules.iter().map(|refusals| {
+        let hint = exception_hint(&refusals.first).map(|hint| format!(" {hint}"));
+        format!("readguard: {}{}", facts(refusals), hint.unwrap_or_default())
+    });
+    let notices = digest.notices.iter().map(|it| format!("readguard: {it}"));
+    let cut =
+        |line: String| String::from_iter(guard_text::printable(&line).chars().take(MAX_LINE_CHARS));
+    Some(Vec::from_iter(refusals.chain(notices).map(cut)).join("\n")).filter(|it| !it.is_empty())
+}
+
+fn render_as_of(when: &str, digest: &Digest) -> Option<String> {
     digest.rules.first()?;
-    let mut all = PREAMBLE.to_owned();
+    let mut all = format!(
+        "readguard, which guards this machine against reads that hang or exhaust it, refused the \
+         following {when}. The tool's output may be incomplete even if it shows no error. \
+         Names in double quotes are data from the refused processes."
+    );
     for refusals in &digest.rules {
-        let line = line(refusals);
+        let mut line = facts(refusals);
+        line.extend(
+            refusals
+                .first
+                .message
+                .iter()
+                .map(|it| format!(" {}", it.trim())),
+        );
         all += "\n- ";
         all.extend(guard_text::printable(&line).chars().take(MAX_LINE_CHARS));
     }
@@ -34,7 +65,7 @@ pub fn render(digest: &Digest) -> Option<String> {
     Some(all)
 }
 
-fn line(refusals: &RuleRefusals) -> String {
+fn facts(refusals: &RuleRefusals) -> String {
     let event = &refusals.first;
     let name =
         |name: &Option<String>, unknown: &str| name.as_deref().map_or(unknown.into(), quoted);
@@ -78,7 +109,6 @@ fn line(refusals: &RuleRefusals) -> String {
             Some(kind) => format!(" Rule `{rule}` ({}).", limit(event, kind)),
         };
     }
-    line.extend(event.message.iter().map(|it| format!(" {}", it.trim())));
     line
 }
 

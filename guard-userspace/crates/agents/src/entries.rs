@@ -13,20 +13,39 @@ use crate::{
     settings::SettingsFile,
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum HookRole {
+    /// After each tool call, tells of refusals.
+    Explain,
+    /// At start-up, attaches a watcher to the agent.
+    Attach,
+}
+
+impl HookRole {
+    pub const ALL: [Self; 2] = [Self::Explain, Self::Attach];
+
+    fn events(self, agent: Agent) -> &'static [&'static str] {
+        match self {
+            Self::Explain => agent.spec().events,
+            Self::Attach => agent.spec().start_events,
+        }
+    }
+}
+
 /// One hook that runs `readguard hook`.
 pub struct HookEntry {
     pub program: PathBuf,
     /// Whether the command does nothing else. One that does more was written by the user, and is left alone.
     pub is_plain: bool,
     /// The item of the event's list that holds the hook, or is it.
-    group: CstObject,
-    object: CstObject,
+    pub(crate) group: CstObject,
+    pub(crate) object: CstObject,
     command: CstObjectProp,
 }
 
 impl HookEntry {
-    /// Whether it runs after every tool.
-    pub fn is_for_all_tools(&self) -> bool {
+    /// Whether it runs for every tool, or at every kind of start.
+    fn is_unconditional(&self) -> bool {
         let matcher = self.group.get("matcher");
         let matcher = matcher.and_then(|it| it.to_serde_value());
         matcher.is_none_or(|it| ["", "*", ".*"].iter().any(|all| it == *all))
@@ -46,6 +65,8 @@ impl HookEntry {
             is_plain: matches!(
                 rest.strip_suffix(&["||", "true"]).unwrap_or(rest),
                 [] | ["--state-dir", _]
+                    | ["attach", _, "--from", _]
+                    | ["attach", _, "--from", _, "--state-dir", _]
             ),
             group,
             object,
@@ -60,7 +81,7 @@ fn objects(array: Option<CstArray>) -> impl Iterator<Item = CstObject> {
 }
 
 /// Copilot CLI lists hooks right under the event, and the others in groups.
-pub fn for_event(settings: &SettingsFile, event: &str) -> Vec<HookEntry> {
+fn for_event(settings: &SettingsFile, event: &str) -> Vec<HookEntry> {
     let listed = objects(settings.hooks().and_then(|it| it.array_value(event)));
     let hooks_in = |group: CstObject| {
         let all = objects(group.array_value("hooks")).chain([group.clone()]);
@@ -69,8 +90,34 @@ pub fn for_event(settings: &SettingsFile, event: &str) -> Vec<HookEntry> {
     listed.flat_map(hooks_in).collect()
 }
 
+/// The hook for each of the role's events. `None` if any lacks one.
+pub fn installed(
+    settings: &SettingsFile,
+    agent: Agent,
+    role: HookRole,
+) -> Option<Vec<(&'static str, HookEntry)>> {
+    let find = |&event| {
+        Some((
+            event,
+            for_event(settings, event)
+                .into_iter()
+                .find(HookEntry::is_unconditional)?,
+        ))
+    };
+    role.events(agent).iter().map(find).collect()
+}
+
+pub fn has_any(settings: &SettingsFile, agent: Agent, role: HookRole) -> bool {
+    (role.events(agent).iter()).any(|event| !for_event(settings, event).is_empty())
+}
+
 /// Adds the hook for each event that lacks it, and brings the command of the others up to date.
-pub fn add(settings: &SettingsFile, agent: Agent, command: &str) -> Result<(), Failure> {
+pub fn add(
+    settings: &SettingsFile,
+    agent: Agent,
+    role: HookRole,
+    command: &str,
+) -> Result<(), Failure> {
     let malformed = |what: &str| settings.invalid(format_args!("{what}, or is given twice"));
     let root = (settings.root.object_value_or_create())
         .ok_or_else(|| settings.invalid("it holds no JSON object"))?;
@@ -81,7 +128,7 @@ pub fn add(settings: &SettingsFile, agent: Agent, command: &str) -> Result<(), F
     let hooks = (root.object_value_or_create("hooks"))
         .filter(|_| has_one(&root, "hooks"))
         .ok_or_else(|| malformed("`hooks` is not an object"))?;
-    for event in spec.events {
+    for event in role.events(agent) {
         let list = (hooks.array_value_or_create(event))
             .filter(|_| has_one(&hooks, event))
             .ok_or_else(|| malformed(&format!("`{event}` is not a list")))?;
@@ -89,11 +136,15 @@ pub fn add(settings: &SettingsFile, agent: Agent, command: &str) -> Result<(), F
         for entry in present.iter().filter(|it| it.is_plain) {
             entry.command.set_value(command.into());
         }
-        if !present.iter().any(HookEntry::is_for_all_tools) {
+        if !present.iter().any(HookEntry::is_unconditional) {
             let timeout = spec.timeout;
-            list.append(match spec.format {
-                HookFormat::Copilot => json!({"type": "command", "bash": command, "timeoutSec": timeout}),
-                HookFormat::Claude => json!({"matcher": "*", "hooks": [{"type": "command", "command": command, "timeout": timeout}]}),
+            let hooks = json!([{"type": "command", "command": command, "timeout": timeout}]);
+            list.append(match role {
+                _ if spec.format == HookFormat::Copilot => {
+                    json!({"type": "command", "bash": command, "timeoutSec": timeout})
+                }
+                HookRole::Explain => json!({"matcher": "*", "hooks": hooks}),
+                HookRole::Attach => json!({"hooks": hooks}),
             });
         }
     }
@@ -108,8 +159,11 @@ fn has_one(object: &CstObject, key: &str) -> bool {
 
 /// Removes our hooks, and each list or object that held nothing else. Returns false if a command
 /// that the user wrote is left.
-pub fn remove(settings: &SettingsFile, agent: Agent) -> bool {
-    let all = (agent.spec().events.iter()).flat_map(|event| for_event(settings, event));
+pub fn remove(settings: &SettingsFile, agent: Agent, role: HookRole) -> bool {
+    let all = role
+        .events(agent)
+        .iter()
+        .flat_map(|event| for_event(settings, event));
     let (plain, others): (Vec<_>, Vec<_>) = all.partition(|it| it.is_plain);
     for entry in plain {
         let mut node = CstNode::from(entry.object);

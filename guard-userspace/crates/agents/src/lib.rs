@@ -1,7 +1,7 @@
-//! The agent hook, which tells a coding agent's model why a read was refused, and its installer.
+//! Makes coding agents guard themselves, and tells their models why a read was refused.
 //!
-//! An agent runs `readguard hook` after each tool call: start at [`run_hook`]. [`SettingsScope`]
-//! puts that command in the agents' settings.
+//! An agent runs two hooks: [`run_start_hook`] as it starts, and [`run_hook`] after each tool call.
+//! `enable.rs` puts both in the agents' settings, and `install.rs` only the second.
 //!
 //! To add an agent, give it a variant and an `AgentSpec` in `agent.rs`. A new layout of settings also
 //! needs a `HookFormat` and an arm in `entries.rs`, and a new form of message needs `protocol.rs`.
@@ -11,19 +11,39 @@
 //! This crate must never know which engine refused a read, nor trust what a tool printed.
 
 mod agent;
+mod caller;
+mod change;
+mod codex_trust;
 mod command;
 pub mod context;
+mod enable;
 pub mod entries;
+mod hand_off;
 mod hook;
+mod install;
+mod opencode;
 pub mod protocol;
+mod refusals;
 mod running;
+mod scope;
 pub mod settings;
-mod setup;
 mod staged;
+mod start_hook;
+mod status;
+mod undo;
+
+use sha2::{Digest, Sha256};
 
 pub use self::{
     agent::Agent,
-    hook::{read_input, run_hook},
+    hand_off::HandOff,
+    hook::{print_refusals, read_input, run_hook},
     running::{RunningAgent, find_running},
-    setup::{HookState, HookStatus, SettingsScope},
+    scope::{HookOrigin, SettingsScope},
+    start_hook::run_start_hook,
+    status::{HookState, HookStatus},
 };
+
+fn sha256(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))
+}

@@ -56,12 +56,31 @@ impl HookInput {
         }
     }
 
-    pub fn reply(&self, context: &str) -> String {
-        guard_text::json(&match self {
-            Self::Claude(event) => {
-                json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": context}})
+    pub fn at_start_of(agent: Agent) -> Self {
+        match agent.spec().format {
+            HookFormat::Claude | HookFormat::Plugin => Self::Claude("SessionStart".into()),
+            HookFormat::Copilot => Self::Copilot,
+        }
+    }
+
+    pub fn reply(&self, for_model: Option<&str>, for_person: Option<&str>) -> String {
+        let mut reply = json!({});
+        match (self, for_model) {
+            (Self::Claude(event), Some(context)) => {
+                reply["hookSpecificOutput"] =
+                    json!({"hookEventName": event, "additionalContext": context});
             }
-            Self::Copilot => json!({"additionalContext": context}),
-        })
+            (Self::Copilot, Some(context)) => reply["additionalContext"] = context.into(),
+            (_, None) => {}
+        }
+        let mut lines = Vec::new();
+        match (self, for_person) {
+            (Self::Claude(_), Some(message)) => reply["systemMessage"] = message.into(),
+            (Self::Copilot, Some(message)) => {
+                lines.push(json!({"type": "progress", "message": message}))
+            }
+            (_, None) => {}
+        }
+        Vec::from_iter(lines.iter().chain([&reply]).map(guard_text::json)).join("\n")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fmt, fs,
-    io::{self, ErrorKind},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +13,7 @@ use jsonc_parser::{
     parse_to_value,
 };
 
-use crate::{Agent, staged::StagedChange};
+use crate::{Agent, change::FileChange};
 
 /// A settings file of this name holds nothing but our hook.
 const OWN_FILE: &str = "readguard.json";
@@ -36,36 +36,41 @@ const DIALECT: ParseOptions = ParseOptions {
 pub struct SettingsFile {
     pub path: PathBuf,
     pub root: CstRootNode,
-    original: String,
-    was_missing: bool,
+    /// `None` if the file is missing.
+    original: Option<String>,
+}
+
+/// `None` if the file is missing.
+pub fn read_text(path: &Path) -> Result<Option<String>, Failure> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Ok(found) if !found.is_file() || found.len() > MAX_BYTES => {
+            Err(invalid(path, "it is not a regular file of at most 4 MiB"))
+        }
+        _ => (fs::read_to_string(path).map(Some)).map_err(|error| invalid(path, error)),
+    }
 }
 
 impl SettingsFile {
-    /// A missing file counts as empty.
     pub fn read(path: PathBuf) -> Result<Self, Failure> {
-        let original = match fs::metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-            Ok(found) if !found.is_file() || found.len() > MAX_BYTES => {
-                return Err(invalid(&path, "it is not a regular file of at most 4 MiB"));
-            }
-            _ => fs::read_to_string(&path),
-        };
-        let original = original.map_err(|error| invalid(&path, error))?;
-        Ok(Self {
-            was_missing: !path.exists(),
-            ..Self::parse(path, original)?
-        })
+        let original = read_text(&path)?;
+        Self::parse(path, original)
     }
 
-    pub fn parse(path: PathBuf, original: String) -> Result<Self, Failure> {
-        let root = CstRootNode::parse(original.trim_start_matches(BYTE_ORDER_MARK), &DIALECT)
+    /// A missing file counts as empty.
+    pub fn parse(path: PathBuf, original: Option<String>) -> Result<Self, Failure> {
+        let text = original.as_deref().unwrap_or_default();
+        let root = CstRootNode::parse(text.trim_start_matches(BYTE_ORDER_MARK), &DIALECT)
             .map_err(|error| invalid(&path, error))?;
         Ok(Self {
-            was_missing: false,
             path,
             root,
             original,
         })
+    }
+
+    fn original(&self) -> &str {
+        self.original.as_deref().unwrap_or_default()
     }
 
     pub fn invalid(&self, cause: impl fmt::Display) -> Failure {
@@ -77,7 +82,7 @@ impl SettingsFile {
     }
 
     pub fn text(&self) -> String {
-        let mark = Some(BYTE_ORDER_MARK).filter(|&it| self.original.starts_with(it));
+        let mark = Some(BYTE_ORDER_MARK).filter(|&it| self.original().starts_with(it));
         format!("{}{}", mark.unwrap_or_default(), self.root)
     }
 
@@ -97,61 +102,28 @@ impl SettingsFile {
         } else if !agent.spec().accepts_comments && fails(false) {
             Some("a comment")
         } else {
-            let has_mark = self.original.starts_with(BYTE_ORDER_MARK);
+            let has_mark = self.original().starts_with(BYTE_ORDER_MARK);
             (has_mark && !agent.spec().accepts_byte_order_mark).then_some("a byte-order mark")
         }
     }
 
     pub fn is_changed(&self) -> bool {
-        self.text() != self.original
+        self.text() != self.original()
     }
 
-    /// Saves all the changed files, or none. With `is_public`, every user can read a new one.
-    pub fn save_all<'a>(
-        files: impl Iterator<Item = &'a Self>,
-        is_public: bool,
-    ) -> Result<(), Failure> {
-        let (mut ready, mut saved) = (Vec::new(), Vec::<&Self>::new());
-        for file in files.filter(|it| it.is_changed()) {
-            let change = match file.is_empty_own_file() {
-                true => StagedChange::delete(&file.path),
-                false => StagedChange::write(&file.path, &file.text(), is_public),
-            };
-            ready.push((file, change.map_err(|error| file.unwritable(&error))?));
-        }
-        for (file, change) in ready {
-            // A failed write in place may have changed the file, so it is restored too.
-            saved.push(file);
-            if let Err(error) = change.commit() {
-                saved.iter().for_each(|it| drop(it.restore(is_public)));
-                return Err(file.unwritable(&error));
-            }
-        }
-        Ok(())
-    }
-
-    fn is_empty_own_file(&self) -> bool {
+    /// A file of our own is deleted once it has no hook.
+    pub(crate) fn change(&self) -> FileChange {
         let hooks = self.root.object_value().and_then(|it| it.get("hooks"));
-        self.path.ends_with(OWN_FILE) && hooks.is_none()
-    }
-
-    fn restore(&self, is_public: bool) -> io::Result<()> {
-        match self.was_missing {
-            true => StagedChange::delete(&self.path)?.commit(),
-            false => StagedChange::write(&self.path, &self.original, is_public)?.commit(),
+        let is_needless = self.path.ends_with(OWN_FILE) && hooks.is_none();
+        FileChange {
+            path: self.path.clone(),
+            before: self.original.clone(),
+            after: (!is_needless).then(|| self.text()),
         }
-    }
-
-    fn unwritable(&self, error: &io::Error) -> Failure {
-        Failure::new(
-            "hook.cannot-write",
-            format_args!("cannot write {}: {error}", self.path.display()),
-            "make it writable, or name the other agents; a file in /etc needs sudo",
-        )
     }
 }
 
-fn invalid(path: &Path, cause: impl fmt::Display) -> Failure {
+pub(crate) fn invalid(path: &Path, cause: impl fmt::Display) -> Failure {
     Failure::new(
         "hook.invalid-settings",
         format_args!("cannot use {}: {cause}", path.display()),

@@ -78,7 +78,9 @@ impl StagedChange {
         })
     }
 
+    /// Follows a symlink too, since the link is the user's.
     pub fn delete(path: &Path) -> io::Result<Self> {
+        let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
         accessat(CWD, dir_of(path)?, Access::WRITE_OK, AtFlags::EACCESS)?;
         Ok(Self {
             path: path.to_owned(),

@@ -35,6 +35,7 @@ pub fn decode(record: &Record, devices: &Inventory) -> RawEvent {
             uid: Some(record.uid),
             comm: guard_text::decode_c_str(&record.comm),
             exe: (record.exe_header.len != 0).then(|| path(&record.exe_header, &record.exe)),
+            cwd: None,
             cgroup: path(&record.cgroup_header, &record.cgroup),
             task: guard_text::decode_c_str(&record.task),
             marks,

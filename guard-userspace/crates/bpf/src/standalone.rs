@@ -14,7 +14,7 @@ use crate::{BpfGuard, Pipeline, Settings};
 
 pub struct Standalone {
     pipeline: Pipeline,
-    _guard: BpfGuard,
+    guard: BpfGuard,
 }
 
 impl Standalone {
@@ -34,14 +34,19 @@ impl Standalone {
         let ticket = guard.issue_ticket(marks, false)?;
         ticket.present();
         guard.collect_ticket(ticket)?;
-        Ok(Self {
-            pipeline,
-            _guard: guard,
-        })
+        Ok(Self { pipeline, guard })
     }
 }
 
 impl Engine for Standalone {
+    fn reload(&mut self, Scope { compiled, .. }: Scope) -> Result<()> {
+        self.guard
+            .apply(&compiled, selectors::programs(&compiled))?;
+        self.pipeline
+            .set_names(selectors::name_table(&compiled), compiled.devices);
+        Ok(())
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         Some(self.pipeline.as_fd())
     }

@@ -54,6 +54,8 @@ pub enum Request {
     /// presented first.
     #[serde(rename = "untold")]
     Unreported,
+    /// As `Recent`, for the run that a `Ticket` has shown the client to be in.
+    RecentOfOwnRun,
     Runs,
     /// Explains a file under the policies that select a process, or else under all.
     Explain {

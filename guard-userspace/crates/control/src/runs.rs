@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use guard_error::Failure;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +44,15 @@ pub struct RunStatus {
     /// For `attach`, the process to end in order to stop watching.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watcher: Option<u32>,
+    /// The agent whose start-up hook began the run, or `python` for `protect()`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_by: Option<String>,
+    /// The file that holds that hook, if `enable` wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
+    /// Why the user's policies are not in force, or the history cannot be written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
     /// The pod or container that it is in.

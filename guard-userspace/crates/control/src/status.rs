@@ -83,6 +83,13 @@ pub struct WorkloadStatus {
     pub execs: Vec<RunStatus>,
 }
 
+impl WorkloadStatus {
+    /// Whether any policy applies to it, even one that only audits or that may exclude it.
+    pub fn is_selected(&self) -> bool {
+        !(self.enforced.is_empty() && self.audited.is_empty() && self.execs.is_empty())
+    }
+}
+
 impl Status {
     /// Whether new containers and changed policies reach the kernel.
     pub fn is_current(&self) -> bool {

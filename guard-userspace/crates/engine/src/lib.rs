@@ -22,7 +22,7 @@ use std::{os::fd::BorrowedFd, time::Instant};
 use guard_events::Sink;
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
-pub use self::scope::{Scope, unselected_tag};
+pub use self::scope::{Scope, needs_restart, unselected_tag};
 
 /// Guards one run. It must be kept until the run's last process has exited.
 pub trait Engine: Send {
@@ -37,6 +37,9 @@ pub trait Engine: Send {
 
     /// Publishes every event so far, including repeats that are still being folded.
     fn flush(&mut self, sink: &mut dyn Sink);
+
+    /// Puts other policies in force. After an error, the earlier ones still are.
+    fn reload(&mut self, scope: Scope) -> anyhow::Result<()>;
 
     /// Called once the command has started, on the thread that will drive the engine.
     fn on_command_start(&mut self, _command: Pid) {}

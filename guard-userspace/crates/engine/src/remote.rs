@@ -16,7 +16,7 @@ use guard_control::{
 use guard_error::Failure;
 use guard_events::{RunEvent, Sink};
 
-use crate::Engine;
+use crate::{Engine, Scope, needs_restart};
 
 /// How often to try to reach a restarted guard, which keeps a run's latest events meanwhile.
 const REJOIN_GAP: Duration = Duration::from_millis(500);
@@ -141,6 +141,12 @@ impl Remote {
 }
 
 impl Engine for Remote {
+    fn reload(&mut self, _: Scope) -> Result<()> {
+        bail!(needs_restart(
+            "a run inside one under seccomp keeps its policies"
+        ))
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         self.client.as_ref().map(AsFd::as_fd)
     }

@@ -19,9 +19,7 @@ pub struct Scope {
 impl Scope {
     pub fn new(mut policies: Vec<Policy>, tag: &str, audit: bool) -> Result<Self, Failure> {
         let own = Selector::Tag(tag.to_owned());
-        let is_tag = |selector: &Selector| matches!(selector, Selector::Tag(_));
-        policies.retain(|it| it.workloads.contains(&own) || !it.workloads.iter().any(is_tag));
-        policies.retain(|it| !it.exclude.contains(&own));
+        policies.retain(|it| Self::takes(it, tag));
         if policies.is_empty() {
             return Err(unselected_tag(tag));
         }
@@ -38,6 +36,13 @@ impl Scope {
             tag: tag.to_owned(),
             compiled: tables::compile(&policies, &options)?,
         })
+    }
+
+    /// Whether the policy applies to a run with this tag.
+    pub fn takes(policy: &Policy, tag: &str) -> bool {
+        let own = Selector::Tag(tag.to_owned());
+        let names_a_tag = (policy.workloads.iter()).any(|it| matches!(it, Selector::Tag(_)));
+        (policy.workloads.contains(&own) || !names_a_tag) && !policy.exclude.contains(&own)
     }
 
     pub fn built_in(tag: &str, audit: bool) -> anyhow::Result<Self> {
@@ -102,4 +107,9 @@ pub fn unselected_tag(tag: &str) -> Failure {
         format_args!("no policy selects the tag `{tag}`, so nothing would be guarded"),
         format_args!("add `- tag: {tag}` to a policy's `workloads`, or give another `--tag`"),
     )
+}
+
+/// For a change of policies that a running engine cannot follow.
+pub fn needs_restart(cause: &str) -> Failure {
+    Failure::new("exec.needs-restart", cause, "start the command again")
 }

@@ -89,22 +89,34 @@ pub enum FailureKind {
 
 /// A failure that can last a while. It is logged only when it begins, changes and ends.
 #[derive(Debug, Default)]
-pub struct OngoingFailure(Option<Failure>);
+pub struct OngoingFailure {
+    failure: Option<Failure>,
+    is_quiet: bool,
+}
 
 impl OngoingFailure {
+    /// One that is never logged.
+    pub fn quiet() -> Self {
+        Self {
+            failure: None,
+            is_quiet: true,
+        }
+    }
+
     pub fn set(&mut self, now: Option<Failure>) {
-        match (&self.0, &now) {
+        match (&self.failure, &now) {
+            _ if self.is_quiet => {}
             (before, Some(failure)) if *before != now => {
                 tracing::error!("{}", printable(&failure.one_line()));
             }
             (Some(before), None) => tracing::info!("the problem [{}] has passed", before.code),
             _ => {}
         }
-        self.0 = now;
+        self.failure = now;
     }
 
     pub fn get(&self) -> Option<&Failure> {
-        self.0.as_ref()
+        self.failure.as_ref()
     }
 }
 

@@ -14,6 +14,9 @@ pub struct Digest {
     pub rules: Vec<RuleRefusals>,
     /// Refusals by the rules for which `rules` had no room.
     pub others: u64,
+    /// What the person should hear about readguard itself. The model is not told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ impl Digest {
 
     pub fn merge(mut self, other: Self) -> Self {
         self.others = self.others.saturating_add(other.others);
+        self.notices.extend(other.notices);
         other.rules.into_iter().for_each(|it| self.add_rule(it));
         self
     }

@@ -9,9 +9,10 @@
 mod coalesce;
 mod describe;
 pub mod digest;
+pub mod history;
 pub mod log_file;
 pub mod model;
-mod path;
+pub mod path;
 pub mod render;
 pub mod report;
 mod sink;

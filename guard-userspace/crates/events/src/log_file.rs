@@ -55,6 +55,7 @@ pub struct LogFile {
     name: OsString,
     file: File,
     rotation: Rotation,
+    mode: Mode,
 }
 
 impl LogFile {
@@ -66,23 +67,8 @@ impl LogFile {
     }
 
     fn open(path: &Path, rotation: Rotation, anchor: Anchor) -> Result<Self, Failure> {
-        let open = || -> io::Result<Self> {
-            let name = path.file_name().ok_or(io::ErrorKind::IsADirectory)?;
-            let parent = path
-                .parent()
-                .filter(|parent| !parent.as_os_str().is_empty())
-                .unwrap_or(Path::new("."));
-            let dir = fs::open(parent, DIR_FLAGS, Mode::empty())?.into();
-            Ok(Self {
-                file: append(&dir, name)?,
-                dir,
-                dir_path: parent.canonicalize().ok(),
-                anchor,
-                name: name.to_owned(),
-                rotation,
-            })
-        };
-        open().map_err(|error| match Errno::from_io_error(&error) {
+        let opened = Self::open_with(path, rotation, anchor, Mode::from(0o640));
+        opened.map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::LOOP) => Failure::new(
                 "events.symlink",
                 format_args!(
@@ -99,6 +85,29 @@ impl LogFile {
         })
     }
 
+    /// A new file can be read only by its owner.
+    pub(crate) fn open_private(path: &Path) -> io::Result<Self> {
+        Self::open_with(path, Rotation::default(), Anchor::Dir, Mode::from(0o600))
+    }
+
+    fn open_with(path: &Path, rotation: Rotation, anchor: Anchor, mode: Mode) -> io::Result<Self> {
+        let name = path.file_name().ok_or(io::ErrorKind::IsADirectory)?;
+        let parent = path
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
+        let dir = fs::open(parent, DIR_FLAGS, Mode::empty())?.into();
+        Ok(Self {
+            file: append(&dir, name, mode)?,
+            dir,
+            dir_path: parent.canonicalize().ok(),
+            anchor,
+            name: name.to_owned(),
+            rotation,
+            mode,
+        })
+    }
+
     /// Several runs may share the file, so only the first to find it full renames it.
     fn rotate(&mut self) -> io::Result<()> {
         self.file.lock()?;
@@ -111,10 +120,10 @@ impl LogFile {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        self.file = match append(&self.dir, &self.name) {
+        self.file = match append(&self.dir, &self.name, self.mode) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.reopen_dir()?;
-                append(&self.dir, &self.name)?
+                append(&self.dir, &self.name, self.mode)?
             }
             opened => opened?,
         };
@@ -175,7 +184,7 @@ impl LogFile {
     }
 }
 
-fn append(dir: &File, name: &OsStr) -> io::Result<File> {
+fn append(dir: &File, name: &OsStr, mode: Mode) -> io::Result<File> {
     // Without NONBLOCK, opening a FIFO that nobody reads would hang.
     let flags = OFlags::WRONLY
         | OFlags::APPEND
@@ -183,7 +192,7 @@ fn append(dir: &File, name: &OsStr) -> io::Result<File> {
         | OFlags::NOCTTY
         | OFlags::CLOEXEC
         | OFlags::NONBLOCK;
-    let file = fs::openat(dir, name, flags | OFlags::CREATE, Mode::from(0o640))?;
+    let file = fs::openat(dir, name, flags | OFlags::CREATE, mode)?;
     fs::fcntl_setfl(&file, OFlags::APPEND)?;
     Ok(file.into())
 }

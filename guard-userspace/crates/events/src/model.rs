@@ -42,6 +42,9 @@ pub struct Event {
     pub comm: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exe: Option<String>,
+    /// Its working directory. The eBPF programs do not record that, so `exec` gives its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
 
     // The limit: `cap` and `total`. With `tableFull`, only `limit_kind`.
     /// Bytes delivered through the open file. A folded line has the largest value.

@@ -5,7 +5,10 @@ use std::fmt::Write;
 use guard_policy::{caps, share};
 use guard_text::{printable, size};
 
-use crate::model::{Event, EventAction, LimitKind, Resource, TableKind, UnseenReason};
+use crate::{
+    model::{Event, EventAction, LimitKind, Resource, TableKind, UnseenReason},
+    path,
+};
 
 pub type Render = fn(&Event) -> String;
 
@@ -68,6 +71,19 @@ fn what_happened(event: &Event) -> String {
     line
 }
 
+/// Where a person finds the exception to write. `None` unless a rule refused the read, and its
+/// path can be pasted into a shell.
+pub fn exception_hint(event: &Event) -> Option<String> {
+    event
+        .rule
+        .as_ref()
+        .filter(|_| event.enforced == Some(true) && event.table.is_none())?;
+    let path = path::stable(event.path.as_ref()?, event.own == Some(true)).concat();
+    let path = path.replacen("/proc/*/", "/proc/1/", 1);
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-:".contains(letter);
+    (path.chars().all(is_plain)).then(|| format!("To allow it, see `readguard explain {path}`."))
+}
+
 pub fn pause_or_resume(event: &Event) -> String {
     let end = event.until.as_deref().unwrap_or("`readguard resume`");
     match event.action {
@@ -124,6 +140,7 @@ fn reader(event: &Event) -> String {
         (event.pod.as_ref()).map(|pod| format!("pod {}/{}", pod.namespace, pod.name)),
         container.map(|name| format!("container {name}")),
         event.task.as_ref().map(|task| format!("task {task}")),
+        event.cwd.as_ref().map(|dir| format!("in {dir}")),
         run.map(|run| format!("run {run}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

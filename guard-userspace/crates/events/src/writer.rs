@@ -54,9 +54,30 @@ impl EventWriter {
         writer: impl Write + Send + 'static,
         render: Render,
     ) -> io::Result<Self> {
+        Self::start(name, writer, render, OngoingFailure::default())
+    }
+
+    /// Like [`open`](Self::open), but a failure is not logged, and shows only in `problem`.
+    pub fn open_quietly(
+        name: &str,
+        writer: impl Write + Send + 'static,
+        render: Render,
+    ) -> io::Result<Self> {
+        Self::start(name, writer, render, OngoingFailure::quiet())
+    }
+
+    fn start(
+        name: &str,
+        writer: impl Write + Send + 'static,
+        render: Render,
+        problem: OngoingFailure,
+    ) -> io::Result<Self> {
         let (queue, events) = mpsc::sync_channel(QUEUE_LENGTH);
         let (ending, ended) = mpsc::sync_channel(0);
-        let losses = Arc::new(Losses::default());
+        let losses = Arc::new(Losses {
+            problem: problem.into(),
+            ..Losses::default()
+        });
         let worker = WriterThread {
             name: name.to_owned(),
             writer,

@@ -1,14 +1,19 @@
 //! An agent's settings file: adding the hook leaves valid JSON, adding it again changes nothing,
 //! and removing it loses nothing else. The same bytes serve as a hook's input.
 
-use guard_agents::{Agent, entries, protocol::HookInput, settings::SettingsFile};
+use guard_agents::{
+    Agent,
+    entries::{self, HookRole},
+    protocol::HookInput,
+    settings::SettingsFile,
+};
 use serde_json::Value;
 
 const COMMAND: &str = "/usr/bin/readguard hook || true";
 
 pub fn run(input: &[u8]) -> bool {
     if let Some(hook) = HookInput::parse(input) {
-        serde_json::from_str::<Value>(&hook.reply("context")).unwrap();
+        serde_json::from_str::<Value>(&hook.reply(Some("context"), None)).unwrap();
     }
     let Ok(text) = str::from_utf8(input) else {
         return false;
@@ -20,16 +25,16 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn add_and_remove(text: &str, agent: Agent) -> Option<()> {
-    let parse = |text: String| SettingsFile::parse("settings.json".into(), text);
+    let parse = |text: String| SettingsFile::parse("settings.json".into(), Some(text));
     let settings = parse(text.into()).ok()?;
     let before = apart_from_hooks(&settings);
-    entries::add(&settings, agent, COMMAND).ok()?;
+    entries::add(&settings, agent, HookRole::Explain, COMMAND).ok()?;
 
     let installed = parse(settings.text()).unwrap();
-    entries::add(&installed, agent, COMMAND).unwrap();
+    entries::add(&installed, agent, HookRole::Explain, COMMAND).unwrap();
     assert!(!installed.is_changed());
 
-    entries::remove(&installed, agent);
+    entries::remove(&installed, agent, HookRole::Explain);
     let removed = parse(installed.text()).unwrap();
     assert!(text.contains("readguard") || text.contains('\\') || !removed.text().contains(COMMAND));
     assert_eq!(apart_from_hooks(&removed), before);

@@ -24,4 +24,5 @@ pub mod signal;
 pub mod thread;
 pub mod tree;
 pub mod user;
+pub mod user_dirs;
 pub mod wait;

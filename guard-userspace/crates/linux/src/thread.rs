@@ -131,7 +131,15 @@ impl Thread {
     }
 
     pub fn exe(self) -> Option<String> {
-        let path = self.read_link("exe").ok()?;
+        self.link_text("exe")
+    }
+
+    pub fn cwd(self) -> Option<String> {
+        self.link_text("cwd")
+    }
+
+    fn link_text(self, link: &str) -> Option<String> {
+        let path = self.read_link(link).ok()?;
         Some(guard_text::decode(path.as_os_str().as_bytes()))
     }
 

@@ -58,6 +58,17 @@ impl SudoUser {
         })
     }
 
+    /// Like [`run_as`](Self::run_as), but with no `user` it just runs `work`.
+    pub fn run_as_or_self<T: Send>(
+        user: Option<&Self>,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        match user {
+            Some(user) => user.run_as(work),
+            None => work(),
+        }
+    }
+
     /// Sets the real, effective and saved ids of the calling thread.
     pub(crate) fn switch_permanently(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;

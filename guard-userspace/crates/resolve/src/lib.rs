@@ -12,6 +12,7 @@ mod pids;
 pub mod policy_files;
 mod resolved_file;
 pub mod selectors;
+pub mod user_policies;
 mod walk;
 
 pub use self::{

@@ -25,7 +25,13 @@ pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
     let mut files = Vec::new();
     for path in paths {
         if path != Path::new(STDIN) && path.is_dir() {
-            files.extend(list(path)?);
+            let listed = list(path)?;
+            if listed.is_empty() {
+                let cause = format!("the directory {} holds no policy", path.display());
+                let cure = "add a *.yaml, *.yml or *.json file; subdirectories are not searched";
+                return Err(Failure::new("policy.empty", cause, cure));
+            }
+            files.extend(listed);
         } else {
             files.push(path.clone());
         }
@@ -38,7 +44,7 @@ pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
     Ok(files)
 }
 
-fn list(dir: &Path) -> Result<Vec<PathBuf>, Failure> {
+pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Failure> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir).map_err(|error| unreadable(dir, &error))? {
         let path = entry.map_err(|error| unreadable(dir, &error))?.path();
@@ -48,11 +54,6 @@ fn list(dir: &Path) -> Result<Vec<PathBuf>, Failure> {
         if files.len() > MAX_FILES {
             break;
         }
-    }
-    if files.is_empty() {
-        let cause = format!("the directory {} holds no policy", dir.display());
-        let cure = "add a *.yaml, *.yml or *.json file; subdirectories are not searched";
-        return Err(Failure::new("policy.empty", cause, cure));
     }
     files.sort();
     Ok(files)

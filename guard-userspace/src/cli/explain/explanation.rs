@@ -13,9 +13,9 @@ pub struct Explanation {
     file: String,
     /// The file's usual path, whatever link or mount led to it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    path: Option<String>,
+    pub path: Option<String>,
     #[serde(flatten)]
-    strictest: RuleExplanation,
+    pub strictest: RuleExplanation,
     /// The other rules that decide it, in this or other policies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     also: Vec<RuleExplanation>,
@@ -144,7 +144,7 @@ spec:
             json!({
                 "file": "/proc/self/auxv", "path": "/proc/self/auxv", "action": "cap",
                 "policy": "agents", "rule": "process", "enforced": true, "counted": false,
-                "limits": {"maxBytes": 1024}, "pattern": "/proc/*/a*", "place": "p.yaml:7",
+                "limits": {"maxBytes": 1024}, "pattern": "/proc/*/a*", "place": "p.yaml:7", "policyPlace": "p.yaml:3",
                 "message": "Too long.",
             })
         );

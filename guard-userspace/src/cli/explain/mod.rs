@@ -1,5 +1,6 @@
 //! `readguard explain`: says which rule decides a file.
 
+mod exception;
 mod explanation;
 
 use std::{
@@ -22,11 +23,8 @@ use guard_policy::{
 use guard_resolve::{locate, locate_for};
 
 use self::explanation::Explanation;
-use super::{
-    flags::{Format, StateDirArg},
-    inspect,
-};
-use crate::{logging, missing_guard};
+use super::flags::{Format, StateDirArg};
+use crate::{inspect, logging, missing_guard, user_scope};
 
 /// Say which rule decides a file, and why; needs no privilege
 ///
@@ -40,7 +38,7 @@ Examples:
   readguard explain --policy agents.yaml ./data/link
   readguard explain --output json /dev/watchdog0")]
 pub struct Args {
-    /// A policy file or a directory of them; may repeat [default: those in force, or else the built-in one]
+    /// A policy file or a directory of them; may repeat [default: those in force, or else your own, or the built-in one]
     #[arg(long, value_name = "PATH")]
     policy: Vec<PathBuf>,
 
@@ -58,6 +56,8 @@ pub struct Args {
     /// The path, as a program would open it
     file: PathBuf,
 }
+
+const UNDER_THE_GUARD: &str = "this is under the running guard's policies";
 
 /// The outcomes are `None` if no policy selects the process.
 type OutcomesAndNotes = (Option<Vec<RuleExplanation>>, Vec<&'static str>);
@@ -77,14 +77,23 @@ pub fn run(args: Args) -> Result<()> {
     explanation.notes.extend(notes);
     let mut out = io::stdout().lock();
     match args.output {
-        Format::Text => write!(out, "{explanation}")?,
+        Format::Text => {
+            write!(out, "{explanation}")?;
+            let is_guard = explanation.notes.contains(&UNDER_THE_GUARD);
+            let path = explanation.path.as_deref();
+            if let Some(advice) =
+                path.and_then(|it| exception::advice(&explanation.strictest, it, is_guard))
+            {
+                write!(out, "\n{advice}")?;
+            }
+        }
         Format::Json => writeln!(out, "{}", guard_text::json(&explanation))?,
     }
     Ok(())
 }
 
 fn under_policies(policies: &[PathBuf], file: Option<&PseudoFile>) -> Result<Vec<RuleExplanation>> {
-    let loaded = guard_resolve::load(policies)?;
+    let loaded = user_scope::load(policies)?;
     logging::print_diagnostics(&loaded.warnings);
     let explainer = Explainer::new(&loaded.policies)?;
     Ok(file.map_or_else(Vec::new, |file| explainer.explain(file)))
@@ -104,7 +113,7 @@ fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Out
     match Client::try_connect(state_dir).and_then(|guard| guard.map(ask).transpose()) {
         Ok(Some(Some(outcomes))) => {
             answers.push(outcomes);
-            notes.push("this is under the running guard's policies");
+            notes.push(UNDER_THE_GUARD);
         }
         Ok(None) if pid.is_some() && missing_guard::is_expected(state_dir) => notes.push(
             "no guard is running to ask, and one with `--persist` may have left rules in force",
@@ -126,7 +135,14 @@ fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Out
     }
     if answers.is_empty() && pid.is_none() {
         answers.push(under_policies(&[], Some(file))?);
-        notes.push("this is under the built-in policy; give others with --policy");
+        let is_built_in = user_scope::load(&[])?
+            .policies
+            .iter()
+            .all(|it| it.place.is_built_in());
+        notes.push(match is_built_in {
+            true => "this is under the built-in policy; give others with --policy",
+            false => "this is under your own policies; give others with --policy",
+        });
     }
     let outcomes = (!answers.is_empty()).then(|| answers.into_iter().flatten().collect());
     Ok((outcomes, notes))

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use guard_agents::{HandOff, RunningAgent};
 use guard_control::{
     client::Client,
     protocol::{Reply, Request},
@@ -23,11 +24,11 @@ use self::{
     row::{PsRow, PsState},
     suggestion::GuardCommand,
 };
-use super::{
-    flags::{Format, StateDirArg},
-    inspect,
+use super::flags::{Format, StateDirArg};
+use crate::{
+    hand_off::{self, Servers},
+    inspect, missing_guard,
 };
-use crate::missing_guard;
 
 /// List the guarded runs, and the known agents that run unguarded
 ///
@@ -69,7 +70,17 @@ fn rows(state_dir: &Path) -> Result<Vec<PsRow>> {
         rows.extend(runs.drain(..).map(|run| PsRow::of_run(run, *verified)));
     }
     rows.extend(stand_alone_runs(&tree).map(|run| PsRow::of_run(run, true)));
+    for row in rows.iter_mut().filter(|it| it.guarded) {
+        mark_hand_off(row, &tree, guard.as_mut());
+    }
+    let mut agents = Vec::new();
     for agent in guard_agents::find_running(&tree)? {
+        agents.extend(split_launcher(agent, guard.as_mut())?);
+    }
+    // A watcher has the variables of the agent that started it.
+    let watchers = Vec::from_iter(rows.iter().filter_map(|it| it.status.as_ref()?.watcher));
+    agents.retain(|it| !watchers.contains(&it.process.pid.cast_unsigned()));
+    for agent in agents {
         let pid = agent.process.pid;
         let count = tree.descendants(pid).len() + 1;
         let Some(processes) = visible_processes(agent.process, count) else {
@@ -77,7 +88,11 @@ fn rows(state_dir: &Path) -> Result<Vec<PsRow>> {
         };
         if is_unselected(processes.pid, guard.as_mut())? {
             let (uid, listing) = (processes.uid, listing.as_ref());
-            rows.push(match KeeperClient::may_be_hidden_above(pid) {
+            let servers = HandOff::of_process(agent.process)
+                .map(|it| hand_off::servers(it, uid, &tree, guard.as_mut()));
+            let is_unsure = matches!(servers, Some(Servers::AllGuarded))
+                || KeeperClient::may_be_hidden_above(pid);
+            rows.push(match is_unsure {
                 true => PsRow::new(PsState::Unsure, processes),
                 false => PsRow {
                     suggestion: Some(GuardCommand::for_agent(&agent, uid, listing, state_dir)),
@@ -90,6 +105,41 @@ fn rows(state_dir: &Path) -> Result<Vec<PsRow>> {
             .for_each(|row| row.agent = Some(agent.selector.clone()));
     }
     Ok(rows)
+}
+
+fn mark_hand_off(row: &mut PsRow, tree: &ProcessTree, mut guard: Option<&mut Client>) {
+    let Ok(oldest) = inspect::process(row.processes.pid) else {
+        return;
+    };
+    let processes = [&oldest].into_iter().chain(tree.descendants(oldest.pid));
+    for hand_off in processes.filter_map(HandOff::of_process) {
+        let servers = hand_off::servers(hand_off, row.processes.uid, tree, guard.as_deref_mut());
+        if let Servers::Unguarded(server) = servers {
+            (row.guarded, row.state) = (false, PsState::Unsure);
+            row.server = Some(server.pid.cast_unsigned());
+        }
+    }
+}
+
+/// A start-up hook guards the process that runs the tools, and not a launcher or supervisor above
+/// it. So an unguarded agent that has a guarded copy of itself beneath it stands for its copies.
+fn split_launcher<'a>(
+    agent: RunningAgent<'a>,
+    mut guard: Option<&mut Client>,
+) -> Result<Vec<RunningAgent<'a>>> {
+    if agent.copies.is_empty()
+        || !is_unselected(agent.process.pid.cast_unsigned(), guard.as_deref_mut())?
+    {
+        return Ok(vec![agent]);
+    }
+    let (mut parts, mut has_guarded_part) = (Vec::new(), false);
+    for copy in agent.copies.clone() {
+        parts.extend(split_launcher(copy, guard.as_deref_mut())?);
+    }
+    for part in &parts {
+        has_guarded_part |= !is_unselected(part.process.pid.cast_unsigned(), guard.as_deref_mut())?;
+    }
+    Ok(if has_guarded_part { parts } else { vec![agent] })
 }
 
 fn list_runs(guard: &mut Client) -> Result<RunList> {
@@ -139,5 +189,5 @@ fn is_unselected(pid: u32, guard: Option<&mut Client>) -> Result<bool> {
         return Ok(false);
     };
     let workload = inspect::workload(pid, guard)?;
-    Ok(workload.enforced.is_empty() && workload.audited.is_empty() && workload.execs.is_empty())
+    Ok(!workload.is_selected())
 }

@@ -12,7 +12,8 @@ pub enum PsState {
     Audited,
     /// Its guard's self-test fails.
     Failing,
-    /// An `exclude` may spare it, or its `exec` cannot be asked.
+    /// An `exclude` may spare it, its `exec` cannot be asked, or it may hand its work to a
+    /// server that is guarded otherwise than it is.
     Unsure,
     Unguarded,
 }
@@ -25,6 +26,9 @@ pub struct PsRow {
     pub processes: RunProcesses,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// An unguarded process to which it may hand its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<u32>,
     #[serde(flatten)]
     pub status: Option<RunStatus>,
     #[serde(flatten)]
@@ -38,6 +42,7 @@ impl PsRow {
             state,
             processes,
             agent: None,
+            server: None,
             status: None,
             suggestion: None,
         }
@@ -46,6 +51,7 @@ impl PsRow {
     pub fn of_run((status, processes): (RunStatus, RunProcesses), is_verified: bool) -> Self {
         let state = match &status.enforced[..] {
             _ if !is_verified => PsState::Failing,
+            [] if status.audited.is_empty() => PsState::Unguarded,
             [] => PsState::Audited,
             all if all.iter().all(|it| status.with_exclusions.contains(it)) => PsState::Unsure,
             _ => PsState::Guarded,

@@ -25,6 +25,23 @@ pub fn write(out: &mut impl Write, rows: &[PsRow]) -> io::Result<()> {
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
     }
 
+    for row in rows {
+        for problem in row.status.iter().flat_map(|it| &it.problems) {
+            writeln!(
+                out,
+                "\nFor pid {}: {}",
+                row.processes.pid,
+                printable(&problem.one_line())
+            )?;
+        }
+        if let Some(server) = row.server {
+            writeln!(
+                out,
+                "\nTo guard the server of pid {}:\n  readguard attach {server}",
+                row.processes.pid
+            )?;
+        }
+    }
     let mut suggestions = IndexMap::<_, Vec<_>>::new();
     for row in rows {
         if let Some(it) = &row.suggestion {
@@ -43,7 +60,10 @@ pub fn write(out: &mut impl Write, rows: &[PsRow]) -> io::Result<()> {
         };
         writeln!(out, "\nTo guard {}, {how}:\n  {command}", agents.join(", "))?;
         if restarts {
-            writeln!(out, "Or watch it as it runs, with `readguard attach PID`.")?;
+            writeln!(
+                out,
+                "Or watch it as it runs, with `readguard attach PID`. `readguard enable` guards it from its next start."
+            )?;
         }
     }
     Ok(())
@@ -75,6 +95,10 @@ fn cells(row: &PsRow) -> [String; HEADINGS.len()] {
         command.extend(status.watcher.map(|pid| format!(", watched by {pid}")));
         command.extend(status.out_of_sight.map(|it| format!("; {it} out of sight")));
     }
+    command.extend(
+        row.server
+            .map(|pid| format!("; its work may go to {pid}, which is unguarded")),
+    );
     let (pid, user) = (oldest.pid.to_string(), user::name_of(oldest.uid));
     let (count, state) = (oldest.processes.to_string(), state.into());
     let cells = [run, pid, user, count, state, engine, policies, command];

@@ -16,11 +16,8 @@ use guard_error::Failure;
 use serde_json::json;
 
 use self::text::{guard_lines, workload_lines};
-use super::{
-    flags::{Format, StateDirArg},
-    inspect,
-};
-use crate::{logging, memory_limit, missing_guard};
+use super::flags::{Format, StateDirArg};
+use crate::{inspect, logging, memory_limit, missing_guard};
 
 /// Show what the running guard, or the run around this command, enforces
 ///

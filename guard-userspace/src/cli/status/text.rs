@@ -106,6 +106,11 @@ pub fn workload_lines(workload: &WorkloadStatus, is_process: bool) -> Vec<String
             line += &format!("; {policies} may spare it by `exclude`");
         }
         lines.push(line);
+        lines.extend(
+            exec.problems
+                .iter()
+                .map(|it| format!("PROBLEM     {}", it.one_line())),
+        );
     }
     lines
 }
@@ -120,6 +125,7 @@ fn verdict(workload: &WorkloadStatus, is_process: bool) -> String {
             "guarded unless it is excluded, which cannot be seen from outside".to_owned()
         }
         (_, false, _) => format!("NOT guarded: only audited by {audited}"),
+        _ if !workload.execs.is_empty() => "NOT guarded: its policies refuse nothing".to_owned(),
         (.., true) => "NOT guarded: no policy selects it".to_owned(),
         (.., false) if is_process => "no such process".to_owned(),
         (.., false) => "NOT guarded: it is not running".to_owned(),

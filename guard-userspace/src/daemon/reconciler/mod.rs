@@ -57,6 +57,16 @@ pub struct InForce {
     pub devices: Inventory,
 }
 
+impl InForce {
+    /// See [`Policy::effect`]. Of an earlier guard's policy, only the mode is known.
+    pub fn effect(&self, index: u32) -> Option<Mode> {
+        match self.policies.get(index as usize) {
+            Some(policy) => policy.effect(),
+            None => Some(self.names.at(index)?.mode()),
+        }
+    }
+}
+
 pub struct Reconciler<'a, K> {
     pub kernel: K,
     pub sources: &'a mut Sources,

@@ -28,6 +28,7 @@ mod selectors;
 mod start_up;
 mod sudo;
 mod transparency;
+mod user_files;
 mod ways;
 
 use crate::support::Case;
@@ -65,6 +66,7 @@ pub fn cases() -> Vec<Case> {
         quiet::cases(),
         nesting::cases(),
         start_up::cases(),
+        user_files::cases(),
     ];
     let needs_guard = needs_guard.into_iter().flatten().map(Case::needs_guard);
     needs_guard

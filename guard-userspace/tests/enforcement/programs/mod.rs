@@ -1,6 +1,7 @@
 //! Real programs under `baseline`.
 
 mod memory_tools;
+mod python_package;
 mod runtimes;
 mod utilities;
 
@@ -13,7 +14,12 @@ use crate::support::{
 };
 
 pub fn cases() -> Vec<Case> {
-    let modules = [utilities::cases(), runtimes::cases(), memory_tools::cases()];
+    let modules = [
+        utilities::cases(),
+        runtimes::cases(),
+        memory_tools::cases(),
+        python_package::cases(),
+    ];
     modules.into_iter().flatten().collect()
 }
 

@@ -107,6 +107,18 @@ pub fn shorten_grace_periods() {
     }
 }
 
+/// Keeps the tests from following the developer's own policies, or adding to their history.
+pub fn hide_user_files() {
+    for (name, value) in [
+        ("XDG_CONFIG_HOME", "/nonexistent"),
+        ("XDG_STATE_HOME", "/nonexistent"),
+        ("READGUARD_HISTORY", "0"),
+    ] {
+        // SAFETY: there is only one thread yet.
+        unsafe { env::set_var(name, value) };
+    }
+}
+
 pub fn kernel_is_at_least(major: u8, minor: u8) -> bool {
     procfs::KernelVersion::current().unwrap() >= procfs::KernelVersion::new(major, minor, 0)
 }

@@ -4,6 +4,7 @@ mod attach;
 mod bystanders;
 mod choice;
 mod offenders;
+mod start_hook;
 mod untraceable;
 
 use crate::support::Case;
@@ -15,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         bystanders::cases(),
         untraceable::cases(),
         attach::cases(),
+        start_hook::cases(),
     ];
     modules.into_iter().flatten().collect()
 }

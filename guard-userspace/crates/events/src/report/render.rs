@@ -28,8 +28,15 @@ const MAX_COLUMN_WIDTH: usize = 60;
 pub fn write_text(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
     let rows = summary.rows();
     // The cells are built twice and not kept, because escaping can make them much longer.
-    let body = || rows.iter().map(|(key, totals)| cells(key, totals));
-    let lines = || iter::once(HEADINGS.map(String::from)).chain(body());
+    let mut headings = HEADINGS;
+    if summary.is_by_directory {
+        headings[0] = "DIRECTORY";
+    }
+    let body = || {
+        rows.iter()
+            .map(|(key, totals)| cells(key, totals, summary.is_by_directory))
+    };
+    let lines = || iter::once(headings.map(String::from)).chain(body());
     if !rows.is_empty() {
         let mut widths = [0; HEADINGS.len()];
         for line in lines() {
@@ -69,14 +76,19 @@ pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn cells(key: &RowKey, totals: &RowTotals) -> [String; HEADINGS.len()] {
+fn cells(key: &RowKey, totals: &RowTotals, is_by_directory: bool) -> [String; HEADINGS.len()] {
     let is_lower_bound = !key.enforced && !totals.has_total;
     let bytes = totals.bytes.filter(|_| key.action == EventAction::Cap);
     let most = bytes.map(|bytes| guard_text::size(bytes) + if is_lower_bound { "+" } else { "" });
     let to_the_second =
         |time: Option<Timestamp>| time.map_or_else(String::new, |it| format!("{it:.0}"));
     [
-        key.workload.as_str(),
+        if is_by_directory {
+            &key.cwd
+        } else {
+            &key.workload
+        }
+        .as_str(),
         &format!("{}/{}", key.policy, key.rule),
         &key.path,
         match key.action {

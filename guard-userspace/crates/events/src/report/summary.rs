@@ -14,6 +14,8 @@ use crate::{
     path,
 };
 
+/// Past this many rows, further working directories share one row for each rule and file.
+const ROWS_FOR_DIRECTORIES: usize = 6_000;
 /// Past this many rows, a rule's further files share one row.
 const ROWS_FOR_FILES: usize = 8_000;
 /// Past this many rows, a rule's further workloads share one row, so a flood hides no other rule.
@@ -52,6 +54,8 @@ pub struct LogLine<'a> {
     pub own: bool,
     #[serde(borrow)]
     pub comm: Cow<'a, str>,
+    #[serde(borrow)]
+    pub cwd: Cow<'a, str>,
     pub bytes: Option<u64>,
     pub limit: Option<u64>,
     pub limit_kind: Option<LimitKind>,
@@ -64,6 +68,9 @@ pub struct LogLine<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct RowKey {
+    /// Empty unless the summary is by directory.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cwd: String,
     pub workload: String,
     pub policy: String,
     pub rule: String,
@@ -101,6 +108,12 @@ pub struct RowTotals {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// Events before this time are left out.
+    #[serde(skip)]
+    pub earliest: Option<String>,
+    /// Gives each working directory rows of its own.
+    #[serde(skip)]
+    pub is_by_directory: bool,
     pub(super) events: u64,
     /// Events that the guard counted but dropped.
     pub(super) lost: u64,
@@ -125,6 +138,9 @@ impl Summary {
     }
 
     pub(super) fn add(&mut self, line: &LogLine) {
+        if self.earliest.as_deref().is_some_and(|it| *line.time < *it) {
+            return;
+        }
         let count = match line.action {
             Some(EventAction::Pause | EventAction::Resume) => return,
             Some(EventAction::Unseen) => {
@@ -148,6 +164,12 @@ impl Summary {
         };
         self.events = self.events.saturating_add(count);
         self.key.fill(line);
+        if self.is_by_directory {
+            assign(&mut self.key.cwd, &line.cwd);
+            if !self.fits_in(ROWS_FOR_DIRECTORIES) {
+                assign(&mut self.key.cwd, OTHERS);
+            }
+        }
         if !self.fits_in(ROWS_FOR_FILES) {
             assign(&mut self.key.path, OTHERS);
             if !self.fits_in(ROWS_FOR_WORKLOADS) {

@@ -39,6 +39,9 @@ pub struct RuleDetails {
     pub set: Option<String>,
     pub pattern: String,
     pub place: String,
+    /// Where the policy is, unless it is built in.
+    #[serde(rename = "policyPlace", skip_serializing_if = "Option::is_none")]
+    pub policy_place: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }

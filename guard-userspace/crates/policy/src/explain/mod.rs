@@ -95,6 +95,7 @@ fn describe(policy: &Policy, deciding: MatchedRule, file: &PseudoFile) -> RuleEx
             set: deciding.set.map(Into::into),
             pattern: deciding.pattern.to_string(),
             place: rule.place.to_string(),
+            policy_place: (!policy.place.is_built_in()).then(|| policy.place.to_string()),
             message: rule.message.clone(),
         }),
     }

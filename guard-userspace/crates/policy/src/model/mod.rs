@@ -33,6 +33,19 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether it can refuse a read, or only report one. `None` if it does neither.
+    pub fn effect(&self) -> Option<Mode> {
+        let included = self.include.iter().flat_map(|set| &set.rules);
+        let restricting =
+            (self.rules.iter().chain(included)).filter(|it| it.action != Action::Allow);
+        let rule = restricting.min_by_key(|it| it.options.mode != Mode::Enforce)?;
+        Some(if self.mode == Mode::Audit {
+            Mode::Audit
+        } else {
+            rule.options.mode
+        })
+    }
+
     /// The read counters that its caps need, one bit each.
     pub fn read_counters(&self) -> u64 {
         let included = self.include.iter().flat_map(|set| &set.rules);
@@ -226,7 +239,7 @@ impl SourcePlace {
     /// The prefix of the names of policy files that are compiled into the binary.
     pub(crate) const BUILT_IN: &str = "<built-in>";
 
-    pub(crate) fn is_built_in(&self) -> bool {
+    pub fn is_built_in(&self) -> bool {
         self.file.starts_with(Self::BUILT_IN)
     }
 }

@@ -45,12 +45,14 @@ pub(super) fn read(
         let cure = "add `include: [baseline]`, or `rules` of your own";
         return Err(spec.diagnose("policy.no-rules", "this policy has no rules", cure));
     }
+    let written_rules = rule_items.len();
     let rules = rules(state, rule_items)?;
     let include = included_sets(state.sets, include)?;
     for warning in state.linter.warnings(&rules, &include) {
         state.warn(warning);
     }
-    Ok(Policy {
+    let is_whole = rules.len() == written_rules;
+    let policy = Policy {
         name,
         mode,
         workloads,
@@ -60,7 +62,15 @@ pub(super) fn read(
         rules: rules.into_iter().map(|written| written.rule).collect(),
         include,
         place,
-    })
+    };
+    if is_whole && policy.effect().is_none() {
+        state.warn(spec.diagnose(
+            "policy.refuses-nothing",
+            "this policy only allows, so it guards nothing, and it cannot loosen another policy",
+            "add `include: [baseline]`, or move these rules into the policy that refuses the files",
+        ));
+    }
+    Ok(policy)
 }
 
 fn workloads(state: &mut ParseState, spec: Field) -> Result<Vec<Selector>, Diagnostic> {

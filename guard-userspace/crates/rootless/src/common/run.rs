@@ -54,8 +54,9 @@ pub struct CompiledRun {
     /// By file name.
     /// A walk counts the run's reads of all files of one name, such as every `pagemap`.
     walks: Mutex<HashMap<Vec<u8>, Arc<Mutex<Walk>>>>,
-    pub events: EventQueue,
-    pub restarted_reads: RestartedReads,
+    /// These two outlast a reload.
+    pub events: Arc<EventQueue>,
+    pub restarted_reads: Arc<RestartedReads>,
 }
 
 impl PartialEq for CompiledRun {
@@ -83,6 +84,15 @@ impl CompiledRun {
         )
     }
 
+    /// The same run, under other policies.
+    pub fn reloaded(&self, scope: Scope) -> io::Result<Self> {
+        Ok(Self {
+            events: Arc::clone(&self.events),
+            restarted_reads: Arc::clone(&self.restarted_reads),
+            ..Self::with_marks(scope.compiled, self.marks)?
+        })
+    }
+
     /// The run of a self-test's probe process, which has only the probe's built-in rules.
     pub fn for_probe() -> Result<Self> {
         let mut marks = Marks::default();
@@ -100,8 +110,8 @@ impl CompiledRun {
             marks,
             describer,
             walks: Mutex::default(),
-            events: EventQueue::new()?,
-            restarted_reads: RestartedReads::default(),
+            events: EventQueue::new()?.into(),
+            restarted_reads: Arc::default(),
         })
     }
 
@@ -218,6 +228,7 @@ impl CompiledRun {
                 uid: id("Uid"),
                 comm: reader.comm(),
                 exe: reader.exe(),
+                cwd: reader.cwd(),
                 cgroup: guard_text::decode(reader.cgroup("").as_deref().unwrap_or(b"/")),
                 task: policy.and_then(|it| env_var(reader, it.task_env.as_ref()?)),
                 marks: self.marks,

@@ -8,8 +8,8 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, anyhow};
-use guard_engine::{Engine, Scope, remote::Remote};
+use anyhow::{Result, anyhow, ensure};
+use guard_engine::{Engine, Scope, needs_restart, remote::Remote};
 use guard_error::Failure;
 use guard_events::Sink;
 use guard_linux::{host, ptrace::PtraceStop, thread::Thread};
@@ -126,6 +126,20 @@ fn cannot_install(error: &io::Error) -> Failure {
 }
 
 impl Engine for SeccompEngine {
+    fn reload(&mut self, scope: Scope) -> Result<()> {
+        let first = &self.supervisor.run;
+        let run = Arc::new(first.reloaded(scope)?);
+        ensure!(
+            first.selects_executables() || !run.selects_executables(),
+            needs_restart(
+                "the seccomp filter cannot be changed to follow `exclude` by `executable`"
+            )
+        );
+        self.supervisor.states.replace_outermost(&run);
+        self.watcher.replace_run(run);
+        Ok(())
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         self.watcher.events()
     }

@@ -122,6 +122,8 @@ impl ProcessStates {
             return Ok(());
         }
         let mut table = lock(&self.table);
+        // The policies may have been reloaded since `old` was taken.
+        state.runs[0] = Arc::clone(&table.initial.runs[0]);
         let mark = match table.marked.range(..old_mark).find(|it| **it.1 == state) {
             Some((&mark, _)) => mark,
             None => {
@@ -164,6 +166,13 @@ impl ProcessStates {
             (false, _) => Response::Continue,
             (true, false) => Response::Succeed,
             (true, true) => Response::Fail(libc::EPERM),
+        }
+    }
+
+    pub fn replace_outermost(&self, run: &Arc<CompiledRun>) {
+        let table = &mut *lock(&self.table);
+        for state in (table.marked.values_mut()).chain([&mut table.initial, &mut table.unknown]) {
+            Arc::make_mut(state).runs[0] = Arc::clone(run);
         }
     }
 

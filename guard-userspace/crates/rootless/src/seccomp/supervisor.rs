@@ -22,7 +22,7 @@ use super::{
 use crate::common::{CompiledRun, FdInfo};
 
 pub struct Supervisor {
-    /// The outermost run.
+    /// The outermost run, with the policies that it began with. `states` has those in force.
     pub run: Arc<CompiledRun>,
     /// The runs of `exec`s beneath this one, by id.
     pub nested: Mutex<HashMap<u64, Arc<CompiledRun>>>,

@@ -42,6 +42,12 @@ pub fn late_rules(policies: &[Policy]) -> Vec<String> {
     late_among(policies, &openable.map(|it| it.0).collect::<Vec<_>>())
 }
 
+/// `None` if there are no such rules.
+pub fn late_warning(rules: &[String]) -> Option<String> {
+    let lead = "the watch engine can enforce these only late, so a short read gets past them";
+    (!rules.is_empty()).then(|| format!("{lead}: {}", rules.join(", ")))
+}
+
 /// Container runtimes mount `/dev/null` on such files.
 fn is_masked(path: &str) -> bool {
     let device = |path| rustix::fs::stat(path).map(|it| it.st_rdev);

@@ -42,7 +42,10 @@ use anyhow::Result;
 use guard_engine::{Engine, Scope};
 
 pub(crate) use self::{engine::WatchEngine, wakeups::Wakeups};
-pub use self::{late_rules::late_rules, root::RunRoot};
+pub use self::{
+    late_rules::{late_rules, late_warning},
+    root::RunRoot,
+};
 use crate::common::CompiledRun;
 
 /// Returns once the self-test has passed. The caller must have blocked all signals in every

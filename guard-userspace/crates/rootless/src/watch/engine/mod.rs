@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use guard_engine::Engine;
+use guard_engine::{Engine, Scope};
 use guard_events::Sink;
 use guard_linux::{
     child::WAIT_ALL, cpu_clock, ptrace, ptrace::PtraceStop, scheduler, thread::Thread, tree,
@@ -21,6 +21,7 @@ use super::{
     crowd::{MIN_CROWD, ReaderCrowd},
     fd_scan,
     process::{InheritedState, Urgency, WatchedProcess},
+    process_fds::ProcessFds,
     process_scan::ProcessScanner,
     read_notifier::ReadNotifier,
     root::RunRoot,
@@ -95,6 +96,17 @@ impl WatchEngine {
     /// Leaves these descriptors to the seccomp engine.
     pub fn ignore_fds(&mut self, fds: Vec<RangeInclusive<u32>>) {
         self.context.ignored_fds = fds;
+    }
+
+    /// Each open file is looked up again, and counted afresh.
+    pub fn replace_run(&mut self, run: Arc<CompiledRun>) {
+        self.context.run = run;
+        let now = Instant::now();
+        for process in self.processes.values_mut() {
+            process.fds = ProcessFds::default();
+            process.wake(now);
+        }
+        self.to_poll = self.processes.keys().copied().collect();
     }
 
     pub fn poll(&mut self) {
@@ -303,6 +315,11 @@ impl WatchEngine {
 }
 
 impl Engine for WatchEngine {
+    fn reload(&mut self, scope: Scope) -> anyhow::Result<()> {
+        self.replace_run(self.context.run.reloaded(scope)?.into());
+        Ok(())
+    }
+
     fn on_command_start(&mut self, _command: Pid) {
         scheduler::request_short_slice();
     }
