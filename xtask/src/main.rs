@@ -55,7 +55,7 @@ enum Chore {
     BuildEbpf(ebpf::Args),
     /// Run clippy on the eBPF programs
     ClippyEbpf,
-    /// Build static binaries and Debian packages into target/dist
+    /// Build static binaries and packages into target/dist
     Dist(dist::Args),
     /// Write the container image as an OCI archive, without an engine
     Image(image::Args),

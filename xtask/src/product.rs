@@ -113,7 +113,7 @@ pub fn is_minimal() -> bool {
     env::var_os("READGUARD_MINIMAL").is_some_and(|value| value == "1")
 }
 
-fn link_statically(cargo: &mut Command, arch: Arch) -> Result<()> {
+pub fn link_statically(cargo: &mut Command, arch: Arch) -> Result<()> {
     let (name, debian) = (arch.name(), arch.debian_name());
     let target = format!("{name}-unknown-linux-gnu");
     let setting = format!("CARGO_TARGET_{}", target.to_uppercase().replace('-', "_"));

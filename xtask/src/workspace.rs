@@ -1,7 +1,9 @@
 //! The checkout: its paths, its files, and cargo and git commands that run in it.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -20,9 +22,13 @@ pub fn target_dir() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// Cargo, as if started from a shell in the workspace.
 pub fn cargo() -> Command {
-    let mut cargo = Command::new("cargo");
+    command("cargo")
+}
+
+/// Cargo, or a program that calls it, as if started from a shell in the workspace.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut cargo = Command::new(program);
     cargo.current_dir(root());
     // `cargo run` sets these variables for xtask's own package. Build scripts that watch them
     // would rerun whenever a plain `cargo build` and a chore take turns.

@@ -1,6 +1,9 @@
-//! `dist`: static binaries and Debian packages, in `target/dist`.
+//! `dist`: static binaries, and packages for Debian, Python, npm and dev containers, in `target/dist`.
 
 mod deb;
+mod devcontainer;
+mod npm;
+mod wheel;
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -53,8 +56,11 @@ impl Args {
                 native_binary,
             };
             package.build(&dir)?;
+            wheel::build(arch, &dir)?;
             binaries.push((arch, binary));
         }
+        npm::build(&binaries, &dir)?;
+        devcontainer::build(&binaries, &dir)?;
         Ok(binaries)
     }
 }

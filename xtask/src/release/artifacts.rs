@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use crate::{dist, workspace::VERSION};
 
 pub const IMAGE: &str = "-image.tar";
-/// Helm chooses this name.
-pub const PACKAGED_CHART: &str = ".tgz";
+/// Not the name that Helm chooses, which the npm package has.
+pub const PACKAGED_CHART: &str = "-chart.tgz";
 pub const SBOM: &str = ".cdx.json";
 pub const PROVENANCE: &str = ".intoto.json";
 

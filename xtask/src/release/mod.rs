@@ -9,7 +9,7 @@ use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
 pub use artifacts::ImageRegistry;
-use artifacts::{IMAGE, PROVENANCE, SBOM, file};
+use artifacts::{IMAGE, PACKAGED_CHART, PROVENANCE, SBOM, file};
 
 use crate::{
     chart::{CHART, Helm},
@@ -85,6 +85,9 @@ fn package_chart(registry: &ImageRegistry) -> Result<()> {
         .arg("package")
         .arg(copy.path())
         .arg("--destination")
-        .arg(dist::dir())
-        .run()
+        .arg(copy.path())
+        .run()?;
+    let packaged = copy.path().join(format!("readguard-{VERSION}.tgz"));
+    fs::copy(packaged, file(PACKAGED_CHART))?;
+    Ok(())
 }
