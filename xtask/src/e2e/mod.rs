@@ -45,6 +45,9 @@ pub struct Args {
     /// Test this binary instead of building the static one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// For `agents`: use this machine even if Yama is not at 1 here, which is far quicker than a guest
+    #[arg(long)]
+    host: bool,
     /// Afterwards, run each line of stdin in the guest
     #[arg(long)]
     keep: bool,
@@ -63,6 +66,7 @@ impl Args {
             return agents::run(
                 &scenarios,
                 &product::given_or_debug(self.binary.as_deref())?,
+                self.host,
             );
         }
         ensure!(Arch::X86_64.is_native(), "this needs an x86_64 machine");

@@ -47,7 +47,7 @@ pub fn assemble(platform: Platform, scenarios: &[String], readguard: &Path) -> R
     }
     let archive = images.join("readguard.tar");
     image::write(readguard, Arch::X86_64, image::NAME, &archive)?;
-    write_workload_image(&images.join("workload.tar"))?;
+    write_workload_image("workload:e2e", None, &images.join("workload.tar"))?;
 
     match platform {
         Platform::Kubernetes => {
@@ -55,6 +55,8 @@ pub fn assemble(platform: Platform, scenarios: &[String], readguard: &Path) -> R
             for program in KUBERNETES_PROGRAMS {
                 copy(&programs.join(program), &bin)?;
             }
+            let archive = images.join("self-guarded.tar");
+            write_workload_image("self-guarded:e2e", Some(readguard), &archive)?;
             copy(&Helm::Four.program()?, &bin)?;
             copy(&Helm::Three.program()?, &bin.join("helm3"))?;
             if scenarios.iter().any(|name| name == "upgrade") {
@@ -101,11 +103,14 @@ fn write_packages(readguard: &Path, payload: &Path) -> Result<()> {
 }
 
 /// Busybox, for every pod and container under test. It is the pause image too.
-fn write_workload_image(archive: &Path) -> Result<()> {
+fn write_workload_image(name: &str, readguard: Option<&Path>, archive: &Path) -> Result<()> {
     let mut layer = oci::ImageLayer::default();
     layer.copy(&guest::busybox(Arch::X86_64)?, "/bin/busybox")?;
     for applet in ["cat", "cp", "dd", "sh", "sleep"] {
         layer.link(format!("/bin/{applet}"), "busybox");
+    }
+    if let Some(binary) = readguard {
+        layer.copy(binary, "/bin/readguard")?;
     }
     let reader = workspace::root().join("xtask/src/e2e/guest/reader.sh");
     layer.copy(&reader, "/bin/reader")?;
@@ -113,7 +118,7 @@ fn write_workload_image(archive: &Path) -> Result<()> {
     // the mounts.
     layer.dir("/proc");
     let image = oci::OciImage {
-        name: "workload:e2e",
+        name,
         arch: Arch::X86_64,
         config: json!({ "Cmd": ["sleep", "86400"], "Env": ["PATH=/bin"] }),
         layer,

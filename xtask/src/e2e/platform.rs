@@ -13,7 +13,7 @@ pub enum Platform {
     Docker,
     /// The Debian package, under systemd
     Deb,
-    /// Coding agents and their hooks, on this host, against a mock model
+    /// Coding agents and their hooks, against a mock model
     Agents,
     /// A release of the last commit, pushed to a registry on loopback and pulled back
     Release,
@@ -23,7 +23,7 @@ impl Platform {
     /// In the order in which they run. A guest's script lists its own in `SCENARIOS`.
     pub fn scenarios(self) -> Result<Vec<String>> {
         let names = match self {
-            Self::Agents => agents::NAMES.join(" "),
+            Self::Agents => agents::NAMES.into(),
             Self::Release => String::new(),
             _ => {
                 let path = format!("xtask/src/e2e/guest/{}.sh", value_name(self));

@@ -1,9 +1,8 @@
 """How to point each agent at a mock model, and what its shell tool is called."""
 
-import sys
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from model import Call
 
@@ -15,9 +14,10 @@ class Agent:
     command: list[str]
     variables: dict[str, str]
     shell: Callable[[str], Call]
+    # The file that gets the hooks, under the home directory.
+    settings: str
     # Settings that the user had before, by their path under the home directory.
     files: dict[str, str] = field(default_factory=dict)
-    has_hooks: bool = True
 
 
 def claude(url: str) -> Agent:
@@ -37,6 +37,8 @@ def claude(url: str) -> Agent:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         },
         lambda line: ("Bash", {"command": line}),
+        ".claude/settings.json",
+        {".claude/settings.json": '{ "hooks": {},\n\t"cleanupPeriodDays": 7 }'},
     )
 
 
@@ -49,12 +51,11 @@ def codex(url: str) -> Agent:
         base_url = "{url}/v1"
         wire_api = "responses"
     """
-    # The last flag stands in for the user's review in `/hooks`.
-    flags = "--skip-git-repo-check --sandbox workspace-write --dangerously-bypass-hook-trust"
     return Agent(
-        ["codex", "exec", *flags.split(), PROMPT],
+        ["codex", "exec", "--skip-git-repo-check", "--sandbox=workspace-write", PROMPT],
         {},
         lambda line: ("exec_command", {"cmd": line, "yield_time_ms": 30_000}),
+        ".codex/hooks.json",
         {".codex/config.toml": settings},
     )
 
@@ -77,6 +78,7 @@ def gemini(url: str) -> Agent:
         ],
         {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"},
         lambda line: ("run_shell_command", {"command": line}),
+        ".gemini/settings.json",
         {".gemini/settings.json": settings},
     )
 
@@ -95,28 +97,31 @@ def copilot(url: str) -> Agent:
             "bash",
             {"command": line, "description": "search", "initial_wait": 120},
         ),
+        ".copilot/hooks/readguard.json",
     )
 
 
-def deepagents(url: str) -> Agent:
-    manual = (Path(__file__).parents[4] / "docs/start/agents.md").read_text()
-    example = manual.split("```python")[1].split("```")[0]
-    program = f"""{example}
-from deepagents import create_deep_agent
-from deepagents.backends import LocalShellBackend
-
-backend = LocalShellBackend(root_dir=".", virtual_mode=False, inherit_env=True)
-agent = create_deep_agent("anthropic:mock", backend=backend, middleware=[tell_of_refusals])
-agent.invoke({{"messages": [{PROMPT!r}]}})
-"""
+def opencode(url: str) -> Agent:
+    provider = {
+        "npm": "@ai-sdk/anthropic",
+        "models": {"mock": {}},
+        "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"},
+    }
+    settings = json.dumps({"model": "mock/mock", "provider": {"mock": provider}})
     return Agent(
-        [sys.executable, "-c", program],
-        {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"},
-        lambda line: ("execute", {"command": line}),
-        has_hooks=False,
+        ["opencode", "run", PROMPT],
+        {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"},
+        lambda line: ("bash", {"command": line, "description": "search"}),
+        ".config/opencode/plugins/readguard.js",
+        {
+            ".config/opencode/opencode.json": settings,
+            # What its first start with a network leaves.
+            ".config/opencode/node_modules/.keep": "",
+            ".config/opencode/package-lock.json": json.dumps(
+                {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+            ),
+        },
     )
 
 
-AGENTS = {
-    agent.__name__: agent for agent in (claude, codex, gemini, copilot, deepagents)
-}
+AGENTS = {agent.__name__: agent for agent in (claude, codex, gemini, copilot, opencode)}

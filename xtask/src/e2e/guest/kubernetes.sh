@@ -14,9 +14,9 @@ cd /payload/guest || exit
 
 # The functions that run after `install`, in order.
 # shellcheck disable=SC2034 # xtask reads it.
-SCENARIOS=(refusal memory kinds sandbox privileges policies pausing continuity outages first_read
-    rendered preflight second_node monitoring rollout narrowing uninstall upgrade removal manifests
-    manual)
+SCENARIOS=(refusal restricted memory kinds sandbox privileges policies pausing continuity outages
+    first_read rendered preflight second_node monitoring rollout narrowing uninstall upgrade
+    removal manifests manual)
 
 CHART=/payload/deploy/helm/readguard
 POLICIES=/apis/readguard.dev/v1alpha1/readpolicies
@@ -75,6 +75,24 @@ refusal() {
         '^readguard_refusals_total\{namespace="agents".*rule="pagemap"' guard_get /metrics
     check "the unlabelled reader is untouched" stays bystander.version allowed 1
     note "the guard: $(grep VmRSS "/proc/$(guard_pid)/status" | xargs)"
+}
+
+# A pod guards itself and hears why, where Pod Security allows no hostPath and no privilege.
+restricted() {
+    create /api/v1/namespaces 'metadata: {name: restricted, labels: {pod-security.kubernetes.io/enforce: restricted}}'
+    within 30 api GET /api/v1/namespaces/restricted/serviceaccounts/default
+    # shellcheck disable=SC2016
+    local script='readguard attach $$$$; dd if=/proc/self/pagemap of=/dev/null bs=64k count=65536
+        echo "{\"hook_event_name\": \"PostToolUse\"}" | readguard hook'
+    check "a restricted namespace admits the pod" create /api/v1/namespaces/restricted/pods "$(
+        jq -n --arg script "$script" '{metadata: {name: agent}, spec: {
+            nodeName: "guest", restartPolicy: "Never", automountServiceAccountToken: false,
+            securityContext: {runAsNonRoot: true, runAsUser: 1000, seccompProfile: {type: "RuntimeDefault"}},
+            containers: [{name: "main", image: "self-guarded:e2e", command: ["sh", "-c", $script],
+                securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: ["ALL"]}}}]}}'
+    )"
+    check "its hook has the reason" within 300 prints 'additionalContext.*pagemap' \
+        api GET /api/v1/namespaces/restricted/pods/agent/log
 }
 
 # fill_memory NAME TAG: a pod that keeps all of /dev/zero, under a memory limit.
