@@ -1,7 +1,7 @@
 //! `enable` and `disable` on real-world settings.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -136,4 +136,19 @@ fn a_link_stays_and_a_moved_directory_is_found_again() {
     assert!(moved.output().unwrap().status.success() && home.path("work/settings.json").exists());
     at_home(&home, "disable").clean();
     assert_eq!(snapshot(&home.path("")), before);
+}
+
+#[test]
+fn the_plugin_hooks_the_same_events() {
+    let events = |settings: Value| {
+        let names = settings["hooks"].as_object().unwrap().keys();
+        BTreeSet::from_iter(names.cloned())
+    };
+    let plugin = include_str!("../../../packaging/claude-plugin/hooks/hooks.json");
+    let home = ScratchDir::new();
+    at_home(&home, "enable claude").clean();
+    assert_eq!(
+        events(serde_json::from_str(plugin).unwrap()),
+        events(parsed(&home, CLAUDE))
+    );
 }

@@ -23,7 +23,7 @@ ToolResult = Union[ToolMessage, Command[Any]]
 _log = logging.getLogger("readguard")
 
 
-class ReadguardMiddleware(AgentMiddleware):
+class ReadguardMiddleware(AgentMiddleware):  # type: ignore[misc, unused-ignore]
     """Adds to a tool's result the refusals that happened while that tool ran.
 
     It only explains. `readguard.protect()` or `readguard exec` does the guarding.
