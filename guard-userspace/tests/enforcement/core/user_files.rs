@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     probe::{Outcome, Probe},
     support::{
-        Case, Launch, MIB, Setup,
+        Case, Launch, MIB, Mount, Setup,
         events::{self, assert_has},
         policy::{self, FULL, PAGEMAP, ZERO},
         wait_until,
@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new(the_history_says_what_was_stopped_and_where),
         Case::new(a_home_that_cannot_be_written_costs_only_the_history),
+        Case::dangerous(a_full_or_read_only_home_is_named_and_loses_nothing),
         Case::new(changes_are_followed_and_a_mistake_changes_nothing),
         Case::new(a_broken_policy_leaves_the_built_in_one),
         Case::new(the_exception_that_explain_prints_works),
@@ -112,6 +113,39 @@ fn a_home_that_cannot_be_written_costs_only_the_history() {
         .says("File too large")
         .says("history is not being kept");
     assert_eq!(finished.stdout, "ran\n");
+}
+
+fn a_full_or_read_only_home_is_named_and_loses_nothing() {
+    let setup = Setup::new();
+    let home = setup.scratch.make_dir("home");
+    let mount = Mount::tmpfs(&home, c"size=64k");
+    setup.scratch.make_dir("home/.claude");
+    let settings = "{\"model\": \"mine\"}";
+    setup.scratch.write("home/.claude/settings.json", settings);
+    let in_home = |command: &mut Command| {
+        let command = command.env("HOME", &home).env_remove("CLAUDE_CONFIG_DIR");
+        let command = command.env_remove("XDG_STATE_HOME");
+        command.env_remove("READGUARD_HISTORY").finish()
+    };
+    let assert_costs_nothing = |cause: &str| {
+        let enable = in_home(setup.command("enable").arg("claude"));
+        enable.exits(1).says(cause).says("nothing was changed");
+        assert_eq!(setup.scratch.read("home/.claude/settings.json"), settings);
+        let run = in_home(
+            setup
+                .exec_as("agent", &[])
+                .args(["sh", "-c", ACCIDENT, "/"]),
+        );
+        let run = run.succeeds().says("File too large");
+        run.says("history is not being kept").says(cause);
+    };
+
+    let ballast = setup.scratch.path("home/ballast");
+    fs::write(&ballast, vec![1; 1 << 20]).unwrap_err();
+    assert_costs_nothing("No space left");
+    fs::remove_file(ballast).unwrap();
+    mount.make_read_only();
+    assert_costs_nothing("Read-only file system");
 }
 
 fn changes_are_followed_and_a_mistake_changes_nothing() {

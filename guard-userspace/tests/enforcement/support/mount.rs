@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, mount_remount, unmount};
 
 pub struct Mount(String);
 
@@ -15,6 +15,10 @@ impl Mount {
     pub fn bind(from: &str, on: &str) -> Self {
         mount_bind(from, on).unwrap();
         Self(on.to_owned())
+    }
+
+    pub fn make_read_only(&self) {
+        mount_remount(&self.0, MountFlags::RDONLY, "").unwrap();
     }
 }
 
