@@ -144,8 +144,8 @@ spec:
             json!({
                 "file": "/proc/self/auxv", "path": "/proc/self/auxv", "action": "cap",
                 "policy": "agents", "rule": "process", "enforced": true, "counted": false,
-                "limits": {"maxBytes": 1024}, "pattern": "/proc/*/a*", "place": "p.yaml:7", "policyPlace": "p.yaml:3",
-                "message": "Too long.",
+                "limits": {"maxBytes": 1024}, "pattern": "/proc/*/a*", "place": "p.yaml:7",
+                "policyPlace": "p.yaml:1", "message": "Too long.",
             })
         );
         for part in ["maxBytes 1KiB", "not counted", "p.yaml:7", "Too long."] {
