@@ -20,7 +20,7 @@ pub struct UserPolicies {
 
 /// Differs after any change to the policy files.
 #[derive(PartialEq)]
-pub struct FileVersions(Vec<(PathBuf, Option<[i64; 4]>)>);
+pub struct FileVersions(Vec<(PathBuf, Result<[i64; 4], ErrorKind>)>);
 
 impl UserPolicies {
     /// `None` if the user has no home.
@@ -44,9 +44,11 @@ impl UserPolicies {
 
     pub fn versions(&self) -> FileVersions {
         let version = |path: &Path| {
-            let file = fs::metadata(path).ok()?;
+            // A broken link, a missing file and an unreadable one each load differently.
+            let file = fs::metadata(path).or_else(|_| fs::symlink_metadata(path));
+            let file = file.map_err(|error| error.kind())?;
             let (inode, len) = (file.ino().cast_signed(), file.len().cast_signed());
-            Some([inode, len, file.ctime(), file.ctime_nsec()])
+            Ok([inode, len, file.ctime(), file.ctime_nsec()])
         };
         // A directory that cannot be listed shows a change of its permissions.
         let files = policy_files::list(&self.dir).unwrap_or_else(|_| vec![self.dir.clone()]);
