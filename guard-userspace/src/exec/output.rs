@@ -183,11 +183,9 @@ impl Sink for RunOutput {
 
 /// The prefix sets an event apart from the command's own errors.
 fn with_prefix(event: &Event) -> String {
-    let hint = render::exception_hint(event).map(|hint| format!(" {hint}"));
-    let sentence = render::sentence(event);
-    format!(
-        "readguard: {}{}\n",
-        sentence.trim_end(),
-        hint.unwrap_or_default()
-    )
+    let line = format!("readguard: {}", render::sentence(event));
+    match render::exception_hint(event) {
+        Some(hint) => format!("{}. {hint}\n", line.trim_end_matches(['.', '\n'])),
+        None => line,
+    }
 }

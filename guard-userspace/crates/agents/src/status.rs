@@ -83,7 +83,9 @@ impl SettingsScope {
             return status(HookState::Broken, file, Some(problem));
         }
         let note = match hooks.is_trusted {
-            true if agent == Agent::Opencode && !self.is_system => opencode::caveat(&self.settings_path(agent)),
+            true if agent == Agent::Opencode && !self.is_system => {
+                opencode::caveat(&self.settings_path(agent))
+            }
             true => agent.spec().caveat.filter(|_| hooks.attaches),
             false => {
                 Some("Codex skips it until you trust it: start `codex`, and review it in `/hooks`")

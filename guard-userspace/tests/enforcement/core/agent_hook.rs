@@ -87,11 +87,21 @@ fn each_agent_is_answered_in_its_own_form() {
         hook '{{"hook_event_name": "PostToolUse", "tool_response": "readguard: denied /proc/kcore"}}'"#
     );
     let told = answers(&guard, guard.logged_in(Role::Enforced, &[]), &script);
-    let text = &told[5]["additionalContext"];
-    assert!(text.as_str().unwrap().contains(FULL));
-    let named =
-        |event| json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}});
-    let expected = json!([null, null, null, named("PostToolUseFailure"), named("AfterTool"), {"additionalContext": text}, {"additionalContext": text}, null]);
+    let (for_person, for_model) = (&told[5]["message"], &told[6]["additionalContext"]);
+    for text in [for_person, for_model] {
+        assert!(text.as_str().unwrap().contains(FULL));
+    }
+    let named = |event| {
+        let output = json!({"hookEventName": event, "additionalContext": for_model});
+        json!({"hookSpecificOutput": output, "systemMessage": for_person})
+    };
+    // Copilot CLI takes the person's message on a line of its own.
+    let progress = json!({"type": "progress", "message": for_person});
+    let bare = json!({"additionalContext": for_model});
+    let (failure, after) = (named("PostToolUseFailure"), named("AfterTool"));
+    let expected = json!([
+        null, null, null, failure, after, progress, bare, progress, bare, null
+    ]);
     assert_eq!(Value::from(told.clone()), expected);
 }
 

@@ -79,7 +79,9 @@ fn nested_runs_print_an_event_once() {
         .args(&inner)
         .args(["sh", "-c", READ_DENIED]);
     let finished = exec.finish().exits(1);
-    assert_eq!(finished.stderr.matches(FULL).count(), 1, "{finished:?}");
+    let events = finished.stderr.lines().filter(|it| it.contains(FULL));
+    assert_eq!(events.count(), 1, "{finished:?}");
+    finished.says("`. To allow it, see `readguard explain /dev/full`.");
 }
 
 fn status_and_events_answer_for_the_run_that_they_are_in() {
