@@ -215,7 +215,10 @@ fn a_socket_that_cannot_be_put_back_is_reported() {
         .fails(1, "guard.not-running")
         .says("still enforces");
     let mut exec = guard.exec_as("agent", &[]);
-    exec.arg("true").finish().succeeds().says("built-in policy");
+    exec.arg("true")
+        .finish()
+        .succeeds()
+        .says("or the built-in one");
 
     guard
         .command("pause")

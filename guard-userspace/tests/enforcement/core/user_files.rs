@@ -121,7 +121,7 @@ fn a_full_or_read_only_home_is_named_and_loses_nothing() {
     let mount = Mount::tmpfs(&home, c"size=64k");
     setup.scratch.make_dir("home/.claude");
     let settings = "{\"model\": \"mine\"}";
-    setup.scratch.write("home/.claude/settings.json", settings);
+    fs::write(setup.scratch.path("home/.claude/settings.json"), settings).unwrap();
     let in_home = |command: &mut Command| {
         let command = command.env("HOME", &home).env_remove("CLAUDE_CONFIG_DIR");
         let command = command.env_remove("XDG_STATE_HOME");

@@ -81,7 +81,7 @@ fn it_is_the_default_and_says_so_only_if_asked() {
     fs::write(state.path("lock"), "").unwrap();
     let notice = as_user(exec(&state, &[]).arg("true"))
         .succeeds()
-        .says("built-in policy");
+        .says("your own policies or the built-in one");
     assert_eq!(notice.stderr.lines().count(), 1, "{notice:?}");
 }
 
