@@ -12,8 +12,12 @@ from agents import AGENTS
 from model import Model
 
 ADVICE = "Leave /proc out of searches and copies"
-# The limits hold even if the guard does not.
-SEARCH = "ulimit -v 500000; timeout 20 grep -s needle notes.txt /proc/self/pagemap --line-buffered"
+# The limits hold even if the guard does not. Without `cat`, bash would quote a killed command, and
+# Gemini CLI refuses to run again what it has seen in a tool's output.
+SEARCH = (
+    "ulimit -v 500000; "
+    "timeout 20 grep -s needle notes.txt /proc/self/pagemap --line-buffered | cat"
+)
 PATIENCE_SECONDS = 1500 if "READGUARD_GUEST" in os.environ else 60
 
 
