@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use similar::{Algorithm, DiffOp};
 
 use crate::{Agent, change::FileChange, sha256};
 
@@ -14,7 +15,7 @@ pub struct UndoRecord {
     pub new_dirs: Vec<PathBuf>,
 }
 
-/// Holds only the part of the file that changed, since the rest may have API keys.
+/// Holds only the characters that `enable` took out of the file, since the rest may have API keys.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Undo {
@@ -24,53 +25,52 @@ pub struct Undo {
     pub was_missing: bool,
     /// Of the text that `enable` wrote.
     sha256: String,
-    /// Which bytes of that text stand where `replaced` did.
-    start: usize,
-    end: usize,
-    replaced: String,
+    /// In the order of that text.
+    edits: Vec<Edit>,
+}
+
+/// Lengths are in characters.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Edit {
+    Kept(usize),
+    Changed { added: usize, removed: String },
 }
 
 impl Undo {
     pub fn new(agent: Agent, before: Option<&str>, after: &str, had_hook: bool) -> Self {
-        let old = before.unwrap_or_default();
-        let same = |(one, other): &(char, char)| one == other;
-        let len = |(letter, _): (char, char)| letter.len_utf8();
-        let start = old
-            .chars()
-            .zip(after.chars())
-            .take_while(same)
-            .map(len)
-            .sum();
-        let (old, new) = (&old[start..], &after[start..]);
-        let tail: usize = old
-            .chars()
-            .rev()
-            .zip(new.chars().rev())
-            .take_while(same)
-            .map(len)
-            .sum();
+        let [old, new] = [before.unwrap_or_default(), after].map(|it| Vec::from_iter(it.chars()));
+        let diff = similar::capture_diff_slices(Algorithm::Myers, &old, &new);
+        let edits = diff.iter().map(|it| match *it {
+            DiffOp::Equal { len, .. } => Edit::Kept(len),
+            _ => Edit::Changed {
+                added: it.new_range().len(),
+                removed: String::from_iter(&old[it.old_range()]),
+            },
+        });
         Self {
             agent,
             had_hook,
             was_missing: before.is_none(),
             sha256: sha256(after),
-            start,
-            end: after.len() - tail,
-            replaced: old[..old.len() - tail].to_owned(),
+            edits: edits.collect(),
         }
     }
 
     /// The text as it was. `None` if someone has changed the file since.
     pub fn revert(&self, text: &str) -> Option<String> {
         (sha256(text) == self.sha256).then_some(())?;
-        Some(
-            [
-                text.get(..self.start)?,
-                &self.replaced,
-                text.get(self.end..)?,
-            ]
-            .concat(),
-        )
+        let (mut text, mut original) = (text.chars(), String::new());
+        for edit in &self.edits {
+            match edit {
+                Edit::Kept(len) => original.extend(text.by_ref().take(*len)),
+                Edit::Changed { added, removed } => {
+                    text.by_ref().take(*added).for_each(drop);
+                    original += removed;
+                }
+            }
+        }
+        Some(original)
     }
 }
 
@@ -128,6 +128,7 @@ mod tests {
                 "{\"key\": \"secret\", \"é\": {}}",
                 "{\"key\": \"secret\", \"è\": {\n}}",
             ),
+            ("[a, secret, b]", "[ours, a, secret, b, ours]"),
             ("aa", "aaa"),
             ("aaa", "a"),
         ] {
@@ -135,6 +136,20 @@ mod tests {
             assert_eq!(undo.revert(after).as_deref(), Some(before));
             assert_eq!(undo.revert(&format!("{after} ")), None);
             assert!(!guard_text::json(&undo).contains("secret"));
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn any_change_is_undone(before in "[ab é\n]{0,30}", after in "[ab é\n]{0,30}") {
+            let undo = Undo::new(Agent::Claude, Some(&before), &after, false);
+            assert_eq!(undo.revert(&after), Some(before));
         }
     }
 }
