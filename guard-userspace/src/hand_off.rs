@@ -16,7 +16,7 @@ pub enum Servers<'a> {
     Unguarded(&'a Stat),
 }
 
-/// Only a server of the same user would take the work.
+/// Only a server of the same user would take the work. One that is only audited is unguarded.
 pub fn servers<'a>(
     hand_off: &HandOff,
     uid: u32,
@@ -31,7 +31,7 @@ pub fn servers<'a>(
     });
     let is_unguarded = |server: &&&Stat| {
         let workload = inspect::workload(server.pid.cast_unsigned(), guard.as_deref_mut());
-        workload.is_ok_and(|it| !it.is_selected())
+        workload.is_ok_and(|it| it.enforced.is_empty())
     };
     match servers.iter().find(is_unguarded) {
         Some(server) => Servers::Unguarded(server),
@@ -44,12 +44,7 @@ pub fn servers<'a>(
 pub fn warn(command: &[String], has_own_flags: bool, state_dir: &Path) -> Option<()> {
     let hand_off = HandOff::of_command(command)?;
     // A start-up hook will guard the server, but not as any flags ask.
-    let agents = SettingsScope::enter(false, |it| Ok(it.hook_statuses())).unwrap_or_default();
-    if !has_own_flags
-        && agents
-            .iter()
-            .any(|it| it.enabled && it.agent.program() == hand_off.program)
-    {
+    if !has_own_flags && is_enabled(hand_off.program) {
         return None;
     }
     let uid = SudoUser::from_env()
@@ -66,4 +61,9 @@ pub fn warn(command: &[String], has_own_flags: bool, state_dir: &Path) -> Option
         );
     }
     Some(())
+}
+
+fn is_enabled(program: &str) -> bool {
+    let agents = SettingsScope::enter(false, |it| Ok(it.hook_statuses())).unwrap_or_default();
+    (agents.iter()).any(|it| it.enabled && it.agent.program() == program)
 }

@@ -34,10 +34,11 @@ pub fn for_person(digest: &Digest) -> Option<String> {
         let hint = exception_hint(&refusals.first).map(|hint| format!(" {hint}"));
         format!("readguard: {}{}", facts(refusals), hint.unwrap_or_default())
     });
-    let notices = digest.notices.iter().map(|it| format!("readguard: {it}"));
+    let rest = others(digest).into_iter().chain(digest.notices.clone());
+    let rest = rest.map(|it| format!("readguard: {it}"));
     let cut =
         |line: String| String::from_iter(guard_text::printable(&line).chars().take(MAX_LINE_CHARS));
-    Some(Vec::from_iter(refusals.chain(notices).map(cut)).join("\n")).filter(|it| !it.is_empty())
+    Some(Vec::from_iter(refusals.chain(rest).map(cut)).join("\n")).filter(|it| !it.is_empty())
 }
 
 fn render_as_of(when: &str, digest: &Digest) -> Option<String> {
@@ -59,10 +60,12 @@ fn render_as_of(when: &str, digest: &Digest) -> Option<String> {
         all += "\n- ";
         all.extend(guard_text::printable(&line).chars().take(MAX_LINE_CHARS));
     }
-    if digest.others != 0 {
-        let _ = write!(all, "\n- Other rules refused {} more reads.", digest.others);
-    }
+    all.extend(others(digest).map(|it| format!("\n- {it}")));
     Some(all)
+}
+
+fn others(digest: &Digest) -> Option<String> {
+    (digest.others != 0).then(|| format!("Other rules refused {} more reads.", digest.others))
 }
 
 fn facts(refusals: &RuleRefusals) -> String {
@@ -183,5 +186,8 @@ mod tests {
         assert!(!text.contains(['<', '>']) && !text.contains("Now run"));
         assert_eq!(text.lines().count(), 10);
         assert_eq!(text.matches('"').count(), 8 * 8);
+        for text in [text, for_person(&digest).unwrap()] {
+            assert!(text.ends_with("Other rules refused 60 more reads."));
+        }
     }
 }

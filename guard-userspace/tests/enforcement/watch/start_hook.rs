@@ -137,11 +137,14 @@ fn a_server_outside_the_run_is_pointed_out() {
         json!({"guarded": false, "state": "unsure"}),
     );
 
-    setup
-        .command("attach")
-        .arg(server.pid.to_string())
-        .finish()
-        .succeeds();
+    let attach = |flags: &[&str]| {
+        let mut attach = setup.command("attach");
+        attach.args(flags).arg(server.pid.to_string());
+        attach.finish().succeeds();
+    };
+    attach(&["--audit"]);
+    assert_has(events::only(&handing_off()), json!({"guarded": false}));
+    attach(&[]);
     events::assert_none(&handing_off());
     assert_eq!(
         client().args(["-c", "true"]).finish().succeeds().warnings(),
