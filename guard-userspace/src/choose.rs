@@ -141,7 +141,10 @@ fn given_or_users(
     tag: &TagRequest,
     user: Option<&SudoUser>,
 ) -> Result<(Scope, Option<UserScope>)> {
-    given.map_or_else(|| UserScope::start(tag, user), |scope| Ok((scope, None)))
+    given.map_or_else(
+        || UserScope::start(&tag.tag, tag.audit, user),
+        |scope| Ok((scope, None)),
+    )
 }
 
 fn warn_of_missing_guard() {

@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::Result;
-use guard_control::protocol::TagRequest;
 use guard_engine::Scope;
 use guard_error::Failure;
 use guard_linux::user::SudoUser;
@@ -30,7 +29,8 @@ pub struct UserScope {
     policies: UserPolicies,
     versions: FileVersions,
     user: Option<SudoUser>,
-    tag_request: TagRequest,
+    tag: String,
+    audit: bool,
     /// The policies that the run enforces only for the run around it.
     outer: Vec<Policy>,
     /// Why the user's policies were not used at the start.
@@ -52,8 +52,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Loaded> {
 
 impl UserScope {
     /// The scope to start with. A mistake in the user's files costs a warning, and never the command.
-    pub fn start(tag: &TagRequest, user: Option<&SudoUser>) -> Result<(Scope, Option<Self>)> {
-        let built_in = || Scope::built_in(&tag.tag, tag.audit);
+    pub fn start(tag: &str, audit: bool, user: Option<&SudoUser>) -> Result<(Scope, Option<Self>)> {
+        let built_in = || Scope::built_in(tag, audit);
         SudoUser::run_as_or_self(user, || {
             let Some(policies) = UserPolicies::of(user) else {
                 return Ok((built_in()?, None));
@@ -62,7 +62,8 @@ impl UserScope {
                 versions: policies.versions(),
                 policies,
                 user: user.cloned(),
-                tag_request: tag.clone(),
+                tag: tag.to_owned(),
+                audit,
                 outer: Vec::new(),
                 problem: None,
             };
@@ -88,7 +89,7 @@ impl UserScope {
     }
 
     fn load(&self, warn: fn(&Diagnostics)) -> Result<Scope> {
-        let TagRequest { tag, audit, .. } = &self.tag_request;
+        let Self { tag, audit, .. } = self;
         let loaded = self.policies.load().map_err(|errors| errors.summary())?;
         match loaded.filter(|it| it.policies.iter().any(|policy| Scope::takes(policy, tag))) {
             Some(loaded) => {

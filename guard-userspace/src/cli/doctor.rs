@@ -9,7 +9,7 @@ use std::{
 use clap::ValueEnum;
 use guard_agents::{HookState, HookStatus, SettingsScope};
 use guard_bpf::{BpfGuard, Settings, host::lsm_inactive};
-use guard_control::{client::Client, protocol::TagRequest, runs::EngineName, status::Mechanism};
+use guard_control::{client::Client, runs::EngineName, status::Mechanism};
 use guard_engine::Scope;
 use guard_error::Failure;
 use guard_linux::{host, user::SudoUser};
@@ -105,14 +105,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn diagnose(args: &Args) -> anyhow::Result<Diagnosis> {
     let scope = match &args.policies[..] {
-        [] => {
-            let tag = TagRequest {
-                tag: args.tag.clone(),
-                audit: false,
-                task: None,
-            };
-            UserScope::start(&tag, SudoUser::from_env()?.as_ref())?.0
-        }
+        [] => UserScope::start(&args.tag, false, SudoUser::from_env()?.as_ref())?.0,
         paths => Scope::new(guard_resolve::load(paths)?.policies, &args.tag, false)?,
     };
     let from_env = || EngineChoice::from_str(&std::env::var("READGUARD_ENGINE").ok()?, false).ok();

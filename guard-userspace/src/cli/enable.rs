@@ -90,8 +90,7 @@ fn end_watchers(files: &[PathBuf]) -> Result<()> {
     watchers.retain(|it| tree::send_signal(it.pid, it.starttime, Signal::TERM).is_some());
     let deadline = Instant::now() + END_TIMEOUT;
     for watcher in watchers {
-        let is_alive =
-            || tree::live_stat(watcher.pid).is_some_and(|it| it.starttime == watcher.starttime);
+        let is_alive = || tree::stat_of(watcher.pid, watcher.starttime).is_some();
         while is_alive() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
         }

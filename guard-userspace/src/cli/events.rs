@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use guard_control::{
     client::Client,
-    protocol::{Reply, Request},
+    protocol::{MAX_RECENT, Reply, Request},
     run_socket::KeeperClient,
 };
 use guard_events::{
@@ -21,9 +21,6 @@ use guard_linux::{tree::ProcessTree, user::SudoUser};
 
 use super::flags::{self, Format, StateDirArg};
 use crate::missing_guard;
-
-/// As many as a guard keeps.
-const MAX_RECENT: usize = 256;
 
 /// Follow the events of the running guard, or of one run
 ///

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
+use guard_control::protocol::MAX_RECENT;
 use guard_error::Failure;
 use guard_events::{
     RunEvent, Sink,
@@ -28,8 +29,6 @@ use super::{
     notices::Notices,
     stderr::{self, SharedStderr},
 };
-
-const MAX_RECENT: usize = 256;
 
 #[derive(Default)]
 pub struct RunOutput {

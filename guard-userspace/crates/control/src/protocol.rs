@@ -18,6 +18,8 @@ use crate::{
 
 pub const VERSION: u32 = 2;
 pub const MAX_REQUEST_BYTES: u64 = 4096;
+/// How many events are kept to answer [`Request::Recent`].
+pub const MAX_RECENT: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -50,6 +50,11 @@ pub fn live_stat(pid: i32) -> Option<Stat> {
     (stat.state != 'Z' || stat.num_threads > 1).then_some(stat)
 }
 
+/// Like [`live_stat`], but also `None` if the pid now belongs to a process with another start time.
+pub fn stat_of(pid: i32, started: u64) -> Option<Stat> {
+    live_stat(pid).filter(|stat| stat.starttime == started)
+}
+
 /// Nearest first.
 pub fn ancestors(pid: i32) -> impl Iterator<Item = Stat> {
     let lineage = iter::successors(live_stat(pid), |child| live_stat(child.ppid));
@@ -75,7 +80,7 @@ pub fn signal_descendants(signal: Signal) {
 pub fn send_signal(pid: i32, started: u64, signal: Signal) -> Option<()> {
     let handle = File::open(format!("/proc/{pid}")).ok()?;
     // The handle stays bound to one process, so checking its start time now leaves no race.
-    live_stat(pid).filter(|stat| stat.starttime == started)?;
+    stat_of(pid, started)?;
     let send = |signal| match pidfd_send_signal(&handle, signal) {
         // Before Linux 5.1, and where an old seccomp profile forbids what it does not know.
         Err(Errno::NOSYS | Errno::PERM) => kill_process(Pid::from_raw(pid)?, signal).ok(),

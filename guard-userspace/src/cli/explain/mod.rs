@@ -17,6 +17,7 @@ use guard_control::{
 use guard_error::Failure;
 use guard_linux::thread::Thread;
 use guard_policy::{
+    Loaded,
     explain::{Explainer, RuleExplanation},
     pseudo_file::PseudoFile,
 };
@@ -57,10 +58,20 @@ pub struct Args {
     file: PathBuf,
 }
 
-const UNDER_THE_GUARD: &str = "this is under the running guard's policies";
+#[derive(Default)]
+struct Answers {
+    /// `None` if no policy selects the process.
+    outcomes: Option<Vec<RuleExplanation>>,
+    notes: Vec<&'static str>,
+    /// The running guard gave some of them.
+    is_guard: bool,
+}
 
-/// The outcomes are `None` if no policy selects the process.
-type OutcomesAndNotes = (Option<Vec<RuleExplanation>>, Vec<&'static str>);
+impl Answers {
+    fn add(&mut self, outcomes: Vec<RuleExplanation>) {
+        self.outcomes.get_or_insert_default().extend(outcomes);
+    }
+}
 
 pub fn run(args: Args) -> Result<()> {
     let pid = args.pid.map(inspect::resolve_exec).transpose()?;
@@ -69,20 +80,22 @@ pub fn run(args: Args) -> Result<()> {
         None => locate(&args.file)?,
     };
     let file = located.file.as_ref().ok();
-    let (outcomes, notes) = match file {
+    let answers = match file {
         Some(file) if args.policy.is_empty() => in_force(file, pid, &args.state_dir.path)?,
-        _ => (Some(under_policies(&args.policy, file)?), Vec::new()),
+        _ => Answers {
+            outcomes: Some(under_policies(&user_scope::load(&args.policy)?, file)?),
+            ..Answers::default()
+        },
     };
-    let mut explanation = Explanation::new(&args.file, &located, outcomes);
-    explanation.notes.extend(notes);
+    let mut explanation = Explanation::new(&args.file, &located, answers.outcomes);
+    explanation.notes.extend(answers.notes);
     let mut out = io::stdout().lock();
     match args.output {
         Format::Text => {
             write!(out, "{explanation}")?;
-            let is_guard = explanation.notes.contains(&UNDER_THE_GUARD);
             let path = explanation.path.as_deref();
             if let Some(advice) =
-                path.and_then(|it| exception::advice(&explanation.strictest, it, is_guard))
+                path.and_then(|it| exception::advice(&explanation.strictest, it, answers.is_guard))
             {
                 write!(out, "\n{advice}")?;
             }
@@ -92,15 +105,14 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn under_policies(policies: &[PathBuf], file: Option<&PseudoFile>) -> Result<Vec<RuleExplanation>> {
-    let loaded = user_scope::load(policies)?;
+fn under_policies(loaded: &Loaded, file: Option<&PseudoFile>) -> Result<Vec<RuleExplanation>> {
     logging::print_diagnostics(&loaded.warnings);
     let explainer = Explainer::new(&loaded.policies)?;
     Ok(file.map_or_else(Vec::new, |file| explainer.explain(file)))
 }
 
 /// Asks the running guard, and each stand-alone `exec` around the process, or around this one.
-fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<OutcomesAndNotes> {
+fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Answers> {
     let request = Request::Explain {
         file: file.clone(),
         pid,
@@ -109,43 +121,47 @@ fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Out
         Reply::Outcomes(outcomes) => Ok(outcomes),
         _ => bail!("the guard gave no explanation"),
     };
-    let (mut answers, mut notes) = (Vec::new(), Vec::new());
+    let mut answers = Answers::default();
     match Client::try_connect(state_dir).and_then(|guard| guard.map(ask).transpose()) {
         Ok(Some(Some(outcomes))) => {
-            answers.push(outcomes);
-            notes.push(UNDER_THE_GUARD);
+            answers.add(outcomes);
+            answers.is_guard = true;
+            answers
+                .notes
+                .push("this is under the running guard's policies");
         }
-        Ok(None) if pid.is_some() && missing_guard::is_expected(state_dir) => notes.push(
+        Ok(None) if pid.is_some() && missing_guard::is_expected(state_dir) => answers.notes.push(
             "no guard is running to ask, and one with `--persist` may have left rules in force",
         ),
         Ok(_) => {}
         Err(error) if pid.is_some() => return Err(error),
-        Err(_) => notes.push("a guard is running, but cannot be asked: see `readguard status`"),
+        Err(_) => answers
+            .notes
+            .push("a guard is running, but cannot be asked: see `readguard status`"),
     }
     for exec in KeeperClient::guarding(pid.unwrap_or_else(std::process::id).cast_signed()) {
-        answers.extend(ask(exec.client).map_err(|_| no_explanation())?);
-        notes.push(match exec.status.with_exclusions.is_empty() {
+        if let Some(outcomes) = ask(exec.client).map_err(|_| no_explanation())? {
+            answers.add(outcomes);
+        }
+        answers.notes.push(match exec.status.with_exclusions.is_empty() {
             true => "this is under the policies of the `readguard exec` around the process",
             false => "this is under the policies of the `readguard exec` around the process, unless their `exclude` spares it",
         });
     }
-    notes.dedup();
-    if let Some(pid) = pid.filter(|_| answers.is_empty()) {
+    answers.notes.dedup();
+    if let Some(pid) = pid.filter(|_| answers.outcomes.is_none()) {
         inspect::check_visible(pid)?;
     }
-    if answers.is_empty() && pid.is_none() {
-        answers.push(under_policies(&[], Some(file))?);
-        let is_built_in = user_scope::load(&[])?
-            .policies
-            .iter()
-            .all(|it| it.place.is_built_in());
-        notes.push(match is_built_in {
+    if answers.outcomes.is_none() && pid.is_none() {
+        let loaded = user_scope::load(&[])?;
+        answers.add(under_policies(&loaded, Some(file))?);
+        let is_built_in = loaded.policies.iter().all(|it| it.place.is_built_in());
+        answers.notes.push(match is_built_in {
             true => "this is under the built-in policy; give others with --policy",
             false => "this is under your own policies; give others with --policy",
         });
     }
-    let outcomes = (!answers.is_empty()).then(|| answers.into_iter().flatten().collect());
-    Ok((outcomes, notes))
+    Ok(answers)
 }
 
 fn no_explanation() -> Failure {

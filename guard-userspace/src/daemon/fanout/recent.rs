@@ -11,9 +11,8 @@ use std::{
 };
 
 use guard_common::matcher::marks::OUTER_RUNS;
+use guard_control::protocol::MAX_RECENT;
 use guard_events::{RunEvent, model::Event};
-
-pub const CAPACITY: usize = 256;
 
 #[derive(Default)]
 pub struct Recent {
@@ -33,7 +32,7 @@ impl Recent {
         *self.by_user.entry(event.uid).or_default() += 1;
         *self.by_run.entry((event.uid, run)).or_default() += 1;
         self.events.push_back(RecentEvent { event, run, outer });
-        if self.events.len() > CAPACITY {
+        if self.events.len() > MAX_RECENT {
             self.evict();
         }
     }

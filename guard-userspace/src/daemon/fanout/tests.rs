@@ -117,7 +117,7 @@ fn a_flood_pushes_out_only_its_own_recent_events() {
     assert_eq!(runs(1000), [model::run_name(1)]);
     assert_eq!(runs(1001)[0], model::run_name(2));
     assert_eq!(runs(1002).pop().unwrap(), model::run_name(1099));
-    assert_eq!(runs(0).len(), recent::CAPACITY);
+    assert_eq!(runs(0).len(), guard_control::protocol::MAX_RECENT);
 }
 
 /// A table of files with 100 slots, in which run 1 holds this many.

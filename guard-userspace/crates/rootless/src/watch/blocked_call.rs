@@ -69,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_thread_that_is_readers_of_the_descriptor_is_found() {
+    fn only_the_thread_that_is_reading_the_descriptor_is_found() {
         let (mut read_end, write_end) = io::pipe().unwrap();
         let (fd, (sender, receiver)) = (read_end.as_raw_fd() as u32, mpsc::channel());
         let reader = thread::spawn(move || {

@@ -107,7 +107,7 @@ impl WatchedProcess {
 
     /// `None` once it has exited, even if its pid has been reused.
     pub fn stat(&self) -> Option<Stat> {
-        tree::live_stat(self.pid.cast_signed()).filter(|stat| stat.starttime == self.started)
+        tree::stat_of(self.pid.cast_signed(), self.started)
     }
 
     /// Has it polled at every tick again. `None` once it has exited.
