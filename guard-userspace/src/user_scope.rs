@@ -13,7 +13,10 @@ use anyhow::Result;
 use guard_engine::Scope;
 use guard_error::Failure;
 use guard_linux::user::SudoUser;
-use guard_policy::{Diagnostics, Loaded, builtin, document, model::Policy};
+use guard_policy::{
+    Loaded, builtin, document,
+    model::{Policy, Selector},
+};
 use guard_resolve::user_policies::{FileVersions, UserPolicies};
 use guard_rootless::watch;
 
@@ -43,11 +46,33 @@ pub fn load(paths: &[PathBuf]) -> Result<Loaded> {
     if !paths.is_empty() {
         return Ok(guard_resolve::load(paths)?);
     }
-    let user = SudoUser::from_env()?;
-    let own = SudoUser::run_as_or_self(user.as_ref(), || {
-        Ok(UserPolicies::of(user.as_ref()).map_or(Ok(None), |it| it.load())?)
-    })?;
+    Ok(load_own()?.map_or_else(|| builtin::DEFAULT.parse(), Ok)?)
+}
+
+/// The policies that a stand-alone run with the default tag would get.
+pub fn load_for_agent() -> Result<Loaded> {
+    let own = load_own()?.and_then(|it| for_tag(it, "agent"));
     Ok(own.map_or_else(|| builtin::DEFAULT.parse(), Ok)?)
+}
+
+fn load_own() -> Result<Option<Loaded>> {
+    let user = SudoUser::from_env()?;
+    SudoUser::run_as_or_self(user.as_ref(), || {
+        Ok(UserPolicies::of(user.as_ref()).map_or(Ok(None), |it| it.load())?)
+    })
+}
+
+/// A run applies a policy to all its processes. So one that was written for some program or
+/// container is left out, lest its exceptions reach the rest. `None` if no policy is left.
+fn for_tag(mut own: Loaded, tag: &str) -> Option<Loaded> {
+    own.policies
+        .retain(|it| Scope::takes(it, tag) && !selects_otherwise(it));
+    (!own.policies.is_empty()).then_some(own)
+}
+
+fn selects_otherwise(policy: &Policy) -> bool {
+    let is_tag = |it: &Selector| matches!(it, Selector::Tag(_));
+    !policy.workloads.is_empty() && !policy.workloads.iter().any(is_tag)
 }
 
 impl UserScope {
@@ -67,7 +92,7 @@ impl UserScope {
                 outer: Vec::new(),
                 problem: None,
             };
-            let scope = source.load(logging::print_diagnostics).or_else(|error| {
+            let scope = source.load(true).or_else(|error| {
                 let problem = Failure::from_error(&error);
                 let text = guard_text::printable(&problem.one_line()).into_owned();
                 let scope = built_in()?;
@@ -88,12 +113,21 @@ impl UserScope {
         self.outer = others.cloned().collect();
     }
 
-    fn load(&self, warn: fn(&Diagnostics)) -> Result<Scope> {
+    fn load(&self, warns: bool) -> Result<Scope> {
         let Self { tag, audit, .. } = self;
         let loaded = self.policies.load().map_err(|errors| errors.summary())?;
-        match loaded.filter(|it| it.policies.iter().any(|policy| Scope::takes(policy, tag))) {
+        let policies = loaded.iter().flat_map(|it| &it.policies);
+        for Policy { name, place, .. } in policies.filter(|it| warns && selects_otherwise(it)) {
+            let text = format!(
+                "{place}: policy `{name}` is not used, since a run is selected only by its tag; add `- tag: {tag}` to apply it to the whole run"
+            );
+            tracing::warn!("{}", guard_text::printable(&text));
+        }
+        match loaded.and_then(|it| for_tag(it, tag)) {
             Some(loaded) => {
-                warn(&loaded.warnings);
+                if warns {
+                    logging::print_diagnostics(&loaded.warnings);
+                }
                 Ok(Scope::new(loaded.policies, tag, *audit)?)
             }
             None => Scope::built_in(tag, *audit),
@@ -120,7 +154,7 @@ impl UserScope {
         let send_updates = move || -> Result<()> {
             loop {
                 self.wait_for_change();
-                let scope = self.load(|_| {});
+                let scope = self.load(false);
                 let scope = scope.and_then(|own| {
                     Ok(ScopeUpdate {
                         late_rules: watch::late_rules(&own.policies()),

@@ -25,6 +25,7 @@ pub fn cases() -> Vec<Case> {
         Case::dangerous(a_full_or_read_only_home_is_named_and_loses_nothing),
         Case::new(changes_are_followed_and_a_mistake_changes_nothing),
         Case::new(a_broken_policy_leaves_the_built_in_one),
+        Case::new(a_policy_for_another_tag_or_program_lifts_nothing),
         Case::new(the_exception_that_explain_prints_works),
         Case::new(a_policy_that_only_allows_is_not_shown_as_guarding),
     ]
@@ -203,6 +204,22 @@ fn a_broken_policy_leaves_the_built_in_one() {
         .says("mine.yaml:")
         .says("oops")
         .says("File too large");
+}
+
+fn a_policy_for_another_tag_or_program_lifts_nothing() {
+    let setup = Setup::new();
+    for selector in [json!({"tag": "ci"}), json!({"executable": "gdb"})] {
+        let allow = json!({"name": "allow", "paths": [PAGEMAP], "action": "allow"});
+        let spec = json!({"workloads": [selector], "rules": [allow], "include": ["baseline"]});
+        write_mine(&setup, &policy::document("mine", spec));
+        let finished = exec(&setup).args(["sh", "-c", ACCIDENT, "/"]).finish();
+        let finished = finished.says("of policy `default`");
+        let is_warned = finished.stderr.contains("policy `mine` is not used");
+        assert_eq!(is_warned, selector["tag"].is_null(), "{finished:?}");
+        let mut explain = at_home(&setup, setup.command("explain"));
+        let explained = explain.arg(PAGEMAP).finish().succeeds();
+        explained.says("pagemap: cap").says("`tag: agent`");
+    }
 }
 
 fn the_exception_that_explain_prints_works() {
