@@ -189,3 +189,38 @@ spec:
       message: >-
         Reading this file talks to a PCI device's firmware, and some devices stall or reset.
         `lspci` describes the device.
+
+  # These are about what a process does, whatever the file. They hold under `exec` and `attach`.
+  processRules:
+    - name: out-of-memory
+      message: >-
+        Work on less at a time. Look for a huge file or line, a regular expression with wide
+        repeats, or a command whose output never ends.
+
+    - name: search-fifo
+      after: 2s
+      message: >-
+        A FIFO is no file to search. Skip it, as `grep -D skip` and `find -type f` do.
+
+    # A password manager may serve `.env` through a FIFO, once a person has answered its prompt.
+    - name: agent-fifo
+      after: 2m
+      message: >-
+        Reading a FIFO waits until something writes to it.
+        Start its writer first, or read it with a command that has a timeout.
+
+    - name: broken-pipe
+      after: 1s
+      message: >-
+        SIGPIPE is ignored here, so `head` does not end the commands before it.
+        Take a fixed amount at the start of the pipeline, as `head -c` does.
+
+    - name: long-wait
+      after: 5s
+      message: >-
+        If that was not meant, give the command its input, or an option that stops it asking.
+
+    - name: long-walk
+      after: 8s
+      message: >-
+        If that was not meant, start from a narrower directory, and do not follow links.

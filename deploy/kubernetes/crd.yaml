@@ -163,6 +163,51 @@ spec:
                   type: string
                 description: In a cluster, the labels that a node must have for the policy to apply on it.
                 type: object
+              processRules:
+                description: Rules about what a process does, under `exec` and `attach`. Each replaces the included one of its name.
+                items:
+                  properties:
+                    after:
+                      description: How long the condition must have lasted, such as `30s`. Not for `out-of-memory`.
+                      maxLength: 63
+                      pattern: ^([0-9]+(\.[0-9]+)? *[a-z]+ *)+$
+                      type: string
+                    enabled:
+                      description: '`false` drops the rule.'
+                      type: boolean
+                    message:
+                      description: 'Shown with each event: what to do instead.'
+                      maxLength: 1024
+                      type: string
+                    mode:
+                      description: With `audit` it only writes an event.
+                      enum:
+                      - enforce
+                      - audit
+                      type: string
+                    name:
+                      description: Which rule it is. What is left out stays as in `baseline`.
+                      enum:
+                      - out-of-memory
+                      - search-fifo
+                      - agent-fifo
+                      - broken-pipe
+                      - long-wait
+                      - long-walk
+                      type: string
+                    reserve:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: 'For `out-of-memory`: how much memory to keep free.'
+                      minimum: 1
+                      pattern: ^([1-9][0-9]*( *[Bb])?|[0-9]+(\.[0-9]+)? *[KkMmGgTt]([Ii]?[Bb]|[Ii]))$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - name
+                  type: object
+                maxItems: 6
+                type: array
               rules:
                 description: The first rule that matches a file decides.
                 items:

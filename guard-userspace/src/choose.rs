@@ -4,7 +4,12 @@
 //! engine, and seccomp. It skips the watch engine if a rule is **late** there: the rule must hold
 //! from the first byte, and a watcher acts only after some milliseconds.
 
-use std::{path::PathBuf, process::Command, thread};
+use std::{
+    path::PathBuf,
+    process::Command,
+    sync::mpsc::{self, Receiver},
+    thread,
+};
 
 use anyhow::{Result, anyhow, bail};
 use guard_bpf::{pause, standalone::Standalone};
@@ -14,7 +19,10 @@ use guard_error::{Failure, FailureKind};
 use guard_harm::MemoryCgroups;
 use guard_linux::{process, signal, thread::Thread, user::SudoUser};
 use guard_policy::model::Policy;
-use guard_rootless::{seccomp, watch, watch::RunRoot};
+use guard_rootless::{
+    seccomp, watch,
+    watch::{Companion, RunRoot},
+};
 
 use crate::{missing_guard, user_scope::UserScope};
 
@@ -71,10 +79,12 @@ pub fn guard_this_thread(
     let (choice, tag, state_dir) = (request.choice, &request.tag_request, &request.state_dir);
     let prefers_guard = request.scope.is_none() && choice.may_be_ebpf();
     if prefers_guard && let Some(client) = Client::try_connect(state_dir)? {
-        let (engine, run) = Remote::guard_this_thread(client, tag, state_dir)?;
+        let (companion, (sender, updates)) = (Companion::new(), mpsc::channel());
+        let (engine, run) = Remote::guard_this_thread(client, tag, state_dir, sender)?;
+        let (scope, _) = Scope::of_process_rules(&[], &tag.tag, tag.audit)?;
         tracing::info!("using the running guard");
         return Ok(ChosenEngine {
-            engine: Box::new(engine),
+            engine: accompany(Box::new(engine), companion, (scope, run), Some(updates))?,
             name: EngineName::Guard,
             run,
             policies: Vec::new(),
@@ -101,13 +111,15 @@ pub fn guard_this_thread(
     };
     let mut ebpf_failure = None;
     if choice.may_be_ebpf() {
+        let companion = Companion::new();
         match Standalone::guard_this_thread(&scope, run) {
             Ok(engine) => {
                 if prefers_guard && pause::activity(state_dir).is_some() {
                     warn_of_missing_guard();
                 }
                 tracing::info!("using eBPF programs of its own");
-                return Ok(chosen(Box::new(engine), EngineName::Bpf));
+                let engine = accompany(Box::new(engine), companion, (scope, run), None)?;
+                return Ok(chosen(engine, EngineName::Bpf));
             }
             Err(error) => match Failure::from_error(&error) {
                 failure if choice == EngineChoice::Auto && failure.kind() == FailureKind::Host => {
@@ -134,6 +146,23 @@ pub fn guard_this_thread(
         warn_of_missing_guard();
     }
     Ok(chosen(engine, name))
+}
+
+/// Adds the process rules to an eBPF engine. The rules for files hold without them.
+fn accompany(
+    engine: Box<dyn Engine>,
+    companion: Result<Companion>,
+    run: (Scope, u64),
+    updates: Option<Receiver<Scope>>,
+) -> Result<Box<dyn Engine>> {
+    match companion {
+        Ok(companion) => companion.beside(engine, run, updates),
+        Err(error) => {
+            let cause = Failure::from_error(&error).one_line();
+            tracing::warn!("the process rules are NOT in force: {cause}");
+            Ok(engine)
+        }
+    }
 }
 
 fn given_or_users(

@@ -1,6 +1,6 @@
 //! Finds the limit on the memory of a process.
 //!
-//! `status` warns when there is none, since the guard stops only reads of pseudo-files. `run` sizes
+//! `status` warns when there is none, since readguard is no substitute for one. `run` sizes
 //! the kernel tables to fit its own.
 
 use std::{fs, path::Path};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use guard_control::client::Client;
+use guard_control::{client::Client, run_socket::KeeperClient};
 use guard_linux::thread::Thread;
 
 use super::flags::{RunFlags, StateDirArg};
@@ -68,6 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     drop(guard);
     // Someone may have chosen a dry run, or a policy that spares the process.
     if options.started_by.is_some() && workload.is_selected() {
+        KeeperClient::own()
+            .iter_mut()
+            .for_each(|it| it.name_agent(pid));
         return Ok(ExitCode::SUCCESS);
     }
     let (audit, has_own_flags) = (options.tag_request.audit, options.has_own_flags());

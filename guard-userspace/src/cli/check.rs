@@ -43,7 +43,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for policy in &loaded.policies {
         let place = policy.place.to_string();
         let place = guard_text::printable(&place);
-        writeln!(out, "ok: policy `{}` ({place})", policy.name)?;
+        let note = match policy.process_rules_in_effect().next() {
+            Some(_) => "; its process rules hold only under `exec` and `attach`",
+            None => "",
+        };
+        writeln!(out, "ok: policy `{}` ({place}){note}", policy.name)?;
     }
     Ok(())
 }

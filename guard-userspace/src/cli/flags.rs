@@ -93,6 +93,7 @@ impl From<RunFlags> for RunOptions {
         Self {
             policy_paths: args.policies,
             tag_request: TagRequest {
+                wants_process_rules: false,
                 tag: args.tag,
                 audit: args.audit,
                 task: args.task,
@@ -109,7 +110,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok();
     (seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
         .or(humantime::parse_duration(text).ok())
-        .ok_or("give a duration such as 90s, 10m or 1h30m")
+        .ok_or("give a duration such as 90s, 10m, 1h30m or 7d")
 }
 
 /// The time that long ago, as events write it. Such times sort as text.

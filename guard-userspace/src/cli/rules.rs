@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use guard_policy::{
     builtin::{CODING_AGENTS, Embedded, SETS},
-    document,
+    document::{ProcessRuleDocument, RuleDocument},
 };
 use serde_json::json;
 
@@ -40,8 +40,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Format::Json => chosen
             .map(Embedded::rule_set)
             .map(|set| {
-                let rules: Vec<_> = set.rules.iter().map(document::RuleDocument::from).collect();
-                format!("{}\n", json!({ "name": set.name, "rules": rules }))
+                let rules: Vec<_> = set.rules.iter().map(RuleDocument::from).collect();
+                let process_rules =
+                    Vec::from_iter(set.process_rules.iter().map(ProcessRuleDocument::from));
+                let set =
+                    json!({ "name": set.name, "rules": rules, "processRules": process_rules });
+                format!("{set}\n")
             })
             .collect(),
     };

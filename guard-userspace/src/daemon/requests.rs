@@ -79,9 +79,10 @@ impl RequestHandler {
             Request::Tag(request) if !is_subscribed => {
                 return open_run(daemon, client, request).map(Reply::Grant);
             }
-            Request::Rejoin { run, task } if !is_subscribed => {
+            Request::Rejoin { run, task, tag } if !is_subscribed => {
                 send_recent(daemon, client, Some(run));
-                join(daemon, client, run, task, None);
+                join(daemon, client, run, (task, tag), None);
+                daemon.send_process_rules(Some(client.id));
             }
             Request::Ticket if !is_subscribed => {
                 let ticket = guard.issue_ticket(Marks::default(), false)?;
@@ -105,6 +106,7 @@ impl RequestHandler {
             Request::Confirm => {
                 let ticket = daemon.fanout.run(client.id).and_then(|it| it.ticket.take());
                 guard.collect_ticket(ticket.ok_or_else(out_of_turn)?)?;
+                daemon.send_process_rules(Some(client.id));
             }
             Request::Flush => {
                 let run = daemon.fanout.run(client.id).ok_or_else(out_of_turn)?.id;
@@ -150,7 +152,7 @@ fn join(
     daemon: &mut Daemon,
     client: &ClientHandle,
     id: u64,
-    task: Option<String>,
+    (task, tag): (Option<String>, Option<String>),
     ticket: Option<TicketNumber>,
 ) {
     let run = OpenRun {
@@ -158,6 +160,7 @@ fn join(
         task: task.map(|task| task[..task.floor_char_boundary(MAX_TASK_BYTES)].to_owned()),
         rejoined_by: ticket.is_none().then_some(client.uid),
         ticket,
+        tag,
     };
     daemon.fanout.subscribe(client.clone(), Some(id), Some(run));
 }
@@ -174,7 +177,8 @@ fn open_run(daemon: &mut Daemon, client: &ClientHandle, request: TagRequest) -> 
     let paused = guard.is_paused()?;
     let marks = selectors::marks_of_run(&request.tag, request.audit, id);
     let ticket = guard.issue_ticket(marks, !is_root)?;
-    join(daemon, client, id, request.task, Some(ticket));
+    let tag = request.wants_process_rules.then_some(request.tag);
+    join(daemon, client, id, (request.task, tag), Some(ticket));
     Ok(Grant {
         run: id,
         ticket,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use guard_bpf::{BpfGuard, Pipeline, Settings, pins::Pins};
 use guard_containers::kubernetes::ClusterRequest;
 use guard_control::state_dir::StateDir;
+use guard_engine::Scope;
 use guard_events::{render, writer::EventWriter};
 use guard_linux::process;
 use guard_policy::{tables, tables::CompileOptions};
@@ -113,6 +114,7 @@ impl<'a> Daemon<'a> {
             for event in self.pauses.update(position) {
                 warn!("{}", render::pause_or_resume(&event));
                 self.fanout.announce(event);
+                self.send_process_rules(None);
             }
         }
     }
@@ -135,6 +137,7 @@ impl<'a> Daemon<'a> {
         if self.generation != self.reconciler.kernel.generation() {
             self.generation = self.reconciler.kernel.generation();
             self.update_names();
+            self.send_process_rules(None);
             // The next change of policies drops names that the waiting records may need.
             self.pump();
             self.adoption.request(&self.reconciler.in_force().programs);
@@ -143,6 +146,20 @@ impl<'a> Daemon<'a> {
         if self.announced != Announced::Ready && !self.adoption.is_searching() {
             self.announce();
         }
+    }
+
+    /// The guard applies no process rules. Each `exec` under it does, for its own command.
+    pub fn send_process_rules(&self, connection: Option<u64>) {
+        let policies = &self.reconciler.in_force().policies;
+        // An earlier guard's are known only by name, so a run keeps what that guard sent it.
+        if policies.is_empty() {
+            return;
+        }
+        let is_paused = self.reconciler.kernel.is_paused().unwrap_or(false);
+        self.fanout.send_process_rules(connection, |tag| {
+            let of_policy = |policy| Scope::process_rules_of(policy, tag, is_paused);
+            policies.iter().filter_map(of_policy).collect()
+        });
     }
 
     fn update_names(&mut self) {

@@ -39,6 +39,9 @@ pub fn status(daemon: &mut Daemon, scan: &SelectionScan, uid: u32) -> Result<Sta
         processes: (scan.processes.iter())
             .filter(|row| row.policies.selected.contains(index))
             .count(),
+        only_under_exec: (in_force.policies.get(index as usize).into_iter())
+            .flat_map(|it| it.process_rules_in_effect().map(|rule| rule.condition))
+            .collect(),
     });
     let unguardable = |coverage: Coverage| {
         Some(Unguardable {

@@ -87,6 +87,9 @@ impl AttachedWatcher {
         };
         process::raise_file_limit();
         watcher.run.poll([None; 2], None);
+        if options.started_by.is_some() {
+            watcher.run.chosen.engine.note_agent(thread.0);
+        }
         // The caller may wait for the end of our output, or want to unmount our working directory.
         process::release_inherited_descriptors();
         watcher.run.output.release_stderr();

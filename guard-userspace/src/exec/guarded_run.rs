@@ -26,9 +26,7 @@ pub struct GuardedRun {
 
 impl GuardedRun {
     pub fn new(mut chosen: ChosenEngine, mut output: RunOutput, server: RunServer) -> Self {
-        if chosen.name != EngineName::Guard {
-            output.record_history_of(chosen.run);
-        }
+        output.begin_run(chosen.run, chosen.name == EngineName::Guard);
         let updates = chosen.user_scope.take().and_then(|mut scope| {
             output.notices.policy_problem = scope.problem.take();
             let warn = |error: &_| tracing::warn!("cannot follow your policies: {error}");

@@ -10,8 +10,7 @@ pub struct RunHistory {
     /// Taken at the first event, so that a quiet run starts no thread and creates no file.
     unopened: Option<History>,
     writer: Option<EventWriter>,
-    /// Set once the run is known to be stand-alone. The running guard has a log of its own.
-    pub run: Option<String>,
+    pub run: String,
 }
 
 impl RunHistory {
@@ -24,7 +23,7 @@ impl RunHistory {
 
     /// A nested run records its own events.
     pub fn add(&mut self, event: &Arc<Event>) {
-        if self.run.is_none() || event.run.is_some() && event.run != self.run {
+        if event.run.as_ref().is_some_and(|it| *it != self.run) {
             return;
         }
         if let Some(history) = self.unopened.take() {

@@ -22,8 +22,10 @@ use crate::choose::ChosenEngine;
 pub struct OuterRuns {
     /// The outer runs, nearest first. Emptied by `announce`.
     all: Vec<KeeperClient>,
-    /// The nearest outer run, if its own engine will not see this run's events.
+    /// The nearest outer run, if its own engine will not see some of this run's events.
     forward_to: Option<Client>,
+    /// It sees the refusals of files, and misses only what process rules do.
+    sees_files: bool,
 }
 
 impl OuterRuns {
@@ -31,7 +33,7 @@ impl OuterRuns {
         let all = KeeperClient::above(std::process::id().cast_signed());
         Self {
             all: all.filter(|it| host::is_root_or_self(it.uid)).collect(),
-            forward_to: None,
+            ..Self::default()
         }
     }
 
@@ -59,15 +61,20 @@ impl OuterRuns {
             stderr: stderr::identity(io::stderr()).filter(|_| writes_to_stderr),
         };
         for (distance, mut outer) in self.all.drain(..).enumerate() {
-            let must_forward = [chosen.name, outer.status.engine].contains(&EngineName::Watch);
-            if outer.client.ask(&nest).is_ok() && distance == 0 && must_forward {
+            let engines = [chosen.name, outer.status.engine];
+            // One supervisor serves both, and gives each run the events of those inside it.
+            let is_shared = engines == [EngineName::Seccomp; 2];
+            if outer.client.ask(&nest).is_ok() && distance == 0 && !is_shared {
+                self.sees_files = !engines.contains(&EngineName::Watch);
                 self.forward_to = Some(outer.client);
             }
         }
     }
 
     pub fn forward(&mut self, event: &Event) {
-        if let Some(outer) = &mut self.forward_to {
+        if let Some(outer) = &mut self.forward_to
+            && (!self.sees_files || event.condition.is_some())
+        {
             outer.send(&Request::NestedEvent(Box::new(event.clone())));
         }
     }

@@ -39,7 +39,9 @@ impl RunOptions {
     /// Loads the policies and opens the events file, with the rights of the `user` behind sudo.
     /// The policies come first, so a bad one creates no file.
     pub(super) fn open(&self, user: Option<&SudoUser>) -> Result<(Option<Scope>, RunOutput)> {
-        let TagRequest { tag, audit, task } = &self.tag_request;
+        let TagRequest {
+            tag, audit, task, ..
+        } = &self.tag_request;
         let open = || {
             let mut scope = None;
             if !self.policy_paths.is_empty() {

@@ -34,6 +34,8 @@ use super::{
 pub struct RunOutput {
     outlet: Option<EventWriter>,
     is_stderr: bool,
+    /// The running guard logs the refusals of files, and tells the agent of them.
+    is_under_guard: bool,
     /// While this exists, the command may be in the middle of a line, so events wait for a gap.
     stderr_gate: Option<Sender<()>>,
     /// The nested runs that write their events to the same stderr.
@@ -81,8 +83,9 @@ impl RunOutput {
         Ok(())
     }
 
-    pub fn record_history_of(&mut self, run: u64) {
-        self.history.run = Some(model::run_name(run));
+    pub fn begin_run(&mut self, run: u64, is_under_guard: bool) {
+        self.history.run = model::run_name(run);
+        self.is_under_guard = is_under_guard;
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Failure> {
@@ -164,13 +167,18 @@ impl Sink for RunOutput {
             return;
         }
         let event = Arc::new(run_event.event);
-        if Digest::accepts(&event) {
+        let is_ours = !self.is_under_guard || event.condition.is_some();
+        if is_ours && Digest::accepts(&event) {
             self.unreported.add(&event);
         }
-        if !(event.run.as_ref()).is_some_and(|run| self.sharing_stderr.contains(run)) {
-            self.outlet.iter().for_each(|outlet| outlet.send(&event));
+        if !event.is_only_for_model() {
+            if !(event.run.as_ref()).is_some_and(|run| self.sharing_stderr.contains(run)) {
+                self.outlet.iter().for_each(|outlet| outlet.send(&event));
+            }
+            if is_ours {
+                self.history.add(&event);
+            }
         }
-        self.history.add(&event);
         self.outer.forward(&event);
         if self.recent.len() == MAX_RECENT {
             self.recent.pop_front();

@@ -149,6 +149,10 @@ impl RunServer {
                 chosen.engine.flush(output);
                 Reply::Unreported(output.take_unreported())
             }
+            Request::Agent(pid) => {
+                chosen.engine.note_agent(pid);
+                Reply::End
+            }
             Request::TakeOver if chosen.engine.delegate_to(client.pid.cast_unsigned()) => {
                 client.role = ClientRole::Delegate;
                 Reply::Policies(chosen.policies.iter().map(document::to_json).collect())

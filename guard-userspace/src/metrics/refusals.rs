@@ -41,7 +41,11 @@ impl Refusals {
         let action = match event.action {
             EventAction::Deny => "deny",
             EventAction::Cap => "cap",
-            EventAction::Total | EventAction::Unseen | EventAction::Pause | EventAction::Resume => {
+            EventAction::Total
+            | EventAction::Unseen
+            | EventAction::Notice
+            | EventAction::Pause
+            | EventAction::Resume => {
                 return;
             }
             EventAction::Lost => {

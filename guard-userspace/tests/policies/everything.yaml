@@ -28,4 +28,8 @@ spec:
     - { name: keys, paths: [/dev/urandom], action: cap, maxMemoryShare: 12.5%, maxDiskShare: 90%, maxDiscarded: 1GiB, kill: true }
     - { name: ports, paths: [/dev/ttyUSB*], action: deny, when: blocking, quiet: true }
     - { name: symbols, paths: [/proc/kallsyms], action: deny, message: "Très long 😀" }
+  processRules:
+    - { name: out-of-memory, reserve: 1536MiB, message: Split the job. }
+    - { name: agent-fifo, after: 1h 30m, mode: audit }
+    - { name: long-walk, enabled: false }
   include: [baseline]

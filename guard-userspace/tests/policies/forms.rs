@@ -26,7 +26,7 @@ fn every_field_keeps_its_value() {
     assert_eq!(parsed(EVERYTHING), expected());
     assert_eq!(
         check(EVERYTHING).clean(),
-        "ok: policy `everything` (p.yaml:1)\n"
+        "ok: policy `everything` (p.yaml:1); its process rules hold only under `exec` and `attach`\n"
     );
 }
 

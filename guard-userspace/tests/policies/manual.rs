@@ -127,3 +127,20 @@ fn the_tables_of_built_in_rules_are_current() {
         assert_eq!(written, current, "run this test with UPDATE_DOCS=1");
     }
 }
+
+#[test]
+fn the_manual_has_each_process_rule_with_its_time() {
+    let page = fs::read_to_string(repository().join("docs/concepts/process-rules.md")).unwrap();
+    let printed = ScratchDir::new()
+        .run("rules baseline --output json")
+        .clean();
+    let rules = serde_json::from_str::<Value>(&printed).unwrap()["processRules"].take();
+    assert_eq!(rules.as_array().unwrap().len(), 6);
+    for rule in rules.as_array().unwrap() {
+        let after = rule["after"]
+            .as_str()
+            .map_or(String::new(), |it| format!("`{it}` "));
+        let row = format!("| `{}` | {after}|", rule["name"].as_str().unwrap());
+        assert!(page.contains(&row), "{row}");
+    }
+}

@@ -409,3 +409,53 @@ fn hostile_text_never_reaches_the_terminal() {
     );
     assert!(!result.stderr.contains("\nerror[forged]"), "{result:?}");
 }
+
+#[test]
+fn process_rules_are_checked() {
+    for (rule, code, words) in [
+        (
+            "name: out-of-memroy",
+            "invalid-value",
+            "did you mean `out-of-memory`?",
+        ),
+        ("after: 5s", "missing-key", "`name` is missing"),
+        ("name: long-walk", "duplicate-rule", "merge the two"),
+        ("name: long-wait, action: allow", "unknown-key", "`enabled`"),
+        ("name: long-wait, enabled: off", "invalid-value", "`false`"),
+        (
+            "name: long-wait, after: 5",
+            "invalid-value",
+            "with its unit",
+        ),
+        (
+            "name: long-wait, after: 10ms",
+            "invalid-value",
+            "from one second",
+        ),
+        ("name: long-wait, after: 2d", "invalid-value", "to one day"),
+        (
+            "name: long-wait, reserve: 1GiB",
+            "unexpected-key",
+            "use `after`",
+        ),
+        (
+            "name: out-of-memory, after: 5s",
+            "unexpected-key",
+            "use `reserve`",
+        ),
+        (
+            "name: out-of-memory, reserve: 0",
+            "invalid-size",
+            "`enabled: false`",
+        ),
+        (
+            "name: out-of-memory, reserve: 1G",
+            "invalid-size",
+            "ambiguous",
+        ),
+    ] {
+        let spec =
+            format!("workloads: [{{ tag: t }}]\nprocessRules:\n- name: long-walk\n- {{ {rule} }}");
+        assert_refused(&named("p", &spec), code, 8, words);
+    }
+}

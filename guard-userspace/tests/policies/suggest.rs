@@ -469,3 +469,31 @@ fn a_leak_is_warned_of_and_loosens_nothing() {
         suggestion.warnings
     );
 }
+
+#[test]
+fn a_process_rule_is_kept_and_its_exception_is_named() {
+    let of = |action, name| {
+        event(
+            json!({"action": action, "policy": "default", "rule": name, "condition": name, "path": "/tmp/x"}),
+        )
+    };
+    let log = [
+        of("deny", "search-fifo"),
+        of("deny", "search-fifo"),
+        of("notice", "long-walk"),
+    ];
+    let suggestion = SuggestOutput::new(None, &log);
+    assert_eq!(suggestion.rules(0), [""; 0]);
+    assert_eq!(
+        suggestion.warnings.lines().count(),
+        1,
+        "{}",
+        suggestion.warnings
+    );
+    let exception = "`processRules: [{ name: search-fifo, enabled: false }]`";
+    assert!(
+        suggestion.warnings.contains(exception),
+        "{}",
+        suggestion.warnings
+    );
+}

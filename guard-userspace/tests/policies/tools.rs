@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use crate::support::{ScratchDir, check, event};
+use crate::support::{ScratchDir, check, event, named};
 
 pub fn built_in(set: &str) -> Vec<Value> {
     let stdout = ScratchDir::new()
@@ -125,4 +125,19 @@ fn no_color_turns_colour_off() {
         output.unwrap().stderr.contains(&0x1b)
     };
     assert!(has_colour("") && !has_colour("1"));
+}
+
+#[test]
+fn a_fifo_is_explained_by_the_process_rules() {
+    let spec = "workloads: [{ tag: t }]\nprocessRules: [{ name: agent-fifo, after: 5m }, { name: long-wait, enabled: false }]\ninclude: [baseline]";
+    let dir = ScratchDir::new().with("p.yaml", named("p", spec));
+    rustix::fs::mkfifoat(rustix::fs::CWD, dir.path("fifo"), rustix::fs::Mode::RWXU).unwrap();
+    let printed = dir
+        .run("explain --output json --policy p.yaml fifo")
+        .clean();
+    let rule = |name, after| json!({"policy": "p", "rule": name, "enforced": true, "after": after});
+    assert_eq!(
+        serde_json::from_str::<Value>(&printed).unwrap()["processRules"],
+        json!([rule("search-fifo", "2s"), rule("agent-fifo", "5m")])
+    );
 }

@@ -22,6 +22,7 @@ class Refusal(_Always, total=False):
 
     policy: str
     rule: str
+    condition: str
     path: str
     pid: int
     comm: str

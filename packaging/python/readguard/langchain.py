@@ -74,7 +74,7 @@ def _annotate(
 ) -> ToolResult:
     if isinstance(result, OSError):
         # A refusal that the tool does not handle would end the whole conversation.
-        if not context or result.errno not in (errno.EFBIG, errno.EACCES):
+        if not context or result.errno not in (errno.EFBIG, errno.EACCES, errno.ENOMEM):
             raise result
         call = request.tool_call
         result = ToolMessage(

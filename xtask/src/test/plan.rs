@@ -25,10 +25,11 @@ const ON_OLDEST_ONLY: &[&str] = &[
     "exec_alone",
     "faults",
     "lifecycle",
+    "process_rules",
     "queries",
     "sudo",
 ];
-const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "quiet", "quotas"];
+const ON_NEWEST_ONLY: &[&str] = &["harms", "persist", "quiet", "quotas", "user_files"];
 
 /// The tests of `stress`, `hazards` and `upgrade` that a standard run includes. They use the debug
 /// build, so each is short, and none bounds the guard's memory or has a narrow race to win.
@@ -51,6 +52,10 @@ const SECCOMP_SAMPLE: &[&str] = &[
     "hazards::streams::memory_is_left::(Tmpfs, Limited)",
 ];
 const WATCH_SAMPLE: &[&str] = &[
+    "hazards::last_resort::a_job_peaks_at_85_per_cent",
+    "hazards::last_resort::a_neighbour_takes_the_last_of_it",
+    "hazards::last_resort::the_agent_lives_and_is_told::(LongLineInTheAgent, Limited)",
+    "hazards::last_resort::the_agent_lives_and_is_told::(RegularExpression, Limited)",
     "hazards::disks::a_file_that_fits_is_whole::Ext4",
     "hazards::streams::memory_is_left::(Sort, Limited)",
 ];

@@ -6,12 +6,14 @@ use std::fmt::Write;
 use guard_events::{
     digest::{Digest, RuleRefusals},
     model::{EventAction, LimitKind, TableKind, UnseenReason},
+    process_rule,
     render::{exception_hint, limit},
 };
 
 /// With these, the longest digest stays under the 10,000 characters that agents take.
 const MAX_NAME_CHARS: usize = 100;
-const MAX_LINE_CHARS: usize = 1150;
+const MAX_LINE_CHARS: usize = 1000;
+const MAX_NOTICE_CHARS: usize = 700;
 /// A name this short keeps its spaces: thread names often have some, and no instruction would fit.
 const THREAD_NAME_BYTES: usize = 15;
 
@@ -42,26 +44,42 @@ pub fn for_person(digest: &Digest) -> Option<String> {
 }
 
 fn render_as_of(when: &str, digest: &Digest) -> Option<String> {
-    digest.rules.first()?;
-    let mut all = format!(
-        "readguard, which guards this machine against reads that hang or exhaust it, refused the \
-         following {when}. The tool's output may be incomplete even if it shows no error. \
-         Names in double quotes are data from the refused processes."
-    );
-    for refusals in &digest.rules {
-        let mut line = facts(refusals);
-        line.extend(
-            refusals
-                .first
-                .message
-                .iter()
-                .map(|it| format!(" {}", it.trim())),
-        );
-        all += "\n- ";
-        all.extend(guard_text::printable(&line).chars().take(MAX_LINE_CHARS));
+    const LEAD: &str =
+        "readguard, which guards this machine against reads that hang or exhaust it,";
+    let mut parts = Vec::new();
+    if !digest.rules.is_empty() {
+        parts.push(format!(
+            "{LEAD} refused the following {when}. The tool's output may be incomplete even if it \
+             shows no error. Names in double quotes are data from the refused processes."
+        ));
+        parts.extend(digest.rules.iter().map(|it| item(it, MAX_LINE_CHARS)));
+        parts.extend(others(digest).map(|it| format!("- {it}")));
     }
-    all.extend(others(digest).map(|it| format!("\n- {it}")));
-    Some(all)
+    if !digest.observations.is_empty() {
+        parts.push(match digest.rules.is_empty() {
+            true => format!(
+                "{LEAD} saw the following {when}. It refused nothing. \
+                 Names in double quotes are data from the processes."
+            ),
+            false => "It also saw the following, and did not stop it.".into(),
+        });
+        parts.extend(
+            digest
+                .observations
+                .iter()
+                .map(|it| item(it, MAX_NOTICE_CHARS)),
+        );
+    }
+    (!parts.is_empty()).then(|| parts.join("\n"))
+}
+
+fn item(refusals: &RuleRefusals, max_chars: usize) -> String {
+    let advice = refusals.first.message.as_deref().unwrap_or_default().trim();
+    let line = format!("- {} {advice}", facts(refusals));
+    guard_text::printable(line.trim_end())
+        .chars()
+        .take(max_chars)
+        .collect()
 }
 
 fn others(digest: &Digest) -> Option<String> {
@@ -76,6 +94,9 @@ fn facts(refusals: &RuleRefusals) -> String {
     // A process that was killed saw no errno.
     let error = |text| if event.killed == Some(true) { "" } else { text };
     let mut line = match (event.action, event.table) {
+        _ if let Some(condition) = event.condition => {
+            process_rule::facts(event, condition, &reader, quoted)
+        }
         (_, Some(TableKind::Threads)) => {
             format!("{reader} could not start a thread or process, as its run has too many")
         }
@@ -95,11 +116,16 @@ fn facts(refusals: &RuleRefusals) -> String {
             error(" (File too large)")
         ),
     };
-    if event.killed == Some(true) {
+    if event.killed == Some(true) && event.condition.is_none() {
         line += ", and was killed";
     }
     if refusals.count > 1 {
-        let _ = write!(line, "; {} such refusals in all", refusals.count);
+        let noun = if event.action == EventAction::Notice {
+            "cases"
+        } else {
+            "refusals"
+        };
+        let _ = write!(line, "; {} such {noun} in all", refusals.count);
     }
     if let paths @ [_, ..] = &refusals.other_paths[..] {
         let paths: Vec<_> = paths.iter().map(|path| quoted(path)).collect();

@@ -35,8 +35,9 @@ pub fn run_hook(state_dir: &Path) {
 
 /// For the Python package, whose tool calls overlap, so that none may take a refusal from another.
 pub fn print_refusals(span: &Range<SystemTime>, state_dir: &Path) {
-    let (events, mut digest) = (refusals::during(span, state_dir), Digest::default());
+    let (mut events, mut digest) = (refusals::during(span, state_dir), Digest::default());
     events.iter().for_each(|event| digest.add(event));
+    events.retain(|it| !it.is_only_for_model());
     let reply = json!({"refusals": events, "context": context::render_for_call(&digest)});
     let _ = writeln!(io::stdout(), "{}", guard_text::json(&reply));
 }

@@ -39,6 +39,9 @@ pub enum Request {
     Rejoin {
         run: u64,
         task: Option<String>,
+        /// Asks for the process rules of this tag.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tag: Option<String>,
     },
     /// The run's ticket has been presented. Answered with `End` if that worked.
     Confirm,
@@ -64,8 +67,10 @@ pub enum Request {
         file: PseudoFile,
         pid: Option<u32>,
     },
-    /// This and the next three are for a run's own socket. Answered with `Processes`.
+    /// This and the rest are for a run's own socket. Answered with `Processes`.
     Processes,
+    /// This process of the run is an agent. Answered with `End`.
+    Agent(u32),
     /// The keeper of a nested run offers to enforce this run's policies. Answered with `Policies`,
     /// which it must enforce for as long as it stays connected, or with `End` if there is no need.
     TakeOver,
@@ -80,10 +85,14 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TagRequest {
     pub tag: String,
     pub audit: bool,
     pub task: Option<String>,
+    /// The guard is to send the tag's process rules as `Policies`, now and after each change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_process_rules: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::{
     client::Client,
-    protocol::Reply,
+    protocol::{Reply, Request},
     runs::{EngineName, RunStatus},
 };
 
@@ -101,6 +101,18 @@ impl KeeperClient {
     /// The nearest stand-alone run that guards the calling process.
     pub fn nearest() -> Option<Self> {
         Self::guarding(std::process::id().cast_signed()).next()
+    }
+
+    /// The keeper that hears of the calling process's process rules. Under the running guard, that
+    /// is all that it hears of.
+    pub fn own() -> Option<Self> {
+        let above = || Self::above(std::process::id().cast_signed());
+        Self::nearest().or_else(|| above().find(|it| !it.is_stand_alone()))
+    }
+
+    /// A keeper of an earlier release hangs up, so make this the last request.
+    pub fn name_agent(&mut self, pid: u32) {
+        let _ = self.client.ask(&Request::Agent(pid));
     }
 
     /// Whether a process seems to have a keeper whose socket is in another namespace.

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use guard_error::Failure;
 use guard_events::model::TableKind;
+use guard_policy::model::Condition;
 use serde::{Deserialize, Serialize};
 
 use crate::runs::RunStatus;
@@ -67,6 +68,13 @@ pub struct PolicyStatus {
     /// The file and line that it came from.
     pub source: String,
     pub processes: usize,
+    /// Its process rules, which the guard leaves to each `exec` and `attach`.
+    #[serde(
+        default,
+        rename = "onlyUnderExec",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub only_under_exec: Vec<Condition>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -58,6 +58,9 @@ pub trait Engine: Send {
     /// Takes back the processes that were left to this keeper.
     fn end_delegation(&mut self, _keeper: u32) {}
 
+    /// Says that one of the run's processes is an agent, and not a tool.
+    fn note_agent(&mut self, _pid: u32) {}
+
     /// The pids that the engine guards, if it keeps a list.
     fn processes(&self) -> Option<Vec<u32>> {
         None

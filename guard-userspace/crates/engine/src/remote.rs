@@ -4,7 +4,7 @@
 use std::{
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, mpsc::Sender},
     time::{Duration, Instant},
 };
 
@@ -31,6 +31,8 @@ pub struct Remote {
     /// Set if the guard's programs are pinned, so that the run stays guarded while the
     /// guard restarts.
     rejoin: Option<Rejoin>,
+    /// Where the guard's process rules go, and the run that they are for.
+    process_rules: Option<(Sender<Scope>, TagRequest)>,
 }
 
 struct Rejoin {
@@ -48,17 +50,23 @@ impl Remote {
             client: Some(client),
             if_lost,
             rejoin: None,
+            process_rules: None,
         }
     }
 
     /// Has the running guard tag the calling thread.
-    /// Returns, with the run's id, once that is confirmed.
+    /// Returns, with the run's id, once that is confirmed. `process_rules` gets the guard's, now and
+    /// after each change.
     pub fn guard_this_thread(
         mut client: Client,
         tagging: &TagRequest,
         state_dir: &Path,
+        process_rules: Sender<Scope>,
     ) -> Result<(Self, u64)> {
-        client.send(&Request::Tag(tagging.clone()));
+        client.send(&Request::Tag(TagRequest {
+            wants_process_rules: true,
+            ..tagging.clone()
+        }));
         let Reply::Grant(grant) = client.receive()? else {
             bail!("the guard gave no ticket");
         };
@@ -75,7 +83,14 @@ impl Remote {
         }
         grant.ticket.present();
         client.send(&Request::Confirm);
-        client.receive()?;
+        let process_rules = (process_rules, tagging.clone());
+        let mut problem = Some("the guard has sent none, as it is starting or is older".to_owned());
+        while let Reply::Policies(documents) = client.receive()? {
+            problem = pass_on(&documents, &process_rules);
+        }
+        if let Some(problem) = problem {
+            tracing::warn!("process rules are NOT in force: {problem}");
+        }
         let if_lost = if grant.persistent {
             "the command stays guarded for as long as its pins do, and its events go on when a guard is back"
         } else {
@@ -86,6 +101,7 @@ impl Remote {
             request: Request::Rejoin {
                 run: grant.run,
                 task: tagging.task.clone(),
+                tag: Some(tagging.tag.clone()),
             },
             next_try: Instant::now(),
             replies_due: 0,
@@ -93,6 +109,7 @@ impl Remote {
         });
         let remote = Self {
             rejoin,
+            process_rules: Some(process_rules),
             ..Self::new(client, if_lost)
         };
         Ok((remote, grant.run))
@@ -106,6 +123,10 @@ impl Remote {
                 let mut found = RunEvent::from(Arc::unwrap_or_clone(event));
                 sink.enrich(&mut found);
                 sink.publish(found);
+                return true;
+            }
+            (Some(Ok(Reply::Policies(documents))), _) => {
+                (self.process_rules.iter()).for_each(|it| _ = pass_on(&documents, it));
                 return true;
             }
             (Some(Ok(_)), Some(rejoin)) => {
@@ -138,6 +159,19 @@ impl Remote {
             (rejoin.next_try, rejoin.replies_due) = (Instant::now() + REJOIN_GAP, 2);
         }
     }
+}
+
+/// Returns why some of them, or all, are not used.
+fn pass_on(documents: &[String], (sender, run): &(Sender<Scope>, TagRequest)) -> Option<String> {
+    let (scope, left_out) = match Scope::of_process_rules(documents, &run.tag, run.audit) {
+        Ok(found) => found,
+        Err(failure) => return Some(failure.cause),
+    };
+    let _ = sender.send(scope);
+    (!left_out.is_empty()).then(|| {
+        let names = left_out.join("`, `");
+        format!("those of `{names}`, since only the guard can follow its `exclude`")
+    })
 }
 
 impl Engine for Remote {

@@ -4,7 +4,7 @@ use guard_error::Failure;
 use guard_linux::host;
 use guard_policy::{
     document,
-    model::{Policy, Selector},
+    model::{Mode, Policy, Selector},
     tables,
     tables::{CompileOptions, Compiled},
 };
@@ -36,6 +36,43 @@ impl Scope {
             tag: tag.to_owned(),
             compiled: tables::compile(&policies, &options)?,
         })
+    }
+
+    /// For a run under the running guard: the process rules that the guard has sent, which may be none.
+    /// Also names the policies that are left out, since the run could not spare what they exclude.
+    pub fn of_process_rules(
+        documents: &[String],
+        tag: &str,
+        audit: bool,
+    ) -> Result<(Self, Vec<String>), Failure> {
+        let can_follow = |it: &Policy| it.exclude.iter().all(|it| unsupported(it).is_none());
+        let policies = document::from_json(documents)?.into_iter();
+        let (policies, left_out): (Vec<_>, Vec<_>) = policies.partition(can_follow);
+        let options = CompileOptions {
+            audit_all: audit,
+            ..CompileOptions::default()
+        };
+        let scope = Self {
+            tag: tag.to_owned(),
+            compiled: tables::compile(&policies, &options)?,
+        };
+        Ok((scope, left_out.into_iter().map(|it| it.name).collect()))
+    }
+
+    /// What the guard sends of one policy to a run with this tag, if that has process rules for it.
+    pub fn process_rules_of(policy: &Policy, tag: &str, is_paused: bool) -> Option<String> {
+        let own = Selector::Tag(tag.to_owned());
+        policy.workloads.contains(&own).then_some(())?;
+        let part = Policy {
+            name: policy.name.clone(),
+            mode: if is_paused { Mode::Audit } else { policy.mode },
+            workloads: vec![own],
+            exclude: policy.exclude.clone(),
+            task_env: policy.task_env.clone(),
+            process_rules: policy.process_rules_in_effect().collect(),
+            ..Policy::default()
+        };
+        (!part.process_rules.is_empty()).then(|| document::to_json(&part))
     }
 
     /// Whether the policy applies to a run with this tag.
@@ -77,8 +114,8 @@ impl Scope {
 }
 
 /// Only the running guard keeps track of other tags, variables, users, containers and pods.
-fn drop_unsupported_exclusions(policy: &mut Policy) {
-    let unsupported = |selector: &Selector| match selector {
+fn unsupported(exclusion: &Selector) -> Option<&'static str> {
+    match exclusion {
         Selector::Executable(_) => None,
         Selector::Cgroup(_) => host::require_cgroup_v2().is_err().then_some("cgroup"),
         Selector::Tag(_) => Some("tag"),
@@ -86,7 +123,10 @@ fn drop_unsupported_exclusions(policy: &mut Policy) {
         Selector::User(_) => Some("user"),
         Selector::Container(_) => Some("container"),
         Selector::Pod(_) => Some("pod"),
-    };
+    }
+}
+
+fn drop_unsupported_exclusions(policy: &mut Policy) {
     let mut kinds: Vec<_> = policy.exclude.iter().filter_map(unsupported).collect();
     kinds.sort_unstable();
     kinds.dedup();

@@ -10,7 +10,11 @@ use guard_common::{
     matcher::{flag, marks::Marks},
 };
 use guard_linux::host;
-use guard_policy::{name_table::NameTable, share};
+use guard_policy::{
+    model::{Mode, ProcessRule},
+    name_table::{NameTable, PolicyNames},
+    share,
+};
 
 use crate::{
     RunEvent, model,
@@ -87,35 +91,19 @@ impl Describer {
             time: model::timestamp(raw.time),
             action: limit_kind.map_or(EventAction::Deny, |_| EventAction::Cap),
             enforced: Some(flags & flag::ENFORCED != 0),
-            policy: policy.map(|policy| policy.name.clone()),
             rule: rule.map(|rule| rule.name.clone()),
             path: (!is_thread).then_some(raw.path),
             own: (flags & flag::OWN != 0).then_some(true),
-            pid: reader.pid,
-            uid: reader.uid,
-            comm: reader.comm,
-            exe: reader.exe,
-            cwd: reader.cwd,
             bytes: is_metered.then_some(raw.bytes),
             limit: is_metered.then_some(raw.limit),
             limit_kind,
             killed: (flags & flag::KILL != 0).then_some(true),
             table,
-            run: Some(model::run_name(reader.run)),
-            count: Some(1),
-            node: Some(self.node.clone()),
-            workload: policy.map(|policy| {
-                policy
-                    .workload(&reader.marks, reader.uid)
-                    .unwrap_or_else(|| reader.cgroup.clone())
-            }),
-            cgroup: Some(reader.cgroup),
-            task: reader.task,
             message: match table {
                 Some(table) => Some(table.advice().to_owned()),
                 None => rule.and_then(|rule| rule.message.clone()),
             },
-            ..Event::default()
+            ..self.about(&reader, policy)
         };
         if is_metered {
             add_measurement(&mut event, kind, raw.limit, &raw.measurement);
@@ -125,6 +113,52 @@ impl Describer {
             run: reader.run,
             outer: reader.marks.outer,
             quiet: flags & flag::QUIET != 0,
+        }
+    }
+
+    /// The caller adds the time, and what was seen. `policy` is an index in the table in force.
+    pub fn describe_process(
+        &self,
+        policy: u32,
+        rule: &ProcessRule,
+        process: &ReaderInfo,
+    ) -> RunEvent {
+        let event = Event {
+            action: match rule.condition.is_notice() {
+                true => EventAction::Notice,
+                false => EventAction::Deny,
+            },
+            enforced: Some(rule.mode == Mode::Enforce),
+            rule: Some(rule.condition.name().into()),
+            condition: Some(rule.condition),
+            message: rule.message.clone(),
+            ..self.about(process, self.names[0].at(policy))
+        };
+        RunEvent {
+            run: process.run,
+            ..event.into()
+        }
+    }
+
+    /// The fields that say who it was, and where.
+    fn about(&self, reader: &ReaderInfo, policy: Option<&PolicyNames>) -> Event {
+        let workload = |policy: &PolicyNames| {
+            (policy.workload(&reader.marks, reader.uid)).unwrap_or_else(|| reader.cgroup.clone())
+        };
+        Event {
+            policy: policy.map(|policy| policy.name.clone()),
+            pid: reader.pid,
+            uid: reader.uid,
+            comm: reader.comm.clone(),
+            exe: reader.exe.clone(),
+            cwd: reader.cwd.clone(),
+            run: Some(model::run_name(reader.run)),
+            count: Some(1),
+            node: Some(self.node.clone()),
+            workload: policy.map(workload),
+            cgroup: Some(reader.cgroup.clone()),
+            task: reader.task.clone(),
+            ..Event::default()
         }
     }
 }

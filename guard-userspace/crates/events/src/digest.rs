@@ -1,4 +1,4 @@
-//! Refusals that have not yet been reported to an agent, summed up by rule.
+//! Refusals and notices that have not yet been reported to an agent, summed up by rule.
 
 use std::sync::Arc;
 
@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Event, EventAction};
 
 const MAX_RULES: usize = 8;
+/// One for waits, and one for walks.
+const MAX_NOTICES: usize = 2;
 const MAX_OTHER_PATHS: usize = 2;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -14,6 +16,10 @@ pub struct Digest {
     pub rules: Vec<RuleRefusals>,
     /// Refusals by the rules for which `rules` had no room.
     pub others: u64,
+    /// The events with the action `notice`. They stand apart, since an earlier release's hook could
+    /// not read them among the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<RuleRefusals>,
     /// What the person should hear about readguard itself. The model is not told.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
@@ -31,7 +37,8 @@ pub struct RuleRefusals {
 impl Digest {
     /// An audited read went through, so the agent need not know of it.
     pub fn accepts(event: &Event) -> bool {
-        matches!(event.action, EventAction::Deny | EventAction::Cap) && event.enforced == Some(true)
+        use EventAction::{Cap, Deny, Notice};
+        matches!(event.action, Deny | Cap | Notice) && event.enforced == Some(true)
     }
 
     pub fn add(&mut self, event: &Arc<Event>) {
@@ -45,15 +52,24 @@ impl Digest {
     pub fn merge(mut self, other: Self) -> Self {
         self.others = self.others.saturating_add(other.others);
         self.notices.extend(other.notices);
-        other.rules.into_iter().for_each(|it| self.add_rule(it));
+        other
+            .rules
+            .into_iter()
+            .chain(other.observations)
+            .for_each(|it| self.add_rule(it));
         self
     }
 
     fn add_rule(&mut self, new: RuleRefusals) {
-        let has_room = self.rules.len() < MAX_RULES;
-        match self.rules.iter_mut().find(|it| it.is_same_rule(&new)) {
+        let (list, is_notice) = match new.first.action {
+            EventAction::Notice => (&mut self.observations, true),
+            _ => (&mut self.rules, false),
+        };
+        let has_room = list.len() < if is_notice { MAX_NOTICES } else { MAX_RULES };
+        match list.iter_mut().find(|it| it.is_same_rule(&new)) {
             Some(known) => known.merge(&new),
-            None if has_room => self.rules.push(new),
+            None if has_room => list.push(new),
+            None if is_notice => {}
             None => self.others = self.others.saturating_add(new.count),
         }
     }
@@ -62,8 +78,13 @@ impl Digest {
 impl RuleRefusals {
     fn is_same_rule(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.first, &other.first);
-        (&ours.rule, &ours.message, ours.limit_kind)
-            == (&theirs.rule, &theirs.message, theirs.limit_kind)
+        (&ours.rule, &ours.message, ours.limit_kind, ours.killed)
+            == (
+                &theirs.rule,
+                &theirs.message,
+                theirs.limit_kind,
+                theirs.killed,
+            )
     }
 
     fn merge(&mut self, new: &Self) {

@@ -13,6 +13,7 @@ pub mod history;
 pub mod log_file;
 pub mod model;
 pub mod path;
+pub mod process_rule;
 pub mod render;
 pub mod report;
 mod sink;

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use guard_common::{abi::quota::QuotaTable, limits::usage::Kind};
 use guard_linux::host;
+use guard_policy::model::Condition;
 use serde::{Deserialize, Serialize};
 
 /// One line of the log. `action` says which kind it is, and a field that does not apply is left out.
@@ -26,6 +27,9 @@ pub struct Event {
     pub policy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// For a process rule: its name again, since a rule for files may have any name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
     /// Where the file conventionally lives, however it was reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
@@ -74,6 +78,21 @@ pub struct Event {
     /// How many bytes were being used up, or discarded, each second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<u64>,
+
+    // What a process rule saw. `out-of-memory` has `bytes` and the measurement instead.
+    /// How long the wait, the walk or the failing writes had lasted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<u64>,
+    /// What could have ended a wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<Writer>,
+    /// The name of the other process: that writer, a broken pipe's writer, or the agent that was
+    /// collecting the output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// The symlink by which a walk left its tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
 
     // The outcome: `deny` and `cap`. A `lost` event has `count`, and a `total` never does.
     /// Present and true when the reader was sent `SIGKILL`.
@@ -134,6 +153,8 @@ pub enum EventAction {
     Unseen,
     Pause,
     Resume,
+    /// A process rule has something to tell the model. Nothing was refused.
+    Notice,
 }
 
 impl EventAction {
@@ -250,6 +271,19 @@ pub enum Resource {
     Disk,
 }
 
+/// What could have written to the FIFO or terminal on which a process waited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub enum Writer {
+    /// Nothing had the FIFO's other end open.
+    Nobody,
+    /// A process had the FIFO open for writing.
+    Process,
+    /// Whoever holds the far end of the terminal.
+    Terminal,
+}
+
 /// A kernel table of which each run has a quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -302,6 +336,11 @@ pub struct PodInfo {
 }
 
 impl Event {
+    /// Such a notice is for the model alone. In audit mode it goes to the log instead.
+    pub fn is_only_for_model(&self) -> bool {
+        self.action == EventAction::Notice && self.enforced == Some(true)
+    }
+
     fn now(action: EventAction) -> Self {
         Self {
             time: timestamp(SystemTime::now()),

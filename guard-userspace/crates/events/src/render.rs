@@ -7,7 +7,7 @@ use guard_text::{printable, size};
 
 use crate::{
     model::{Event, EventAction, LimitKind, Resource, TableKind, UnseenReason},
-    path,
+    path, process_rule,
 };
 
 pub type Render = fn(&Event) -> String;
@@ -22,32 +22,15 @@ pub fn sentence(event: &Event) -> String {
 }
 
 fn what_happened(event: &Event) -> String {
-    let count = event.count.unwrap_or(1);
-    let mut line = String::new();
-    let feature = event.reason.and_then(UnseenReason::refused_feature);
-    let path = match event.table {
-        Some(TableKind::Threads) => "a new thread or process",
-        _ => event.path.as_deref().or(feature).unwrap_or("a file"),
-    };
-    let (read, is_table_full) = (size(event.bytes.unwrap_or(0)), event.table.is_some());
-    let _ = match (event.action, event.enforced == Some(false)) {
+    let (count, comm) = (event.count.unwrap_or(1), event.comm.as_deref());
+    let who = format!("{} ({})", comm.unwrap_or("a process"), reader(event));
+    let mut line = match (event.action, event.condition) {
         (EventAction::Lost, _) => return format!("lost the details of {count} events"),
         (EventAction::Unseen, _) => return unseen(event),
         (EventAction::Pause | EventAction::Resume, _) => return pause_or_resume(event),
-        (EventAction::Deny, false) => write!(line, "denied {path} to"),
-        (EventAction::Deny, true) => write!(line, "would deny {path} to"),
-        (EventAction::Cap, false) if is_table_full => write!(line, "refused {path} to"),
-        (EventAction::Cap, true) if is_table_full => write!(line, "left {path} unwatched for"),
-        (EventAction::Cap, false) => write!(line, "capped {path} after {read} for"),
-        (EventAction::Cap, true) => write!(line, "would cap {path} after {read} for"),
-        (EventAction::Total, _) => write!(line, "in all, {path} gave {read} to"),
+        (_, Some(condition)) => process_rule::facts(event, condition, &who, str::to_owned),
+        (_, None) => decision(event, &who),
     };
-    let comm = event.comm.as_deref().unwrap_or("a process");
-    let _ = write!(line, " {comm} ({})", reader(event));
-    if event.killed == Some(true) {
-        line += ", and killed it";
-        line.extend(event.reason.map(|_| " since its read could not be failed"));
-    }
     if count > 1 {
         let _ = write!(line, ", {count} times");
     }
@@ -71,6 +54,29 @@ fn what_happened(event: &Event) -> String {
     line
 }
 
+fn decision(event: &Event, who: &str) -> String {
+    let feature = event.reason.and_then(UnseenReason::refused_feature);
+    let path = match event.table {
+        Some(TableKind::Threads) => "a new thread or process",
+        _ => event.path.as_deref().or(feature).unwrap_or("a file"),
+    };
+    let (read, is_table_full) = (size(event.bytes.unwrap_or(0)), event.table.is_some());
+    let mut line = match (event.action, event.enforced == Some(false)) {
+        (EventAction::Total, _) => format!("in all, {path} gave {read} to {who}"),
+        (EventAction::Cap, false) if is_table_full => format!("refused {path} to {who}"),
+        (EventAction::Cap, true) if is_table_full => format!("left {path} unwatched for {who}"),
+        (EventAction::Cap, false) => format!("capped {path} after {read} for {who}"),
+        (EventAction::Cap, true) => format!("would cap {path} after {read} for {who}"),
+        (_, false) => format!("denied {path} to {who}"),
+        (_, true) => format!("would deny {path} to {who}"),
+    };
+    if event.killed == Some(true) {
+        line += ", and killed it";
+        line.extend(event.reason.map(|_| " since its read could not be failed"));
+    }
+    line
+}
+
 /// Where a person finds the exception to write. `None` unless a rule refused the read, and its
 /// path can be pasted into a shell.
 pub fn exception_hint(event: &Event) -> Option<String> {
@@ -78,6 +84,11 @@ pub fn exception_hint(event: &Event) -> Option<String> {
         .rule
         .as_ref()
         .filter(|_| event.enforced == Some(true) && event.table.is_none())?;
+    if let Some(condition) = event.condition {
+        let exception = condition.exception();
+        return (!condition.is_notice())
+            .then(|| format!("To allow it, your policy needs `{exception}`."));
+    }
     let path = path::stable(event.path.as_ref()?, event.own == Some(true)).concat();
     let path = path.replacen("/proc/*/", "/proc/1/", 1);
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-:".contains(letter);

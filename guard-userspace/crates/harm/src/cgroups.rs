@@ -30,6 +30,7 @@ const KERNEL_PARTS: &[&str] = &[
 /// The names that one cgroup version gives its files and statistics.
 pub(super) struct CgroupFiles {
     controller: &'static str,
+    /// The one at which the kernel kills comes first.
     limits: &'static [&'static str],
     /// The lines of `memory.stat` that add up to unreclaimable memory. The kernel keeps
     /// tmpfs on the lists of anonymous memory.
@@ -88,6 +89,8 @@ pub struct MemoryCgroups(OnceLock<Option<(&'static CgroupFiles, Vec<MountEntry>)
 pub struct CgroupLimit {
     pub cgroup: PathBuf,
     limit: u64,
+    /// `None` if it only throttles, as `memory.high` does.
+    oom_limit: Option<u64>,
     dir: PathBuf,
     /// The directories of the process's cgroup and all its ancestors, whose swap limits all apply.
     chain: Vec<PathBuf>,
@@ -172,6 +175,7 @@ fn limits(
         Some(CgroupLimit {
             cgroup: cgroup.to_owned(),
             limit: values.min()?,
+            oom_limit: read_number(&dir, version.limits[0]),
             dir,
             chain: chain.clone(),
             version,
@@ -190,11 +194,21 @@ impl CgroupLimit {
     /// The room under the limit. Reclaimable cache counts as free, and so does the part of the
     /// host's `free_swap` that the cgroup may use.
     pub fn left(&self, free_swap: u64) -> Option<u64> {
+        self.left_under(self.limit, free_swap)
+    }
+
+    /// The limit at which the kernel kills, and the room under that.
+    pub fn left_until_oom(&self, free_swap: u64) -> Option<(u64, u64)> {
+        let limit = self.oom_limit?;
+        Some((limit, self.left_under(limit, free_swap)?))
+    }
+
+    fn left_under(&self, limit: u64, free_swap: u64) -> Option<u64> {
         let held = self.held()?;
         let may_swap = free_swap != 0 && read_number(&self.dir, self.version.swappiness) != Some(0);
         let swap = self.chain.iter().filter_map(|it| self.swap_left_in(it));
         let swap = may_swap.then(|| swap.fold(free_swap, Ord::min));
-        Some(self.limit.saturating_sub(held) + swap.unwrap_or(0))
+        Some(limit.saturating_sub(held) + swap.unwrap_or(0))
     }
 
     fn held(&self) -> Option<u64> {

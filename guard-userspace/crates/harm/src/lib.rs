@@ -8,6 +8,8 @@
 //! 3. `judge` decides, from the samples alone, how much more the stream may take from each pool.
 //! 4. `assessment` picks the pool that is nearest to its limit.
 //!
+//! [`ShortageMonitor`] is apart from streams: it notices any process that is using up memory.
+//!
 //! This crate knows no engine and has no timer. `docs/concepts/streams.md` explains the design.
 
 mod assessment;
@@ -19,6 +21,7 @@ mod flow;
 mod judge;
 mod kubelet;
 mod memory;
+mod shortage;
 mod statfs;
 mod visibility;
 
@@ -34,7 +37,6 @@ use bytemuck::Zeroable;
 use guard_common::limits::stream::{Harm, MAX_REQUEST_GAP_NS, MeasureRequest, Measurement};
 use guard_linux::thread::Thread;
 
-pub use self::cgroups::MemoryCgroups;
 use self::{
     assessment::Assessment,
     discard::DiscardDetector,
@@ -43,6 +45,10 @@ use self::{
     judge::{PoolSample, ResourcePool, SharedUsage, StreamUsage},
     memory::{HostMemory, MemorySampler},
     visibility::warn_if_hidden,
+};
+pub use self::{
+    cgroups::MemoryCgroups,
+    shortage::{Culprit, ProcessSizes, Severity, Shortage, ShortageMonitor, ShortageQuery},
 };
 
 /// It takes this many measurements to find a stream's holders, and to see them grow.

@@ -16,6 +16,7 @@ use crate::{
 
 /// What `/proc/meminfo` says, in bytes.
 pub struct HostMemory {
+    pub total: u64,
     /// Swap is not counted, since a host that swaps heavily is already frozen.
     pub available: u64,
     /// In tmpfs and other shared memory.
@@ -30,6 +31,7 @@ impl HostMemory {
         let fields = ProcFields(file::read_proc("/proc/meminfo")?);
         let sum = |names: &[&str]| -> u64 { names.iter().filter_map(|it| fields.bytes(it)).sum() };
         Ok(Self {
+            total: sum(&["MemTotal"]),
             // Before Linux 3.14, it has to be added up.
             available: (fields.bytes("MemAvailable"))
                 .unwrap_or_else(|| sum(&["MemFree", "Active(file)", "Inactive(file)"])),

@@ -59,6 +59,10 @@ impl CachedStat {
         }
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
     pub fn allocated_bytes(self) -> u64 {
         self.blocks.saturating_mul(512)
     }

@@ -87,5 +87,6 @@ pub fn send_signal(pid: i32, started: u64, signal: Signal) -> Option<()> {
         outcome => outcome.ok(),
     };
     send(signal)?;
-    send(Signal::CONT)
+    let _ = send(Signal::CONT);
+    Some(())
 }

@@ -8,7 +8,7 @@ use rustix::{
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
 
-use crate::{lookup::TimedLookup, passwd::PasswdEntry};
+use crate::{lookup::TimedLookup, passwd::PasswdEntry, thread::Thread};
 
 #[derive(Clone)]
 pub struct SudoUser {
@@ -94,6 +94,23 @@ impl SudoUser {
                 .env("LOGNAME", &account.name);
         }
     }
+}
+
+/// As root, gives the calling thread the effective ids of another process, for good.
+pub fn act_as_owner_of(process: Thread) -> io::Result<()> {
+    let status = process.status()?;
+    let effective = |name| {
+        let ids = status.numbers::<u32>(name);
+        ids.get(1).copied().ok_or(io::ErrorKind::InvalidData)
+    };
+    let uid = effective("Uid")?;
+    if uid != 0 && geteuid().is_root() {
+        let groups = status.numbers("Groups").into_iter().map(Gid::from_raw);
+        set_thread_groups(&Vec::from_iter(groups))?;
+        set_thread_res_gid(None, Gid::from_raw(effective("Gid")?), None)?;
+        set_thread_res_uid(None, Uid::from_raw(uid), None)?;
+    }
+    Ok(())
 }
 
 fn id_in(variable: &str) -> Result<Option<u32>> {

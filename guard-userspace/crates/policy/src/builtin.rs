@@ -69,9 +69,16 @@ impl Embedded {
                 rules.push(included.clone());
             }
         }
+        let mut process_rules = policy.process_rules;
+        for included in policy.include.iter().flat_map(|set| &set.process_rules) {
+            if (process_rules.iter()).all(|rule| rule.condition != included.condition) {
+                process_rules.push(included.clone());
+            }
+        }
         Arc::new(RuleSet {
             name: policy.name,
             rules,
+            process_rules,
         })
     }
 }

@@ -174,6 +174,10 @@ mod tests {
             for (object, keys) in [
                 (&schema, read::object::KEYS),
                 (spec, read::spec::KEYS),
+                (
+                    &spec["properties"]["processRules"]["items"],
+                    read::process_rule::KEYS,
+                ),
                 (&spec["properties"]["rules"]["items"], &read::rule::keys()),
                 (workload, &selector::keys()),
                 (

@@ -29,11 +29,11 @@ pub fn advice(refusing: &RuleExplanation, path: &str, is_guard: bool) -> Option<
         Some(user) if !is_guard && !matches!(user.load(), Ok(None)) => {
             let dir = guard_text::printable(&user.dir.to_string_lossy()).into_owned();
             return Some(format!(
-                "Your own policies are not the ones that apply here; `readguard check {dir}` finds any mistake. To allow it, they need this first under `rules`:\n\n    {rule}\n"
+                "Your own policies are not the ones that apply here; they must select `tag: agent`, and `readguard check {dir}` finds any other mistake. To allow it, they need this first under `rules`:\n\n    {rule}\n"
             ));
         }
         Some(user) if !is_guard => format!(
-            "{}, which is followed at once",
+            "{}, making the directory if need be; it is followed at once",
             user.dir.join("mine.yaml").display()
         ),
         _ => "a file, and give it to `--policy`".into(),

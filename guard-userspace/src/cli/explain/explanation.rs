@@ -7,7 +7,10 @@ use guard_resolve::Located;
 use guard_text::printable;
 use serde::Serialize;
 
+use super::fifo_rule::FifoRule;
+
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Explanation {
     /// The path as it was typed.
     file: String,
@@ -19,6 +22,8 @@ pub struct Explanation {
     /// The other rules that decide it, in this or other policies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     also: Vec<RuleExplanation>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub process_rules: Vec<FifoRule>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<&'static str>,
 }
@@ -65,6 +70,7 @@ impl Explanation {
             path: file.map(PseudoFile::to_string),
             strictest,
             also,
+            process_rules: Vec::new(),
             notes,
         }
     }
@@ -91,6 +97,9 @@ impl fmt::Display for Explanation {
         write!(out, ": {}", self.strictest)?;
         for outcome in &self.also {
             write!(out, "also: {outcome}")?;
+        }
+        for rule in &self.process_rules {
+            writeln!(out, "under `exec` and `attach`: {rule}")?;
         }
         let mut notes = self.notes.iter();
         notes.try_for_each(|note| writeln!(out, "note: {note}"))

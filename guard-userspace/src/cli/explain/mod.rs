@@ -2,9 +2,12 @@
 
 mod exception;
 mod explanation;
+mod fifo_rule;
 
 use std::{
+    fs,
     io::{self, Write},
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
 };
 
@@ -23,7 +26,7 @@ use guard_policy::{
 };
 use guard_resolve::{locate, locate_for};
 
-use self::explanation::Explanation;
+use self::{explanation::Explanation, fifo_rule::FifoRule};
 use super::flags::{Format, StateDirArg};
 use crate::{inspect, logging, missing_guard, user_scope};
 
@@ -80,15 +83,26 @@ pub fn run(args: Args) -> Result<()> {
         None => locate(&args.file)?,
     };
     let file = located.file.as_ref().ok();
+    let mut process_rules = Vec::new();
     let answers = match file {
         Some(file) if args.policy.is_empty() => in_force(file, pid, &args.state_dir.path)?,
-        _ => Answers {
-            outcomes: Some(under_policies(&user_scope::load(&args.policy)?, file)?),
-            ..Answers::default()
-        },
+        _ => {
+            let loaded = match &args.policy[..] {
+                [] => user_scope::load_for_agent()?,
+                paths => user_scope::load(paths)?,
+            };
+            if fs::metadata(&args.file).is_ok_and(|it| it.file_type().is_fifo()) {
+                process_rules = FifoRule::all_of(&loaded.policies);
+            }
+            Answers {
+                outcomes: Some(under_policies(&loaded, file)?),
+                ..Answers::default()
+            }
+        }
     };
     let mut explanation = Explanation::new(&args.file, &located, answers.outcomes);
     explanation.notes.extend(answers.notes);
+    explanation.process_rules = process_rules;
     let mut out = io::stdout().lock();
     match args.output {
         Format::Text => {
@@ -144,8 +158,8 @@ fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Ans
             answers.add(outcomes);
         }
         answers.notes.push(match exec.status.with_exclusions.is_empty() {
-            true => "this is under the policies of the `readguard exec` around the process",
-            false => "this is under the policies of the `readguard exec` around the process, unless their `exclude` spares it",
+            true => "this is under the policies of the `exec` or `attach` that guards the process",
+            false => "this is under the policies of the `exec` or `attach` that guards the process, unless their `exclude` spares it",
         });
     }
     answers.notes.dedup();
@@ -153,7 +167,7 @@ fn in_force(file: &PseudoFile, pid: Option<u32>, state_dir: &Path) -> Result<Ans
         inspect::check_visible(pid)?;
     }
     if answers.outcomes.is_none() && pid.is_none() {
-        let loaded = user_scope::load(&[])?;
+        let loaded = user_scope::load_for_agent()?;
         answers.add(under_policies(&loaded, Some(file))?);
         let is_built_in = loaded.policies.iter().all(|it| it.place.is_built_in());
         answers.notes.push(match is_built_in {

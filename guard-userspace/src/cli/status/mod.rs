@@ -78,7 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (_, Some(pid), _) => return without_a_guard(pid, &args),
         (_, None, _) => {
             let mut failure = missing_guard::not_running(&args.state_dir.path);
-            failure.cure += "; `readguard ps` lists the runs that need no guard";
+            failure.cure = format!(
+                "`readguard ps` lists enabled agents and other runs, which need none; for a guard of the host, {}",
+                failure.cure
+            );
             return Err(failure.into());
         }
     };
@@ -149,7 +152,7 @@ fn exit_status(workload: &WorkloadStatus, is_verified: bool) -> ExitCode {
     if workload.memory_limit.is_none() && workload.running {
         let _ = writeln!(
             io::stderr(),
-            "warning: it has no memory limit, and the guard stops only reads of pseudo-files"
+            "warning: it has no memory limit, and readguard cannot stop every way of filling memory"
         );
     }
     if workload.enforced.is_empty() || !is_verified {

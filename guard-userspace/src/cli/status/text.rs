@@ -1,5 +1,7 @@
 //! Formats the status of a guard and of a workload as text.
 
+use std::collections::BTreeSet;
+
 use guard_control::status::{Leaker, Mechanism, Status, Unguardable, WorkloadStatus};
 use guard_error::Failure;
 
@@ -33,6 +35,13 @@ pub fn guard_lines(status: &Status) -> Vec<String> {
         lines.push(format!(
             "policy      {}: {}; processes selected: {} ({})",
             policy.name, policy.mode, policy.processes, policy.source
+        ));
+    }
+    let left_out = BTreeSet::from_iter(status.policies.iter().flat_map(|it| &it.only_under_exec));
+    if !left_out.is_empty() {
+        let names = Vec::from_iter(left_out.iter().map(|it| it.name())).join(", ");
+        lines.push(format!(
+            "left out    {names}: these hold only under `exec` and `attach`"
         ));
     }
     if let Some(Failure { code, cause, cure }) = &status.reload_error {

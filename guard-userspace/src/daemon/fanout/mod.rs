@@ -55,6 +55,8 @@ pub struct OpenRun {
     pub rejoined_by: Option<u32>,
     /// Kept until the client confirms that it has presented the ticket.
     pub ticket: Option<TicketNumber>,
+    /// Its tag, if it applies process rules.
+    pub tag: Option<String>,
 }
 
 impl Fanout {
@@ -128,6 +130,19 @@ impl Fanout {
             .filter(|(_, run)| run.id == id && is_trusted(run))
             .min_by_key(|&(connection, run)| (run.rejoined_by, connection))?;
         run.task.clone()
+    }
+
+    /// Sends each run, or just the one on this connection, the process rules for its tag.
+    pub fn send_process_rules(&self, only: Option<u64>, of_tag: impl Fn(&str) -> Vec<String>) {
+        let mut by_tag = HashMap::new();
+        for (&connection, subscriber) in &self.subscribers {
+            if only.is_none_or(|it| it == connection)
+                && let Some(tag) = subscriber.run.as_ref().and_then(|it| it.tag.as_deref())
+            {
+                let documents = by_tag.entry(tag).or_insert_with(|| of_tag(tag));
+                let _ = (subscriber.client.replies).try_send(Reply::Policies(documents.clone()));
+            }
+        }
     }
 
     /// Tells a client how much it missed while its queue was full.

@@ -28,6 +28,7 @@ fn join(fanout: &mut Fanout, id: u64, task: Option<&str>) -> mpsc::Receiver<Repl
         task: task.map(Into::into),
         rejoined_by: None,
         ticket: None,
+        tag: None,
     };
     fanout.subscribe(
         ClientHandle {

@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
 const AFTER_TOOL: &str = r#"{"hook_event_name": "PostToolUse"}"#;
 
 /// A script in which `hook MESSAGE` prints a line: the answer, or `null`.
-fn with_hook(setup: &Setup, script: &str) -> String {
+pub fn with_hook(setup: &Setup, script: &str) -> String {
     let (readguard, state) = (host::readguard().display(), setup.scratch.path("state"));
     format!(
         r#"usual='{AFTER_TOOL}'
@@ -44,7 +44,7 @@ fn answers(setup: &Setup, mut wrapper: Command, script: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn refusals(answer: &Value) -> Vec<&str> {
+pub fn refusals(answer: &Value) -> Vec<&str> {
     let context = answer["hookSpecificOutput"]["additionalContext"].as_str();
     context.unwrap_or_default().lines().skip(1).collect()
 }

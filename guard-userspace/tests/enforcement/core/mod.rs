@@ -19,6 +19,7 @@ mod identity;
 mod lifecycle;
 mod nesting;
 mod persist;
+mod process_rules;
 mod queries;
 mod quiet;
 mod quotas;
@@ -62,6 +63,7 @@ pub fn cases() -> Vec<Case> {
         sudo::cases(),
         events::cases(),
         agent_hook::cases(),
+        process_rules::cases(),
         queries::cases(),
         quiet::cases(),
         nesting::cases(),

@@ -5,6 +5,7 @@ mod devices;
 mod disks;
 mod guard;
 mod honest;
+mod last_resort;
 mod streams;
 mod untraceable;
 
@@ -22,6 +23,7 @@ pub fn cases() -> Vec<Case> {
         guard::cases(),
         streams::cases(),
         disks::cases(),
+        last_resort::cases(),
         untraceable::cases(),
     ];
     modules

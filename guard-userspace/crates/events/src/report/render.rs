@@ -94,6 +94,7 @@ fn cells(key: &RowKey, totals: &RowTotals, is_by_directory: bool) -> [String; HE
         match key.action {
             _ if totals.is_leak() => "leak",
             EventAction::Cap => "cap",
+            EventAction::Notice => "notice",
             _ => "deny",
         },
         if key.enforced { "refused" } else { "audited" },

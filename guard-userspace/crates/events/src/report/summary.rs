@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use guard_policy::share;
+use guard_policy::{model::Condition, share};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -49,6 +49,7 @@ pub struct LogLine<'a> {
     pub policy: Cow<'a, str>,
     #[serde(borrow)]
     pub rule: Cow<'a, str>,
+    pub condition: Option<Condition>,
     #[serde(borrow)]
     pub path: Cow<'a, str>,
     pub own: bool,
@@ -74,6 +75,8 @@ pub struct RowKey {
     pub workload: String,
     pub policy: String,
     pub rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
     /// With process ids replaced, so that it is the same from run to run.
     pub path: String,
     pub action: EventAction,
@@ -198,6 +201,7 @@ impl RowKey {
         assign(&mut self.policy, &line.policy);
         let is_thread = line.rule.is_empty();
         assign(&mut self.rule, if is_thread { THREADS } else { &line.rule });
+        self.condition = line.condition;
         self.path.clear();
         for part in path::stable(&line.path, line.own) {
             append(&mut self.path, part);

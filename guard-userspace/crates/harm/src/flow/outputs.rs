@@ -76,7 +76,11 @@ impl Outputs {
         (self.filesystems.iter_mut()).for_each(|writes| writes.written += output);
         let mut gains = Vec::new();
         self.files.retain_mut(|file| {
-            let Some(now) = process.fd_stat(file.fd).ok().filter(|it| file.is(it)) else {
+            let Some(now) = process
+                .fd_stat(file.fd)
+                .ok()
+                .filter(|it| file.status.is(it))
+            else {
                 return false;
             };
             let gain = gain(std::mem::replace(&mut file.status, now), now);
@@ -161,7 +165,7 @@ impl Outputs {
                 continue;
             }
             match status.kind {
-                FileType::RegularFile if !self.files.iter().any(|it| it.is(&status)) => {
+                FileType::RegularFile if !self.files.iter().any(|it| it.status.is(&status)) => {
                     self.files.push(OutputFile {
                         fd,
                         status,
@@ -185,12 +189,6 @@ impl Outputs {
                 _ => {}
             }
         }
-    }
-}
-
-impl OutputFile {
-    fn is(&self, other: &CachedStat) -> bool {
-        (self.status.device, self.status.inode) == (other.device, other.inode)
     }
 }
 

@@ -13,7 +13,7 @@ pub use self::write::{from_json, to_json};
 use crate::{
     builtin::SET_NAMES,
     input_limits::{MAX_MESSAGE_CHARS, MAX_PATTERNS, MAX_SELECTORS, MAX_TASK_ENV_BYTES},
-    model::{API_VERSION, ContainerSelector, KIND, Labels, Mode, PodSelector, When},
+    model::{API_VERSION, Condition, ContainerSelector, KIND, Labels, Mode, PodSelector, When},
 };
 
 const WORD: &str = "^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$";
@@ -63,6 +63,10 @@ pub struct SpecDocument {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS))]
     pub rules: Vec<RuleDocument>,
+    /// Rules about what a process does, under `exec` and `attach`. Each replaces the included one of its name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = Condition::ALL.len()))]
+    process_rules: Vec<ProcessRuleDocument>,
     /// Built-in rule sets, for files that none of `rules` matches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("items" = { "type": "string", "enum": SET_NAMES }))]
@@ -161,6 +165,32 @@ pub struct RuleDocument {
     #[schemars(extend("enum" = Mode::ALL.map(Mode::name)))]
     mode: Option<&'static str>,
     /// Shown with each event: why the files are dangerous, and what to do instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_MESSAGE_CHARS))]
+    message: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProcessRuleDocument {
+    /// Which rule it is. What is left out stays as in `baseline`.
+    #[schemars(extend("enum" = Condition::ALL.map(Condition::name)))]
+    name: &'static str,
+    /// `false` drops the rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enabled: Option<bool>,
+    /// With `audit` it only writes an event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = Mode::ALL.map(Mode::name)))]
+    mode: Option<&'static str>,
+    /// How long the condition must have lasted, such as `30s`. Not for `out-of-memory`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^([0-9]+(\.[0-9]+)? *[a-z]+ *)+$"))]
+    after: Option<String>,
+    /// For `out-of-memory`: how much memory to keep free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reserve: Option<SizeValue>,
+    /// Shown with each event: what to do instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_MESSAGE_CHARS))]
     message: Option<String>,

@@ -4,12 +4,13 @@ use guard_common::limits::usage::Kind;
 use guard_error::Failure;
 
 use super::{
-    MetadataDocument, ReadPolicy, RuleDocument, SelectorDocument, SizeValue, SpecDocument,
-    UserValue,
+    MetadataDocument, ProcessRuleDocument, ReadPolicy, RuleDocument, SelectorDocument, SizeValue,
+    SpecDocument, UserValue,
 };
 use crate::{
     caps, model,
     model::{API_VERSION, KIND, Mode, When},
+    size,
 };
 
 /// A policy as it is sent to another run. That may be another version of readguard, so
@@ -46,6 +47,7 @@ impl From<&model::Policy> for ReadPolicy {
                 node_selector: policy.node_selector.clone(),
                 task_env: policy.task_env.clone(),
                 rules: policy.rules.iter().map(RuleDocument::from).collect(),
+                process_rules: policy.process_rules.iter().map(Into::into).collect(),
                 include: policy.include.iter().map(|set| set.name.clone()).collect(),
             },
         }
@@ -96,6 +98,19 @@ impl From<&model::Rule> for RuleDocument {
             kill: options.kill.then_some(true),
             quiet: options.quiet.then_some(true),
             mode: (options.mode == Mode::Audit).then(|| options.mode.name()),
+            message: rule.message.clone(),
+        }
+    }
+}
+
+impl From<&model::ProcessRule> for ProcessRuleDocument {
+    fn from(rule: &model::ProcessRule) -> Self {
+        Self {
+            name: rule.condition.name(),
+            enabled: (!rule.is_enabled).then_some(false),
+            mode: (rule.mode == Mode::Audit).then(|| rule.mode.name()),
+            after: (rule.after).map(|it| humantime::format_duration(it).to_string()),
+            reserve: rule.reserve.map(|it| SizeValue(size::format(it))),
             message: rule.message.clone(),
         }
     }

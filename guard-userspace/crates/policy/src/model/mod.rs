@@ -1,5 +1,6 @@
 //! A validated policy. Only the parser makes one from text.
 
+mod process_rule;
 mod selector;
 
 use std::{fmt, sync::Arc};
@@ -9,8 +10,9 @@ use guard_common::{
     matcher::{flag, selection::Selection},
 };
 
-pub use self::selector::{
-    ContainerSelector, LabelExpression, Labels, Operator, PodSelector, Selector,
+pub use self::{
+    process_rule::{Condition, ProcessRule},
+    selector::{ContainerSelector, LabelExpression, Labels, Operator, PodSelector, Selector},
 };
 pub use crate::caps::Limits;
 use crate::pattern::Pattern;
@@ -28,12 +30,13 @@ pub struct Policy {
     pub node_selector: Labels,
     pub task_env: Option<String>,
     pub rules: Vec<Rule>,
+    pub process_rules: Vec<ProcessRule>,
     pub include: Vec<Arc<RuleSet>>,
     pub place: SourcePlace,
 }
 
 impl Policy {
-    /// Whether it can refuse a read, or only report one. `None` if it does neither.
+    /// Whether its `rules` can refuse a read, or only report one. `None` if it does neither.
     pub fn effect(&self) -> Option<Mode> {
         let included = self.include.iter().flat_map(|set| &set.rules);
         let restricting =
@@ -85,6 +88,7 @@ impl Mode {
 pub struct RuleSet {
     pub name: String,
     pub rules: Vec<Rule>,
+    pub process_rules: Vec<ProcessRule>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

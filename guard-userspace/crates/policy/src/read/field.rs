@@ -143,6 +143,10 @@ impl<'a> Field<'a> {
         self.get(key).map(read).transpose()
     }
 
+    pub fn optional_bool(self, key: &str) -> Result<Option<bool>, Diagnostic> {
+        self.optional_choice(key, &[("true", true), ("false", false)])
+    }
+
     /// The items under `key`, or none if it is missing.
     pub fn list(self, key: &str) -> Result<Vec<Self>, Diagnostic> {
         let items = self.get(key).map(Self::items).transpose()?;

@@ -12,7 +12,11 @@ use crate::{
 pub fn read(kind: Kind, field: Field) -> Result<u64, Diagnostic> {
     let (key, text) = (field.key, field.text().unwrap_or_default());
     if !kind.is_share() {
-        return size::parse(text).map_err(|error| invalid_size(field, error));
+        return size(
+            field,
+            "to refuse every read, use `action: deny`",
+            "for no limit, use `action: allow`",
+        );
     }
     share::parse(text).ok_or_else(|| {
         let cause = format!("`{key}` must be `auto`, or a percentage from 0.01% to 99.99%");
@@ -21,9 +25,14 @@ pub fn read(kind: Kind, field: Field) -> Result<u64, Diagnostic> {
     })
 }
 
-fn invalid_size(field: Field, error: SizeError) -> Diagnostic {
+/// `if_zero` and `if_huge` are the cures for a size out of range.
+pub fn size(field: Field, if_zero: &str, if_huge: &str) -> Result<u64, Diagnostic> {
     const FORMS: &str =
         "write a whole number of bytes, or a number with B, KiB, MiB, GiB, kB, MB or GB";
+    let error = match size::parse(field.text().unwrap_or_default()) {
+        Ok(size) => return Ok(size),
+        Err(error) => error,
+    };
     let (cause, cure) = match error {
         SizeError::NotASize => ("must be a size, such as `1MiB`", FORMS),
         SizeError::UnknownUnit => ("has an unknown unit", FORMS),
@@ -35,14 +44,8 @@ fn invalid_size(field: Field, error: SizeError) -> Diagnostic {
             "starts with 0, which some YAML readers take for octal",
             "remove the leading zeros",
         ),
-        SizeError::TooSmall => (
-            "must be at least one byte",
-            "to refuse every read, use `action: deny`",
-        ),
-        SizeError::TooLarge => (
-            "must be less than 8 EiB",
-            "for no limit, use `action: allow`",
-        ),
+        SizeError::TooSmall => ("must be at least one byte", if_zero),
+        SizeError::TooLarge => ("must be less than 8 EiB", if_huge),
         SizeError::Ambiguous(number, unit) => {
             let [binary, decimal] = ["iB", "B"].map(|end| quote(&format!("{number}{unit}{end}")));
             (
@@ -52,5 +55,5 @@ fn invalid_size(field: Field, error: SizeError) -> Diagnostic {
         }
     };
     let cause = format!("`{}` {cause}", field.key);
-    field.diagnose("policy.invalid-size", cause, cure)
+    Err(field.diagnose("policy.invalid-size", cause, cure))
 }

@@ -8,6 +8,7 @@ mod limit;
 mod lint;
 pub mod object;
 mod parser;
+pub(crate) mod process_rule;
 pub mod rule;
 pub mod selector;
 pub mod spec;

@@ -84,14 +84,13 @@ fn options(rule: Field, action: Action) -> Result<RuleOptions, Diagnostic> {
         let cure = "use `action: deny`, or remove it";
         return Err(field.diagnose_key("policy.unexpected-key", no_effect(field, action), cure));
     }
-    let boolean = |key| rule.optional_choice(key, &[("true", true), ("false", false)]);
     Ok(RuleOptions {
         when: rule.optional_choice("when", &When::ALL.map(|it| (it.name(), it)))?,
         except: (rule.optional_name("except", &names::PROGRAM)?)
             .map(|it| ProgramName::new(it.as_bytes())),
         mode: mode(rule)?,
-        kill: boolean("kill")? == Some(true),
-        quiet: boolean("quiet")? == Some(true),
+        kill: rule.optional_bool("kill")? == Some(true),
+        quiet: rule.optional_bool("quiet")? == Some(true),
     })
 }
 
@@ -120,7 +119,7 @@ fn pattern(field: Field, rule: &Rule) -> Result<Pattern, Diagnostic> {
 }
 
 /// Joins the lines of a message, since an event is one line. A blank message is `None`.
-fn message(field: Field) -> Result<Option<String>, Diagnostic> {
+pub(super) fn message(field: Field) -> Result<Option<String>, Diagnostic> {
     let text = field.text()?;
     if text.chars().count() > MAX_MESSAGE_CHARS {
         let cause = format!("`message` is longer than {MAX_MESSAGE_CHARS} characters");

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     field::{Field, suggest},
-    rule,
+    process_rule, rule,
     rule::WrittenRule,
     selector,
     selector::ReadSelector,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     diagnostic::{Diagnostic, quote},
-    model::{Policy, RuleSet, Selector, SourcePlace},
+    model::{Policy, ProcessRule, RuleSet, Selector, SourcePlace},
     names,
 };
 
@@ -23,6 +23,7 @@ pub const KEYS: &[&str] = &[
     "nodeSelector",
     "taskEnv",
     "rules",
+    "processRules",
     "include",
 ];
 
@@ -41,17 +42,19 @@ pub(super) fn read(
     let exclude = selectors(state, spec.list("exclude")?, selector::read)?;
 
     let (rule_items, include) = (spec.list("rules")?, spec.list("include")?);
-    if rule_items.is_empty() && include.is_empty() {
+    let process_items = spec.list("processRules")?;
+    if rule_items.is_empty() && process_items.is_empty() && include.is_empty() {
         let cure = "add `include: [baseline]`, or `rules` of your own";
         return Err(spec.diagnose("policy.no-rules", "this policy has no rules", cure));
     }
-    let written_rules = rule_items.len();
+    let written_rules = rule_items.len() + process_items.len();
     let rules = rules(state, rule_items)?;
+    let process_rules = process_rules(state, process_items);
     let include = included_sets(state.sets, include)?;
     for warning in state.linter.warnings(&rules, &include) {
         state.warn(warning);
     }
-    let is_whole = rules.len() == written_rules;
+    let is_whole = rules.len() + process_rules.len() == written_rules;
     let policy = Policy {
         name,
         mode,
@@ -60,10 +63,12 @@ pub(super) fn read(
         node_selector,
         task_env,
         rules: rules.into_iter().map(|written| written.rule).collect(),
+        process_rules,
         include,
         place,
     };
-    if is_whole && policy.effect().is_none() {
+    let has_process_rule = policy.process_rules.iter().any(|it| it.is_enabled);
+    if is_whole && policy.effect().is_none() && !has_process_rule {
         state.warn(spec.diagnose(
             "policy.refuses-nothing",
             "this policy only allows, so it guards nothing, and it cannot loosen another policy",
@@ -134,6 +139,17 @@ fn rules(state: &mut ParseState, items: Vec<Field>) -> Result<Vec<WrittenRule>, 
         rules.push(written);
     }
     Ok(rules)
+}
+
+fn process_rules(state: &mut ParseState, items: Vec<Field>) -> Vec<ProcessRule> {
+    let mut rules = Vec::new();
+    for item in items {
+        match process_rule::read(item, &rules) {
+            Ok(rule) => rules.push(rule),
+            Err(error) => state.error(error),
+        }
+    }
+    rules
 }
 
 fn included_sets(

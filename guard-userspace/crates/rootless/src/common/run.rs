@@ -38,7 +38,7 @@ use guard_events::{
 use guard_linux::thread::Thread;
 use guard_policy::{
     devices::Inventory,
-    model::{Mode, ProgramName},
+    model::{Condition, Mode, Policy, ProcessRule, ProgramName},
     tables,
     tables::{CompileOptions, Compiled},
 };
@@ -51,6 +51,8 @@ pub struct CompiledRun {
     selections: HashMap<u64, Selection>,
     marks: Marks,
     describer: Describer,
+    /// Each with the index of its policy, strictest first.
+    process_rules: Vec<(u32, ProcessRule)>,
     /// By file name.
     /// A walk counts the run's reads of all files of one name, such as every `pagemap`.
     walks: Mutex<HashMap<Vec<u8>, Arc<Mutex<Walk>>>>,
@@ -104,7 +106,13 @@ impl CompiledRun {
     fn with_marks(compiled: Compiled, marks: Marks) -> io::Result<Self> {
         let mut describer = Describer::default();
         describer.set_names(selectors::name_table(&compiled));
+        let of_policy = |(index, policy): (u32, &Policy)| {
+            Vec::from_iter(policy.process_rules_in_effect().map(|rule| (index, rule)))
+        };
+        let mut process_rules = Vec::from_iter(compiled.loaded().flat_map(of_policy));
+        process_rules.sort_by_key(|(_, rule)| rule.rank());
         Ok(Self {
+            process_rules,
             selections: compiled.selections_with(selectors::programs(&compiled)),
             compiled,
             marks,
@@ -188,6 +196,52 @@ impl CompiledRun {
         })
     }
 
+    /// Those for which it has process rules.
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+        self.process_rules.iter().map(|it| it.1.condition)
+    }
+
+    /// How much memory the strictest `out-of-memory` keeps free, if it says.
+    pub fn reserve(&self) -> Option<u64> {
+        let mut rules = self.process_rules.iter().map(|it| &it.1);
+        rules
+            .find(|it| it.condition == Condition::OutOfMemory)?
+            .reserve
+    }
+
+    /// The strictest rule for a condition that applies to a process, and its policy's index.
+    pub fn process_rule(
+        &self,
+        condition: Condition,
+        process: Thread,
+        executables: &[u64],
+    ) -> Option<(u32, ProcessRule)> {
+        let mut policies = PolicyAccumulator::default();
+        self.select_policies(process, executables, &mut policies);
+        let selected = policies.finish(self.table(), false)?.selected;
+        let mut rules = self.process_rules.iter();
+        rules
+            .find(|(policy, rule)| rule.condition == condition && selected.contains(*policy))
+            .cloned()
+    }
+
+    fn select_policies(
+        &self,
+        process: Thread,
+        executables: &[u64],
+        policies: &mut PolicyAccumulator,
+    ) {
+        policies.add_marks(self.marks.keys, |key| self.selections.get(&key));
+        for selection in executables.iter().filter_map(|it| self.selections.get(it)) {
+            policies.add(selection);
+        }
+        if self.table().word(header::SELECTS) & header::SELECTS_CGROUPS != 0
+            && let Some(cgroup) = process.cgroup("")
+        {
+            policies.add(&self.compiled.cgroup_selection(&cgroup));
+        }
+    }
+
     /// The event for a call that no rule refuses, but that cannot work under this engine.
     pub fn describe_unsupported(&self, reason: UnseenReason, caller: Thread) -> RunEvent {
         let event = Event {
@@ -211,9 +265,6 @@ impl CompiledRun {
         innermost: &Self,
     ) -> RunEvent {
         let (reached, table) = (decision.reached(), self.table());
-        let status = reader.status().ok();
-        let id = |name| status.as_ref()?.first(name).ok();
-        let policy = self.compiled.policies.get(reached.policy as usize);
         self.describer.describe(RawEvent {
             time: SystemTime::now(),
             policy_id: reached.policy_id(table),
@@ -223,18 +274,37 @@ impl CompiledRun {
             bytes,
             measurement,
             path: target.file.to_string(),
-            reader: ReaderInfo {
-                pid: id("Tgid"),
-                uid: id("Uid"),
-                comm: reader.comm(),
-                exe: reader.exe(),
-                cwd: reader.cwd(),
-                cgroup: guard_text::decode(reader.cgroup("").as_deref().unwrap_or(b"/")),
-                task: policy.and_then(|it| env_var(reader, it.task_env.as_ref()?)),
-                marks: self.marks,
-                run: innermost.marks.run,
-            },
+            reader: self.identify_reader(reader, reached.policy, innermost),
         })
+    }
+
+    /// The start of an event for a process rule of the policy at this index.
+    pub fn describe_process(
+        &self,
+        policy: u32,
+        rule: &ProcessRule,
+        process: Thread,
+        innermost: &Self,
+    ) -> RunEvent {
+        let process = self.identify_reader(process, policy, innermost);
+        self.describer.describe_process(policy, rule, &process)
+    }
+
+    fn identify_reader(&self, reader: Thread, policy: u32, innermost: &Self) -> ReaderInfo {
+        let status = reader.status().ok();
+        let id = |name| status.as_ref()?.first(name).ok();
+        let policy = self.compiled.policies.get(policy as usize);
+        ReaderInfo {
+            pid: id("Tgid"),
+            uid: id("Uid"),
+            comm: reader.comm(),
+            exe: reader.exe(),
+            cwd: reader.cwd(),
+            cgroup: guard_text::decode(reader.cgroup("").as_deref().unwrap_or(b"/")),
+            task: policy.and_then(|it| env_var(reader, it.task_env.as_ref()?)),
+            marks: self.marks,
+            run: innermost.marks.run,
+        }
     }
 }
 
@@ -248,20 +318,7 @@ struct ReaderFacts<'a> {
 
 impl MatchFacts for ReaderFacts<'_> {
     fn select_policies(&mut self, policies: &mut PolicyAccumulator) -> Option<()> {
-        let run = self.run;
-        policies.add_marks(run.marks.keys, |key| run.selections.get(&key));
-        for selection in self
-            .executables
-            .iter()
-            .filter_map(|it| run.selections.get(it))
-        {
-            policies.add(selection);
-        }
-        if run.table().word(header::SELECTS) & header::SELECTS_CGROUPS != 0
-            && let Some(cgroup) = self.reader.cgroup("")
-        {
-            policies.add(&run.compiled.cgroup_selection(&cgroup));
-        }
+        (self.run).select_policies(self.reader, self.executables, policies);
         Some(())
     }
 

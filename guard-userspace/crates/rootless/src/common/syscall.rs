@@ -44,6 +44,20 @@ impl Syscall {
         }
     }
 
+    /// The index of the argument that is the path, if this call opens a file.
+    pub fn path_index(&self) -> Option<usize> {
+        match self.kind {
+            Open => Some(0),
+            OpenAt | OpenAt2 => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The index of the argument that names the file which is being read or opened.
+    pub fn file_index(&self) -> Option<usize> {
+        self.read_fd_index().or(self.path_index())
+    }
+
     pub fn read_fd(&self) -> Option<u32> {
         Some(self.args[self.read_fd_index()?] as u32)
     }

@@ -59,7 +59,9 @@ impl SeccompEngine {
         let intercepted: Vec<_> = supervisor.window.intercepted().collect();
         let mut watcher =
             WatchEngine::new(run.clone(), RunRoot::Descendants, Some(Wakeups::new()?));
-        watcher.ignore_fds(intercepted.clone());
+        let shared = Arc::clone(&supervisor);
+        let runs_of = move |thread| shared.states.of(thread).runs.clone();
+        watcher.work_with_seccomp(intercepted.clone(), Box::new(runs_of));
         let pool = pool::start(Arc::clone(&supervisor))?;
         let filter = filter::assemble(Abi::all(), &supervisor.window, run.selects_executables());
         let listener = SeccompListener::install(&filter).map_err(|error| cannot_install(&error))?;
@@ -182,6 +184,10 @@ impl Engine for SeccompEngine {
                 return Ok(waited);
             }
         }
+    }
+
+    fn note_agent(&mut self, pid: u32) {
+        self.watcher.note_agent(pid);
     }
 
     fn is_slow_to_unload(&self) -> bool {

@@ -23,12 +23,14 @@ pub struct ActivityCounters {
 pub struct ProcessActivity {
     pid: u32,
     pub counters: ActivityCounters,
+    /// When the counters last changed, or it was woken.
+    changed: Instant,
     state: Sampling,
 }
 
 enum Sampling {
-    /// With `/proc/PID/io`, unless we may not open it, and when the counters last changed.
-    Awake { io: Option<File>, changed: Instant },
+    /// With `/proc/PID/io`, unless we may not open it.
+    Awake(Option<File>),
     /// With the CPU timer that will wake the watcher, if one could be made.
     Asleep(Option<CpuTimer>),
 }
@@ -38,12 +40,13 @@ impl ProcessActivity {
         Self {
             pid,
             counters: ActivityCounters::default(),
-            state: Sampling::awake(Thread(pid), now),
+            changed: now,
+            state: Sampling::awake(Thread(pid)),
         }
     }
 
     pub fn is_awake(&self) -> bool {
-        matches!(self.state, Sampling::Awake { .. })
+        matches!(self.state, Sampling::Awake(_))
     }
 
     pub fn has_timer(&self) -> bool {
@@ -57,11 +60,15 @@ impl ProcessActivity {
 
     /// `thread` is any of its threads that has not exited.
     pub fn wake(&mut self, thread: Thread, now: Instant) {
-        self.state = Sampling::awake(thread, now);
+        (self.state, self.changed) = (Sampling::awake(thread), now);
     }
 
     pub fn is_idle(&self, now: Instant) -> bool {
-        matches!(self.state, Sampling::Awake { changed, .. } if now >= changed + IDLE_AFTER)
+        self.is_awake() && now >= self.changed + IDLE_AFTER
+    }
+
+    pub fn asleep_since(&self) -> Option<Instant> {
+        (!self.is_awake()).then_some(self.changed)
     }
 
     pub fn sleep(&mut self, with_timer: bool) {
@@ -71,7 +78,7 @@ impl ProcessActivity {
     /// Updates the counters.
     /// Returns whether `/proc/PID/io` could be read, or `None` once it has exited.
     pub fn sample(&mut self, now: Instant) -> Option<bool> {
-        let Sampling::Awake { io, changed } = &mut self.state else {
+        let Sampling::Awake(io) = &self.state else {
             return Some(false);
         };
         let cpu = cpu_clock::of_process(self.pid)?;
@@ -79,18 +86,15 @@ impl ProcessActivity {
         let (bytes, calls) = read.unwrap_or((self.counters.bytes, self.counters.calls));
         let counters = ActivityCounters { cpu, bytes, calls };
         if std::mem::replace(&mut self.counters, counters) != counters {
-            *changed = now;
+            self.changed = now;
         }
         Some(read.is_some())
     }
 }
 
 impl Sampling {
-    fn awake(thread: Thread, now: Instant) -> Self {
-        Self::Awake {
-            io: File::open(thread.proc_dir().join("io")).ok(),
-            changed: now,
-        }
+    fn awake(thread: Thread) -> Self {
+        Self::Awake(File::open(thread.proc_dir().join("io")).ok())
     }
 }
 

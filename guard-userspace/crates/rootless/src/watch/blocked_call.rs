@@ -24,18 +24,27 @@ pub fn is_write(thread: Thread) -> bool {
     is_in(thread, |call| call.kind == SyscallKind::Write).unwrap_or(false)
 }
 
+/// The read or the open in which it is blocked.
+pub fn read_or_open(thread: Thread) -> io::Result<Option<Syscall>> {
+    find(thread, |call| call.file_index().is_some())
+}
+
+fn is_in(thread: Thread, is_wanted: impl Fn(&Syscall) -> bool) -> io::Result<bool> {
+    Ok(find(thread, is_wanted)?.is_some())
+}
+
 /// The file has the call's number and then its arguments. It does not name the ABI, so each is tried.
-fn is_in(thread: Thread, is_wanted: impl Fn(Syscall) -> bool) -> io::Result<bool> {
+fn find(thread: Thread, is_wanted: impl Fn(&Syscall) -> bool) -> io::Result<Option<Syscall>> {
     let line = thread.read_task_file("syscall")?;
     let mut words = str::from_utf8(&line).unwrap_or_default().split_whitespace();
     let Some(call) = words.next().and_then(|it| it.parse().ok()) else {
-        return Ok(false);
+        return Ok(None);
     };
     let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
     let arguments = [(); 6].map(|()| argument().unwrap_or(u64::MAX));
     Ok((Abi::all().iter())
         .filter_map(|abi| Syscall::new(thread, abi.audit_arch, call, arguments))
-        .any(is_wanted))
+        .find(is_wanted))
 }
 
 #[cfg(test)]

@@ -160,6 +160,9 @@ fn list_restricted(
     context: &WatchContext,
     now: Instant,
 ) -> io::Result<Vec<RestrictedFd>> {
+    if !context.watches_files {
+        return Ok(Vec::new());
+    }
     let list = |process: &mut WatchedProcess| {
         let owner = FdOwner::new(context, process.thread, &process.inherited.executables);
         process.fds.scan(owner)

@@ -11,9 +11,12 @@
 //! 4. `traced_calls` tests the estimate in a short `trace_check`, and then fails the reads.
 //!
 //! A `crowd` that would use up memory before steps 2 and 3 reach it is seized in advance.
+//!
+//! The same list of processes serves the `process_rules`. A `companion` applies only those.
 
 mod activity;
 mod blocked_call;
+mod companion;
 mod context;
 mod crowd;
 mod engine;
@@ -22,6 +25,7 @@ mod fd_scan;
 mod late_rules;
 mod process;
 mod process_fds;
+mod process_rules;
 mod process_scan;
 mod read_notifier;
 mod reader_threads;
@@ -41,11 +45,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use guard_engine::{Engine, Scope};
 
-pub(crate) use self::{engine::WatchEngine, wakeups::Wakeups};
 pub use self::{
+    companion::Companion,
     late_rules::{late_rules, late_warning},
     root::RunRoot,
 };
+pub(crate) use self::{engine::WatchEngine, wakeups::Wakeups};
 use crate::common::CompiledRun;
 
 /// Returns once the self-test has passed. The caller must have blocked all signals in every

@@ -1,6 +1,6 @@
 //! What the watcher knows about one process of the run.
 
-use std::{collections::HashSet, time::Instant};
+use std::{collections::HashSet, io, time::Instant};
 
 use guard_linux::{invocation, thread::Thread, tree};
 use procfs::process::{Process, Stat};
@@ -8,7 +8,9 @@ use rustix::process::Signal;
 
 use super::{
     activity::{ActivityCounters, ProcessActivity},
+    context::WatchContext,
     process_fds::ProcessFds,
+    process_rules::{Behaviour, ToolCall},
     suspicion::Suspicion,
 };
 use crate::common::CompiledRun;
@@ -33,6 +35,7 @@ pub struct InheritedState {
     pub nested_keeper: Option<u32>,
     /// When the parent started, or 0 if the parent is not in the run.
     pub parent_started: u64,
+    pub tool_call: Option<ToolCall>,
 }
 
 pub struct WatchedProcess {
@@ -51,6 +54,7 @@ pub struct WatchedProcess {
     pub fds: ProcessFds,
     pub inherited: InheritedState,
     pub suspicion: Suspicion,
+    pub behaviour: Behaviour,
     /// The last scan found a restricted file, and that the process keeps what it reads in memory, or
     /// writes to a pipe whose reader may.
     pub may_retain: bool,
@@ -91,6 +95,7 @@ impl WatchedProcess {
             fds: ProcessFds::default(),
             inherited,
             suspicion: Suspicion::default(),
+            behaviour: Behaviour::default(),
             may_retain: false,
             last_scan: LastScan {
                 at: now,
@@ -132,6 +137,7 @@ impl WatchedProcess {
         self.note_executable(run);
         InheritedState {
             parent_started: self.started,
+            tool_call: ToolCall::of_child(self),
             ..self.inherited.clone()
         }
     }
@@ -151,7 +157,17 @@ impl WatchedProcess {
         }
     }
 
-    pub fn kill(&self) {
-        tree::send_signal(self.pid.cast_signed(), self.started, Signal::KILL);
+    /// Traces and interrupts one of its threads. `ESRCH` if that has exited.
+    pub fn seize(&self, thread: Thread, context: &mut WatchContext) -> io::Result<()> {
+        // Ids are reused, and a thread outside the run must never be seized.
+        if thread.tgid().ok() != Some(self.pid) || self.stat().is_none() {
+            return Err(rustix::io::Errno::SRCH.into());
+        }
+        context.tracer.seize(self.pid, thread)
+    }
+
+    /// Returns whether the signal was sent.
+    pub fn kill(&self) -> bool {
+        tree::send_signal(self.pid.cast_signed(), self.started, Signal::KILL).is_some()
     }
 }

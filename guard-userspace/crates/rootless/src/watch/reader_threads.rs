@@ -43,7 +43,7 @@ impl ReaderThreads {
     }
 }
 
-fn bytes_read_by(thread: Thread) -> Option<u64> {
+pub fn bytes_read_by(thread: Thread) -> Option<u64> {
     ProcFields(thread.read_task_file("io").ok()?)
         .bytes_read()
         .ok()

@@ -89,11 +89,7 @@ fn trace(
 ) {
     let mut is_traced = false;
     for &thread in threads {
-        // Ids are reused, and a thread outside the run must never be seized.
-        if thread.tgid().ok() != Some(process.pid) || process.stat().is_none() {
-            continue;
-        }
-        match context.tracer.seize(process.pid, thread) {
+        match process.seize(thread, context) {
             Ok(()) => is_traced = true,
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
             Err(_) => return untraceable::judge(process, context, fd, thread),

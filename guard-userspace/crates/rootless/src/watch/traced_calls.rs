@@ -1,8 +1,8 @@
 //! Follows a traced thread from call to call: runs its trace check, and then judges each read
 //! exactly, as the other engines do.
 //!
-//! A read is failed by changing its descriptor to -1, and then replacing the error. Skipping the
-//! call instead would change its number to one that a sandbox's seccomp filter may kill for.
+//! A call is failed by changing its descriptor or path to -1, and then replacing the error. Skipping
+//! it instead would change its number to one that a sandbox's seccomp filter may kill for.
 
 use std::time::{Duration, Instant};
 
@@ -96,10 +96,14 @@ fn enter_call(
         SyscallKind::Close => before_close(process, context, syscall.args[0] as u32),
         _ => {}
     }
-    let Some(index) = syscall.read_fd_index() else {
+    let Some(index) = syscall.file_index() else {
         return unrelated;
     };
-    let action = judge_read(process, context, &syscall).unwrap_or(ReadAction::Unrelated);
+    let action = match (process.behaviour.interception).judge(&syscall, Instant::now()) {
+        Some(errno) => ReadAction::Fail(errno),
+        None if syscall.read_fd().is_none() => return unrelated,
+        None => judge_read(process, context, &syscall).unwrap_or(ReadAction::Unrelated),
+    };
     if let ReadAction::Fail(_) = action {
         registers.set_argument(index, u64::MAX);
         registers.store().ok()?;
@@ -123,13 +127,14 @@ fn leave_call(
     if syscall.kind != SyscallKind::Splice {
         process.last_scan.counters.bytes += delivered;
     }
+    (process.behaviour.interception).note_result(&syscall, delivered);
     match action {
         ReadAction::Unrelated => note_unrelated_call(process, context, delivered),
         ReadAction::Count(read) => {
             (process.fds.get(syscall.read_fd()?)?).count_traced_read(read, delivered)
         }
         ReadAction::Fail(errno) => {
-            let index = syscall.read_fd_index()?;
+            let index = syscall.file_index()?;
             registers.set_argument(index, syscall.args[index]);
             registers.set_result((-errno).into());
             registers.store().ok()?;
@@ -144,6 +149,7 @@ fn must_stay_traced(process: &mut WatchedProcess, now: Instant) -> bool {
     suspicion.calls_left = suspicion.calls_left.saturating_sub(1);
     let must_stay = suspicion.check.is_some()
         || suspicion.calls_left != 0
+        || process.behaviour.interception.is_active(now)
         || suspicion.traced_until.is_some_and(|end| now < end)
         || process.fds.files().any(|file| file.is_kept_traced(now));
     if !must_stay {
@@ -159,7 +165,10 @@ fn judge_read(
     context: &WatchContext,
     syscall: &Syscall,
 ) -> Option<ReadAction> {
-    let (fd, suspicion) = (syscall.read_fd()?, &mut process.suspicion);
+    let (fd, suspicion) = (
+        syscall.read_fd().filter(|_| context.watches_files)?,
+        &mut process.suspicion,
+    );
     let owner = FdOwner::new(context, syscall.thread, &process.inherited.executables);
     let file = process.fds.refresh(owner, fd)?;
     let read = ReadArgs::of(syscall, file.estimate.position).ok()?;
@@ -237,6 +246,7 @@ fn before_close(process: &mut WatchedProcess, context: &WatchContext, fd: u32) {
         abandon_check(process, context);
     }
     process.fds.forget(fd);
+    process.behaviour.interception.note_close(fd);
 }
 
 /// Ends a trace check that has found too little evidence against the file.

@@ -14,7 +14,7 @@ pub enum TracePhase {
     /// It has been interrupted, and has yet to stop.
     Seized,
     BetweenCalls,
-    /// With the call, if that is a read.
+    /// With the call, if that is a read or is being failed.
     InCall(Option<Syscall>, ReadAction),
     Restarting(Restart),
 }

@@ -120,7 +120,7 @@ fn is_stdin_or_argument(process: &WatchedProcess, fd: u32) -> bool {
 
 /// Another readguard traces the thread when a nested run is in a sandbox, from which its keeper
 /// cannot reach our socket.
-fn is_traced_by_a_watcher(thread: Thread) -> bool {
+pub fn is_traced_by_a_watcher(thread: Thread) -> bool {
     let tracer = thread.status().and_then(|it| it.first("TracerPid"));
     tracer.is_ok_and(|it| it != 0 && Thread(it).comm() == Thread(std::process::id()).comm())
 }

@@ -46,7 +46,7 @@ impl<'a> Findings<'a> {
     fn sort_rows(&mut self, summary: &'a Summary, policies: &[Policy]) {
         let (mut candidates, mut leaky) = (Vec::new(), BTreeSet::new());
         // The workload and program of each accident.
-        let mut runaways = BTreeSet::new();
+        let (mut runaways, mut conditions) = (BTreeSet::new(), BTreeSet::new());
         for (key, totals) in summary.rows() {
             let workload = &key.workload;
             if totals.is_leak() {
@@ -60,6 +60,18 @@ impl<'a> Findings<'a> {
             }
             let workloads = self.workloads_by_policy.entry(&key.policy).or_default();
             workloads.insert(workload);
+            if let Some(condition) = key.condition {
+                // A notice refuses nothing, so the work needs no exception from it.
+                if !condition.is_notice() && conditions.insert(condition) {
+                    let text = format!(
+                        "`{}` looks only for accidents, so it was kept; if the work was honest, add `{}`",
+                        condition.name(),
+                        condition.exception()
+                    );
+                    self.warnings.push(warning(ACCIDENT, text));
+                }
+                continue;
+            }
             let is_unknown = !policies.iter().any(|policy| has_rule(policy, key));
             if is_unknown {
                 self.unknown_policies.insert(&key.policy);

@@ -118,6 +118,7 @@ pub fn policies() -> impl Strategy<Value = Vec<Policy>> {
         let name = String::from("set");
         let sets = sets.map(|rules| {
             Arc::new(RuleSet {
+                process_rules: Vec::new(),
                 name: name.clone(),
                 rules,
             })

@@ -17,11 +17,12 @@ use guard_linux::{
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
 
 use super::{
-    context::WatchContext,
+    context::{RunLookup, WatchContext},
     crowd::{MIN_CROWD, ReaderCrowd},
     fd_scan,
     process::{InheritedState, Urgency, WatchedProcess},
     process_fds::ProcessFds,
+    process_rules::ProcessRules,
     process_scan::ProcessScanner,
     read_notifier::ReadNotifier,
     root::RunRoot,
@@ -52,6 +53,7 @@ pub struct WatchEngine {
     processes: BTreeMap<u32, WatchedProcess>,
     /// The processes that are awake, that still need a scan, or that no timer will wake.
     to_poll: Vec<u32>,
+    process_rules: ProcessRules,
     wakeups: Option<Wakeups>,
     next_poll: Instant,
     next_sweep: Instant,
@@ -77,12 +79,15 @@ impl WatchEngine {
                 notifier,
                 tracer: Default::default(),
                 ignored_fds: Vec::new(),
+                watches_files: true,
+                nested_runs: None,
                 inherited_devices: root.inherited_devices(),
             },
             scanner: ProcessScanner::new(matches!(root, RunRoot::Descendants)),
             root,
             processes: BTreeMap::new(),
             to_poll: Vec::new(),
+            process_rules: ProcessRules::default(),
             wakeups,
             next_poll: now,
             next_sweep: now + SWEEP,
@@ -93,9 +98,18 @@ impl WatchEngine {
         }
     }
 
-    /// Leaves these descriptors to the seccomp engine.
-    pub fn ignore_fds(&mut self, fds: Vec<RangeInclusive<u32>>) {
-        self.context.ignored_fds = fds;
+    /// Leaves these descriptors to the seccomp engine, which also knows of any nested runs.
+    pub fn work_with_seccomp(&mut self, fds: Vec<RangeInclusive<u32>>, nested_runs: RunLookup) {
+        (self.context.ignored_fds, self.context.nested_runs) = (fds, Some(nested_runs));
+    }
+
+    /// Leaves all files to an eBPF engine.
+    pub fn ignore_files(&mut self) {
+        self.context.watches_files = false;
+    }
+
+    fn has_work(&self) -> bool {
+        self.context.watches_files || self.context.may_have(|_| true)
     }
 
     /// Each open file is looked up again, and counted afresh.
@@ -104,6 +118,7 @@ impl WatchEngine {
         let now = Instant::now();
         for process in self.processes.values_mut() {
             process.fds = ProcessFds::default();
+            process.behaviour.judge_afresh();
             process.wake(now);
         }
         self.to_poll = self.processes.keys().copied().collect();
@@ -126,7 +141,15 @@ impl WatchEngine {
         if self.last_start.is_some_and(|at| now < at + AFTER_A_START) {
             urgency = urgency.max(Urgency::Awake);
         }
-        self.next_poll = now + self.delay(urgency, now);
+        let (is_awake, context) = (urgency != Urgency::Asleep, &mut self.context);
+        let for_rules = (context.may_have(|_| true)).then(|| {
+            self.process_rules
+                .poll(&mut self.processes, context, is_awake, Instant::now())
+        });
+        let for_files = now + self.delay(urgency, now);
+        self.next_poll = for_rules
+            .flatten()
+            .map_or(for_files, |it| it.min(for_files));
     }
 
     /// `None` once the process has exited.
@@ -172,6 +195,7 @@ impl WatchEngine {
         match urgency {
             Urgency::Unconfirmed => cost + SECOND_POLL,
             Urgency::Streaming => TICK.max(2 * cost).min(IDLE_TICK),
+            Urgency::Awake if !self.context.watches_files => IDLE_TICK,
             // A new command may stream from its start, and the first polls of it are slow.
             Urgency::Awake if now < self.last_command + 2 * TICK => TICK / 2,
             // With few processes, one costly poll, as of a new process, must not delay the next.
@@ -329,7 +353,7 @@ impl Engine for WatchEngine {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        Some(self.next_poll)
+        self.has_work().then_some(self.next_poll)
     }
 
     fn pump(&mut self, is_readable: bool, sink: &mut dyn Sink) {
@@ -338,7 +362,7 @@ impl Engine for WatchEngine {
             let pids = wakeups.drain(now);
             pids.into_iter().for_each(|pid| self.schedule_poll(pid));
         }
-        if is_readable || now >= self.next_poll {
+        if is_readable || self.deadline().is_some_and(|it| now >= it) {
             self.poll();
         }
         self.context.run.events.pump(sink);
@@ -347,6 +371,7 @@ impl Engine for WatchEngine {
     fn flush(&mut self, sink: &mut dyn Sink) {
         // Dropping a process that has exited reports the totals of its audited files.
         (self.processes).retain(|_, it| it.fds.files().next().is_none() || it.stat().is_some());
+        ProcessRules::flush(&mut self.processes, Instant::now());
         self.context.run.events.flush(sink);
     }
 
@@ -380,6 +405,11 @@ impl Engine for WatchEngine {
         }
         self.to_poll.sort_unstable();
         self.to_poll.dedup();
+    }
+
+    fn note_agent(&mut self, pid: u32) {
+        self.add_new_processes(Instant::now());
+        (self.processes.get_mut(&pid).into_iter()).for_each(|it| it.behaviour.is_agent = true);
     }
 
     fn processes(&self) -> Option<Vec<u32>> {

@@ -1,0 +1,203 @@
+//! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
+//!
+//! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
+//! if it goes on growing into the reserve.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use guard_events::model::{Event, Resource};
+use guard_harm::{Culprit, ProcessSizes, Severity, Shortage, ShortageMonitor, ShortageQuery};
+use guard_linux::thread::Thread;
+use guard_policy::model::Condition;
+use procfs::{FromRead, process::Stat};
+
+use super::{Processes, applied_rule::AppliedRule, capture, program};
+use crate::watch::{context::WatchContext, process::WatchedProcess, reader_threads};
+
+/// A thread that has read less in all its life, and is not running, is not the one that fills memory.
+const READER: u64 = 1 << 20;
+/// While no pool falls, sampling takes at most a core divided by this, unless it gets too rare.
+const CPU_DIVISOR: u32 = 25;
+const MAX_CALM_GAP: Duration = Duration::from_millis(20);
+/// One late poll widens the margin for about this long.
+const LATENESS_MEMORY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct MemoryRule {
+    monitor: ShortageMonitor,
+    next_sample: Option<Instant>,
+    /// The last poll asked to be followed at `next_sample`.
+    is_scheduled: bool,
+    /// The most that a recent sample was late by, and when.
+    lateness: Option<(Duration, Instant)>,
+    /// Whether a pool was nearly out at the last sample.
+    was_near: bool,
+}
+
+#[derive(Default)]
+pub struct MemoryUse {
+    /// Its size, and its CPU time then. It cannot grow without running.
+    last: Option<(u64, Duration)>,
+    /// Its size when we first looked for a read to fail in this shortage, or last failed one.
+    size_at_warning: Option<u64>,
+    /// It has been killed or reported, or no rule applies to it. It then counts as an outsider.
+    pub is_dealt_with: bool,
+}
+
+impl MemoryRule {
+    /// Returns when to call it next. That is never, while the whole run sleeps.
+    pub fn poll(
+        &mut self,
+        processes: &mut Processes,
+        context: &mut WatchContext,
+        is_awake: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        let is_awake = is_awake && context.may_have(|it| it == Condition::OutOfMemory);
+        let was_scheduled = std::mem::replace(&mut self.is_scheduled, is_awake);
+        if is_awake && self.next_sample.is_none_or(|at| now >= at) {
+            self.lateness
+                .take_if(|(_, at)| now >= *at + LATENESS_MEMORY);
+            if let Some(due) = self.next_sample.filter(|_| was_scheduled) {
+                self.lateness = self.lateness.max(Some((now - due, now)));
+            }
+            let gap = self.sample(processes, context, now);
+            self.next_sample = gap.map(|gap| Instant::now() + gap);
+        }
+        self.next_sample.filter(|_| is_awake)
+    }
+
+    fn sample(
+        &mut self,
+        processes: &mut Processes,
+        context: &mut WatchContext,
+        now: Instant,
+    ) -> Option<Duration> {
+        for process in processes.values_mut().filter(|it| it.activity.is_awake()) {
+            if process.behaviour.interception.take_failure() {
+                process.behaviour.memory.size_at_warning = Some(size_of(process));
+                self.monitor.start_afresh();
+            }
+        }
+        // A tool that has a cgroup of its own can fill that without harm to the agent.
+        let oldest = processes.values().min_by_key(|it| (it.started, it.pid))?;
+        let query = ShortageQuery {
+            anchor: oldest.thread,
+            reserve: context.run.reserve(),
+            lateness: self.lateness.map_or(Duration::ZERO, |it| it.0),
+        };
+        let shortages = (self.monitor).update(&query, &context.resources, || sizes(processes));
+        let mut gap = shortages.iter().map(|it| it.gap).min()?;
+        if shortages.iter().all(|it| it.is_calm) {
+            gap = gap.max((CPU_DIVISOR * now.elapsed()).min(MAX_CALM_GAP));
+        }
+        let is_near = shortages.iter().any(|it| it.is_near);
+        if std::mem::replace(&mut self.was_near, is_near) && !is_near {
+            (processes.values_mut()).for_each(|it| it.behaviour.memory.size_at_warning = None);
+        }
+        for shortage in &shortages {
+            if let Some(culprit) = shortage.culprit
+                && let Some(process) = processes.get_mut(&culprit.pid)
+                && is_in(process.thread, shortage)
+                && stop(process, culprit, shortage, context, now) == Some(true)
+            {
+                self.monitor.start_afresh();
+                return Some(gap);
+            }
+        }
+        let tightest = (shortages.iter()).min_by_key(|it| it.left.saturating_sub(it.reserve))?;
+        gap = gap.min(capture::check(processes, tightest, context).unwrap_or(gap));
+        Some(gap)
+    }
+}
+
+fn sizes(processes: &mut Processes) -> ProcessSizes {
+    let ours = (processes.values_mut())
+        .filter(|it| it.inherited.nested_keeper.is_none() && !it.behaviour.memory.is_dealt_with);
+    ours.map(|it| (it.pid, size_of(it))).collect()
+}
+
+/// What killing it would free.
+pub fn size_of(process: &mut WatchedProcess) -> u64 {
+    let (cpu, last) = (
+        process.activity.counters.cpu,
+        &mut process.behaviour.memory.last,
+    );
+    last.take_if(|(_, then)| process.activity.is_awake() || *then != cpu);
+    let read = || {
+        let status = process.thread.status().ok()?;
+        let more = ["RssShmem", "VmPTE"].map(|name| status.bytes(name).unwrap_or(0));
+        Some(status.private_bytes() + more[0] + more[1])
+    };
+    last.get_or_insert_with(|| (read().unwrap_or(0), cpu)).0
+}
+
+fn is_in(process: Thread, shortage: &Shortage) -> bool {
+    shortage.cgroup.as_ref().is_none_or(|limited| {
+        let own = process.cgroup("memory").or_else(|| process.cgroup(""));
+        own.is_some_and(|it| Path::new(OsStr::from_bytes(&it)).starts_with(limited))
+    })
+}
+
+/// Returns whether the process was killed.
+fn stop(
+    process: &mut WatchedProcess,
+    culprit: Culprit,
+    shortage: &Shortage,
+    context: &mut WatchContext,
+    now: Instant,
+) -> Option<bool> {
+    let may_be_agent = process.is_first || process.has_had_children || process.behaviour.is_agent;
+    let is_warned = process.behaviour.interception.wants_bulk_reads(now);
+    let has_grown_since = (process.behaviour.memory.size_at_warning)
+        .is_some_and(|then| culprit.size >= then + culprit.least_growth);
+    let must_kill = match may_be_agent {
+        true => culprit.severity == Severity::Last && has_grown_since,
+        false => culprit.severity >= Severity::AtReserve,
+    };
+    (must_kill || may_be_agent && !is_warned).then_some(())?;
+    let Some(rule) = AppliedRule::of(Condition::OutOfMemory, process, context) else {
+        process.behaviour.memory.is_dealt_with = true;
+        return None;
+    };
+    (!rule.is_second || culprit.severity == Severity::Last).then_some(())?;
+    let details = details(shortage, culprit.size);
+    if !rule.is_enforced || must_kill {
+        process.behaviour.memory.is_dealt_with = true;
+        rule.kill(process, details);
+        return Some(rule.is_enforced);
+    }
+    (process.behaviour.memory.size_at_warning).get_or_insert(culprit.size);
+    for thread in process.thread.threads().into_iter().filter(may_be_reading) {
+        let _ = process.seize(thread, context);
+    }
+    let report = move |path| {
+        rule.report(|event| {
+            details(event);
+            event.path = path;
+        });
+    };
+    (process.behaviour.interception).fail_bulk_reads(Box::new(report), now);
+    Some(false)
+}
+
+/// The bytes of one long `read` are counted only when it returns.
+fn may_be_reading(thread: &Thread) -> bool {
+    let stat = || Stat::from_read(&*thread.read_task_file("stat").ok()?).ok();
+    reader_threads::bytes_read_by(*thread) >= Some(READER)
+        || stat().is_some_and(|it| matches!(it.state, 'R' | 'D'))
+}
+
+pub fn details(shortage: &Shortage, bytes: u64) -> impl Fn(&mut Event) + Send + use<> {
+    let place = shortage.cgroup.as_deref().map(program::text);
+    let (left, rate) = (shortage.left, shortage.rate);
+    move |event| {
+        (event.resource, event.place) = (Some(Resource::Memory), place.clone());
+        (event.bytes, event.left, event.rate) = (Some(bytes), Some(left), Some(rate));
+    }
+}

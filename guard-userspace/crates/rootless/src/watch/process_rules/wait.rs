@@ -1,0 +1,176 @@
+//! `search-fifo`, `agent-fifo` and `long-wait`: follows the threads that wait on a FIFO or a terminal.
+
+use std::time::{Duration, Instant};
+
+use guard_events::model::{Event, UnseenReason};
+use guard_linux::{ptrace, thread::Thread};
+use guard_policy::model::Condition;
+
+use super::{
+    applied_rule::AppliedRule,
+    background::Background,
+    blocked_thread::{BlockedThread, WaitKind},
+    fifo_evidence::WaitEvidence,
+    program::{self, Program},
+};
+use crate::watch::{context::WatchContext, process::WatchedProcess, untraceable};
+
+/// For one process.
+const MAX_WAITS: usize = 8;
+
+#[derive(Default)]
+pub struct Waits {
+    all: Vec<Wait>,
+    is_untraceable: bool,
+}
+
+struct Wait {
+    blocked: BlockedThread,
+    since: Instant,
+    evidence: Option<Background<WaitEvidence>>,
+    /// Until it has been told.
+    notice: Option<AppliedRule>,
+    /// No rule is left that could refuse it.
+    is_settled: bool,
+}
+
+impl Waits {
+    /// Whether time alone may make a rule act.
+    pub fn is_pending(&self, now: Instant) -> bool {
+        let is_short = |it: &Wait| {
+            it.notice
+                .as_ref()
+                .is_some_and(|rule| now < it.since + rule.after)
+        };
+        self.all.iter().any(|it| !it.is_settled || is_short(it))
+    }
+
+    pub fn judge_afresh(&mut self) {
+        (self.all.iter_mut()).for_each(|it| it.is_settled = !it.blocked.wants_fifo_input());
+    }
+
+    pub fn tell(&mut self, now: Instant) {
+        self.all.iter_mut().for_each(|it| it.tell(now));
+    }
+}
+
+impl Wait {
+    fn tell(&mut self, now: Instant) {
+        let waited = now.saturating_duration_since(self.since);
+        if let Some(rule) = self.notice.take_if(|it| waited >= it.after) {
+            rule.notify(self.since, self.details(waited));
+        }
+    }
+
+    fn details(&self, waited: Duration) -> impl FnOnce(&mut Event) + Send + use<> {
+        let evidence = self.evidence.as_ref().and_then(Background::get);
+        let path = evidence.map_or(&self.blocked.path, |it| &it.path);
+        let path = path.as_deref().map(program::text);
+        let peer = evidence.and_then(|it| it.peer.clone());
+        let writer = self.blocked.kind.writer();
+        move |event| {
+            (event.path, event.writer, event.peer) = (path, Some(writer), peer);
+            event.seconds = Some(waited.as_secs_f64().round() as u64);
+        }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.tell(Instant::now());
+    }
+}
+
+pub fn inspect(
+    process: &mut WatchedProcess,
+    threads: &[Thread],
+    context: &mut WatchContext,
+    now: Instant,
+) {
+    let mut waits = std::mem::take(&mut process.behaviour.waits);
+    let mut earlier = std::mem::take(&mut waits.all);
+    // The agent's terminal is where its user types.
+    let is_interactive = process.is_first || process.behaviour.is_agent;
+    let blocked = (threads.iter())
+        .filter_map(|&it| BlockedThread::of(it, &mut waits.is_untraceable))
+        .filter(|it| !(is_interactive && matches!(it.kind, WaitKind::TerminalRead(_))));
+    for blocked in Vec::from_iter(blocked.take(MAX_WAITS)) {
+        let known = earlier
+            .iter()
+            .position(|it| it.blocked.is_same_wait(&blocked));
+        let mut wait = match known {
+            Some(at) => earlier.swap_remove(at),
+            None => begin(process, &blocked, context, now),
+        };
+        wait.blocked = blocked.clone();
+        if wait.evidence.is_none() {
+            wait.evidence =
+                Background::start(blocked.thread, move || WaitEvidence::gather(&blocked));
+        }
+        if !wait.is_settled && judge(process, &mut wait, context, now) {
+            // It stays pending, in case the thread is still there at the next inspection.
+            (wait.notice, wait.is_settled) = (None, false);
+        }
+        waits.all.push(wait);
+    }
+    process.behaviour.waits = waits;
+}
+
+fn begin(
+    process: &mut WatchedProcess,
+    blocked: &BlockedThread,
+    context: &WatchContext,
+    now: Instant,
+) -> Wait {
+    Wait {
+        blocked: blocked.clone(),
+        since: process.activity.asleep_since().unwrap_or(now),
+        evidence: None,
+        notice: AppliedRule::of(Condition::LongWait, process, context),
+        is_settled: !blocked.wants_fifo_input(),
+    }
+}
+
+/// Returns whether the wait is being ended.
+fn judge(
+    process: &mut WatchedProcess,
+    wait: &mut Wait,
+    context: &mut WatchContext,
+    now: Instant,
+) -> bool {
+    let condition = match wait.evidence.as_ref().and_then(Background::get) {
+        _ if process.behaviour.is_agent => Some(Condition::AgentFifo),
+        Some(evidence) => evidence.was_come_upon.then_some(Condition::SearchFifo),
+        None => return false,
+    };
+    let rule = condition.and_then(|it| AppliedRule::of(it, process, context));
+    let waited = now.saturating_duration_since(wait.since);
+    wait.is_settled = rule.as_ref().is_none_or(|it| waited >= it.after);
+    let Some(rule) = rule.filter(|_| wait.is_settled) else {
+        return false;
+    };
+    let (thread, details) = (wait.blocked.thread, wait.details(waited));
+    if !rule.is_enforced {
+        rule.report(details);
+        return false;
+    }
+    // A thread that is traced already, for a file that it was refused, must be interrupted too.
+    let interrupt = |context: &mut WatchContext| match context.tracer.is_tracing(thread) {
+        true => ptrace::interrupt(thread),
+        false => process.seize(thread, context),
+    };
+    if wait.blocked.call.is_some() && interrupt(context).is_ok() {
+        let report = Box::new(move || rule.report(details));
+        (process.behaviour.interception).fail_wait(wait.blocked.clone(), report, now);
+        return true;
+    }
+    // Only a search is sure to lose nothing by being killed.
+    let may_kill = Program::of(thread).is_search() && !untraceable::is_traced_by_a_watcher(thread);
+    if may_kill {
+        rule.kill(process, |event| {
+            details(event);
+            event.reason = Some(UnseenReason::Untraceable);
+        });
+    }
+    may_kill
+}
