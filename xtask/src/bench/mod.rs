@@ -1,6 +1,7 @@
 //! `bench`: what a guard costs, in instructions in a guest, or by this machine's clock.
 
 mod figures;
+mod peers;
 mod rootfs;
 mod tables;
 mod targets;
@@ -30,6 +31,7 @@ const HOST_ROUNDS: usize = 11;
   cargo xtask bench --check
   cargo xtask bench --host
   cargo xtask bench --rootless
+  cargo xtask bench --peers
   cargo xtask bench --setups floor,tag --measures zero --profile")]
 pub struct Args {
     /// Time the work on this machine, by turns with no guard and under seccomp
@@ -41,6 +43,9 @@ pub struct Args {
     /// Time whole jobs on this machine under the watch and seccomp engines, and how late watch acts
     #[arg(long, conflicts_with_all = ["host", "check", "record", "profile", "setups", "measures"])]
     rootless: bool,
+    /// Compare with earlyoom, sandlock, nono and bubblewrap: the cost here, and accidents in a guest
+    #[arg(long, conflicts_with_all = ["host", "rootless", "check", "record", "profile", "setups", "measures"])]
+    peers: bool,
     /// Fail if a ratio is worse than the recorded one
     #[arg(long)]
     check: bool,
@@ -80,6 +85,9 @@ impl Args {
         let build = || product::static_binary(Arch::native()?);
         let readguard = self.binary.take().map_or_else(build, Ok)?;
         let rootfs = RootFs::new(&readguard, &product::bench()?)?;
+        if self.peers {
+            return peers::run(&rootfs);
+        }
         if self.rootless {
             let mut bench = Command::new("env");
             bench
