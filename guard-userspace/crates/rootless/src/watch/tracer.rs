@@ -73,6 +73,17 @@ impl Tracer {
         }
     }
 
+    /// Cuts short the read that a traced thread is in, if `judge` gives an errno to fail it with.
+    /// What it has delivered is lost.
+    pub fn abort_read(&mut self, thread: Thread, judge: impl FnOnce(&Syscall) -> Option<i32>) {
+        if let Some((_, TracePhase::InCall(Some(call), action))) = self.0.get_mut(&thread)
+            && let Some(errno) = judge(call)
+        {
+            *action = ReadAction::Fail(errno);
+            let _ = ptrace::interrupt(thread);
+        }
+    }
+
     /// Returns the old phase, or `None` if the thread is not traced.
     pub fn set_phase(&mut self, thread: Thread, phase: TracePhase) -> Option<TracePhase> {
         Some(mem::replace(&mut self.0.get_mut(&thread)?.1, phase))

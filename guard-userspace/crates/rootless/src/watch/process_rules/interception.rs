@@ -95,6 +95,12 @@ impl Interception {
         reads.must_fail(call)?.then_some(libc::ENOMEM)
     }
 
+    /// The same for a call that has begun. Only an endless device's bytes can be thrown away.
+    pub(super) fn judge_running(&mut self, call: &Syscall, now: Instant) -> Option<i32> {
+        let file = call.thread.fd_stat(read_into_memory(call)?).ok()?;
+        is_endless_device(file).then(|| self.judge(call, now))?
+    }
+
     pub fn note_result(&mut self, call: &Syscall, delivered: u64) {
         if let (Some(reads), Some(fd)) = (&mut self.reads, read_into_memory(call)) {
             *reads.delivered.entry(fd).or_default() += delivered;

@@ -173,9 +173,6 @@ fn stop(
         return Some(rule.is_enforced);
     }
     (process.behaviour.memory.size_at_warning).get_or_insert(culprit.size);
-    for thread in process.thread.threads().into_iter().filter(may_be_reading) {
-        let _ = process.seize(thread, context);
-    }
     let report = move |path| {
         rule.report(|event| {
             details(event);
@@ -183,6 +180,12 @@ fn stop(
         });
     };
     (process.behaviour.interception).fail_bulk_reads(Box::new(report), now);
+    for thread in process.thread.threads().into_iter().filter(may_be_reading) {
+        // Seizing does not interrupt a thread that a file's rule has traced already.
+        let interception = &mut process.behaviour.interception;
+        (context.tracer).abort_read(thread, |call| interception.judge_running(call, now));
+        let _ = process.seize(thread, context);
+    }
     Some(false)
 }
 
