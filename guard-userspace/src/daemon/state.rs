@@ -149,7 +149,7 @@ impl<'a> Daemon<'a> {
     }
 
     /// The guard applies no process rules. Each `exec` under it does, for its own command.
-    pub fn send_process_rules(&self, connection: Option<u64>) {
+    pub fn send_process_rules(&mut self, connection: Option<u64>) {
         let policies = &self.reconciler.in_force().policies;
         // An earlier guard's are known only by name, so a run keeps what that guard sent it.
         if policies.is_empty() {

@@ -44,6 +44,8 @@ struct Subscriber {
     only_run: Option<u64>,
     /// How many refusals were dropped because its queue was full.
     missed: u64,
+    /// The latest process rules, while its queue has had no room for them.
+    unsent_rules: Option<Vec<String>>,
 }
 
 /// A run whose `exec` is connected.
@@ -100,6 +102,7 @@ impl Fanout {
             run,
             only_run,
             missed: 0,
+            unsent_rules: None,
         };
         self.subscribers.insert(subscriber.client.id, subscriber);
     }
@@ -133,19 +136,20 @@ impl Fanout {
     }
 
     /// Sends each run, or just the one on this connection, the process rules for its tag.
-    pub fn send_process_rules(&self, only: Option<u64>, of_tag: impl Fn(&str) -> Vec<String>) {
+    pub fn send_process_rules(&mut self, only: Option<u64>, of_tag: impl Fn(&str) -> Vec<String>) {
         let mut by_tag = HashMap::new();
-        for (&connection, subscriber) in &self.subscribers {
+        for (&connection, subscriber) in &mut self.subscribers {
             if only.is_none_or(|it| it == connection)
-                && let Some(tag) = subscriber.run.as_ref().and_then(|it| it.tag.as_deref())
+                && let Some(tag) = subscriber.run.as_ref().and_then(|it| it.tag.clone())
             {
-                let documents = by_tag.entry(tag).or_insert_with(|| of_tag(tag));
-                let _ = (subscriber.client.replies).try_send(Reply::Policies(documents.clone()));
+                let documents = by_tag.entry(tag).or_insert_with_key(|tag| of_tag(tag));
+                subscriber.unsent_rules = Some(documents.clone());
+                subscriber.send_rules();
             }
         }
     }
 
-    /// Tells a client how much it missed while its queue was full.
+    /// Tells a client what it missed while its queue was full.
     pub fn report_missed(&mut self, connection: u64) {
         if let Some(subscriber) = self.subscribers.get_mut(&connection) {
             subscriber.report_missed();
@@ -241,7 +245,18 @@ impl Subscriber {
         let _ = self.client.replies.try_send(reply);
     }
 
+    fn send_rules(&mut self) {
+        if self.unsent_rules.is_some()
+            && let Ok(room) = self.client.replies.try_reserve()
+        {
+            room.send(Reply::Policies(
+                self.unsent_rules.take().unwrap_or_default(),
+            ));
+        }
+    }
+
     fn report_missed(&mut self) {
+        self.send_rules();
         let loss = || Reply::Event(Arc::new(Event::lost(self.missed)));
         if self.missed != 0 && self.client.replies.try_send(loss()).is_ok() {
             self.missed = 0;

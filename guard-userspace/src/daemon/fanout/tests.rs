@@ -102,6 +102,17 @@ fn a_slow_client_gets_a_count_of_what_it_missed() {
 }
 
 #[test]
+fn a_slow_client_gets_the_latest_process_rules_in_the_end() {
+    let mut fanout = Fanout::default();
+    let mut client = join(&mut fanout, 1, None);
+    fanout.run(1).unwrap().tag = Some("agent".into());
+    (0..100).for_each(|round| fanout.send_process_rules(None, |_| vec![round.to_string()]));
+    while client.try_recv().is_ok() {}
+    fanout.report_missed(1);
+    assert!(matches!(client.try_recv(), Ok(Reply::Policies(it)) if it == ["99"]));
+}
+
+#[test]
 fn a_flood_pushes_out_only_its_own_recent_events() {
     let mut fanout = Fanout::default();
     fanout.publish(refusal(1000, &[1]));

@@ -24,7 +24,11 @@ def tool(line):
 def read_zero_at_once():
     no_reserve, most_per_call = 0x4000, 1 << 31
     buffer = mmap.mmap(-1, 1 << 35, flags=mmap.MAP_PRIVATE | no_reserve)
-    with buffer, open("/dev/zero", "rb", buffering=0) as zero, memoryview(buffer) as view:
+    with (
+        buffer,
+        open("/dev/zero", "rb", buffering=0) as zero,
+        memoryview(buffer) as view,
+    ):
         for start in range(0, len(view), most_per_call):
             with view[start:] as rest:
                 zero.readinto(rest)

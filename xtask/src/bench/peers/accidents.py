@@ -33,10 +33,19 @@ def outcome(name: str, accident: str) -> str:
     hook = "readguard hook" if name == "readguard" else "true"
     # Python's own answer to a failed allocation counts as survival.
     code = f"try: exec({accident!r})\nexcept MemoryError: pass"
-    command = [*tools.wrapper(name), "env", f"HOOK={hook}", "/usr/bin/python3", "agent.py", code]
+    command = [
+        *tools.wrapper(name),
+        "env",
+        f"HOOK={hook}",
+        "/usr/bin/python3",
+        "agent.py",
+        code,
+    ]
     before = oom_kills()
     with open("out", "w+") as out:
-        agent = subprocess.Popen(command, stdout=out, stderr=out, start_new_session=True)
+        agent = subprocess.Popen(
+            command, stdout=out, stderr=out, start_new_session=True
+        )
         try:
             agent.wait(SECONDS)
         except subprocess.TimeoutExpired:
@@ -46,8 +55,16 @@ def outcome(name: str, accident: str) -> str:
         out.seek(0)
         printed = out.read()
     if "alive" not in printed and agent.returncode not in [1, -9, -15, 137, 143]:
-        print(f"{name} ended with {agent.returncode}: {printed[-300:]}", file=sys.stderr)
-    fate = "Told" if "alive readguard" in printed else "Lives" if "alive" in printed else "Dies"
+        print(
+            f"{name} ended with {agent.returncode}: {printed[-300:]}", file=sys.stderr
+        )
+    fate = (
+        "Told"
+        if "alive readguard" in printed
+        else "Lives"
+        if "alive" in printed
+        else "Dies"
+    )
     return fate + (", OOM" if oom_kills() > before else "")
 
 

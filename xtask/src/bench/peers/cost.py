@@ -36,6 +36,13 @@ tools.print_heading("CPU time")
 starts = [statistics.median(it) for it in measure(":")]
 for label, job in JOBS.items():
     net = [[it - start for it in costs] for costs, start in zip(measure(job), starts)]
-    ratios = [statistics.median(it / bare for it, bare in zip(costs, net[0])) for costs in net]
-    tools.print_row(label, [f"{statistics.median(net[0]):.0f} ms", *(f"{it:.2f}×" for it in ratios[1:])])
-tools.print_row("Start-up", ["", *(f"{max(it - starts[0], 0):.0f} ms" for it in starts[1:])])
+    ratios = [
+        statistics.median(it / bare for it, bare in zip(costs, net[0])) for costs in net
+    ]
+    tools.print_row(
+        label,
+        [f"{statistics.median(net[0]):.0f} ms", *(f"{it:.2f}×" for it in ratios[1:])],
+    )
+tools.print_row(
+    "Start-up", ["", *(f"{max(it - starts[0], 0):.0f} ms" for it in starts[1:])]
+)

@@ -16,7 +16,15 @@ def wrapper(name: str) -> list[str]:
     """Each sandbox may read everything, and write to the working directory and to devices."""
     here = os.getcwd()
     return {
-        "readguard": ["readguard", "exec", "--engine", "watch", "--events", "/dev/null", "--"],
+        "readguard": [
+            "readguard",
+            "exec",
+            "--engine",
+            "watch",
+            "--events",
+            "/dev/null",
+            "--",
+        ],
         "sandlock": [
             *["sandlock", "run", "-r", "/", "-w", here, "-w", "/dev"],
             *["--max-memory", f"{available_mib() * 9 // 10}M", "--"],
