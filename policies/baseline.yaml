@@ -218,7 +218,8 @@ spec:
     - name: long-wait
       after: 5s
       message: >-
-        If that was not meant, give the command its input, or an option that stops it asking.
+        If that was not meant, skip the FIFO or start its other end first.
+        For a prompt, give the command its input, or an option that stops it asking.
 
     - name: long-walk
       after: 8s

@@ -449,6 +449,11 @@ fn process_rules_are_checked() {
             "`enabled: false`",
         ),
         (
+            "name: out-of-memory, reserve: 512",
+            "invalid-size",
+            "`512MiB`",
+        ),
+        (
             "name: out-of-memory, reserve: 1G",
             "invalid-size",
             "ambiguous",

@@ -93,6 +93,9 @@ pub struct Event {
     /// The symlink by which a walk left its tree.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
+    /// Present and true when a notice is of something that has yet to end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ongoing: Option<bool>,
 
     // The outcome: `deny` and `cap`. A `lost` event has `count`, and a `total` never does.
     /// Present and true when the reader was sent `SIGKILL`.

@@ -25,7 +25,7 @@ pub fn facts(event: &Event, condition: Condition, who: &str, quote: fn(&str) -> 
                 (_, Some(path)) => format!("had grown to {bytes} while reading {path}"),
                 _ => format!("had grown to {bytes}"),
             };
-            format!("{cause}, with only {left} of memory left")
+            format!("{cause}, with {left} of memory left")
         }
         Condition::SearchFifo | Condition::AgentFifo | Condition::LongWait => {
             format!("waited {time} on {}", awaited(event.writer, path, peer))
@@ -42,6 +42,9 @@ pub fn facts(event: &Event, condition: Condition, who: &str, quote: fn(&str) -> 
         }
     };
     let outcome = match (condition, event.enforced, event.killed) {
+        _ if let (Some(true), Some(pid)) = (event.ongoing, event.pid) => {
+            &format!(", and is still doing so, as process {pid}")
+        }
         _ if condition.is_notice() => "",
         (_, Some(false), _) => ", and would have been stopped",
         (_, _, Some(true)) => ", and was killed",
@@ -63,7 +66,7 @@ fn awaited(writer: Option<Writer>, path: Option<String>, peer: Option<String>) -
         (Some(Writer::Process), peer) => {
             let peer = peer.unwrap_or_else(|| "another process".into());
             format!(
-                "{}, which {peer} had open but did not write to",
+                "{}, which {peer} had open but wrote nothing to meanwhile",
                 file("FIFO")
             )
         }

@@ -101,6 +101,10 @@ pub fn run(args: Args) -> Result<()> {
         }
     };
     let mut explanation = Explanation::new(&args.file, &located, answers.outcomes);
+    if !process_rules.is_empty() {
+        // That no rule can name the file would only mislead.
+        explanation.notes.clear();
+    }
     explanation.notes.extend(answers.notes);
     explanation.process_rules = process_rules;
     let mut out = io::stdout().lock();

@@ -109,17 +109,19 @@ fn a_search_goes_on_past_idle_fifos() {
 fn a_fifo_that_was_asked_for_is_waited_on() {
     let setup = with_quick(&["search-fifo", "agent-fifo"]);
     let script = "fifos='named patterns stdin cat token link pair/fifo few/fifo'
-        mkdir pair few; mkfifo $fifos gone; for file in other pair/a pair/b few/log; do echo sent >$file; done
+        mkdir pair few fed; mkfifo $fifos gone fed/fifo; touch fed/a fed/b
+        for file in other pair/a pair/b few/log; do echo sent >$file; done
         exec 4<>gone 5<>link
         grep sent named 4>&- 5>&- & grep -fpatterns other 4>&- 5>&- &
         grep sent <stdin 4>&- 5>&- & cat cat 4>&- 5>&- &
         grep -r sent gone 4>&- 5>&- & grep -rh sent /dev/stdin <link 4>&- 5>&- &
         (cd pair; exec grep -h -f fifo a b 4>&- 5>&-) & (cd few; exec grep -h sent log fifo 4>&- 5>&-) &
+        grep -h sent fed/* 4>&- 5>&- & (exec >fed/fifo 4>&- 5>&-; sleep 4; echo sent) &
         sh -c 'exec 3<>token; read word <&3; echo $word' 4>&- 5>&- &
         sleep 2; rm gone; sleep 3; echo sent >&4; for fifo in $fifos; do echo sent >$fifo; done
         exec 4>&- 5>&-; wait";
     let finished = run(&setup, setup.exec_alone(&[]), script);
-    assert_eq!(finished.stdout, "sent\n".repeat(11));
+    assert_eq!(finished.stdout, "sent\n".repeat(12));
     events::assert_none(&setup.events());
 }
 
@@ -143,11 +145,17 @@ fn only_a_known_agent_has_its_own_wait_failed() {
 
 fn a_long_wait_is_told_once_and_not_logged() {
     let setup = with_quick(&["long-wait"]);
-    let script = "mkfifo killed left; timeout 3 cat killed; hook; hook
-        cat left & sleep 3; hook; hook; echo >left; wait; hook";
+    let script = "mkfifo killed left log; timeout 3 cat killed; hook; hook
+        cat left & sleep 3; hook; hook; echo >left; wait; hook
+        cat <log & exec 3>log; sleep 3; hook; echo >&3; sleep 3; hook";
     let finished = run(&setup, setup.exec_alone(&[]), script).says("It refused nothing");
     let told = told(&finished);
-    assert_eq!(Vec::from_iter(told.iter().map(Vec::len)), [1, 0, 1, 0, 0]);
+    assert_eq!(
+        Vec::from_iter(told.iter().map(Vec::len)),
+        [1, 0, 1, 0, 0, 1, 0]
+    );
+    let is_ongoing = [0, 2].map(|at| told[at][0].contains("is still doing so"));
+    assert_eq!(is_ongoing, [false, true]);
     for (lines, name) in [(&told[0], "/killed\""), (&told[2], "/left\"")] {
         assert_says(lines, &[r#""cat" waited"#, name, "nothing had open"]);
     }

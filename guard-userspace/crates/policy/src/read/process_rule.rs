@@ -10,6 +10,8 @@ use crate::{
 
 pub const KEYS: &[&str] = &["name", "enabled", "mode", "after", "reserve", "message"];
 const MAX_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// Less is most likely a number that lacks its unit.
+const MIN_RESERVE: u64 = 1 << 20;
 
 /// `earlier` are the policy's process rules so far.
 pub(super) fn read(field: Field, earlier: &[ProcessRule]) -> Result<ProcessRule, Diagnostic> {
@@ -49,15 +51,20 @@ fn duration(field: Field) -> Result<Duration, Diagnostic> {
     let duration = humantime::parse_duration(field.text()?).ok();
     (duration.filter(|it| (ProcessRule::MIN_AFTER..=MAX_AFTER).contains(it))).ok_or_else(|| {
         let cause = "`after` must be a time from one second to one day";
-        let cure = "write it with its unit, such as `30s` or `5m`";
+        let cure = "write one in that range, with its unit, such as `30s` or `5m`";
         field.diagnose("policy.invalid-value", cause, cure)
     })
 }
 
 fn reserve(field: Field) -> Result<u64, Diagnostic> {
-    limit::size(
-        field,
-        "to drop the rule, use `enabled: false`",
-        "give the memory to keep free",
-    )
+    let cure = "give the memory to keep free, such as `512MiB`";
+    let size = limit::size(field, "to drop the rule, use `enabled: false`", cure)?;
+    let too_small = || {
+        field.diagnose(
+            "policy.invalid-size",
+            "`reserve` must be at least 1MiB",
+            cure,
+        )
+    };
+    (size >= MIN_RESERVE).then_some(size).ok_or_else(too_small)
 }

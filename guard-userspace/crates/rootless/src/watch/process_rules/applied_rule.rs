@@ -69,10 +69,11 @@ impl AppliedRule {
 
     /// Reports a notice of something that began at `since`. It is dated to when that had lasted long
     /// enough, so that it falls within its tool call however late it is told.
-    pub fn notify(&self, since: Instant, fill: impl FnOnce(&mut Event)) {
+    pub fn notify(&self, since: Instant, is_ongoing: bool, fill: impl FnOnce(&mut Event)) {
         let time = SystemTime::now() - (since + self.after).elapsed();
         self.report(|event| {
             event.time = model::timestamp(time);
+            event.ongoing = is_ongoing.then_some(true);
             fill(event);
         });
     }

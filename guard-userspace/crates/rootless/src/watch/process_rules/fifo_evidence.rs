@@ -38,16 +38,19 @@ pub struct WaitEvidence {
 impl WaitEvidence {
     pub fn gather(blocked: &BlockedThread) -> Self {
         let (thread, program) = (blocked.thread, Program::of(blocked.thread));
-        let peer = match blocked.kind {
-            WaitKind::Open => None,
-            WaitKind::FifoRead(fd) => fifo_writer(thread, fd),
-            WaitKind::TerminalRead(fd) => terminal_holder(thread, fd),
+        let (peer, has_producer) = match blocked.kind {
+            WaitKind::Open => (None, false),
+            WaitKind::FifoRead(fd) => {
+                fifo_writer(thread, fd).map_or((None, false), |(it, only)| (Some(it), only))
+            }
+            WaitKind::TerminalRead(fd) => (terminal_holder(thread, fd), false),
         };
         let (mut path, mut was_come_upon) = (blocked.path.clone(), false);
         if blocked.wants_fifo_input() {
             let named = named_fifos(&program);
             path = path.or_else(|| only_candidate(thread, &program, &named));
-            was_come_upon = program.is_search() && is_unasked(&program, &named, path.as_deref());
+            was_come_upon =
+                program.is_search() && is_unasked(&program, &named, path.as_deref(), has_producer);
         }
         Self {
             path,
@@ -77,8 +80,14 @@ fn named_fifos(program: &Program) -> Vec<(usize, &Path)> {
     words.enumerate().filter_map(in_word).collect()
 }
 
-/// `fifo` is `None` if there is no telling which FIFO it is.
-fn is_unasked(program: &Program, named: &[(usize, &Path)], fifo: Option<&Path>) -> bool {
+/// `fifo` is `None` if there is no telling which FIFO it is. If it has a producer, then naming it
+/// in any way may be meant.
+fn is_unasked(
+    program: &Program,
+    named: &[(usize, &Path)],
+    fifo: Option<&Path>,
+    has_producer: bool,
+) -> bool {
     let identity = |name: &Path| file::identity(&program.reach(name));
     // One that has been deleted cannot be compared with the arguments.
     if fifo.is_some_and(|it| identity(it).is_none()) {
@@ -90,6 +99,7 @@ fn is_unasked(program: &Program, named: &[(usize, &Path)], fifo: Option<&Path>) 
             .arguments()
             .iter()
             .any(|word| asks_for_recursion(program, word)),
+        _ if has_producer => false,
         naming => naming
             .iter()
             .all(|(at, name)| is_globbed(program, *at, name)),
@@ -138,13 +148,19 @@ fn entries(program: &Program, dir: &Path) -> impl Iterator<Item = DirEntry> + us
     all.flatten().take(MAX_ENTRIES)
 }
 
-fn fifo_writer(reader: Thread, fd: u32) -> Option<Thread> {
+/// With whether it is a producer. A daemon that only keeps its own FIFO open can also read it.
+fn fifo_writer(reader: Thread, fd: u32) -> Option<(Thread, bool)> {
     let fifo = reader.fd_stat(fd).ok()?;
-    let writes = |process: &Thread| {
-        open_files(*process)
-            .any(|(fd, it)| it.is(&fifo) && process.fd_mode(fd).contains(Mode::WUSR))
+    let as_writer = |process: Thread| {
+        let ends = open_files(process).filter(|it| it.1.is(&fifo));
+        let modes = ends.map(|it| process.fd_mode(it.0));
+        let writing = modes.filter(|it| it.contains(Mode::WUSR));
+        Some((process, writing.map(|it| !it.contains(Mode::RUSR)).max()?))
     };
-    numeric_entries("/proc").ok()?.map(Thread).find(writes)
+    numeric_entries("/proc")
+        .ok()?
+        .map(Thread)
+        .find_map(as_writer)
 }
 
 /// The process of the run that holds the far end of a pseudo-terminal. Any other holder is taken

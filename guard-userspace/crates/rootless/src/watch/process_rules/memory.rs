@@ -172,7 +172,6 @@ fn stop(
         rule.kill(process, details);
         return Some(rule.is_enforced);
     }
-    (process.behaviour.memory.size_at_warning).get_or_insert(culprit.size);
     let report = move |path| {
         rule.report(|event| {
             details(event);
@@ -186,6 +185,9 @@ fn stop(
         (context.tracer).abort_read(thread, |call| interception.judge_running(call, now));
         let _ = process.seize(thread, context);
     }
+    // Measured anew, since what it took before it was interrupted is no reason to kill it.
+    let size = size_of(process);
+    process.behaviour.memory.size_at_warning.get_or_insert(size);
     Some(false)
 }
 

@@ -122,7 +122,10 @@ impl ProcessRules {
     pub fn flush(processes: &mut Processes, now: Instant) {
         for process in processes.values_mut() {
             process.behaviour.waits.tell(now);
-            process.behaviour.walk.tell(now);
+            if process.behaviour.walk.is_pending() {
+                let is_alive = process.stat().is_some_and(|it| it.state != 'Z');
+                process.behaviour.walk.tell(now, is_alive);
+            }
         }
     }
 }

@@ -1,6 +1,9 @@
 //! `search-fifo`, `agent-fifo` and `long-wait`: follows the threads that wait on a FIFO or a terminal.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use guard_events::model::{Event, UnseenReason};
 use guard_linux::{ptrace, thread::Thread};
@@ -21,6 +24,8 @@ const MAX_WAITS: usize = 8;
 #[derive(Default)]
 pub struct Waits {
     all: Vec<Wait>,
+    /// The files of the latest waits that were told. A logger is not told of after each line.
+    told: Vec<Option<PathBuf>>,
     is_untraceable: bool,
 }
 
@@ -30,6 +35,7 @@ struct Wait {
     evidence: Option<Background<WaitEvidence>>,
     /// Until it has been told.
     notice: Option<AppliedRule>,
+    is_told: bool,
     /// No rule is left that could refuse it.
     is_settled: bool,
 }
@@ -50,15 +56,35 @@ impl Waits {
     }
 
     pub fn tell(&mut self, now: Instant) {
-        self.all.iter_mut().for_each(|it| it.tell(now));
+        for wait in self.all.iter_mut().filter(|it| it.notice.is_some()) {
+            let current = BlockedThread::of(wait.blocked.thread, &mut self.is_untraceable);
+            wait.tell(
+                now,
+                current.is_some_and(|it| it.is_same_wait(&wait.blocked)),
+            );
+        }
+    }
+
+    /// Ends the waits that are not among these, and returns the rest.
+    fn take_ongoing(&mut self, blocked: &[BlockedThread], now: Instant) -> Vec<Wait> {
+        let has_ended = |wait: &mut Wait| !blocked.iter().any(|it| it.is_same_wait(&wait.blocked));
+        for mut wait in self.all.extract_if(.., has_ended) {
+            wait.tell(now, false);
+            if wait.is_told {
+                self.told.truncate(MAX_WAITS - 1);
+                self.told.insert(0, wait.blocked.path.clone());
+            }
+        }
+        std::mem::take(&mut self.all)
     }
 }
 
 impl Wait {
-    fn tell(&mut self, now: Instant) {
+    fn tell(&mut self, now: Instant, is_ongoing: bool) {
         let waited = now.saturating_duration_since(self.since);
         if let Some(rule) = self.notice.take_if(|it| waited >= it.after) {
-            rule.notify(self.since, self.details(waited));
+            self.is_told = true;
+            rule.notify(self.since, is_ongoing, self.details(waited));
         }
     }
 
@@ -77,7 +103,7 @@ impl Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.tell(Instant::now());
+        self.tell(Instant::now(), false);
     }
 }
 
@@ -88,13 +114,14 @@ pub fn inspect(
     now: Instant,
 ) {
     let mut waits = std::mem::take(&mut process.behaviour.waits);
-    let mut earlier = std::mem::take(&mut waits.all);
     // The agent's terminal is where its user types.
     let is_interactive = process.is_first || process.behaviour.is_agent;
     let blocked = (threads.iter())
         .filter_map(|&it| BlockedThread::of(it, &mut waits.is_untraceable))
         .filter(|it| !(is_interactive && matches!(it.kind, WaitKind::TerminalRead(_))));
-    for blocked in Vec::from_iter(blocked.take(MAX_WAITS)) {
+    let blocked = Vec::from_iter(blocked.take(MAX_WAITS));
+    let mut earlier = waits.take_ongoing(&blocked, now);
+    for blocked in blocked {
         let known = earlier
             .iter()
             .position(|it| it.blocked.is_same_wait(&blocked));
@@ -102,6 +129,7 @@ pub fn inspect(
             Some(at) => earlier.swap_remove(at),
             None => begin(process, &blocked, context, now),
         };
+        wait.notice.take_if(|_| waits.told.contains(&blocked.path));
         wait.blocked = blocked.clone();
         if wait.evidence.is_none() {
             wait.evidence =
@@ -127,6 +155,7 @@ fn begin(
         since: process.activity.asleep_since().unwrap_or(now),
         evidence: None,
         notice: AppliedRule::of(Condition::LongWait, process, context),
+        is_told: false,
         is_settled: !blocked.wants_fifo_input(),
     }
 }

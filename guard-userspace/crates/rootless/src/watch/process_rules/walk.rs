@@ -58,8 +58,8 @@ impl Walk {
         self.trail.is_some()
     }
 
-    pub fn tell(&mut self, now: Instant) {
-        if self.trail.as_mut().is_some_and(|it| it.tell(now)) {
+    pub fn tell(&mut self, now: Instant, is_alive: bool) {
+        if self.trail.as_mut().is_some_and(|it| it.tell(now, is_alive)) {
             (self.trail, self.is_told) = (None, true);
         }
     }
@@ -69,7 +69,7 @@ impl Walk {
         let (user, kernel) = std::mem::replace(&mut self.ticks, (stat.utime, stat.stime));
         self.trail.iter_mut().for_each(|it| it.misses += 1);
         if self.trail.as_ref().is_some_and(|it| it.misses > MAX_MISSES) {
-            self.tell(now);
+            self.tell(now, true);
             self.trail = None;
         }
         // A walk is mostly the kernel's work, even from a script.
@@ -80,18 +80,15 @@ impl Walk {
 }
 
 impl Trail {
-    fn tell(&mut self, now: Instant) -> bool {
-        let end = if self.misses <= 1 {
-            now
-        } else {
-            self.last_move
-        };
+    fn tell(&mut self, now: Instant, is_alive: bool) -> bool {
+        let was_moving = self.misses <= 1;
+        let end = if was_moving { now } else { self.last_move };
         let lasted = end.saturating_duration_since(self.since);
         let Some(rule) = self.notice.take_if(|it| lasted >= it.after) else {
             return false;
         };
         let origin = self.origin.as_ref().and_then(Background::get);
-        rule.notify(self.since, |event| {
+        rule.notify(self.since, is_alive && was_moving, |event| {
             event.path = Some(program::text(origin.map_or(&self.top, |it| &it.tree)));
             event.link = origin.and_then(|it| it.link.as_deref().map(program::text));
             event.seconds = Some(lasted.as_secs());
@@ -117,7 +114,7 @@ impl Trail {
 
 impl Drop for Trail {
     fn drop(&mut self) {
-        self.tell(Instant::now());
+        self.tell(Instant::now(), false);
     }
 }
 

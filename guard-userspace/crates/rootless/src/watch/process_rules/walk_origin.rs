@@ -3,7 +3,8 @@
 //! This follows paths, so it runs in the background.
 
 use std::{
-    collections::VecDeque,
+    cell::Cell,
+    collections::{HashSet, VecDeque},
     fs,
     path::{Path, PathBuf},
 };
@@ -49,36 +50,49 @@ impl WalkOrigin {
                 link: None,
             };
         }
-        let leads_there = |link: PathBuf| {
-            let tree = fs::canonicalize(&link)
-                .ok()
-                .filter(|it| place.starts_with(it))?;
-            Some(Self {
-                tree,
-                link: Some(link),
-            })
-        };
-        let mut links = links.into_iter().chain(links_under(dirs.clone()));
-        links.find_map(leads_there).unwrap_or_else(|| Self {
+        Self::by_links(links, &dirs, place).unwrap_or_else(|| Self {
             tree: top.to_owned(),
             link: None,
         })
     }
+
+    /// Looks through the named links and those under `dirs`, and then through the trees that they
+    /// lead to. The link that is blamed is the first on the way.
+    fn by_links(named: Vec<PathBuf>, dirs: &[PathBuf], place: &Path) -> Option<Self> {
+        let (mut seen, budget) = (HashSet::new(), &Cell::new(MAX_ENTRIES));
+        let mut beyond = VecDeque::new();
+        let mut follow = |link: &Path, first: &Path, beyond: &mut VecDeque<_>| {
+            let target = fs::canonicalize(link).ok()?;
+            if place.starts_with(&target) {
+                return Some(Self {
+                    tree: fs::canonicalize(first).ok()?,
+                    link: Some(first.to_owned()),
+                });
+            }
+            if !dirs.iter().any(|it| target.starts_with(it)) && seen.insert(target.clone()) {
+                beyond.push_back((first.to_owned(), target));
+            }
+            None
+        };
+        let mut links = named.into_iter().chain(links_under(dirs.to_vec(), budget));
+        let mut found = links.find_map(|link| follow(&link, &link, &mut beyond));
+        while found.is_none() {
+            let (first, tree) = beyond.pop_front()?;
+            found = links_under(vec![tree], budget).find_map(|it| follow(&it, &first, &mut beyond));
+        }
+        found
+    }
 }
 
-/// Nearest first.
-fn links_under(dirs: Vec<PathBuf>) -> impl Iterator<Item = PathBuf> {
-    let (mut dirs, mut budget) = (VecDeque::from(dirs), MAX_ENTRIES);
+/// Nearest first. Each entry of a directory is taken from `budget`.
+fn links_under(dirs: Vec<PathBuf>, budget: &Cell<usize>) -> impl Iterator<Item = PathBuf> {
+    let mut dirs = VecDeque::from(dirs);
     let links_of_next = move || {
         let mut links = Vec::new();
-        let dir = dirs.pop_front().filter(|_| budget != 0)?;
-        for entry in fs::read_dir(dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(budget)
-        {
-            budget -= 1;
+        let dir = dirs.pop_front().filter(|_| budget.get() != 0)?;
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        for entry in entries.take(budget.get()) {
+            budget.update(|it| it - 1);
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() => dirs.push_back(entry.path()),
                 Ok(kind) if kind.is_symlink() => links.push(entry.path()),
@@ -121,6 +135,15 @@ mod tests {
         assert_eq!(
             origin(&[&project], &project.join("deep")),
             (project.clone(), None)
+        );
+        // As pnpm links each package to its siblings.
+        let sibling = root.join("sibling");
+        fs::create_dir(&sibling).unwrap();
+        symlink("../sibling", outside.join("next")).unwrap();
+        symlink("../outside", sibling.join("back")).unwrap();
+        assert_eq!(
+            origin(&[&project], &sibling),
+            (outside.clone(), Some(project.join("deep/out")))
         );
         assert_eq!(
             origin(&[&project], Path::new("/usr")),
