@@ -13,8 +13,8 @@ const STEPS_IN_RESERVE: u64 = 4;
 const MAX_MARKS: usize = 8;
 /// The run must hold a quarter of what is in use, or this much. Otherwise others have filled the pool.
 const LARGE_RUN: u64 = 2048 * MIB;
-/// In bytes a second: about as fast as one core touches huge pages.
-const ASSUMED_RATE: u64 = 8192 * MIB;
+/// In bytes a second. One core of a recent server touches huge pages at two thirds of this.
+const ASSUMED_RATE: u64 = 48 * 1024 * MIB;
 /// From one look at the pool until a process has stopped, if the caller is on time.
 const REACTION: Duration = Duration::from_millis(3);
 /// Speed adds at most the pool divided by this to a threshold, and twice that to the first. So a
@@ -254,6 +254,15 @@ mod tests {
     }
 
     #[test]
+    fn a_burst_of_huge_pages_does_not_fit_between_two_looks() {
+        for start in (500..600).step_by(7).map(|ms| f64::from(ms) / 1000.0) {
+            let jobs = [job(1, 0.0, 1000.0, 100), job(2, start, 16_000.0, 1000)];
+            let blamed = first_blamed(&jobs, Severity::AtReserve, 0);
+            assert_eq!(blamed.map(|it| it.0), Some(2), "{start}");
+        }
+    }
+
+    #[test]
     fn the_one_that_grows_is_blamed_and_not_the_largest() {
         let jobs = [job(1, 0.0, 1000.0, 400), job(2, 5.0, 300.0, 1000)];
         assert_eq!(first_blamed(&jobs, Severity::Near, 0).unwrap().0, 2);
@@ -311,6 +320,6 @@ mod tests {
             (Descent::default().update(level, now, Duration::ZERO, &mut HashMap::new)).1
         };
         assert_eq!((gap(8000), gap(520)), (MAX_GAP, MIN_CALM_GAP));
-        assert!(gap(520) < gap(700) && gap(700) < gap(1000));
+        assert!(gap(520) < gap(1000) && gap(1000) < gap(2000));
     }
 }
