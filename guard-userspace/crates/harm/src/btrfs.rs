@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use guard_linux::thread::Thread;
 use procfs::process::Process;
+use rustix::fs::StatFs;
 
 /// The default of the `commit` mount option.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(30);
@@ -15,6 +16,7 @@ pub struct UncommittedWrites {
     /// Bytes written in the previous commit interval, and in the one that began at `since`.
     written: [u64; 2],
     since: Instant,
+    fsid: Option<u64>,
 }
 
 impl UncommittedWrites {
@@ -23,6 +25,14 @@ impl UncommittedWrites {
             expected: None,
             written: [0; 2],
             since: now,
+            fsid: None,
+        }
+    }
+
+    /// Forgets the writes if they went to another filesystem, which had the same device number.
+    pub fn note_fsid(&mut self, fsid: u64) {
+        if self.fsid.replace(fsid).is_some_and(|it| it != fsid) {
+            (self.expected, self.written) = (None, [0; 2]);
         }
     }
 
@@ -37,6 +47,11 @@ impl UncommittedWrites {
         let expected = self.expected.unwrap_or(left).saturating_sub(gain);
         *(self.expected).insert(expected.clamp(left.saturating_sub(pending), left))
     }
+}
+
+/// btrfs reports no inodes, which identifies it even under an overlay.
+pub fn is_btrfs(status: &StatFs) -> bool {
+    status.f_files == 0
 }
 
 /// Whether any of the process's mounts compresses. Bytes written then say little of space taken.
@@ -66,5 +81,16 @@ mod tests {
             [500, 600],
             "the second was deleted"
         );
+    }
+
+    #[test]
+    fn a_new_filesystem_inherits_no_writes() {
+        let now = Instant::now();
+        let mut uncommitted = UncommittedWrites::new(now);
+        let left = [(1, 800), (1, 10), (2, 10)].map(|(fsid, gain)| {
+            uncommitted.note_fsid(fsid);
+            uncommitted.left_after(900, gain, None, now)
+        });
+        assert_eq!(left, [100, 90, 890]);
     }
 }

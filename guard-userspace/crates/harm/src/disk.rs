@@ -9,7 +9,7 @@ use std::{
 };
 
 use guard_linux::{file::CachedStat, thread::Thread};
-use rustix::fs::{AtFlags, StatFs, fstatfs};
+use rustix::fs::{AtFlags, StatFs, fstatfs, fstatvfs};
 
 use crate::{
     btrfs,
@@ -118,7 +118,7 @@ impl DiskSampler {
             threshold.start(move || Some(kubelet::eviction_threshold(process, &status)));
             DiskWriter {
                 is_root: *ROOT_IS_REAL && is_root(process),
-                may_compress: status.f_files == 0 && btrfs::may_compress(process),
+                may_compress: btrfs::is_btrfs(&status) && btrfs::may_compress(process),
                 threshold,
                 grown: writes.grown,
             }
@@ -127,13 +127,12 @@ impl DiskSampler {
         let threshold = writer.threshold.result.filter(|_| is_known).unwrap_or(0);
         gain += writes.grown - std::mem::replace(&mut writer.grown, writes.grown).min(writes.grown);
         let ordinary = bytes(&status, status.f_bavail).saturating_add(filesystem.preallocated());
-        // btrfs reports no inodes, which identifies it even under an overlay.
-        let left = match status.f_files {
-            0 => {
+        let left = match btrfs::is_btrfs(&status) {
+            true => {
                 let most = writer.may_compress.then_some(dirty);
                 (filesystem.uncommitted).left_after(ordinary, gain, most, Instant::now())
             }
-            _ => ordinary,
+            false => ordinary,
         };
         // A kubelet's threshold applies to the space that an ordinary user has.
         let reserve = (writer.is_root && threshold == 0).then(|| root_reserve(&status));
@@ -164,9 +163,14 @@ impl FilesystemCache {
 
 impl CachedFilesystem {
     fn refresh(&mut self, file: OwnedFd) {
-        match (self.status.result).is_some_and(|it| LOCAL.contains(&(it.f_type as u32))) {
-            true => self.status.result = fstatfs(file).ok(),
-            false => self.status.start(move || fstatfs(file).ok()),
+        if !(self.status.result).is_some_and(|it| LOCAL.contains(&(it.f_type as u32))) {
+            return self.status.start(move || fstatfs(file).ok());
+        }
+        self.status.result = fstatfs(&file).ok();
+        if self.status.result.as_ref().is_some_and(btrfs::is_btrfs)
+            && let Ok(status) = fstatvfs(file)
+        {
+            self.uncommitted.note_fsid(status.f_fsid);
         }
     }
 
