@@ -1,7 +1,8 @@
 //! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
 //!
 //! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
-//! if it goes on growing into the reserve.
+//! if it goes on growing into the reserve. A tool that reads an endless device is given as long,
+//! since the device's own rule is about to refuse it.
 
 use std::{
     ffi::OsStr,
@@ -17,7 +18,10 @@ use guard_policy::model::Condition;
 use procfs::{FromRead, process::Stat};
 
 use super::{Processes, applied_rule::AppliedRule, capture, program};
-use crate::watch::{context::WatchContext, process::WatchedProcess, reader_threads};
+use crate::{
+    common::{is_endless_device, streamable_fds},
+    watch::{context::WatchContext, process::WatchedProcess, reader_threads},
+};
 
 /// A thread that has read less in all its life, and is not running, is not the one that fills memory.
 const READER: u64 = 1 << 20;
@@ -43,7 +47,7 @@ pub struct MemoryRule {
 pub struct MemoryUse {
     /// Its size, and its CPU time then. It cannot grow without running.
     last: Option<(u64, Duration)>,
-    /// Its size when we first looked for a read to fail in this shortage, or last failed one.
+    /// Its size when it was first spared in this shortage, or last had a read failed.
     size_at_warning: Option<u64>,
     /// It has been killed or reported, or no rule applies to it. It then counts as an outsider.
     pub is_dealt_with: bool,
@@ -156,7 +160,11 @@ fn stop(
     let is_warned = process.behaviour.interception.wants_bulk_reads(now);
     let has_grown_since = (process.behaviour.memory.size_at_warning)
         .is_some_and(|then| culprit.size >= then + culprit.least_growth);
-    let must_kill = match may_be_agent {
+    let is_streaming = !may_be_agent && has_endless_input(process.thread);
+    if is_streaming {
+        (process.behaviour.memory.size_at_warning).get_or_insert(culprit.size);
+    }
+    let must_kill = match may_be_agent || is_streaming {
         true => culprit.severity == Severity::Last && has_grown_since,
         false => culprit.severity >= Severity::AtReserve,
     };
@@ -189,6 +197,11 @@ fn stop(
     let size = size_of(process);
     process.behaviour.memory.size_at_warning.get_or_insert(size);
     Some(false)
+}
+
+fn has_endless_input(process: Thread) -> bool {
+    let is_endless = |fd| process.fd_stat(fd).is_ok_and(is_endless_device);
+    streamable_fds(process).into_iter().any(is_endless)
 }
 
 /// The bytes of one long `read` are counted only when it returns.
