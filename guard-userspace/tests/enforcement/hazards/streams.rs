@@ -187,6 +187,13 @@ fn memory_is_left((hoarder, memory): (Hoarder, Memory)) {
     }
 
     let (finished, log) = memory.guarded(&[program], &script);
+    // With so little room, the stream's margin is as narrow as the last resort's. Either may act.
+    let is_tight = matches!(hoarder, Hoarder::LittleToSpare | Hoarder::FourSlurpers);
+    if is_tight && log[0]["condition"] == "out-of-memory" {
+        assert_has(&log[0], json!({"path": "/dev/zero", "killed": null}));
+        finished.says("Cannot allocate memory");
+        return print!("[by the last resort] ");
+    }
     finished.says("ile too large");
     // Without a memory limit, these readers can reach `maxRetained: 1GiB` before the margin. Every
     // other must be stopped by a measurement.
