@@ -12,6 +12,7 @@ use std::{
 
 use guard_events::model::Writer;
 use guard_linux::{file::CachedStat, thread::Thread};
+use procfs::{FromRead, process::Stat};
 use rustix::fs::{FileType, Mode, major, minor};
 
 use crate::{
@@ -38,21 +39,31 @@ pub struct BlockedThread {
     pub call: Option<Syscall>,
     /// `None` for an open, if we may not trace the thread.
     pub path: Option<PathBuf>,
+    /// It is blocked in an open, but the kernel does not say whether of a FIFO.
+    pub is_in_doubt: bool,
     /// It has read nothing for as long as this stays the same.
     bytes_read: Option<u64>,
 }
 
 impl BlockedThread {
     pub fn of(thread: Thread, is_untraceable: &mut bool) -> Option<Self> {
-        let candidates = match &*thread.read_task_file("wchan").ok()? {
+        let wchan = thread.read_task_file("wchan").ok()?;
+        // Before Linux 5.6, every call on a pipe waits in one place. Before 5.16, an x86 kernel
+        // without frame pointers names no place at all. Only the call can tell then.
+        let is_vague = wchan == b"pipe_wait" || wchan == b"0" && sleeps_unnamed(thread);
+        let candidates = match &*wchan {
             b"wait_for_partner" | b"fifo_open" => vec![WaitKind::Open],
-            // Before Linux 5.6, every call on a pipe waits here, so only the call can tell.
-            b"pipe_wait" if !*is_untraceable && thread.check_ptrace_access().is_ok() => {
-                [fifo_reads(thread), vec![WaitKind::Open]].concat()
-            }
-            b"pipe_wait" => {
-                *is_untraceable = true;
-                return None;
+            _ if is_vague => {
+                *is_untraceable = *is_untraceable || thread.check_ptrace_access().is_err();
+                (!*is_untraceable)
+                    .then(|| blocked_call::read_or_open(thread))?
+                    .ok()??;
+                [
+                    fifo_reads(thread),
+                    terminal_reads(thread),
+                    vec![WaitKind::Open],
+                ]
+                .concat()
             }
             name if name.ends_with(b"pipe_read") => fifo_reads(thread),
             b"wait_woken" | b"n_tty_read" => terminal_reads(thread),
@@ -79,6 +90,7 @@ impl BlockedThread {
                     thread.read_link(&format!("fd/{fd}")).ok()
                 }
             },
+            is_in_doubt: is_vague && kind == WaitKind::Open,
             bytes_read: reader_threads::bytes_read_by(thread),
         })
     }
@@ -126,6 +138,13 @@ impl WaitKind {
             Self::FifoRead(fd) | Self::TerminalRead(fd) => call.read_fd() == Some(fd),
         }
     }
+}
+
+/// A thread that runs has no `wchan` on any kernel, and may have fallen asleep since it was read.
+fn sleeps_unnamed(thread: Thread) -> bool {
+    let stat = || Stat::from_read(&*thread.read_task_file("stat").ok()?).ok();
+    stat().is_some_and(|it| it.state == 'S')
+        && thread.read_task_file("wchan").is_ok_and(|it| it == b"0")
 }
 
 pub fn open_files(process: Thread) -> impl Iterator<Item = (u32, CachedStat)> {

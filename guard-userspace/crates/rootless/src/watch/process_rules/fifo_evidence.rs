@@ -33,6 +33,8 @@ pub struct WaitEvidence {
     pub peer: Option<String>,
     /// It is a search, and nobody has asked it to read that file in particular.
     pub was_come_upon: bool,
+    /// `path` leads to a FIFO now.
+    pub is_fifo: bool,
 }
 
 impl WaitEvidence {
@@ -53,6 +55,7 @@ impl WaitEvidence {
                 program.is_search() && is_unasked(&program, &named, path.as_deref(), has_producer);
         }
         Self {
+            is_fifo: path.as_deref().is_some_and(|it| is_fifo(&program, it)),
             path,
             peer: peer.and_then(Thread::comm),
             was_come_upon,
@@ -60,10 +63,12 @@ impl WaitEvidence {
     }
 }
 
+fn is_fifo(program: &Program, name: &Path) -> bool {
+    fs::metadata(program.reach(name)).is_ok_and(|it| it.file_type().is_fifo())
+}
+
 /// The FIFOs among the arguments, each with its index. `-fNAME` and `--file=NAME` count too.
 fn named_fifos(program: &Program) -> Vec<(usize, &Path)> {
-    let is_fifo =
-        |name: &&Path| fs::metadata(program.reach(name)).is_ok_and(|it| it.file_type().is_fifo());
     let in_word = |(at, word): (usize, _)| {
         let bytes = Path::as_os_str(word).as_bytes();
         let after = |mark| bytes.iter().position(|&it| it == mark).map(|it| it + 1);
@@ -74,7 +79,7 @@ fn named_fifos(program: &Program) -> Vec<(usize, &Path)> {
         ];
         let mut names =
             (starts.into_iter().flatten()).map(|it| Path::new(OsStr::from_bytes(&bytes[it..])));
-        Some((at, names.find(is_fifo)?))
+        Some((at, names.find(|it| is_fifo(program, it))?))
     };
     let words = program.arguments().iter().map(PathBuf::as_path);
     words.enumerate().filter_map(in_word).collect()

@@ -80,9 +80,17 @@ impl Waits {
 }
 
 impl Wait {
+    /// False for what may be the open of another kind of file, such as one on a slow server.
+    fn is_certain(&self) -> bool {
+        let evidence = self.evidence.as_ref().and_then(Background::get);
+        !self.blocked.is_in_doubt || evidence.is_some_and(|it| it.is_fifo)
+    }
+
     fn tell(&mut self, now: Instant, is_ongoing: bool) {
         let waited = now.saturating_duration_since(self.since);
-        if let Some(rule) = self.notice.take_if(|it| waited >= it.after) {
+        if self.is_certain()
+            && let Some(rule) = self.notice.take_if(|it| waited >= it.after)
+        {
             self.is_told = true;
             rule.notify(self.since, is_ongoing, self.details(waited));
         }
@@ -168,7 +176,8 @@ fn judge(
     now: Instant,
 ) -> bool {
     let condition = match wait.evidence.as_ref().and_then(Background::get) {
-        _ if process.behaviour.is_agent => Some(Condition::AgentFifo),
+        Some(_) if !wait.is_certain() => None,
+        _ if process.behaviour.is_agent && wait.is_certain() => Some(Condition::AgentFifo),
         Some(evidence) => evidence.was_come_upon.then_some(Condition::SearchFifo),
         None => return false,
     };
