@@ -21,11 +21,7 @@ impl ReaderThreads {
             return threads;
         }
         let work_of = |thread: Thread| match splices {
-            true => Some(
-                Stat::from_read(&*thread.read_task_file("stat").ok()?)
-                    .ok()?
-                    .stime,
-            ),
+            true => Some(stat_of(thread)?.stime),
             false => bytes_read_by(thread),
         };
         let now = threads.iter().filter_map(|&it| Some((it, work_of(it)?)));
@@ -41,6 +37,10 @@ impl ReaderThreads {
             .filter(|it| it.1 > most / MINOR_READER_DIVISOR);
         busy.map(|it| it.0).collect()
     }
+}
+
+pub fn stat_of(thread: Thread) -> Option<Stat> {
+    Stat::from_read(&*thread.read_task_file("stat").ok()?).ok()
 }
 
 pub fn bytes_read_by(thread: Thread) -> Option<u64> {

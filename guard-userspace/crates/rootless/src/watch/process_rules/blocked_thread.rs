@@ -12,7 +12,6 @@ use std::{
 
 use guard_events::model::Writer;
 use guard_linux::{file::CachedStat, thread::Thread};
-use procfs::{FromRead, process::Stat};
 use rustix::fs::{FileType, Mode, major, minor};
 
 use crate::{
@@ -142,8 +141,7 @@ impl WaitKind {
 
 /// A thread that runs has no `wchan` on any kernel, and may have fallen asleep since it was read.
 fn sleeps_unnamed(thread: Thread) -> bool {
-    let stat = || Stat::from_read(&*thread.read_task_file("stat").ok()?).ok();
-    stat().is_some_and(|it| it.state == 'S')
+    reader_threads::stat_of(thread).is_some_and(|it| it.state == 'S')
         && thread.read_task_file("wchan").is_ok_and(|it| it == b"0")
 }
 

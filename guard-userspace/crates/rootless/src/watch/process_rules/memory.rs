@@ -15,7 +15,6 @@ use guard_events::model::{Event, Resource};
 use guard_harm::{Culprit, ProcessSizes, Severity, Shortage, ShortageMonitor, ShortageQuery};
 use guard_linux::thread::Thread;
 use guard_policy::model::Condition;
-use procfs::{FromRead, process::Stat};
 
 use super::{Processes, applied_rule::AppliedRule, capture, program};
 use crate::{
@@ -206,9 +205,8 @@ fn has_endless_input(process: Thread) -> bool {
 
 /// The bytes of one long `read` are counted only when it returns.
 fn may_be_reading(thread: &Thread) -> bool {
-    let stat = || Stat::from_read(&*thread.read_task_file("stat").ok()?).ok();
     reader_threads::bytes_read_by(*thread) >= Some(READER)
-        || stat().is_some_and(|it| matches!(it.state, 'R' | 'D'))
+        || reader_threads::stat_of(*thread).is_some_and(|it| matches!(it.state, 'R' | 'D'))
 }
 
 pub fn details(shortage: &Shortage, bytes: u64) -> impl Fn(&mut Event) + Send + use<> {
