@@ -177,6 +177,8 @@ fn an_agent_is_never_given_an_error() {
     let dir = ScratchDir::new().with("file", "");
     let large =
         json!({"hook_event_name": "PostToolUse", "tool_response": "x".repeat(1 << 20)}).to_string();
+    // A readguard that these tests run under may have something to tell.
+    dir.feed("hook", large.as_bytes()).clean();
     for args in [
         "hook",
         "hook --state-dir file",

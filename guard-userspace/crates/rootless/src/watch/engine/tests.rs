@@ -11,7 +11,7 @@ use std::{
 use guard_engine::Scope;
 use guard_linux::mark::AttachMark;
 use procfs::process::Process;
-use rustix::process::waitpid;
+use rustix::{pipe::fcntl_setpipe_size, process::waitpid};
 
 use super::*;
 
@@ -20,7 +20,7 @@ apiVersion: readguard.dev/v1alpha1
 kind: ReadPolicy
 metadata: {name: p}
 spec:
-  rules: [{name: r, paths: [/proc/*/pagemap], action: cap, maxSequential: 1MiB}]
+  rules: [{name: r, paths: [/proc/*/pagemap], action: cap, maxSequential: 256KiB}]
 ";
 
 fn attached_to(pid: Pid) -> WatchEngine {
@@ -36,6 +36,9 @@ fn attached_to(pid: Pid) -> WatchEngine {
 }
 
 /// `dd` is past the limit, and the engine has yet to see it.
+///
+/// It reads less than `baseline` allows, and waits for its pipe to be drained. So a readguard that
+/// these tests run under leaves it alone.
 struct Stream {
     pagemap: File,
     dd: Child,
@@ -51,17 +54,19 @@ impl Stream {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let mut pagemap = File::open("/proc/self/pagemap").unwrap();
         let dd = Command::new("dd")
-            .args(["of=/dev/null", "bs=512", "count=4M"])
+            .args(["bs=512", "count=1536"])
             .env("LC_ALL", "C")
             .stdin(pagemap.try_clone().unwrap())
+            .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
+        fcntl_setpipe_size(dd.stdout.as_ref().unwrap(), 512 << 10).unwrap();
         let pid = Pid::from_child(&dd);
         let engine = attached_to(pid);
         assert!((0..5000).any(|_| {
             thread::sleep(TICK);
-            pagemap.stream_position().unwrap() > 1 << 20
+            pagemap.stream_position().unwrap() > 256 << 10
         }));
         Self {
             pagemap,
@@ -77,6 +82,8 @@ impl Stream {
     }
 
     fn assert_refused(mut self, mut status: WaitStatus) {
+        let mut output = self.dd.stdout.take().unwrap();
+        thread::spawn(move || io::copy(&mut output, &mut io::sink()));
         while self.engine.handle_wait_status(self.pid, status) {
             status = self.wait();
         }
@@ -101,6 +108,7 @@ fn a_read_that_ends_while_its_seized_reader_looks_idle_leaves_no_gap() {
 fn a_seized_reader_that_first_stops_for_a_signal_leaves_no_gap() {
     let mut stream = Stream::start();
     stream.engine.poll();
+    assert!(stream.engine.is_tracing());
     stream.wait();
     // This stands for a read between the poll and the stop.
     stream.pagemap.read_exact(&mut [0; 8]).unwrap();
