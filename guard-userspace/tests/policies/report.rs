@@ -170,3 +170,13 @@ fn a_refused_thread_has_a_row_though_no_rule() {
     );
     assert_eq!(summary["rows"][0]["rule"], "(threads)");
 }
+
+#[test]
+fn a_row_says_that_a_process_was_killed() {
+    let refusal = event(json!({ "enforced": true }));
+    let log = event(json!({ "enforced": true, "killed": true })) + &refusal;
+    assert_eq!(report(&refusal)["rows"][0]["killed"], Value::Null);
+    assert_eq!(report(&log)["rows"][0]["killed"], true);
+    let table = ScratchDir::new().feed("report -", log.as_bytes()).clean();
+    assert!(table.contains("  killed   2  "), "{table}");
+}

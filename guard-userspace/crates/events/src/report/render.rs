@@ -97,7 +97,11 @@ fn cells(key: &RowKey, totals: &RowTotals, is_by_directory: bool) -> [String; HE
             EventAction::Notice => "notice",
             _ => "deny",
         },
-        if key.enforced { "refused" } else { "audited" },
+        match key.enforced {
+            true if totals.killed => "killed",
+            true => "refused",
+            false => "audited",
+        },
         &totals.count.to_string(),
         &most.unwrap_or_default(),
         &to_the_second(totals.first),

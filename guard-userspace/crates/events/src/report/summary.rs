@@ -53,6 +53,7 @@ pub struct LogLine<'a> {
     #[serde(borrow)]
     pub path: Cow<'a, str>,
     pub own: bool,
+    pub killed: bool,
     #[serde(borrow)]
     pub comm: Cow<'a, str>,
     #[serde(borrow)]
@@ -86,6 +87,9 @@ pub struct RowKey {
 #[derive(Debug, Default, Serialize)]
 pub struct RowTotals {
     pub count: u64,
+    /// Whether a process was killed, in any of its events.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub killed: bool,
     /// The most that one open file delivered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -222,6 +226,7 @@ impl RowTotals {
 
     fn add(&mut self, line: &LogLine, count: u64) {
         self.count = self.count.saturating_add(count);
+        self.killed |= line.killed;
         self.bytes = self.bytes.max(line.bytes);
         self.room = self.room.into_iter().chain(line.room).min();
         let time = line.time.parse().ok();
