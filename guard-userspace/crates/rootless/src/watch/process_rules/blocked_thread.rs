@@ -6,6 +6,7 @@
 use std::{
     ffi::OsString,
     io::ErrorKind,
+    iter,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
@@ -50,34 +51,9 @@ impl BlockedThread {
         // Before Linux 5.6, every call on a pipe waits in one place. Before 5.16, an x86 kernel
         // without frame pointers names no place at all. Only the call can tell then.
         let is_vague = wchan == b"pipe_wait" || wchan == b"0" && sleeps_unnamed(thread);
-        let candidates = match &*wchan {
-            b"wait_for_partner" | b"fifo_open" => vec![WaitKind::Open],
-            _ if is_vague => {
-                *is_untraceable = *is_untraceable || thread.check_ptrace_access().is_err();
-                (!*is_untraceable)
-                    .then(|| blocked_call::read_or_open(thread))?
-                    .ok()??;
-                [
-                    fifo_reads(thread),
-                    terminal_reads(thread),
-                    vec![WaitKind::Open],
-                ]
-                .concat()
-            }
-            name if name.ends_with(b"pipe_read") => fifo_reads(thread),
-            b"wait_woken" | b"n_tty_read" => terminal_reads(thread),
-            _ => return None,
-        };
-        candidates.first()?;
-        let call = match (!*is_untraceable).then(|| blocked_call::read_or_open(thread)) {
-            Some(Ok(call)) => Some(call?),
-            Some(Err(error)) if error.kind() != ErrorKind::PermissionDenied => return None,
-            _ => None,
-        };
-        *is_untraceable = call.is_none();
-        let kind = match &call {
-            Some(call) => candidates.into_iter().find(|it| it.is_made_by(call))?,
-            None => guess(thread, &candidates)?,
+        let (kind, call) = match is_vague {
+            true => find_by_call(thread, is_untraceable)?,
+            false => find_by_wchan(thread, &wchan, is_untraceable)?,
         };
         Some(Self {
             thread,
@@ -137,6 +113,42 @@ impl WaitKind {
             Self::FifoRead(fd) | Self::TerminalRead(fd) => call.read_fd() == Some(fd),
         }
     }
+}
+
+fn find_by_wchan(
+    thread: Thread,
+    wchan: &[u8],
+    is_untraceable: &mut bool,
+) -> Option<(WaitKind, Option<Syscall>)> {
+    let candidates = match wchan {
+        b"wait_for_partner" | b"fifo_open" => vec![WaitKind::Open],
+        name if name.ends_with(b"pipe_read") => fifo_reads(thread),
+        b"wait_woken" | b"n_tty_read" => terminal_reads(thread),
+        _ => return None,
+    };
+    candidates.first()?;
+    let call = match (!*is_untraceable).then(|| blocked_call::read_or_open(thread)) {
+        Some(Ok(call)) => Some(call?),
+        Some(Err(error)) if error.kind() != ErrorKind::PermissionDenied => return None,
+        _ => None,
+    };
+    *is_untraceable = call.is_none();
+    let kind = match &call {
+        Some(call) => candidates.into_iter().find(|it| it.is_made_by(call))?,
+        None => guess(thread, &candidates)?,
+    };
+    Some((kind, call))
+}
+
+fn find_by_call(thread: Thread, is_untraceable: &mut bool) -> Option<(WaitKind, Option<Syscall>)> {
+    *is_untraceable = *is_untraceable || thread.check_ptrace_access().is_err();
+    (!*is_untraceable).then_some(())?;
+    let call = blocked_call::read_or_open(thread).ok()??;
+    let reads = [fifo_reads, terminal_reads].into_iter();
+    let kind = iter::once(WaitKind::Open)
+        .chain(reads.flat_map(|find| find(thread)))
+        .find(|it| it.is_made_by(&call))?;
+    Some((kind, Some(call)))
 }
 
 /// A thread that runs has no `wchan` on any kernel, and may have fallen asleep since it was read.
