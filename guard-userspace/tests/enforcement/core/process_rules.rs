@@ -1,6 +1,6 @@
 //! The process rules for FIFOs, broken pipes and walks. Those for memory are among the hazards.
 
-use std::process::Command;
+use std::{fs::File, os::fd::AsRawFd, process::Command, thread, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new(a_search_goes_on_past_idle_fifos),
         Case::new(a_fifo_that_was_asked_for_is_waited_on),
+        Case::new(a_slow_open_of_an_ordinary_file_is_waited_on),
         Case::new(only_a_known_agent_has_its_own_wait_failed),
         Case::new(a_long_wait_is_told_once_and_not_logged),
         Case::new(a_long_walk_is_told_with_the_link_that_led_out),
@@ -125,6 +126,32 @@ fn a_fifo_that_was_asked_for_is_waited_on() {
     events::assert_none(&setup.events());
 }
 
+/// A lease holds up the open, as a slow file server would.
+fn a_slow_open_of_an_ordinary_file_is_waited_on() {
+    let (setup, dir) = (with_quick(&["search-fifo", "long-wait"]), Scratch::new());
+    dir.write("leased", "needle\n");
+    let file = File::open(dir.path("leased")).unwrap();
+    // SAFETY: each of these commands takes an integer, and touches no memory.
+    let control = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
+    wait_until("the lease", || {
+        control(libc::F_SETLEASE, libc::F_WRLCK) == 0
+    });
+    // With no owner, nobody is sent `SIGIO`.
+    assert_eq!(control(libc::F_SETOWN, 0), 0);
+
+    let script = format!("grep -R needle {}; hook", dir.path(""));
+    let finished = thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until("the open", || control(libc::F_GETLEASE, 0) != libc::F_WRLCK);
+            thread::sleep(Duration::from_secs(4));
+            control(libc::F_SETLEASE, libc::F_UNLCK)
+        });
+        run(&setup, setup.exec_alone(&[]), &script)
+    });
+    assert_eq!(told(&finished.says("leased:needle")), [[""; 0]]);
+    events::assert_none(&setup.events());
+}
+
 fn only_a_known_agent_has_its_own_wait_failed() {
     let setup = with_quick(&["agent-fifo"]);
     let script = r#"mkfifo fifo; (sleep 3; echo patient >fifo) & read word <fifo; echo $word
@@ -165,16 +192,13 @@ fn a_long_wait_is_told_once_and_not_logged() {
 
 fn a_long_walk_is_told_with_the_link_that_led_out() {
     let setup = with_quick(&["long-walk"]);
-    let script = "mkdir -p project/src; ln -s /usr/share project/src/out; cd project
+    let script = "mkdir -p project/src $(seq 400 | sed 's,.*,outside/&/below,')
+        ln -s ../../outside project/src/out; cd project
         timeout 6 find -L $(seq 9999 | sed 's/.*/./') -name needle 2>/dev/null; hook; hook";
     let told = told(&run(&setup, setup.exec_alone(&[]), script));
     assert_says(
         &told[0],
-        &[
-            r#""find" spent"#,
-            r#"walking "/usr/share""#,
-            "/project/src/out\"",
-        ],
+        &[r#""find" spent"#, "/outside\"", "/project/src/out\""],
     );
     assert_eq!(told[1], [""; 0]);
 }
@@ -219,7 +243,7 @@ fn a_rule_can_be_audited_or_dropped_and_spares_the_excluded() {
         ("enabled", json!(true)),
         json!({"exclude": [{"executable": "grep"}]}),
     );
-    let [audited, dropped, excluded] = std::thread::scope(|scope| {
+    let [audited, dropped, excluded] = thread::scope(|scope| {
         [
             scope.spawn(|| start(("mode", "audit".into()), Value::Null)),
             scope.spawn(|| start(("enabled", false.into()), json!({"include": ["baseline"]}))),
