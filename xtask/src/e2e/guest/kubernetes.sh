@@ -85,7 +85,7 @@ restricted() {
     local script='readguard attach $$$$; dd if=/proc/self/pagemap of=/dev/null bs=64k count=65536
         echo "{\"hook_event_name\": \"PostToolUse\"}" | readguard hook'
     check "a restricted namespace admits the pod" create /api/v1/namespaces/restricted/pods "$(
-        jq -n --arg script "$script" '{metadata: {name: agent}, spec: {
+        jq -n --arg script "$script" '{metadata: {name: "agent"}, spec: {
             nodeName: "guest", restartPolicy: "Never", automountServiceAccountToken: false,
             securityContext: {runAsNonRoot: true, runAsUser: 1000, seccompProfile: {type: "RuntimeDefault"}},
             containers: [{name: "main", image: "self-guarded:e2e", command: ["sh", "-c", $script],
