@@ -5,7 +5,8 @@ use std::{
     ffi::{c_int, c_void},
     io::{self, BufRead, BufReader},
     process::{Child, Command, Stdio},
-    ptr,
+    ptr, thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +14,8 @@ use anyhow::{Context, Result, ensure};
 use crate::guard::BenchGuard;
 
 const PROCESSES: usize = 10_000;
+/// `exec`'s watcher inspects each new process once. That is no part of what a call costs.
+const SETTLING: Duration = Duration::from_secs(10);
 const STACK_WORDS: usize = 256;
 
 pub struct IdleProcesses(Child);
@@ -31,6 +34,7 @@ impl IdleProcesses {
         let crowd = Self(process);
         let has_started = BufReader::new(stdout).lines().next().is_some();
         ensure!(has_started, "the idle processes did not start");
+        thread::sleep(SETTLING);
         Ok(crowd)
     }
 }
