@@ -191,14 +191,21 @@ fn a_long_wait_is_told_once_and_not_logged() {
 }
 
 fn a_long_walk_is_told_with_the_link_that_led_out() {
-    let setup = with_quick(&["long-walk"]);
-    let script = "mkdir -p project/src $(seq 400 | sed 's,.*,outside/&/below,')
-        ln -s ../../outside project/src/out; cd project
-        timeout 6 find -L $(seq 9999 | sed 's/.*/./') -name needle 2>/dev/null; hook; hook";
-    let told = told(&run(&setup, setup.exec_alone(&[]), script));
+    let (setup, dir) = (with_quick(&["long-walk"]), Scratch::new());
+    let outside = dir.path("outside");
+    let script = format!(
+        "mkdir -p project/src $(seq 400 | sed 's,.*,{outside}/&/below,')
+        ln -s {outside} project/src/out; cd project
+        timeout 6 find -L $(seq 9999 | sed 's/.*/./') -name needle 2>/dev/null; hook; hook"
+    );
+    let told = told(&run(&setup, setup.exec_alone(&[]), &script));
     assert_says(
         &told[0],
-        &[r#""find" spent"#, "/outside\"", "/project/src/out\""],
+        &[
+            r#""find" spent"#,
+            &format!("walking {outside:?}"),
+            "/project/src/out\"",
+        ],
     );
     assert_eq!(told[1], [""; 0]);
 }
