@@ -3,7 +3,8 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
-    os::fd::OwnedFd,
+    os::fd::{AsRawFd, OwnedFd},
+    path::PathBuf,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -62,9 +63,17 @@ struct DiskWriter {
     may_compress: bool,
     threshold: BackgroundQuery<u64>,
     grown: u64,
+    /// The file that it last had open there.
+    path: Option<PathBuf>,
 }
 
 impl DiskSampler {
+    /// The file that the stream is filling on this filesystem.
+    pub fn path_on(&self, flow: &Flow, device: u64) -> Option<PathBuf> {
+        let path = |stage: &FlowStage| self.0.get(&(stage.output_id(), device))?.path.clone();
+        flow.stages().into_iter().find_map(path)
+    }
+
     /// `dirty` is what the host has yet to write back.
     pub fn sample(
         &mut self,
@@ -100,7 +109,9 @@ impl DiskSampler {
             file.and_then(|fd| Some((CachedStat::of(&fd, "", AtFlags::EMPTY_PATH).ok()?, fd)));
         let filesystem = cache.find(writes.device);
         let size = file.as_ref().map_or(0, |it| it.0.size);
+        let mut path = None;
         if let Some((known, file)) = file.filter(|it| it.0.device == writes.device) {
+            path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
             filesystem.refresh(file);
             if filesystem.files.len() < MAX_TRACKED_FILES {
                 (filesystem.files).insert(known.inode, (stage.process, writes.fd));
@@ -121,8 +132,10 @@ impl DiskSampler {
                 may_compress: btrfs::is_btrfs(&status) && btrfs::may_compress(process),
                 threshold,
                 grown: writes.grown,
+                path: None,
             }
         });
+        writer.path = path.or(writer.path.take());
         let is_known = !writer.threshold.is_pending();
         let threshold = writer.threshold.result.filter(|_| is_known).unwrap_or(0);
         gain += writes.grown - std::mem::replace(&mut writer.grown, writes.grown).min(writes.grown);
@@ -196,4 +209,45 @@ fn root_reserve(status: &StatFs) -> u64 {
     let withheld = status.f_bfree.saturating_sub(status.f_bavail);
     let usable = withheld.saturating_sub((status.f_blocks / 50).min(4096));
     u64::from(status.f_type as u32 == libc::EXT4_SUPER_MAGIC as u32) * bytes(status, usable)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Write},
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn between_two_files_the_last_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut shell = (Command::new("sh").current_dir(&dir))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut replies = BufReader::new(shell.stdout.take().unwrap()).lines();
+        let writer = Thread(shell.id());
+        let (mut flow, mut sampler) = (Flow::new(writer), DiskSampler::default());
+        let mut cache = FilesystemCache::default();
+        let device = rustix::fs::stat(dir.path()).unwrap().st_dev;
+        let write = "printf %1000000s >&3";
+        let steps = [
+            (format!("exec 3>first; {write}"), "first"),
+            ("exec 3>&-".into(), "first"),
+            (format!("exec 3>second; {write}"), "second"),
+            ("exec 3</dev/zero".into(), "second"),
+        ];
+        for (count, (step, name)) in (1..).zip(steps) {
+            writeln!(shell.stdin.as_ref().unwrap(), "{step}; echo").unwrap();
+            replies.next().unwrap().unwrap();
+            flow.advance(writer, 1 << (20 + count)).unwrap();
+            sampler.sample(&flow, 0, &mut cache);
+            let expected = dir.path().canonicalize().unwrap().join(name);
+            assert_eq!(sampler.path_on(&flow, device), Some(expected), "{step}");
+        }
+        shell.wait().unwrap();
+    }
 }

@@ -254,10 +254,7 @@ impl MonitoredStream {
         let path = match pool {
             ResourcePool::HostMemory => None,
             ResourcePool::Cgroup(cgroup) => Some(cgroup.clone()),
-            ResourcePool::Filesystem(device) => self.flow.stages().into_iter().find_map(|stage| {
-                let writes = stage.filesystems().iter().find(|it| it.device == *device)?;
-                stage.process.read_link(&format!("fd/{}", writes.fd)).ok()
-            }),
+            ResourcePool::Filesystem(device) => self.disk.path_on(&self.flow, *device),
         };
         path.unwrap_or_default().into_os_string().into_vec()
     }
