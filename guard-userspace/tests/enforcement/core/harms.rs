@@ -109,7 +109,6 @@ fn a_stream_that_nobody_keeps_uses_no_memory() {
 
 fn a_disk_keeps_its_room() {
     let dir = Scratch::new();
-    // Where an emulator's CPUs take turns, 80 MiB may be written before the watcher first measures.
     let (_mount, log_file) = (Mount::tmpfs(&dir.path(""), c"size=384m"), dir.path("log"));
     let script = format!("dd if=/dev/full of={log_file} bs=64k");
     host::shell(&script).finish().says("No space left");
@@ -119,7 +118,9 @@ fn a_disk_keeps_its_room() {
     let expected = json!({"limitKind": "maxDiskShare", "resource": "disk", "place": log_file});
     assert_has(events::only(&log), expected);
     let size = std::fs::metadata(log_file).unwrap().len();
-    assert!((188 * MIB..288 * MIB).contains(&size), "{size}: {log:?}");
+    // Where an emulator's CPUs take turns, 80 MiB may be written before the watcher first measures.
+    let most = if host::is_exact() { 224 } else { 288 } * MIB;
+    assert!((188 * MIB..most).contains(&size), "{size}: {log:?}");
 }
 
 fn discarding_trips_until_the_stream_ends() {
