@@ -115,8 +115,15 @@ fn the_agent_lives_and_is_told((accident, memory): (Accident, Memory)) {
     let (finished, log) = guarded(memory, &format!("$GUARD {}", accident.agent()));
     let [who, what] = accident.reason();
     let finished = finished.succeeds().says("alive readguard");
-    finished.says(who).says(what).says("Rule `out-of-memory`");
     let event = events::only(&log);
+    // The host has room for the first call of 2 GiB, so the device's rule may refuse the second.
+    if (accident, memory) == (Accident::OneHugeRead, Memory::Host) && event["condition"].is_null() {
+        finished
+            .says("caught File too large")
+            .says("Rule `endless-devices`");
+        return print!("by the device's rule ");
+    }
+    finished.says(who).says(what).says("Rule `out-of-memory`");
     assert_eq!(event["place"].is_null(), memory == Memory::Host, "{event}");
     print!("{} MiB left ", event["left"].as_u64().unwrap() / MIB);
 }

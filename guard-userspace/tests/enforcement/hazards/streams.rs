@@ -80,7 +80,10 @@ pub fn cases() -> Vec<Case> {
         with_and_without_limit(&HOARDERS).chain(more.map(|it| (it, Memory::Limited))),
     )
     .chain(Case::each(a_crowd_is_stopped, [48, 128]))
-    .chain([Case::new(a_holder_in_another_cgroup_is_found)])
+    .chain([
+        Case::new(a_holder_in_another_cgroup_is_found),
+        Case::new(the_device_rule_comes_before_the_last_resort),
+    ])
     .chain(Case::each(
         it_ends,
         with_and_without_limit(&[Wc, CatOfTrace, Jq, Sha256sum]),
@@ -91,6 +94,11 @@ pub fn cases() -> Vec<Case> {
 const CAPTURE: &str = "python3 -c 'import subprocess, sys
 exit(subprocess.run(sys.argv[1:], capture_output=True).stderr.decode())'";
 pub const SLURP: &str = r#"python3 -c 'open("/dev/zero", "rb").read()'"#;
+/// A process that has had a child may be an agent.
+const HOARD: &str = r#"import os
+os.system("true")
+zero, kept = os.open("/dev/zero", 0), []
+while True: kept.append(os.read(zero, 1 << 20))"#;
 const RETRY: &str = r#"python3 -c 'import time
 zero, kept, failures = open("/dev/zero", "rb", buffering=0), [], []
 while len(failures) < 200:
@@ -256,6 +264,22 @@ fn a_holder_in_another_cgroup_is_found() {
     Memory::Host.unguarded(&[], &script);
     assert!(host::oom_kills() > before);
     Memory::Host.guarded(&[], &script).0.says("File too large");
+}
+
+/// A CPU limit makes the watcher late, so the last resort widens its margin as far as it goes.
+fn the_device_rule_comes_before_the_last_resort() {
+    let script = format!(
+        r#"cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control
+        trap 'echo -cpu >cgroup.subtree_control' EXIT
+        echo 50000 100000 >.$(cut -d: -f3 /proc/self/cgroup)/cpu.max
+        $GUARD sh -c 'for round in 1 2 3 4 5; do python3 -c "$0"; done' '{HOARD}'"#
+    );
+    let (finished, log) = Memory::Limited.guarded(&["python3"], &script);
+    assert_eq!(
+        finished.stderr.matches("File too large").count(),
+        5,
+        "{finished:?} {log:?}"
+    );
 }
 
 fn it_ends((spinner, memory): (Spinner, Memory)) {

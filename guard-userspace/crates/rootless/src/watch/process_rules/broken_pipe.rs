@@ -14,15 +14,9 @@ use rustix::{
 };
 
 use super::{
-    Processes,
-    applied_rule::AppliedRule,
-    blocked_thread::open_files,
-    program::{self, Program},
+    Processes, applied_rule::AppliedRule, blocked_thread::open_files, endless_device, program,
 };
-use crate::{
-    common::{is_endless_device, streamable_fds},
-    watch::{context::WatchContext, process::WatchedProcess},
-};
+use crate::watch::{context::WatchContext, process::WatchedProcess};
 
 const MAX_STAGES: usize = 32;
 /// What a pipe holds by default, and as much again for a write that is under way.
@@ -126,7 +120,7 @@ fn find_source(mut pid: u32, processes: &Processes) -> Option<(u32, u32)> {
         let stage = processes.get(&pid)?.thread;
         // What is sent by a socket is in no count.
         (!open_files(stage).any(|(fd, it)| fd > 2 && it.kind.is_socket())).then_some(())?;
-        if let Some(fd) = endless_input(stage) {
+        if let Some(fd) = endless_device::input_of(stage) {
             return Some((pid, fd));
         }
         let input = stage.fd_stat(0).ok().filter(|it| it.kind.is_fifo())?;
@@ -141,16 +135,4 @@ fn find_source(mut pid: u32, processes: &Processes) -> Option<(u32, u32)> {
         pid = earlier.pid;
     }
     None
-}
-
-/// A runtime may hold `/dev/urandom` open while it reads something else.
-fn endless_input(stage: Thread) -> Option<u32> {
-    let inputs = streamable_fds(stage);
-    let is_endless = |fd: u32| stage.fd_stat(fd).is_ok_and(is_endless_device);
-    let fd = *inputs.iter().find(|&&it| is_endless(it))?;
-    let is_named = || {
-        let device = stage.read_link(&format!("fd/{fd}"));
-        device.is_ok_and(|it| Program::of(stage).mentions(&it))
-    };
-    (fd == 0 || inputs.iter().all(|&it| is_endless(it)) || is_named()).then_some(fd)
 }

@@ -1,8 +1,8 @@
 //! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
 //!
 //! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
-//! if it goes on growing into the reserve. A tool that reads an endless device is given as long,
-//! since the device's own rule is about to refuse it.
+//! if it goes on growing into the reserve. Either is stopped one [`Severity`] later while it reads
+//! an endless device, since the device's own rule is about to refuse it.
 
 use std::{
     ffi::OsStr,
@@ -16,11 +16,8 @@ use guard_harm::{Culprit, ProcessSizes, Severity, Shortage, ShortageMonitor, Sho
 use guard_linux::thread::Thread;
 use guard_policy::model::Condition;
 
-use super::{Processes, applied_rule::AppliedRule, capture, program};
-use crate::{
-    common::{is_endless_device, streamable_fds},
-    watch::{context::WatchContext, process::WatchedProcess, reader_threads},
-};
+use super::{Processes, applied_rule::AppliedRule, capture, endless_device, program};
+use crate::watch::{context::WatchContext, process::WatchedProcess, reader_threads};
 
 /// A thread that has read less in all its life, and is not running, is not the one that fills memory.
 const READER: u64 = 1 << 20;
@@ -159,7 +156,7 @@ fn stop(
     let is_warned = process.behaviour.interception.wants_bulk_reads(now);
     let has_grown_since = (process.behaviour.memory.size_at_warning)
         .is_some_and(|then| culprit.size >= then + culprit.least_growth);
-    let is_streaming = !may_be_agent && has_endless_input(process.thread);
+    let is_streaming = !may_be_agent && endless_device::is_open_in(process.thread);
     if is_streaming {
         (process.behaviour.memory.size_at_warning).get_or_insert(culprit.size);
     }
@@ -167,7 +164,8 @@ fn stop(
         true => culprit.severity == Severity::Last && has_grown_since,
         false => culprit.severity >= Severity::AtReserve,
     };
-    (must_kill || may_be_agent && !is_warned).then_some(())?;
+    let must_warn = may_be_agent && !is_warned && !is_left_to_device_rule(process.thread, culprit);
+    (must_kill || must_warn).then_some(())?;
     let Some(rule) = AppliedRule::of(Condition::OutOfMemory, process, context) else {
         process.behaviour.memory.is_dealt_with = true;
         return None;
@@ -198,9 +196,12 @@ fn stop(
     Some(false)
 }
 
-fn has_endless_input(process: Thread) -> bool {
-    let is_endless = |fd| process.fd_stat(fd).is_ok_and(is_endless_device);
-    streamable_fds(process).into_iter().any(is_endless)
+/// A device's rule judges between two reads, so it cannot help where one long `read` has brought
+/// most of the memory.
+fn is_left_to_device_rule(agent: Thread, culprit: Culprit) -> bool {
+    culprit.severity == Severity::Near
+        && endless_device::input_of(agent).is_some()
+        && reader_threads::bytes_read_by_all(agent) >= culprit.size / 2
 }
 
 /// The bytes of one long `read` are counted only when it returns.

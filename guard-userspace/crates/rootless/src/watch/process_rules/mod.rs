@@ -10,6 +10,7 @@ mod background;
 mod blocked_thread;
 mod broken_pipe;
 mod capture;
+mod endless_device;
 mod fifo_evidence;
 mod interception;
 mod memory;
