@@ -8,6 +8,8 @@ use rustix::fs::StatFs;
 
 /// The default of the `commit` mount option.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(30);
+/// Three times what a stream wrote before a starved watcher first measured it.
+const MAX_UNMEASURED: u64 = 128 << 20;
 
 /// What streams have written to one filesystem that `statfs` does not show yet.
 pub struct UncommittedWrites {
@@ -49,6 +51,13 @@ impl UncommittedWrites {
     }
 }
 
+/// How much of a file may be uncommitted when its stream is first measured. The host's `dirty` bytes
+/// leave out what has been written back, as happens early under a memory limit. So what its writer
+/// has `written` counts too, but only so far, since most of a long life's writes are committed.
+pub fn uncommitted_at_first(size: u64, dirty: u64, written: u64) -> u64 {
+    size.min(dirty.max(written.min(MAX_UNMEASURED)))
+}
+
 /// btrfs reports no inodes, which identifies it even under an overlay.
 pub fn is_btrfs(status: &StatFs) -> bool {
     status.f_files == 0
@@ -81,6 +90,17 @@ mod tests {
             [500, 600],
             "the second was deleted"
         );
+    }
+
+    #[test]
+    fn what_was_written_back_before_the_first_measurement_counts() {
+        let at_first = |[size, dirty, written]: [u64; 3]| {
+            uncommitted_at_first(size << 20, dirty << 20, written << 20) >> 20
+        };
+        assert_eq!(at_first([33, 6, 33]), 33);
+        assert_eq!(at_first([9000, 6, 1]), 6, "an old file is appended to");
+        assert_eq!(at_first([9000, 6, 9000]), 128, "by its old writer");
+        assert_eq!(at_first([1, 600, 9000]), 1, "other files were written");
     }
 
     #[test]

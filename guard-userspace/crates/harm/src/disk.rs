@@ -123,8 +123,7 @@ impl DiskSampler {
         let holder = HolderSample::output(HolderRole::Files, id, writes.written, writes.grown);
         let mut gain = 0;
         let writer = (self.0.entry((id, writes.device))).or_insert_with(|| {
-            // What was written before the first measurement may be uncommitted too.
-            gain = size.min(dirty);
+            gain = btrfs::uncommitted_at_first(size, dirty, stage.counters.to_disk);
             let (mut threshold, process) = (BackgroundQuery::default(), stage.process);
             threshold.start(move || Some(kubelet::eviction_threshold(process, &status)));
             DiskWriter {
