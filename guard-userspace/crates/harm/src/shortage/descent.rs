@@ -17,9 +17,11 @@ const LARGE_RUN: u64 = 2048 * MIB;
 const ASSUMED_RATE: u64 = 48 * 1024 * MIB;
 /// From one look at the pool until a process has stopped, if the caller is on time.
 const REACTION: Duration = Duration::from_millis(3);
-/// Speed adds at most the pool divided by this to a threshold, and twice that to the first. So a
-/// job that stays under nine tenths of the pool is never touched.
-const MAX_LEAD_DIVISOR: u64 = 25;
+/// Failing a read takes this many reactions: to see the level, to seize the thread, and for it to stop.
+const REACTIONS_TO_FAIL_A_READ: u64 = 3;
+/// One reaction adds at most the pool divided by this to a threshold. So a job that stays under 85%
+/// of the pool is never touched.
+const MAX_LEAD_DIVISOR: u64 = 27;
 const MIN_GAP: Duration = Duration::from_millis(1);
 const MAX_GAP: Duration = Duration::from_millis(100);
 /// A pool that has not fallen by a step for `CALM` is looked at no more often than this.
@@ -104,7 +106,7 @@ impl PoolLevel {
     fn threshold(self, severity: Severity, lead: u64) -> u64 {
         let half = (self.step * STEPS_IN_RESERVE).min(self.reserve) / 2;
         match severity {
-            Severity::Near => self.reserve + 2 * lead,
+            Severity::Near => self.reserve + REACTIONS_TO_FAIL_A_READ * lead,
             Severity::AtReserve => self.reserve + lead,
             Severity::Last => self.reserve - half + lead,
         }
@@ -248,8 +250,26 @@ mod tests {
             let jobs = [job(1, 0.0, 1000.0, 100), job(2, 0.5, rate, 1000)];
             for severity in [Severity::Near, Severity::AtReserve, Severity::Last] {
                 let (pid, left) = first_blamed(&jobs, severity, late).unwrap();
-                assert!(pid == 2 && (2..50).contains(&left), "{rate}: {pid}, {left}");
+                assert!(pid == 2 && (2..64).contains(&left), "{rate}: {pid}, {left}");
             }
+        }
+    }
+
+    #[test]
+    fn a_late_watcher_has_two_more_turns_to_stop_a_fast_reader() {
+        let (rate, late) = (2200, 8);
+        for start in (500..600).step_by(7).map(|ms| f64::from(ms) / 1000.0) {
+            let jobs = [job(1, 0.0, 1000.0, 10), job(2, start, rate as f64, 1000)];
+            let (_, left) = first_blamed(&jobs, Severity::Near, late).unwrap();
+            assert!(left > 2 * late * rate / 1000, "{start}: {left}");
+        }
+    }
+
+    #[test]
+    fn a_tool_may_take_nine_tenths_at_any_speed() {
+        for (rate, late) in [(8000.0, 0), (2000.0, 50)] {
+            let jobs = [job(1, 0.0, rate, 450)];
+            assert_eq!(first_blamed(&jobs, Severity::AtReserve, late), None);
         }
     }
 
@@ -271,8 +291,9 @@ mod tests {
     #[test]
     fn a_job_that_fits_is_left_alone() {
         for (rate, peak, late) in [
-            (8000.0, 450, 0),
-            (2000.0, 450, 50),
+            (8000.0, 425, 0),
+            (2000.0, 425, 50),
+            (2000.0, 470, 0),
             (1000.0, 480, 0),
             (50.0, 490, 0),
         ] {
