@@ -5,6 +5,7 @@ import mmap
 import os
 import subprocess
 import sys
+import time
 
 
 def hook():
@@ -29,6 +30,8 @@ def read_zero_at_once():
         open("/dev/zero", "rb", buffering=0) as zero,
         memoryview(buffer) as view,
     ):
+        # From sleep straight into the kernel, where no CPU timer fires.
+        time.sleep(0.3)
         for start in range(0, len(view), most_per_call):
             with view[start:] as rest:
                 zero.readinto(rest)

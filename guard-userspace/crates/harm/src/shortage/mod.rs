@@ -45,6 +45,13 @@ pub struct Shortage {
     pub gap: Duration,
 }
 
+impl Shortage {
+    /// What is left above the reserve.
+    pub fn spare(&self) -> u64 {
+        self.left.saturating_sub(self.reserve)
+    }
+}
+
 pub struct ShortageQuery {
     /// The process whose cgroups count.
     pub anchor: Thread,

@@ -41,8 +41,13 @@ const IDLE_TICK: Duration = Duration::from_millis(70);
 const AFTER_A_START: Duration = Duration::from_millis(50);
 /// A process that starts after this long without one is a new command, and not a step of a build.
 const NEW_COMMAND_GAP: Duration = Duration::from_millis(250);
-/// How often sleeping processes' CPU clocks are read. A timer misses work between scheduler ticks.
-const SWEEP: Duration = Duration::from_secs(1);
+/// The longest between two sweeps, which read sleeping processes' CPU clocks. A timer misses work
+/// between scheduler ticks, and does not fire until its process returns from the kernel.
+const MAX_SWEEP_GAP: Duration = Duration::from_secs(1);
+/// A clock takes about a microsecond to read.
+const SWEEP_GAP_PER_PROCESS: Duration = Duration::from_millis(1);
+/// Closing inotify is slow, so it is left open for a while after its last use.
+const NOTIFIER_CHECK_GAP: Duration = Duration::from_secs(1);
 /// Polling takes at most a core divided by this, unless a restricted file is being streamed.
 const CPU_DIVISOR: u32 = 25;
 
@@ -56,7 +61,8 @@ pub struct WatchEngine {
     process_rules: ProcessRules,
     wakeups: Option<Wakeups>,
     next_poll: Instant,
-    next_sweep: Instant,
+    last_sweep: Instant,
+    next_notifier_check: Instant,
     /// When the latest process was found, and when the latest new command was.
     last_start: Option<Instant>,
     last_command: Instant,
@@ -90,7 +96,8 @@ impl WatchEngine {
             process_rules: ProcessRules::default(),
             wakeups,
             next_poll: now,
-            next_sweep: now + SWEEP,
+            last_sweep: now,
+            next_notifier_check: now + NOTIFIER_CHECK_GAP,
             last_start: None,
             last_command: now,
             cpu_time: Duration::MAX,
@@ -127,8 +134,11 @@ impl WatchEngine {
     pub fn poll(&mut self) {
         let now = Instant::now();
         self.add_new_processes(now);
-        if now >= self.next_sweep {
+        if now >= self.next_sweep() {
             self.sweep(now);
+        }
+        if now >= self.next_notifier_check {
+            self.close_unused_notifier(now);
         }
         let mut urgency = Urgency::Asleep;
         for pid in mem::take(&mut self.to_poll) {
@@ -146,7 +156,7 @@ impl WatchEngine {
             self.process_rules
                 .poll(&mut self.processes, context, is_awake, Instant::now())
         });
-        let for_files = now + self.delay(urgency, now);
+        let for_files = (now + self.delay(urgency, now)).min(self.next_sweep());
         self.next_poll = for_rules
             .flatten()
             .map_or(for_files, |it| it.min(for_files));
@@ -264,13 +274,24 @@ impl WatchEngine {
         }
     }
 
-    /// Finds the sleeping processes that have run unnoticed, and closes inotify if it is unused.
+    /// Soon enough to find a process that has gone from sleep straight into one huge `read`.
+    fn next_sweep(&self) -> Instant {
+        let gap = (self.process_rules.time_to_fill_memory()).unwrap_or(MAX_SWEEP_GAP);
+        let least_gap = SWEEP_GAP_PER_PROCESS * self.processes.len() as u32;
+        self.last_sweep + gap.max(least_gap).min(MAX_SWEEP_GAP)
+    }
+
+    /// Finds the sleeping processes that have run unnoticed.
     fn sweep(&mut self, now: Instant) {
-        self.next_sweep = now + SWEEP;
+        self.last_sweep = now;
         let sleeping = self.processes.values().filter(|it| !it.activity.is_awake());
         let have_run = sleeping.filter(|it| it.activity.has_run());
         let pids: Vec<_> = have_run.map(|it| it.pid).collect();
         pids.into_iter().for_each(|pid| self.schedule_poll(pid));
+    }
+
+    fn close_unused_notifier(&mut self, now: Instant) {
+        self.next_notifier_check = now + NOTIFIER_CHECK_GAP;
         let mut files = self.processes.values().flat_map(|it| it.fds.files());
         if self.context.notifier.is_open() && files.all(|file| file.inotify_watch.is_none()) {
             self.context.notifier.close();

@@ -24,6 +24,8 @@ const READER: u64 = 1 << 20;
 /// While no pool falls, sampling takes at most a core divided by this, unless it gets too rare.
 const CPU_DIVISOR: u32 = 25;
 const MAX_CALM_GAP: Duration = Duration::from_millis(20);
+/// In bytes a second: about twice as fast as one `read` of `/dev/zero` fills ordinary pages.
+const FILL_RATE: f64 = 8e9;
 /// One late poll widens the margin for about this long.
 const LATENESS_MEMORY: Duration = Duration::from_secs(2);
 
@@ -33,10 +35,12 @@ pub struct MemoryRule {
     next_sample: Option<Instant>,
     /// The last poll asked to be followed at `next_sample`.
     is_scheduled: bool,
-    /// The most that a recent sample was late by, and when.
+    /// The most that a recent sample was late by, or took, and when.
     lateness: Option<(Duration, Instant)>,
     /// Whether a pool was nearly out at the last sample.
     was_near: bool,
+    /// What the tightest pool had above its reserve then.
+    spare: Option<u64>,
 }
 
 #[derive(Default)]
@@ -67,9 +71,15 @@ impl MemoryRule {
                 self.lateness = self.lateness.max(Some((now - due, now)));
             }
             let gap = self.sample(processes, context, now);
+            // A level is as old as the sample took.
+            self.lateness = self.lateness.max(Some((now.elapsed(), now)));
             self.next_sample = gap.map(|gap| Instant::now() + gap);
         }
         self.next_sample.filter(|_| is_awake)
+    }
+
+    pub fn time_to_fill(&self) -> Option<Duration> {
+        Some(Duration::from_secs_f64(self.spare? as f64 / FILL_RATE).max(MAX_CALM_GAP))
     }
 
     fn sample(
@@ -96,6 +106,8 @@ impl MemoryRule {
         if shortages.iter().all(|it| it.is_calm) {
             gap = gap.max((CPU_DIVISOR * now.elapsed()).min(MAX_CALM_GAP));
         }
+        let tightest = shortages.iter().min_by_key(|it| it.spare())?;
+        self.spare = Some(tightest.spare());
         let is_near = shortages.iter().any(|it| it.is_near);
         if std::mem::replace(&mut self.was_near, is_near) && !is_near {
             (processes.values_mut()).for_each(|it| it.behaviour.memory.size_at_warning = None);
@@ -110,7 +122,6 @@ impl MemoryRule {
                 return Some(gap);
             }
         }
-        let tightest = (shortages.iter()).min_by_key(|it| it.left.saturating_sub(it.reserve))?;
         gap = gap.min(capture::check(processes, tightest, context).unwrap_or(gap));
         Some(gap)
     }
@@ -200,8 +211,8 @@ fn stop(
 /// most of the memory.
 fn is_left_to_device_rule(agent: Thread, culprit: Culprit) -> bool {
     culprit.severity == Severity::Near
-        && endless_device::input_of(agent).is_some()
         && reader_threads::bytes_read_by_all(agent) >= culprit.size / 2
+        && endless_device::input_of(agent).is_some()
 }
 
 /// The bytes of one long `read` are counted only when it returns.

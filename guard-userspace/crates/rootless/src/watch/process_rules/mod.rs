@@ -119,6 +119,11 @@ impl ProcessRules {
         deadline.into_iter().chain(self.next_look).min()
     }
 
+    /// How long one system call would need to use up the memory that was last seen to be spare.
+    pub fn time_to_fill_memory(&self) -> Option<Duration> {
+        self.memory.time_to_fill()
+    }
+
     /// Tells of the waits and walks that have lasted long enough, whether or not they have ended.
     pub fn flush(processes: &mut Processes, now: Instant) {
         for process in processes.values_mut() {
