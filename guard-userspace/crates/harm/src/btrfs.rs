@@ -1,6 +1,9 @@
 //! Corrects the free space of btrfs, which reflects a write only after the next commit.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use guard_linux::thread::Thread;
 use procfs::process::Process;
@@ -19,6 +22,8 @@ pub struct UncommittedWrites {
     written: [u64; 2],
     since: Instant,
     fsid: Option<u64>,
+    /// The files that a stream was first measured on in this interval, by inode.
+    measured: HashSet<u64>,
 }
 
 impl UncommittedWrites {
@@ -28,6 +33,7 @@ impl UncommittedWrites {
             written: [0; 2],
             since: now,
             fsid: None,
+            measured: HashSet::new(),
         }
     }
 
@@ -35,7 +41,17 @@ impl UncommittedWrites {
     pub fn note_fsid(&mut self, fsid: u64) {
         if self.fsid.replace(fsid).is_some_and(|it| it != fsid) {
             (self.expected, self.written) = (None, [0; 2]);
+            self.measured.clear();
         }
+    }
+
+    /// How much of a file may be uncommitted when its stream is first measured. The host's `dirty`
+    /// bytes leave out what has been written back, as happens early under a memory limit. So what
+    /// its writer has `written` counts too, but once and within a bound, since it may be old.
+    pub fn before_measuring(&mut self, inode: u64, size: u64, dirty: u64, written: u64) -> u64 {
+        let is_new = self.measured.insert(inode);
+        let written = if is_new { written } else { 0 };
+        size.min(dirty.max(written.min(MAX_UNMEASURED)))
     }
 
     /// The real free space, when `statfs` shows `left` and streams have written `gain` more.
@@ -43,19 +59,13 @@ impl UncommittedWrites {
     pub fn left_after(&mut self, left: u64, gain: u64, limit: Option<u64>, now: Instant) -> u64 {
         if now >= self.since + COMMIT_INTERVAL {
             (self.written, self.since) = ([self.written[1], 0], now);
+            self.measured.clear();
         }
         self.written[1] += gain;
         let pending = limit.unwrap_or(self.written[0] + self.written[1]);
         let expected = self.expected.unwrap_or(left).saturating_sub(gain);
         *(self.expected).insert(expected.clamp(left.saturating_sub(pending), left))
     }
-}
-
-/// How much of a file may be uncommitted when its stream is first measured. The host's `dirty` bytes
-/// leave out what has been written back, as happens early under a memory limit. So what its writer
-/// has `written` counts too, but only so far, since most of a long life's writes are committed.
-pub fn uncommitted_at_first(size: u64, dirty: u64, written: u64) -> u64 {
-    size.min(dirty.max(written.min(MAX_UNMEASURED)))
 }
 
 /// btrfs reports no inodes, which identifies it even under an overlay.
@@ -93,14 +103,17 @@ mod tests {
     }
 
     #[test]
-    fn what_was_written_back_before_the_first_measurement_counts() {
-        let at_first = |[size, dirty, written]: [u64; 3]| {
-            uncommitted_at_first(size << 20, dirty << 20, written << 20) >> 20
+    fn what_was_written_back_before_the_first_measurement_counts_once() {
+        let mut uncommitted = UncommittedWrites::new(Instant::now());
+        let mut at_first = |inode, mib: [u64; 3]| {
+            let [size, dirty, written] = mib.map(|it| it << 20);
+            uncommitted.before_measuring(inode, size, dirty, written) >> 20
         };
-        assert_eq!(at_first([33, 6, 33]), 33);
-        assert_eq!(at_first([9000, 6, 1]), 6, "an old file is appended to");
-        assert_eq!(at_first([9000, 6, 9000]), 128, "by its old writer");
-        assert_eq!(at_first([1, 600, 9000]), 1, "other files were written");
+        assert_eq!(at_first(1, [33, 6, 33]), 33);
+        assert_eq!(at_first(2, [9000, 6, 1]), 6, "an old file is appended to");
+        assert_eq!(at_first(3, [9000, 6, 9000]), 128, "by its old writer");
+        assert_eq!(at_first(3, [9001, 6, 9001]), 6, "in another stream");
+        assert_eq!(at_first(4, [1, 600, 9000]), 1, "other files were written");
     }
 
     #[test]

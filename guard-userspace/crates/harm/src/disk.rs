@@ -108,7 +108,7 @@ impl DiskSampler {
         let file =
             file.and_then(|fd| Some((CachedStat::of(&fd, "", AtFlags::EMPTY_PATH).ok()?, fd)));
         let filesystem = cache.find(writes.device);
-        let size = file.as_ref().map_or(0, |it| it.0.size);
+        let (inode, size) = file.as_ref().map_or((0, 0), |it| (it.0.inode, it.0.size));
         let mut path = None;
         if let Some((known, file)) = file.filter(|it| it.0.device == writes.device) {
             path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
@@ -123,7 +123,10 @@ impl DiskSampler {
         let holder = HolderSample::output(HolderRole::Files, id, writes.written, writes.grown);
         let mut gain = 0;
         let writer = (self.0.entry((id, writes.device))).or_insert_with(|| {
-            gain = btrfs::uncommitted_at_first(size, dirty, stage.counters.to_disk);
+            if btrfs::is_btrfs(&status) {
+                let written = stage.counters.to_disk;
+                gain = (filesystem.uncommitted).before_measuring(inode, size, dirty, written);
+            }
             let (mut threshold, process) = (BackgroundQuery::default(), stage.process);
             threshold.start(move || Some(kubelet::eviction_threshold(process, &status)));
             DiskWriter {
