@@ -1,8 +1,8 @@
 //! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
 //!
 //! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
-//! if it goes on growing into the reserve. Either is stopped one [`Severity`] later while it reads
-//! an endless device, since the device's own rule is about to refuse it.
+//! if it goes on growing into the reserve. Either is stopped one [`Severity`] later while its input
+//! is an endless device, since the device's own rule is about to refuse it.
 
 use std::{
     ffi::OsStr,
