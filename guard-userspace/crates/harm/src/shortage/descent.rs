@@ -17,10 +17,8 @@ const LARGE_RUN: u64 = 2048 * MIB;
 const ASSUMED_RATE: u64 = 48 * 1024 * MIB;
 /// From one look at the pool until a process has stopped, if the caller is on time.
 const REACTION: Duration = Duration::from_millis(3);
-/// Failing a read takes this many reactions: to see the level, to seize the thread, and for it to stop.
-const REACTIONS_TO_FAIL_A_READ: u64 = 3;
-/// One reaction adds at most the pool divided by this to a threshold. So a job that stays under 85%
-/// of the pool is never touched.
+/// Speed adds at most the pool divided by this to a threshold, and thrice that to the first. So a
+/// job that stays under 85% of the pool is never touched.
 const MAX_LEAD_DIVISOR: u64 = 27;
 const MIN_GAP: Duration = Duration::from_millis(1);
 const MAX_GAP: Duration = Duration::from_millis(100);
@@ -42,6 +40,8 @@ pub struct PoolLevel {
 /// How close the pool is to running out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
+    /// There is still time to cut one long `read` short, which is the fastest way to fill memory.
+    Early,
     /// There is still time to find a read and fail it.
     Near,
     /// There is just time to end a process before the reserve is reached.
@@ -106,7 +106,8 @@ impl PoolLevel {
     fn threshold(self, severity: Severity, lead: u64) -> u64 {
         let half = (self.step * STEPS_IN_RESERVE).min(self.reserve) / 2;
         match severity {
-            Severity::Near => self.reserve + REACTIONS_TO_FAIL_A_READ * lead,
+            Severity::Early => self.reserve + 3 * lead,
+            Severity::Near => self.reserve + 2 * lead,
             Severity::AtReserve => self.reserve + lead,
             Severity::Last => self.reserve - half + lead,
         }
@@ -132,13 +133,18 @@ impl Descent {
         (self.rate, self.is_calm) = (rate, is_calm);
         let lead = (self.rate as f64 * (REACTION + 2 * lateness).as_secs_f64()) as u64;
         let lead = lead.min(level.total / MAX_LEAD_DIVISOR);
-        let spare = (level.left).saturating_sub(level.threshold(Severity::Near, lead));
+        let spare = (level.left).saturating_sub(level.threshold(Severity::Early, lead));
 
         let is_new_step = (self.marks.back()).is_none_or(|it| it.left >= level.left + level.step);
         let sizes = (is_new_step || spare < level.step).then(&mut *read_sizes);
-        let severity = [Severity::Last, Severity::AtReserve, Severity::Near]
-            .into_iter()
-            .find(|&it| level.left <= level.threshold(it, lead));
+        let severity = [
+            Severity::Last,
+            Severity::AtReserve,
+            Severity::Near,
+            Severity::Early,
+        ]
+        .into_iter()
+        .find(|&it| level.left <= level.threshold(it, lead));
         let culprit = (severity.zip(sizes.as_ref()))
             .and_then(|(severity, sizes)| self.blame(level, severity, sizes));
         self.previous = sizes.clone().filter(|_| spare < level.step);
@@ -250,7 +256,7 @@ mod tests {
             let jobs = [job(1, 0.0, 1000.0, 100), job(2, 0.5, rate, 1000)];
             for severity in [Severity::Near, Severity::AtReserve, Severity::Last] {
                 let (pid, left) = first_blamed(&jobs, severity, late).unwrap();
-                assert!(pid == 2 && (2..64).contains(&left), "{rate}: {pid}, {left}");
+                assert!(pid == 2 && (2..50).contains(&left), "{rate}: {pid}, {left}");
             }
         }
     }
@@ -260,16 +266,16 @@ mod tests {
         let (rate, late) = (2200, 8);
         for start in (500..600).step_by(7).map(|ms| f64::from(ms) / 1000.0) {
             let jobs = [job(1, 0.0, 1000.0, 10), job(2, start, rate as f64, 1000)];
-            let (_, left) = first_blamed(&jobs, Severity::Near, late).unwrap();
+            let (_, left) = first_blamed(&jobs, Severity::Early, late).unwrap();
             assert!(left > 2 * late * rate / 1000, "{start}: {left}");
         }
     }
 
     #[test]
-    fn a_tool_may_take_nine_tenths_at_any_speed() {
+    fn only_one_long_read_is_stopped_short_of_nine_tenths() {
         for (rate, late) in [(8000.0, 0), (2000.0, 50)] {
             let jobs = [job(1, 0.0, rate, 450)];
-            assert_eq!(first_blamed(&jobs, Severity::AtReserve, late), None);
+            assert_eq!(first_blamed(&jobs, Severity::Near, late), None);
         }
     }
 
@@ -298,7 +304,7 @@ mod tests {
             (50.0, 490, 0),
         ] {
             let jobs = [job(1, 0.0, rate, peak)];
-            assert_eq!(first_blamed(&jobs, Severity::Near, late), None, "{rate}");
+            assert_eq!(first_blamed(&jobs, Severity::Early, late), None, "{rate}");
         }
     }
 
@@ -314,7 +320,7 @@ mod tests {
         .iter()
         .enumerate()
         {
-            assert_eq!(first_blamed(jobs, Severity::Near, 0), None, "case {case}");
+            assert_eq!(first_blamed(jobs, Severity::Early, 0), None, "case {case}");
         }
     }
 

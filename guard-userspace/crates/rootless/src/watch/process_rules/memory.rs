@@ -35,7 +35,7 @@ pub struct MemoryRule {
     next_sample: Option<Instant>,
     /// The last poll asked to be followed at `next_sample`.
     is_scheduled: bool,
-    /// The most that a recent sample was late by, or took, and when.
+    /// The most that a recent sample was late by, and when.
     lateness: Option<(Duration, Instant)>,
     /// Whether a pool was nearly out at the last sample.
     was_near: bool,
@@ -71,8 +71,6 @@ impl MemoryRule {
                 self.lateness = self.lateness.max(Some((now - due, now)));
             }
             let gap = self.sample(processes, context, now);
-            // A level is as old as the sample took.
-            self.lateness = self.lateness.max(Some((now.elapsed(), now)));
             self.next_sample = gap.map(|gap| Instant::now() + gap);
         }
         self.next_sample.filter(|_| is_awake)
@@ -164,6 +162,11 @@ fn stop(
     now: Instant,
 ) -> Option<bool> {
     let may_be_agent = process.is_first || process.has_had_children || process.behaviour.is_agent;
+    if culprit.severity == Severity::Early
+        && (!may_be_agent || reads_in_many_calls(process.thread, culprit))
+    {
+        return None;
+    }
     let is_warned = process.behaviour.interception.wants_bulk_reads(now);
     let has_grown_since = (process.behaviour.memory.size_at_warning)
         .is_some_and(|then| culprit.size >= then + culprit.least_growth);
@@ -211,8 +214,13 @@ fn stop(
 /// most of the memory.
 fn is_left_to_device_rule(agent: Thread, culprit: Culprit) -> bool {
     culprit.severity == Severity::Near
-        && reader_threads::bytes_read_by_all(agent) >= culprit.size / 2
+        && reads_in_many_calls(agent, culprit)
         && endless_device::input_of(agent).is_some()
+}
+
+/// Whether reads that have returned can account for most of its memory.
+fn reads_in_many_calls(process: Thread, culprit: Culprit) -> bool {
+    reader_threads::bytes_read_by_all(process) >= culprit.size / 2
 }
 
 /// The bytes of one long `read` are counted only when it returns.
