@@ -248,7 +248,9 @@ for member in members: os.kill(member, signal.SIGKILL)'"#
     let control = format!("{program} >/dev/null 2>&1 & {until_a_kill}; do sleep 1; done");
     memory.unguarded(&["python3"], &control);
     assert!(host::oom_kills() > before);
-    let (finished, _) = memory.guarded(&["python3"], &program);
+    let (finished, log) = memory.guarded(&["python3"], &program);
+    let kills = Vec::from_iter(log.iter().filter(|it| it["killed"] == true));
+    assert!(kills.is_empty(), "{kills:?}");
     finished.says(&format!("{count} refused"));
 }
 

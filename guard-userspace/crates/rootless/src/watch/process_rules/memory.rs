@@ -17,7 +17,10 @@ use guard_linux::thread::Thread;
 use guard_policy::model::Condition;
 
 use super::{Processes, applied_rule::AppliedRule, capture, endless_device, program};
-use crate::watch::{context::WatchContext, process::WatchedProcess, reader_threads};
+use crate::{
+    common::streamable_fds,
+    watch::{context::WatchContext, process::WatchedProcess, reader_threads},
+};
 
 /// A thread that has read less in all its life, and is not running, is not the one that fills memory.
 const READER: u64 = 1 << 20;
@@ -178,7 +181,7 @@ fn stop(
         true => culprit.severity == Severity::Last && has_grown_since,
         false => culprit.severity >= Severity::AtReserve,
     };
-    let must_warn = may_be_agent && !is_warned && !is_left_to_device_rule(process.thread, culprit);
+    let must_warn = may_be_agent && !is_warned && !is_left_to_stream_rule(process.thread, culprit);
     (must_kill || must_warn).then_some(())?;
     let Some(rule) = AppliedRule::of(Condition::OutOfMemory, process, context) else {
         process.behaviour.memory.is_dealt_with = true;
@@ -210,12 +213,19 @@ fn stop(
     Some(false)
 }
 
-/// A device's rule judges between two reads, so it cannot help where one long `read` has brought
+/// A stream's rule judges between two reads, so it cannot help where one long `read` has brought
 /// most of the memory.
-fn is_left_to_device_rule(agent: Thread, culprit: Culprit) -> bool {
+fn is_left_to_stream_rule(agent: Thread, culprit: Culprit) -> bool {
     culprit.severity == Severity::Near
         && reads_in_many_calls(agent, culprit)
-        && endless_device::input_of(agent).is_some()
+        && (endless_device::input_of(agent).is_some() || scans_memory(agent))
+}
+
+/// `/proc/PID/mem` has a limit on memory, as the endless devices have.
+fn scans_memory(process: Thread) -> bool {
+    (streamable_fds(process).into_iter())
+        .flat_map(|fd| process.read_link(&format!("fd/{fd}")))
+        .any(|path| path.starts_with("/proc") && path.ends_with("mem"))
 }
 
 /// Whether reads that have returned can account for most of its memory.
