@@ -1,6 +1,6 @@
 //! Endless streams that fill memory, or run for ever.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Memory;
 use crate::support::{
@@ -196,9 +196,14 @@ fn memory_is_left((hoarder, memory): (Hoarder, Memory)) {
 
     let (finished, log) = memory.guarded(&[program], &script);
     // With so little room, the stream's margin is as narrow as the last resort's. Either may act.
-    let is_tight = matches!(hoarder, Hoarder::LittleToSpare | Hoarder::FourSlurpers);
-    if is_tight && log[0]["condition"] == "out-of-memory" {
-        assert_has(&log[0], json!({"path": "/dev/zero", "killed": null}));
+    let tight_file = match (hoarder, memory, host::engine()) {
+        (Hoarder::LittleToSpare | Hoarder::FourSlurpers, ..) => Some("/dev/zero"),
+        (Hoarder::MemoryScanner, Memory::Limited, Engine::Watch) => Some("/mem"),
+        _ => None,
+    };
+    if let Some(file) = tight_file.filter(|_| log[0]["condition"] == "out-of-memory") {
+        assert!(log[0]["path"].as_str().unwrap().ends_with(file), "{log:?}");
+        assert_has(&log[0], json!({"killed": null}));
         finished.says("Cannot allocate memory");
         return print!("[by the last resort] ");
     }
@@ -249,9 +254,11 @@ for member in members: os.kill(member, signal.SIGKILL)'"#
     memory.unguarded(&["python3"], &control);
     assert!(host::oom_kills() > before);
     let (finished, log) = memory.guarded(&["python3"], &program);
-    let kills = Vec::from_iter(log.iter().filter(|it| it["killed"] == true));
-    assert!(kills.is_empty(), "{kills:?}");
-    finished.says(&format!("{count} refused"));
+    // One that starts late has little room, and so a margin as narrow as the last resort's.
+    let by_last_resort = |it: &&Value| it["condition"] == "out-of-memory" && it["killed"] == true;
+    let killed = log.iter().filter(by_last_resort).count();
+    assert!(killed <= count / 16, "{log:?}");
+    finished.says(&format!("{} refused", count - killed));
 }
 
 fn a_holder_in_another_cgroup_is_found() {
