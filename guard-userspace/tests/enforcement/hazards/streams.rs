@@ -258,7 +258,9 @@ for member in members: os.kill(member, signal.SIGKILL)'"#
     let by_last_resort = |it: &&Value| it["condition"] == "out-of-memory" && it["killed"] == true;
     let killed = log.iter().filter(by_last_resort).count();
     assert!(killed <= count / 16, "{log:?}");
-    finished.says(&format!("{} refused", count - killed));
+    // One may be refused just as it is killed.
+    let says = |refused| finished.stdout.trim() == format!("{refused} refused");
+    assert!((count - killed..=count).any(says), "{finished:?}");
 }
 
 fn a_holder_in_another_cgroup_is_found() {
