@@ -111,6 +111,7 @@ impl DiskSampler {
         let (inode, size) = file.as_ref().map_or((0, 0), |it| (it.0.inode, it.0.size));
         let mut path = None;
         if let Some((known, file)) = file.filter(|it| it.0.device == writes.device) {
+            // Read each time, since a rename keeps the inode and a new file may reuse it.
             path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
             filesystem.refresh(file);
             if filesystem.files.len() < MAX_TRACKED_FILES {
@@ -240,7 +241,8 @@ mod tests {
             (format!("exec 3>first; {write}"), "first"),
             ("exec 3>&-".into(), "first"),
             (format!("exec 3>second; {write}"), "second"),
-            ("exec 3</dev/zero".into(), "second"),
+            (format!("mv second renamed; {write}"), "renamed"),
+            ("exec 3</dev/zero".into(), "renamed"),
         ];
         for (count, (step, name)) in (1..).zip(steps) {
             writeln!(shell.stdin.as_ref().unwrap(), "{step}; echo").unwrap();

@@ -55,6 +55,12 @@ impl Thread {
         link.map_or(Mode::empty(), |it| Mode::from_raw_mode(it.st_mode))
     }
 
+    /// Whether a descriptor is open on the `/proc/PID/mem` of any process.
+    pub fn fd_is_proc_mem(self, fd: u32) -> bool {
+        let path = self.read_link(&format!("fd/{fd}"));
+        path.is_ok_and(|it| it.starts_with("/proc") && it.ends_with("mem"))
+    }
+
     pub fn read_link(self, link: &str) -> io::Result<PathBuf> {
         fs::read_link(self.path(link))
     }
@@ -200,7 +206,26 @@ pub fn numeric_entries<P: AsRef<Path>>(dir: P) -> io::Result<impl Iterator<Item 
 
 #[cfg(test)]
 mod tests {
+    use std::os::fd::AsRawFd;
+
     use super::*;
+
+    #[test]
+    fn proc_mem_is_told_from_files_of_a_like_name() {
+        let dir = tempfile::tempdir().unwrap();
+        let ordinary = dir.path().join("mem");
+        fs::write(&ordinary, "").unwrap();
+        for (path, is_mem) in [
+            (Path::new("/proc/self/mem"), true),
+            (Path::new("/proc/thread-self/mem"), true),
+            (Path::new("/proc/meminfo"), false),
+            (&ordinary, false),
+        ] {
+            let file = fs::File::open(path).unwrap();
+            let found = Thread(std::process::id()).fd_is_proc_mem(file.as_raw_fd() as u32);
+            assert_eq!(found, is_mem, "{path:?}");
+        }
+    }
 
     #[test]
     fn a_path_is_read_up_to_the_kernels_limit() {

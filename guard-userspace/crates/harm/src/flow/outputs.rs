@@ -156,10 +156,8 @@ impl Outputs {
             let Ok(status) = process.fd_stat(fd) else {
                 continue;
             };
-            let link = format!("fd/{fd}");
             if status.kind.is_file() && status.size == 0 && status.blocks == 0 {
-                self.reads_memory |= (process.read_link(&link))
-                    .is_ok_and(|it| it.starts_with("/proc") && it.ends_with("mem"));
+                self.reads_memory |= process.fd_is_proc_mem(fd);
             }
             if fd == 0 || !process.fd_mode(fd).contains(Mode::WUSR) {
                 continue;

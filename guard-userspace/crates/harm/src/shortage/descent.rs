@@ -272,7 +272,7 @@ mod tests {
     }
 
     #[test]
-    fn only_one_long_read_is_stopped_short_of_nine_tenths() {
+    fn a_job_that_peaks_at_nine_tenths_is_never_near() {
         for (rate, late) in [(8000.0, 0), (2000.0, 50)] {
             let jobs = [job(1, 0.0, rate, 450)];
             assert_eq!(first_blamed(&jobs, Severity::Near, late), None);

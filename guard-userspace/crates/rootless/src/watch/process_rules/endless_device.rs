@@ -12,7 +12,11 @@ pub fn is_open_in(process: Thread) -> bool {
 /// The device's descriptor, if that is what the process was started to read. A runtime may hold
 /// `/dev/urandom` open while it reads something else.
 pub fn input_of(process: Thread) -> Option<u32> {
-    let inputs = streamable_fds(process);
+    input_among(process, &streamable_fds(process))
+}
+
+/// As [`input_of`], for a caller that has listed the streamable descriptors already.
+pub fn input_among(process: Thread, inputs: &[u32]) -> Option<u32> {
     let fd = *inputs.iter().find(|&&it| is_endless(process, it))?;
     let is_named = || {
         let device = process.read_link(&format!("fd/{fd}"));

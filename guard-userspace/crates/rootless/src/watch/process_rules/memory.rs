@@ -1,8 +1,11 @@
 //! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
 //!
 //! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
-//! if it goes on growing into the reserve. Either is stopped one [`Severity`] later while its input
-//! is an endless device, since the device's own rule is about to refuse it.
+//! if it goes on growing into the reserve. They are failed at [`Severity::Early`] if reads that have
+//! returned do not account for its memory, since it may then be inside one long `read`.
+//!
+//! A process is stopped one severity later while a file's own rule is about to refuse it: a tool
+//! that reads an endless device, or an agent that reads one or `/proc/PID/mem`.
 
 use std::{
     ffi::OsStr,
@@ -218,14 +221,13 @@ fn stop(
 fn is_left_to_stream_rule(agent: Thread, culprit: Culprit) -> bool {
     culprit.severity == Severity::Near
         && reads_in_many_calls(agent, culprit)
-        && (endless_device::input_of(agent).is_some() || scans_memory(agent))
+        && has_input_with_memory_limit(agent)
 }
 
-/// `/proc/PID/mem` has a limit on memory, as the endless devices have.
-fn scans_memory(process: Thread) -> bool {
-    (streamable_fds(process).into_iter())
-        .flat_map(|fd| process.read_link(&format!("fd/{fd}")))
-        .any(|path| path.starts_with("/proc") && path.ends_with("mem"))
+fn has_input_with_memory_limit(process: Thread) -> bool {
+    let inputs = streamable_fds(process);
+    endless_device::input_among(process, &inputs).is_some()
+        || inputs.iter().any(|&fd| process.fd_is_proc_mem(fd))
 }
 
 /// Whether reads that have returned can account for most of its memory.
