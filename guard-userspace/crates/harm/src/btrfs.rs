@@ -22,8 +22,8 @@ pub struct UncommittedWrites {
     written: [u64; 2],
     since: Instant,
     fsid: Option<u64>,
-    /// The files that a stream was first measured on in this interval, by inode.
-    measured: HashSet<u64>,
+    /// The writers that were charged for earlier writes in those intervals, each with the inode.
+    charged: [HashSet<(Thread, u64)>; 2],
 }
 
 impl UncommittedWrites {
@@ -33,7 +33,7 @@ impl UncommittedWrites {
             written: [0; 2],
             since: now,
             fsid: None,
-            measured: HashSet::new(),
+            charged: Default::default(),
         }
     }
 
@@ -41,15 +41,21 @@ impl UncommittedWrites {
     pub fn note_fsid(&mut self, fsid: u64) {
         if self.fsid.replace(fsid).is_some_and(|it| it != fsid) {
             (self.expected, self.written) = (None, [0; 2]);
-            self.measured.clear();
+            self.charged = Default::default();
         }
     }
 
     /// How much of a file may be uncommitted when its stream is first measured. The host's `dirty`
     /// bytes leave out what has been written back, as happens early under a memory limit. So what
     /// its writer has `written` counts too, but once and within a bound, since it may be old.
-    pub fn before_measuring(&mut self, inode: u64, size: u64, dirty: u64, written: u64) -> u64 {
-        let is_new = self.measured.insert(inode);
+    pub fn before_measuring(
+        &mut self,
+        output: (Thread, u64),
+        size: u64,
+        dirty: u64,
+        written: u64,
+    ) -> u64 {
+        let is_new = !self.charged[0].contains(&output) && self.charged[1].insert(output);
         let written = if is_new { written } else { 0 };
         size.min(dirty.max(written.min(MAX_UNMEASURED)))
     }
@@ -59,7 +65,7 @@ impl UncommittedWrites {
     pub fn left_after(&mut self, left: u64, gain: u64, limit: Option<u64>, now: Instant) -> u64 {
         if now >= self.since + COMMIT_INTERVAL {
             (self.written, self.since) = ([self.written[1], 0], now);
-            self.measured.clear();
+            self.charged = [std::mem::take(&mut self.charged[1]), HashSet::new()];
         }
         self.written[1] += gain;
         let pending = limit.unwrap_or(self.written[0] + self.written[1]);
@@ -107,13 +113,25 @@ mod tests {
         let mut uncommitted = UncommittedWrites::new(Instant::now());
         let mut at_first = |inode, mib: [u64; 3]| {
             let [size, dirty, written] = mib.map(|it| it << 20);
-            uncommitted.before_measuring(inode, size, dirty, written) >> 20
+            uncommitted.before_measuring((Thread(1), inode), size, dirty, written) >> 20
         };
         assert_eq!(at_first(1, [33, 6, 33]), 33);
         assert_eq!(at_first(2, [9000, 6, 1]), 6, "an old file is appended to");
         assert_eq!(at_first(3, [9000, 6, 9000]), 128, "by its old writer");
         assert_eq!(at_first(3, [9001, 6, 9001]), 6, "in another stream");
         assert_eq!(at_first(4, [1, 600, 9000]), 1, "other files were written");
+    }
+
+    #[test]
+    fn each_writer_of_a_file_is_charged_again_only_when_its_charge_has_ended() {
+        let start = Instant::now();
+        let mut uncommitted = UncommittedWrites::new(start);
+        let charges =
+            [(1, 0), (2, 0), (1, 1), (1, 1), (1, 2), (1, 2)].map(|(writer, intervals)| {
+                uncommitted.left_after(900, 0, None, start + COMMIT_INTERVAL * intervals);
+                uncommitted.before_measuring((Thread(writer), 7), 50, 0, 50)
+            });
+        assert_eq!(charges, [50, 50, 0, 0, 50, 0]);
     }
 
     #[test]

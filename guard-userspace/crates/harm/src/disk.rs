@@ -125,8 +125,8 @@ impl DiskSampler {
         let mut gain = 0;
         let writer = (self.0.entry((id, writes.device))).or_insert_with(|| {
             if btrfs::is_btrfs(&status) {
-                let written = stage.counters.to_disk;
-                gain = (filesystem.uncommitted).before_measuring(inode, size, dirty, written);
+                let (output, written) = ((stage.process, inode), stage.counters.to_disk);
+                gain = (filesystem.uncommitted).before_measuring(output, size, dirty, written);
             }
             let (mut threshold, process) = (BackgroundQuery::default(), stage.process);
             threshold.start(move || Some(kubelet::eviction_threshold(process, &status)));
