@@ -221,13 +221,15 @@ fn stop(
 fn is_left_to_stream_rule(agent: Thread, culprit: Culprit) -> bool {
     culprit.severity == Severity::Near
         && reads_in_many_calls(agent, culprit)
-        && has_input_with_memory_limit(agent)
+        && has_input_with_memory_limit(agent, culprit.size)
 }
 
-fn has_input_with_memory_limit(process: Thread) -> bool {
+/// A debugger may hold `/proc/PID/mem` open while it reads a file that can account for its `size`.
+fn has_input_with_memory_limit(process: Thread, size: u64) -> bool {
     let inputs = streamable_fds(process);
+    let is_large = |&fd: &u32| process.fd_stat(fd).is_ok_and(|it| it.size >= size / 2);
     endless_device::input_among(process, &inputs).is_some()
-        || inputs.iter().any(|&fd| process.fd_is_proc_mem(fd))
+        || inputs.iter().any(|&fd| process.fd_is_proc_mem(fd)) && !inputs.iter().any(is_large)
 }
 
 /// Whether reads that have returned can account for most of its memory.
@@ -247,5 +249,39 @@ pub fn details(shortage: &Shortage, bytes: u64) -> impl Fn(&mut Event) + Send + 
     move |event| {
         (event.resource, event.place) = (Some(Resource::Memory), place.clone());
         (event.bytes, event.left, event.rate) = (Some(bytes), Some(left), Some(rate));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Read,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn only_the_input_that_can_have_filled_memory_counts() {
+        const SIZE: u64 = 400 << 20;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (other, file_size, has_limit) in [
+            ("/proc/self/mem", 1 << 20, true),
+            ("/proc/self/mem", SIZE, false),
+            ("/proc/self/maps", 0, false),
+        ] {
+            file.as_file().set_len(file_size).unwrap();
+            let mut shell = Command::new("sh")
+                .args(["-c", r#"exec 3<"$0" 4<"$1"; echo; read line"#, other])
+                .arg(file.path())
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            (shell.stdout.take().unwrap().read_exact(&mut [0])).unwrap();
+            let found = has_input_with_memory_limit(Thread(shell.id()), SIZE);
+            shell.wait().unwrap();
+            assert_eq!(found, has_limit, "{other}, {file_size}");
+        }
     }
 }
