@@ -31,7 +31,7 @@ use super::{
 };
 use crate::common::CompiledRun;
 
-/// `pagemap` gives up to 5 GB/s, so a stream is found within about 20 MB.
+/// `pagemap` gives 5 to 9 GB/s, so a stream is found within 20 to 40 MB.
 const TICK: Duration = Duration::from_millis(4);
 /// Long enough for a possible stream to show that it goes on.
 const SECOND_POLL: Duration = Duration::from_micros(200);

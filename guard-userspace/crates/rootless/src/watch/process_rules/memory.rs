@@ -1,8 +1,8 @@
 //! `out-of-memory`: stops the process of the run that is about to use up the last of the memory.
 //!
 //! A tool is killed. A process that may be the agent has its reads failed first, and is killed only
-//! if it goes on growing into the reserve. They are failed at [`Severity::Early`] if reads that have
-//! returned do not account for its memory, since it may then be inside one long `read`.
+//! if it goes on growing into the reserve. Its reads are failed at [`Severity::Early`] if those that
+//! have returned do not account for its memory, since it may then be inside one long `read`.
 //!
 //! A process is stopped one severity later while a file's own rule is about to refuse it: a tool
 //! that reads an endless device, or an agent that reads one or `/proc/PID/mem`.
